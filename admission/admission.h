@@ -1,0 +1,57 @@
+/* The door. Everything that takes memory, or asks about it, goes through a ticket: any thread
+ * opens one, waits on its descriptor, and closes it. One thread of admission's own decides. */
+#ifndef ADMISSION_ADMISSION_H
+#define ADMISSION_ADMISSION_H
+
+#include "admission/catalog.h"
+#include "admission/request.h"
+#include "base/json.h"
+
+struct admission;
+
+/* Binds the counters, restores the stored leases and starts the thread. */
+struct admission *admission_start(struct config *config, const struct engine_device *device,
+                                  struct fault *fault);
+/* From now on, waiting and new requests for memory get FAULT_STOPPING. Grants run on. */
+void admission_close_door(struct admission *admission);
+/* Fails every grant with FAULT_STOPPING and ends the engines. */
+void admission_revoke_all(struct admission *admission);
+/* Once every ticket is closed: does both of the above, waits for the engines up to a deadline,
+ * and frees it. Accepts NULL. */
+void admission_stop(struct admission *admission);
+
+/* The body of /health, from the latest reading: it waits for nothing. The caller owns it.
+ * *out_serving is false when stopping or stuck. */
+cJSON *admission_health(struct admission *admission, bool *out_serving);
+
+struct ticket;
+
+/* Copies the request and takes its own reference to the spec. FAULT_QUEUE_FULL past max_queue. */
+struct ticket *ticket_open(struct admission *admission, const struct admission_request *request,
+                           struct fault *fault);
+/* Readable once the state may have changed. */
+int ticket_fd(const struct ticket *ticket);
+/* Never blocks. Clears the descriptor. */
+enum ticket_state ticket_state(struct ticket *ticket);
+
+/* Once granted, and until ticket_close, even if the ticket has failed since. */
+struct engine *ticket_engine(const struct ticket *ticket);
+const struct engine_model *ticket_model(const struct ticket *ticket);
+
+/* TICKET_DONE: the body of the answer. The caller owns it. Call once, on any thread but
+ * admission's: a change to the leases is stored before this returns. */
+cJSON *ticket_take_answer(struct ticket *ticket);
+
+struct ticket_failure {
+    const struct fault *fault; /* valid until ticket_close */
+    int32_t retry_after_s;     /* 0: send no Retry-After */
+    bool final;                /* a retry cannot succeed */
+};
+
+/* TICKET_FAILED. For FAULT_NO_ROOM, adds the refusal's figures to the JSON object `error`. */
+struct ticket_failure ticket_failure(const struct ticket *ticket, cJSON *error);
+
+/* Withdraws the request, or lets go of the model. Close its engine stream first. Accepts NULL. */
+void ticket_close(struct ticket *ticket);
+
+#endif

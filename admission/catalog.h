@@ -1,0 +1,50 @@
+/* The models on disk, by id. Thread-safe. Its calls read the disk, so the admission thread never
+ * makes them, except for the reference counts. */
+#ifndef ADMISSION_CATALOG_H
+#define ADMISSION_CATALOG_H
+
+#include "config/config.h"
+#include "engine/client.h"
+
+enum {
+    MODEL_ID_BYTES = 256
+};
+
+/* One validated version of a model, with its settings. Immutable and reference-counted. */
+struct model_spec {
+    char id[MODEL_ID_BYTES];
+    /* Of the files' identity, the engine options and environment, and the device's backend and
+     * runtime: it changes whenever a plan or a running engine would be stale. */
+    uint64_t key;
+    const struct model_settings *settings;
+    struct engine_options options; /* with the context resolved */
+    int64_t tensor_bytes;          /* a lower bound on its need */
+    int32_t trained_context;
+    int64_t created_s; /* Unix time */
+};
+
+struct catalog;
+
+/* Scans once. A folder that is missing or unreadable is logged, not fatal. */
+struct catalog *catalog_create(struct config *config, const struct engine_device *device,
+                               struct fault *fault);
+void catalog_free(struct catalog *catalog);
+
+/* Finds a model by id or alias, and rescans for one that it does not know. Returns the same spec
+ * while the files stay as they are. FAULT_NOT_FOUND, or FAULT_BAD_FILE with file and cause. */
+struct model_spec *catalog_find(struct catalog *catalog, const char *name, struct fault *fault);
+
+struct model_spec *model_spec_ref(struct model_spec *spec);
+void model_spec_unref(struct model_spec *spec);
+
+struct catalog_entry {
+    char id[MODEL_ID_BYTES];
+    struct model_spec *spec; /* NULL if its files are not valid */
+};
+
+/* Rescans, and lists every model in order of id. */
+int catalog_list(struct catalog *catalog, struct catalog_entry **out, size_t *out_count,
+                 struct fault *fault);
+void catalog_list_free(struct catalog_entry *entries, size_t count);
+
+#endif

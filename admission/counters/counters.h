@@ -1,0 +1,72 @@
+/* What the kernel says about memory. Unreadable is not zero, and zero is not unknown. */
+#ifndef ADMISSION_COUNTERS_COUNTERS_H
+#define ADMISSION_COUNTERS_COUNTERS_H
+
+#include <sys/types.h>
+
+#include "engine/client.h"
+
+enum reading_state {
+    READING_ABSENT,
+    READING_OK,
+    READING_UNLIMITED,
+    READING_UNREADABLE,
+};
+
+/* Figures hold only where the state is READING_OK. */
+struct pool_reading {
+    enum reading_state state;
+    int64_t total_bytes, used_bytes;
+};
+
+struct readings {
+    struct pool_reading gtt, vram;
+    int64_t kfd_bank_bytes; /* -1 if unknown */
+    bool hip_uses_gtt;      /* else HIP allocates from the carve-out, or the card's own VRAM */
+    bool apu;
+    struct {
+        enum reading_state state;
+        int64_t total_bytes, available_bytes, cma_free_bytes;
+        int64_t gpu_reclaim_bytes; /* shown, never credited; -1 if the kernel has none */
+    } host;
+    struct {
+        enum reading_state state;
+        int64_t limit_bytes, usage_bytes, clean_cache_bytes; /* of the level with least headroom */
+        int64_t lowest_limit_bytes;                          /* of all levels */
+    } cgroup;
+    int64_t oom_kills;            /* only its rise means anything; -1 if unknown */
+    struct engine_memory runtime; /* both -1 here: the sampler adds the GPU runtime's view */
+};
+
+/* The amdgpu device that the counters are bound to. */
+struct counted_gpu {
+    char pci[PCI_ADDRESS_BYTES]; /* "" if there is none */
+    int32_t gfx_target_version;  /* 110501 on Strix Halo; 0 if unknown */
+    int64_t kfd_gpu_id;          /* -1 if unknown */
+};
+
+struct counters;
+
+/* Binds to the GPU at `pci`. With "" it takes the only amdgpu device, else the only gfx1151, and
+ * otherwise fails as ambiguous, unless `gpu_optional`. An address that is not amdgpu's leaves gtt
+ * and vram absent. `root` is "" or the probe_root; `gpu_pool` is "auto", "gtt" or "vram". */
+struct counters *counters_open(const char *root, const char *pci, bool gpu_optional,
+                               const char *gpu_pool, struct fault *fault);
+void counters_close(struct counters *counters);
+const struct counted_gpu *counters_gpu(const struct counters *counters);
+
+/* One thread at a time. */
+void counters_read(struct counters *counters, struct readings *out);
+
+/* What one process holds. Never read under `root`, except KFD's files. */
+struct process_usage {
+    int64_t host_bytes;      /* anonymous and shared RSS */
+    int64_t peak_host_bytes; /* the RSS high-water mark, less the file pages resident now */
+    bool device_known;       /* DRM fdinfo or KFD accounts for it */
+    int64_t gtt_bytes, vram_bytes;
+};
+
+/* False if the process is gone or hidden. */
+bool counters_read_process(struct counters *counters, pid_t pid, struct process_usage *out);
+
+#endif

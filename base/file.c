@@ -1,0 +1,80 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    READ_CHUNK_BYTES = 4096
+};
+
+int file_read(const char *path, size_t max_bytes, struct buf *out)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    int result = 0;
+    for (size_t total_bytes = 0; result == 0;) {
+        char *room = buf_reserve(out, READ_CHUNK_BYTES);
+        ssize_t got_bytes = room ? read(fd, room, READ_CHUNK_BYTES) : -1;
+        if (got_bytes <= 0) {
+            if (got_bytes < 0)
+                result = room ? -errno : -ENOMEM;
+            break;
+        }
+        buf_commit(out, (size_t)got_bytes);
+        total_bytes += (size_t)got_bytes;
+        if (total_bytes > max_bytes)
+            result = -EFBIG;
+    }
+    close(fd);
+    return result;
+}
+
+static int write_all(int fd, const char *data, size_t size_bytes)
+{
+    while (size_bytes) {
+        ssize_t wrote_bytes = write(fd, data, size_bytes);
+        if (wrote_bytes < 0)
+            return -1;
+        data += wrote_bytes;
+        size_bytes -= (size_t)wrote_bytes;
+    }
+    return 0;
+}
+
+int file_replace(const char *path, const void *data, size_t size_bytes)
+{
+    char draft[PATH_MAX];
+    if (snprintf(draft, sizeof draft, "%s.XXXXXX", path) >= (int)sizeof draft)
+        return -ENAMETOOLONG;
+    int fd = mkostemp(draft, O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    int result = 0;
+    if (write_all(fd, data, size_bytes) < 0 || fsync(fd) < 0 || rename(draft, path) < 0) {
+        result = -errno;
+        unlink(draft);
+    }
+    close(fd);
+    return result;
+}
+
+int file_make_folders(const char *path)
+{
+    char partial[PATH_MAX];
+    if (snprintf(partial, sizeof partial, "%s/", path) >= (int)sizeof partial)
+        return -ENAMETOOLONG;
+    for (char *slash = partial; (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        if (mkdir(partial, 0700) < 0 && errno != EEXIST)
+            return -errno;
+        *slash = '/';
+    }
+    return 0;
+}

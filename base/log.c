@@ -1,0 +1,44 @@
+#include "base/log.h"
+
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+#include "base/text.h"
+
+enum {
+    MESSAGE_MAX_BYTES = 2048
+};
+
+static void write_stderr(enum log_level level, const char *message, const char *const *fields)
+{
+    static const char *const names[] = {"error", "warning", "info", "debug"};
+    (void)fields;
+    (void)fprintf(stderr, "%s: %s\n", names[level], message);
+}
+
+static _Atomic enum log_level threshold = LOG_LEVEL_INFO;
+static log_sink *current_sink = write_stderr;
+
+void log_set_level(enum log_level level)
+{
+    threshold = level;
+}
+
+void log_set_sink(log_sink *sink)
+{
+    current_sink = sink;
+}
+
+void log_write(enum log_level level, const char *const *fields, const char *format, ...)
+{
+    if (level > threshold)
+        return;
+    char message[MESSAGE_MAX_BYTES];
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    text_flatten(message);
+    current_sink(level, message, fields);
+}

@@ -1,0 +1,14 @@
+/* Making outside bytes safe to show. */
+#ifndef BASE_TEXT_H
+#define BASE_TEXT_H
+
+/* Overwrites each byte that is not part of valid UTF-8 with '?'. */
+void text_scrub(char *text);
+
+/* As text_scrub, and turns control characters into spaces: one line, no terminal escapes. */
+void text_flatten(char *text);
+
+/* Writes `size_bytes - 1` random hex digits and a NUL. */
+void text_random_hex(char *out, unsigned size_bytes);
+
+#endif

@@ -1,0 +1,96 @@
+/* Every setting, read from the INI file and the flags. A loaded config never changes. */
+#ifndef CONFIG_CONFIG_H
+#define CONFIG_CONFIG_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#include "base/fault.h"
+
+/* `items` is never NULL, and ends with NULL. */
+struct text_list {
+    char **items;
+    size_t count;
+};
+
+/* Text is never NULL: "" is unset. A choice is stored in lower case. */
+struct model_settings {
+    char *name; /* of its [model NAME] section; "" for the defaults */
+    char *path;
+    struct text_list alias;
+    int32_t context;     /* 0: the trained length, up to 32,768 */
+    int32_t min_context; /* 0: never shrink */
+    int32_t parallel;
+    char *kv_layout; /* unified, split */
+    char *kv_type;
+    bool pinned, preload;
+    int64_t idle_ttl_ms; /* 0: stay */
+    int32_t priority;
+    int64_t max_wait_ms;
+    int32_t batch_size, ubatch_size, threads, threads_batch; /* 0: the engine's choice */
+    char *flash_attention;                                   /* auto, on, off */
+    char *rope_scaling;                                      /* auto, none, linear, yarn */
+    double rope_freq_base, rope_freq_scale;                  /* 0: the GGUF's */
+    int32_t yarn_orig_context;
+    char *pooling;                /* auto, mean, cls, last, rank */
+    struct text_list environment; /* NAME=value */
+    char *chat_template;          /* a Jinja file */
+    char *chat_template_kwargs;   /* a JSON object */
+    /* NAN: the GGUF's own */
+    double temperature, top_k, top_p, min_p;
+    double repeat_penalty, repeat_last_n, presence_penalty, frequency_penalty;
+};
+
+struct config {
+    char *file; /* that it was read from, or "" */
+    struct text_list listen;
+    struct text_list models;
+    char *state_dir;
+    char *api_key_file;
+    bool allow_keyless; /* listen beyond loopback without a key */
+    char *backend;      /* auto, hip, vulkan, cuda, cpu */
+    char *gpu;          /* a full lower-case PCI address */
+    char *gpu_pool;     /* auto, gtt, vram: where HIP allocates */
+    int64_t gpu_reserve_bytes;
+    int64_t host_reserve_bytes; /* -1: 3% of RAM, within 256 MiB and 4 GiB */
+    int64_t memory_limit_bytes; /* -1: none */
+    char *probe_root;
+    char *engine_program;
+    char *log_level; /* error, warning, info, debug */
+    int32_t max_queue;
+    int32_t max_connections;
+    int64_t client_timeout_ms;
+    int64_t heartbeat_ms;
+    int64_t header_wait_ms; /* until a stream that is still loading or queued gets its 200 */
+    int64_t load_timeout_ms;
+    int64_t decode_timeout_ms;
+    int64_t release_timeout_ms; /* for an engine to exit, and again for its memory to come back */
+    int64_t priority_hold_ms;   /* how long after use a model is safe from lower priorities */
+    int64_t drain_timeout_ms;   /* for answers under way, when stopping */
+
+    struct model_settings defaults;
+    struct model_settings *sections; /* each complete, with the defaults filled in */
+    size_t section_count;
+};
+
+enum config_action {
+    CONFIG_RUN,
+    CONFIG_CHECK,
+    CONFIG_HELP,
+    CONFIG_VERSION
+};
+
+/* Reads the flags and the file that --config names. A fault names the file, line and key, or the
+ * flag. Paths come back absolute. */
+struct config *config_load(int argc, char *const *argv, enum config_action *out_action,
+                           struct fault *fault);
+
+/* Reference counting, from any thread. config_load returns the first reference. */
+struct config *config_ref(struct config *config);
+void config_unref(struct config *config);
+
+void config_print_help(FILE *out);
+
+#endif

@@ -1,0 +1,112 @@
+/* The daemon's side of roomd-engine: probing the device, running an engine, and giving it jobs. */
+#ifndef ENGINE_CLIENT_H
+#define ENGINE_CLIENT_H
+
+#include <sys/types.h>
+
+#include "engine/protocol.h"
+
+/* Finds roomd-engine and how to start it. `program` is NULL for the one installed with this
+ * executable. Call once, before anything else here. */
+int engine_locate(const char *program, struct fault *fault);
+
+/* ---- The device ---- */
+
+/* Runs a probe process and waits for it. A backend that crashes or hangs only rules itself out.
+ * Fails if `backend` or `pci` ("" for any) cannot be had, and under AUTO if a GPU is present
+ * but no backend can compute on it. */
+int engine_probe(enum engine_backend backend, const char *pci, struct engine_device *out,
+                 struct fault *fault);
+
+/* A small resident process that reports the runtime's view of device memory. One thread uses it. */
+struct engine_gauge;
+
+struct engine_gauge *engine_gauge_open(const struct engine_device *device);
+/* Waits at most 200 ms. Both figures are -1 while the process starts, hangs or restarts. */
+struct engine_memory engine_gauge_read(struct engine_gauge *gauge);
+void engine_gauge_close(struct engine_gauge *gauge);
+
+/* ---- An engine ---- */
+
+struct engine;
+
+enum engine_report_kind {
+    ENGINE_STARTED,  /* pid */
+    ENGINE_PLANNED,  /* plan; the engine then waits for engine_load or engine_stop */
+    ENGINE_PROGRESS, /* progress, a few times a second at most */
+    ENGINE_READY,    /* model */
+    ENGINE_FAILED,   /* failure: at most once, and never after engine_stop; the process is ending */
+    ENGINE_EXITED,   /* always the last; it never comes if the process cannot be killed */
+};
+
+struct engine_failure {
+    /* FAULT_NO_ROOM (an allocation was refused), _BAD_FILE, _INVALID (settings that this model
+     * cannot run with), _TIMEOUT (a load stalled), _NO_MEMORY or _ENGINE. */
+    struct fault fault;
+    int64_t refused_bytes; /* FAULT_NO_ROOM: the allocation's size, or 0 if unknown */
+    bool on_device;        /* FAULT_NO_ROOM: which pool refused */
+    bool killed;           /* it died of a SIGKILL that the daemon did not send */
+};
+
+/* The pointers stay valid until engine_free. */
+struct engine_report {
+    enum engine_report_kind kind;
+    pid_t pid;
+    float progress; /* 0 to 1 */
+    const struct engine_plan *plan;
+    const struct engine_model *model;
+    const struct engine_failure *failure;
+    int64_t peak_rss_bytes; /* ENGINE_EXITED: of the process itself, or 0 if unknown */
+};
+
+struct engine_launch {
+    const char *name; /* for the log */
+    /* Borrowed until engine_free, like `environment`. */
+    const struct engine_options *options;
+    const char *const *environment; /* "NAME=value" additions; ends with NULL; may be NULL */
+    int32_t load_context;           /* load at once with this context; 0 to plan first */
+    int64_t load_timeout_ms;        /* without progress, while planning or loading */
+    int64_t decode_timeout_ms;      /* without progress, once ready */
+    int64_t stop_timeout_ms;        /* from engine_stop to SIGKILL */
+    /* Called on the engine's supervising thread. Must not block. */
+    void (*report)(void *owner, const struct engine_report *report);
+    void *owner;
+};
+
+/* None of these blocks: a thread of the engine's own starts, watches and reaps the process. */
+
+/* NULL if memory or threads ran out; every other failure is reported. */
+struct engine *engine_start(const struct engine_launch *launch);
+/* After ENGINE_PLANNED. */
+void engine_load(struct engine *engine, int32_t context);
+/* Asks it to give back the memory that it can rebuild. */
+void engine_shed(struct engine *engine);
+/* Ends it, with any jobs that it still has. */
+void engine_stop(struct engine *engine);
+/* After ENGINE_EXITED, and once no thread can still call engine_stream_open on it. */
+void engine_free(struct engine *engine);
+
+/* ---- A job ---- */
+
+/* Any thread may open a stream after ENGINE_READY; one thread then uses it. */
+struct engine_stream;
+
+/* Copies the job. Does not block. */
+struct engine_stream *engine_stream_open(struct engine *engine, const struct engine_job *job,
+                                         struct fault *fault);
+
+enum engine_stream_status {
+    ENGINE_STREAM_EVENT, /* *out is valid until the next call */
+    ENGINE_STREAM_WAIT,  /* poll as engine_stream_pollfd says, then call again */
+    ENGINE_STREAM_LOST,  /* the engine went away; its owner learns why */
+};
+
+/* Never blocks. A frame that is malformed or cannot be held becomes an ENGINE_EVENT_FAILED. */
+enum engine_stream_status engine_stream_next(struct engine_stream *stream,
+                                             struct engine_event *out);
+struct pollfd;
+void engine_stream_pollfd(const struct engine_stream *stream, struct pollfd *out);
+/* Cancels the job if it is not finished. Accepts NULL. */
+void engine_stream_close(struct engine_stream *stream);
+
+#endif

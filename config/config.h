@@ -49,10 +49,12 @@ struct config {
     struct text_list models;
     char *state_dir;
     char *api_key_file;
-    bool allow_keyless; /* listen beyond loopback without a key */
-    char *backend;      /* auto, hip, vulkan, cuda, cpu */
-    char *gpu;          /* a full lower-case PCI address */
-    char *gpu_pool;     /* auto, gtt, vram: where HIP allocates */
+    bool allow_keyless;             /* listen beyond loopback without a key */
+    struct text_list cors_origins;  /* "*" or scheme://host[:port], in lower case */
+    struct text_list allowed_hosts; /* "*" or a name without a port, in lower case */
+    char *backend;                  /* auto, hip, vulkan, cuda, cpu */
+    char *gpu;                      /* a full lower-case PCI address */
+    char *gpu_pool;                 /* auto, gtt, vram: where HIP allocates */
     int64_t gpu_reserve_bytes;
     int64_t host_reserve_bytes; /* -1: 3% of RAM, within 256 MiB and 4 GiB */
     int64_t memory_limit_bytes; /* -1: none */

@@ -1,0 +1,107 @@
+# `make` builds; `make run` and `make test` also install what they need. See docs/building.md.
+
+comma := ,
+BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))
+
+.DELETE_ON_ERROR:
+.SECONDARY:
+.PHONY: all clean FORCE
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+
+all:
+
+sources = $(sort $(shell find $(wildcard $(1)) /dev/null -name '*.c' -o -name '*.cpp'))
+objects = $(patsubst %,$(BUILD)/obj/%.o,$(basename $(1)))
+quote = '$(subst ','\'',$(1))'
+# Prints a short line in place of the command, unless V=1.
+say = $(if $(V),,@printf '  %-4s %s\n' $(1) $@;) mkdir -p $(@D);
+
+include mk/runtime.mk
+
+# Flags. CFLAGS, CXXFLAGS, CPPFLAGS and LDFLAGS are the user's, and come last.
+
+PACKAGES := libmicrohttpd libcjson libsystemd inih libxxhash libcurl
+CFLAGS ?= -O2 -g
+CXXFLAGS ?= $(CFLAGS)
+WERROR ?= -Werror
+WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-nonliteral -Wvla $(WERROR)
+HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection
+# Fortified calls bypass the sanitizers' interceptors.
+SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
+	-fno-omit-frame-pointer,-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
+
+ALL_CPPFLAGS := -I. -D_GNU_SOURCE -D__HIP_PLATFORM_AMD__ $(LLAMA_CPPFLAGS) \
+	$(patsubst -I%,-isystem %,$(shell pkg-config --silence-errors --cflags $(PACKAGES))) $(CPPFLAGS)
+ALL_CFLAGS = -std=c11 -pthread $(WARNINGS) $(HARDENING) $(SANITIZERS) $(CFLAGS)
+ALL_CXXFLAGS = -std=c++17 -pthread $(WARNINGS) $(HARDENING) $(SANITIZERS) $(CXXFLAGS)
+ALL_LDFLAGS = -pthread -pie -Wl,-z,relro,-z,now,--as-needed $(SANITIZERS) $(LDFLAGS)
+LIBS := $(shell pkg-config --silence-errors --libs $(PACKAGES)) -lunistring -ldl -lm
+
+# Programs. Each links archives, so it takes only the objects and libraries that it refers to.
+
+WORKER_SOURCES := $(call sources,engine/worker)
+CTL_SOURCES := $(call sources,server/ctl)
+DAEMON_SOURCES := $(filter-out $(WORKER_SOURCES) $(CTL_SOURCES), \
+	$(call sources,base config systemd admission engine server))
+PRODUCT_SOURCES := $(DAEMON_SOURCES) $(WORKER_SOURCES) $(CTL_SOURCES)
+
+DAEMON_LIB := $(BUILD)/obj/daemon.a
+WORKER_LIB := $(BUILD)/obj/worker.a
+CTL_LIB := $(BUILD)/obj/ctl.a
+
+link = $(call say,LINK) $(CC) $(ALL_LDFLAGS) -o $@ $(filter %.o %.a,$^) $(1) $(LIBS)
+link_worker = $(call say,LINK) $(CXX) $(ALL_LDFLAGS) -o $@ $(filter %.o %.a,$^) $(LLAMA_LIBS) \
+	$(1) $(LIBS)
+
+PROGRAMS := $(if $(wildcard server/main.c),$(BUILD)/roomd) \
+	$(if $(wildcard server/ctl/main.c),$(BUILD)/roomctl) \
+	$(if $(wildcard engine/worker/main.c),$(BUILD)/roomd-engine)
+
+all: $(PROGRAMS) $(BUILD)/with-runtime
+
+$(BUILD)/roomd: $(call objects,server/main.c) $(DAEMON_LIB)
+	$(call link)
+
+$(BUILD)/roomctl: $(call objects,server/ctl/main.c) $(CTL_LIB) $(DAEMON_LIB)
+	$(call link)
+
+$(BUILD)/roomd-engine: $(call objects,engine/worker/main.c) $(WORKER_LIB) $(DAEMON_LIB) \
+		| $(BUILD)/with-runtime
+	$(call link_worker)
+
+$(DAEMON_LIB): $(call objects,$(filter-out %/main.c,$(DAEMON_SOURCES)))
+$(WORKER_LIB): $(call objects,$(filter-out %/main.c,$(WORKER_SOURCES)))
+$(CTL_LIB): $(call objects,$(filter-out %/main.c,$(CTL_SOURCES)))
+
+# `q`, not `r`: objects in different folders share names.
+$(BUILD)/obj/%.a: $(BUILD)/obj/sources.txt
+	$(call say,AR) rm -f $@; $(AR) qcs $@ $(filter %.o,$^)
+
+$(BUILD)/obj/%.o: %.c $(BUILD)/obj/flags.txt
+	$(call say,CC) $(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -MD -MP -c -o $@ $<
+
+$(BUILD)/obj/%.o: %.cpp $(BUILD)/obj/flags.txt
+	$(call say,CXX) $(CXX) $(ALL_CPPFLAGS) $(ALL_CXXFLAGS) -MD -MP -c -o $@ $<
+
+$(call objects,$(WORKER_SOURCES)): | check-runtime
+
+# These two files change only when their text does, so that new flags rebuild everything and a
+# deleted source leaves its archive.
+record = @mkdir -p $(@D); printf '%s\n' $(call quote,$(1)) | cmp -s - $@ || \
+	printf '%s\n' $(call quote,$(1)) >$@
+FLAGS := $(CC) $(CXX) $(ALL_CPPFLAGS) $(ALL_CFLAGS) $(ALL_CXXFLAGS) $(ALL_LDFLAGS) $(LLAMA_LIBS)
+
+$(BUILD)/obj/flags.txt: FORCE
+	@pkg-config --print-errors --short-errors --exists $(PACKAGES) || \
+		{ echo 'Run `make setup` to install what the build needs.' >&2; exit 1; }
+	$(call record,$(FLAGS))
+
+$(BUILD)/obj/sources.txt: FORCE
+	$(call record,$(PRODUCT_SOURCES) $(TEST_SOURCES))
+
+clean:
+	rm -rf $(call quote,$(BUILD))
+
+include mk/tests.mk mk/lint.mk
+
+-include $(patsubst %.o,%.d,$(call objects,$(PRODUCT_SOURCES) $(TEST_SOURCES)))

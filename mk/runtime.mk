@@ -1,0 +1,72 @@
+# Finds libllama, checks what it offers, and writes the script that starts programs against it.
+
+DEPS ?= deps
+
+# The first of: LLAMA_PREFIX, pkg-config, Debian testing's unpacked packages, conda-forge's.
+ifeq ($(LLAMA_PREFIX),)
+ifeq ($(shell pkg-config --exists llama 2>/dev/null && echo yes),yes)
+LLAMA_INCLUDE_DIR := $(shell pkg-config --variable=includedir llama)
+LLAMA_LIB_DIR := $(shell pkg-config --variable=libdir llama)
+LLAMA_BIN_DIR := $(shell pkg-config --variable=prefix llama)/bin
+else ifneq ($(wildcard $(DEPS)/runtime/usr/include/llama.h),)
+UNPACKED := $(DEPS)/runtime
+LLAMA_PREFIX := $(UNPACKED)/usr
+else
+LLAMA_PREFIX := $(DEPS)/conda
+endif
+endif
+
+ifneq ($(LLAMA_PREFIX),)
+LLAMA_INCLUDE_DIR := $(LLAMA_PREFIX)/include
+LLAMA_LIB_DIR := $(patsubst %/libllama.so,%,$(firstword \
+	$(wildcard $(addprefix $(LLAMA_PREFIX)/,$(addsuffix /libllama.so,lib lib64 lib/*-linux-gnu)))))
+LLAMA_BIN_DIR := $(LLAMA_PREFIX)/bin
+endif
+
+# Empty where ggml has its backends built in, or knows where they are.
+BACKEND_DIR := $(patsubst %/,%,$(dir $(firstword $(wildcard $(addsuffix /libggml-cpu*.so, \
+	$(LLAMA_LIB_DIR)/ggml/backends0 $(LLAMA_BIN_DIR))))))
+
+# Each NAME:word defines HAVE_LLAMA_NAME when llama.h, without its comments, has that word.
+LLAMA_FEATURES := \
+	LAZY_MODE:llama_lazy_mode \
+	LOAD_MODE:llama_load_mode \
+	N_OUTPUTS_MAX:n_outputs_max \
+	N_OUTPUTS_MAX_PER_SEQ:n_outputs_max_per_seq \
+	N_RS_SEQ:n_rs_seq \
+	VERSION:llama_version
+
+LLAMA_WORDS := $(shell $(CC) -E -P -I$(LLAMA_INCLUDE_DIR) $(LLAMA_INCLUDE_DIR)/llama.h 2>/dev/null \
+	| tr -cs 'A-Za-z0-9_' '\n' | sort -u)
+feature_flag = $(if $(filter $(word 2,$(1)),$(LLAMA_WORDS)),-DHAVE_LLAMA_$(word 1,$(1)))
+
+# Naming /usr/include with -isystem would break the C++ library's #include_next.
+LLAMA_CPPFLAGS := $(addprefix -isystem ,$(filter-out /usr/include,$(LLAMA_INCLUDE_DIR))) \
+	$(foreach feature,$(LLAMA_FEATURES),$(call feature_flag,$(subst :, ,$(feature))))
+
+# The libraries are named by path, because the unpacked folder also holds a newer glibc, which -L
+# would offer to the linker. That glibc is also why their symbols cannot all be resolved here.
+LLAMA_LIBS := $(foreach name,llama ggml ggml-base,$(firstword \
+	$(wildcard $(LLAMA_LIB_DIR)/lib$(name).so) -l$(name))) -Wl,--allow-shlib-undefined
+ifeq ($(UNPACKED)$(filter /usr/lib%,$(LLAMA_LIB_DIR)),)
+LLAMA_LIBS += -Wl,-rpath,$(call quote,$(abspath $(LLAMA_LIB_DIR)))
+endif
+
+.PHONY: check-runtime
+check-runtime:
+	@test -e '$(LLAMA_INCLUDE_DIR)/llama.h' -a -e '$(LLAMA_LIB_DIR)/libllama.so' || { \
+		echo 'libllama was not found. Run `make setup`, or set LLAMA_PREFIX to where it is installed.' >&2; \
+		exit 1; }
+	@nm -D --defined-only '$(LLAMA_LIB_DIR)/libllama.so' | grep -q llama_get_memory_breakdown || { \
+		echo '$(LLAMA_LIB_DIR)/libllama.so does not export llama_get_memory_breakdown, which roomd' \
+			'sizes each load with. Set LLAMA_PREFIX to llama.cpp b9222 or later.' >&2; \
+		exit 1; }
+
+$(BUILD)/with-runtime: scripts/write-launcher $(BUILD)/obj/flags.txt | check-runtime
+	$(call say,GEN) scripts/write-launcher $@ '$(BACKEND_DIR)' $(if $(UNPACKED),'$(LLAMA_LIB_DIR)')
+
+# llama.cpp's own programs, for tests and benchmarks.
+LLAMA_TOOLS := $(addprefix $(BUILD)/,llama-server llama-bench llama-quantize)
+
+$(LLAMA_TOOLS): scripts/write-launcher $(BUILD)/with-runtime
+	$(call say,GEN) scripts/write-launcher --tool $@ '$(LLAMA_BIN_DIR)/$(@F)'

@@ -1,0 +1,62 @@
+# Test programs. A source's folder decides what it becomes; see docs/testing.md.
+
+TEST_SOURCES := $(call sources,tests)
+SUPPORT_LIB := $(BUILD)/obj/support.a
+
+programs = $(patsubst $(1)/%.c,$(BUILD)/$(2),$(wildcard $(1)/$(3)*.c))
+UNIT_TESTS := $(call programs,tests/unit,tests/%,test_)
+WORKER_TESTS := $(call programs,tests/unit/worker,tests/worker/%,test_)
+TOOLS := $(call programs,tests/tools,tests/tools/%)
+WORKER_TOOLS := $(call programs,tests/tools/worker,tests/tools/worker/%)
+DOUBLES := $(call programs,tests/doubles,tests/doubles/%.so)
+FUZZERS := $(call programs,tests/fuzz,tests/fuzz/%,fuzz_)
+
+.PHONY: test-programs unit fuzz fuzz-run
+
+test-programs: all $(UNIT_TESTS) $(WORKER_TESTS) $(TOOLS) $(WORKER_TOOLS) $(DOUBLES) $(LLAMA_TOOLS)
+
+$(SUPPORT_LIB): $(call objects,$(filter tests/support/%,$(TEST_SOURCES)))
+
+$(call objects,$(filter tests/unit/worker/% tests/tools/worker/%,$(TEST_SOURCES))): | check-runtime
+
+$(UNIT_TESTS): $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(SUPPORT_LIB) $(CTL_LIB) $(DAEMON_LIB)
+	$(call link,-lcmocka)
+
+$(TOOLS): $(BUILD)/%: $(BUILD)/obj/%.o $(SUPPORT_LIB) $(DAEMON_LIB)
+	$(call link,-lcmocka)
+
+$(WORKER_TESTS): $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(SUPPORT_LIB) $(WORKER_LIB) \
+		$(DAEMON_LIB) | $(BUILD)/with-runtime
+	$(call link_worker,-lcmocka)
+
+$(WORKER_TOOLS): $(BUILD)/%: $(BUILD)/obj/%.o $(SUPPORT_LIB) $(WORKER_LIB) $(DAEMON_LIB) \
+		| $(BUILD)/with-runtime
+	$(call link_worker,-lcmocka)
+
+# Doubles are loaded into other programs, sanitized or not, so they are never sanitized.
+$(DOUBLES): SANITIZERS :=
+$(DOUBLES): $(BUILD)/%.so: %.c $(BUILD)/obj/flags.txt
+	$(call say,CC) mkdir -p $(BUILD)/obj/$(*D); $(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -fPIC -shared \
+		-MD -MP -MF $(BUILD)/obj/$*.d $(LDFLAGS) -o $@ $< -ldl
+
+unit: $(UNIT_TESTS) $(WORKER_TESTS)
+	@set -e; for test in $(UNIT_TESTS); do $$test; done; \
+		for test in $(WORKER_TESTS); do $(BUILD)/with-runtime $$test; done
+
+# Fuzzers: `make fuzz [FUZZ=name] [FUZZ_SECONDS=10]`. Seeds are in tests/fuzz/corpus/NAME.
+
+FUZZ_SECONDS ?= 10
+
+$(FUZZERS): $(BUILD)/%: $(BUILD)/obj/%.o $(SUPPORT_LIB) $(DAEMON_LIB)
+	$(call link,-fsanitize=fuzzer -lcmocka)
+
+fuzz:
+	@$(MAKE) fuzz-run CC=clang BUILD=$(BUILD)/fuzz SANITIZE=fuzzer-no-link,address,undefined
+
+fuzz-run: $(filter %$(FUZZ),$(FUZZERS))
+	@set -e; for fuzzer in $^; do \
+		seeds=tests/fuzz/corpus/$${fuzzer##*/fuzz_}; test -d $$seeds || seeds=; \
+		mkdir -p $$fuzzer.corpus; echo $$fuzzer; \
+		$$fuzzer -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -artifact_prefix=$$fuzzer. \
+			$$fuzzer.corpus $$seeds; \
+	done

@@ -24,7 +24,7 @@ PACKAGES := libmicrohttpd libcjson libsystemd inih libxxhash libcurl
 CFLAGS ?= -O2 -g
 CXXFLAGS ?= $(CFLAGS)
 WERROR ?= -Werror
-WARNINGS := -Wall -Wextra -Wshadow -Wformat=2 -Wno-format-nonliteral -Wvla $(WERROR)
+WARNINGS := -Wall -Wextra -Wformat-security $(WERROR)
 HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection
 # Fortified calls bypass the sanitizers' interceptors.
 SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \

@@ -40,7 +40,8 @@ enum wire_status wire_flush(struct buf *out, size_t *sent_bytes, int fd);
 
 /* The door is the socket through which the daemon hands the engine each job's socket. */
 enum wire_status wire_door_send(int door_fd, int job_fd);
-/* The caller owns *out_job_fd, which is close-on-exec. Never blocks. */
+/* The caller owns *out_job_fd, which is close-on-exec. Never blocks. WIRE_NO_MEMORY drops one job,
+ * for want of a descriptor; the door stays usable. */
 enum wire_status wire_door_receive(int door_fd, int *out_job_fd);
 
 #endif

@@ -1,0 +1,59 @@
+/* The messages between the daemon and an engine process as a whole. */
+#ifndef ENGINE_CONTROL_H
+#define ENGINE_CONTROL_H
+
+#include "base/version.h"
+#include "engine/wire.h"
+
+/* Raise the number with any change to a layout in wire.c or control.c. */
+#define CONTROL_VERSION ROOMD_VERSION " protocol 1"
+
+/* Where an engine process finds its sockets. */
+enum {
+    CONTROL_FD = 3,
+    CONTROL_DOOR_FD = 4,
+};
+
+enum control_kind {
+    /* From the engine, first. Its number and layout never change. */
+    CONTROL_HELLO,
+
+    /* To the engine. One of the first three comes first, and says what the process is for. */
+    CONTROL_OPEN,  /* options; context, or 0 to plan first */
+    CONTROL_TRY,   /* options.backend and options.pci; answered by DEVICE */
+    CONTROL_GAUGE, /* likewise; answered by MEMORY, each time */
+    CONTROL_LOAD,  /* context */
+    CONTROL_SHED,
+    CONTROL_STOP,
+
+    /* From the engine. */
+    CONTROL_PLAN,
+    CONTROL_PROGRESS,
+    CONTROL_READY,
+    CONTROL_PULSE,
+    CONTROL_FAILED,
+    CONTROL_DEVICE,
+    CONTROL_MEMORY,
+    CONTROL_KIND_COUNT
+};
+
+struct control_message {
+    enum control_kind kind;
+    int32_t context;
+    union {
+        const char *version;
+        struct engine_options options;
+        struct engine_plan plan;
+        float progress;
+        struct engine_model model;
+        struct fault failed;
+        struct engine_device device;
+        struct engine_memory memory;
+    };
+};
+
+/* As their likes in wire.h. */
+void control_put(struct buf *out, const struct control_message *message);
+enum wire_status control_read(struct wire_reader *reader, int fd, struct control_message *out);
+
+#endif

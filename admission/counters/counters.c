@@ -1,0 +1,146 @@
+#include "admission/counters/counters.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "admission/counters/amdgpu.h"
+#include "admission/counters/cgroup.h"
+#include "admission/counters/process.h"
+
+struct counters {
+    char root[PATH_MAX];
+    char gpu_pool[8];
+    struct amdgpu gpu;
+    atomic_bool hip_uses_gtt; /* processes may be read on another thread */
+    struct cgroup cgroup;
+    struct buf scratch;
+    int64_t host_kills, cgroup_kills; /* as last read; -1 before that */
+    int64_t kills_seen;               /* the sum of their rises */
+};
+
+static int bind_gpu(struct counters *counters, const char *pci, bool optional, struct fault *fault)
+{
+    struct amdgpu_list *list = amdgpu_list(counters->root);
+    if (!list)
+        return fault_no_memory(fault);
+    struct amdgpu *chosen = NULL;
+    struct fault ambiguity;
+    int result = amdgpu_choose(list, pci, &chosen, optional ? &ambiguity : fault);
+    if (chosen)
+        counters->gpu = *chosen;
+    free(list);
+    return optional ? 0 : result;
+}
+
+struct counters *counters_open(const char *root, const char *pci, bool gpu_optional,
+                               const char *gpu_pool, struct fault *fault)
+{
+    struct counters *counters = calloc(1, sizeof *counters);
+    if (!counters) {
+        fault_no_memory(fault);
+        return NULL;
+    }
+    COPY_TEXT(counters->root, root);
+    COPY_TEXT(counters->gpu_pool, gpu_pool);
+    counters->gpu.identity.kfd_gpu_id = -1;
+    counters->host_kills = counters->cgroup_kills = -1;
+    if (bind_gpu(counters, pci, gpu_optional, fault) < 0) {
+        counters_close(counters);
+        return NULL;
+    }
+    struct readings first; /* settles the mode, and where the kill counts start */
+    counters_read(counters, &first);
+    return counters;
+}
+
+void counters_close(struct counters *counters)
+{
+    if (!counters)
+        return;
+    cgroup_free(&counters->cgroup);
+    buf_free(&counters->scratch);
+    free(counters);
+}
+
+const struct counted_gpu *counters_gpu(const struct counters *counters)
+{
+    return &counters->gpu.identity;
+}
+
+/* Every Linux has this file, so a missing one is hidden from us rather than absent. */
+static void read_meminfo(struct counters *counters, struct readings *out)
+{
+    (void)source_load(&counters->scratch, counters->root, "proc/meminfo");
+    const char *text = buf_text(&counters->scratch);
+    int64_t total_bytes = source_number(text, "MemTotal", SOURCE_KB);
+    int64_t available_bytes = source_number(text, "MemAvailable", SOURCE_KB);
+    int64_t cma_free_bytes =
+        source_field(text, "CmaFree") ? source_number(text, "CmaFree", SOURCE_KB) : 0;
+    out->host.gpu_reclaim_bytes = source_number(text, "GPUReclaim", SOURCE_KB);
+    out->host.state = READING_UNREADABLE;
+    if (total_bytes < 0 || available_bytes < 0 || cma_free_bytes < 0)
+        return;
+    out->host.state = READING_OK;
+    out->host.total_bytes = total_bytes;
+    out->host.available_bytes = available_bytes;
+    out->host.cma_free_bytes = cma_free_bytes;
+}
+
+/* Adding up rises, not counts, keeps a counter that comes back from looking like a kill. */
+static void note_kills(struct counters *counters, int64_t *last, int64_t now)
+{
+    if (now < 0)
+        return;
+    if (*last >= 0 && now > *last)
+        counters->kills_seen += now - *last;
+    *last = now;
+}
+
+void counters_read(struct counters *counters, struct readings *out)
+{
+    struct buf *scratch = &counters->scratch;
+    *out = (struct readings){.kfd_bank_bytes = -1, .runtime = {-1, -1}};
+    if (counters->gpu.identity.pci[0])
+        amdgpu_read(&counters->gpu, counters->root, counters->gpu_pool, scratch, out);
+    counters->hip_uses_gtt = out->hip_uses_gtt;
+    read_meminfo(counters, out);
+    note_kills(counters, &counters->cgroup_kills,
+               cgroup_read(&counters->cgroup, counters->root, scratch, out));
+    (void)source_load(scratch, counters->root, "proc/vmstat");
+    note_kills(counters, &counters->host_kills,
+               source_number(buf_text(scratch), "oom_kill", SOURCE_PLAIN));
+    out->oom_kills =
+        counters->host_kills < 0 && counters->cgroup_kills < 0 ? -1 : counters->kills_seen;
+}
+
+static void read_device_usage(struct counters *counters, const char *folder, pid_t pid,
+                              struct buf *scratch, struct process_usage *out)
+{
+    const struct counted_gpu *gpu = counters_gpu(counters);
+    struct drm_tally drm = {.pci = gpu->pci};
+    process_add_drm(folder, scratch, &drm);
+    int64_t kfd_bytes =
+        gpu->kfd_gpu_id < 0 ? -1 : process_kfd_bytes(counters->root, pid, gpu->kfd_gpu_id, scratch);
+    out->device_known = drm.client_count > 0 || kfd_bytes >= 0;
+    out->gtt_bytes = drm.gtt_bytes;
+    out->vram_bytes = drm.vram_bytes;
+    /* Two views of the same buffers: KFD's adds only what fdinfo misses. */
+    int64_t missed_bytes = MAX(0, kfd_bytes - drm.gtt_bytes - drm.vram_bytes);
+    *(counters->hip_uses_gtt ? &out->gtt_bytes : &out->vram_bytes) += missed_bytes;
+}
+
+bool counters_read_process(struct counters *counters, pid_t pid, struct process_usage *out)
+{
+    char folder[PATH_MAX];
+    struct buf scratch = {0};
+    struct process_usage usage = {0};
+    source_path(folder, "/proc/%d", (int)pid);
+    bool found = process_read_status(folder, &scratch, &usage);
+    if (found && counters->gpu.identity.pci[0])
+        read_device_usage(counters, folder, pid, &scratch, &usage);
+    if (found)
+        *out = usage;
+    buf_free(&scratch);
+    return found;
+}

@@ -9,6 +9,10 @@
 
 #include "base/fault.h"
 
+enum {
+    MODEL_NAME_MAX_BYTES = 255 /* of a section's name or an alias */
+};
+
 /* `items` is never NULL, and ends with NULL. */
 struct text_list {
     char **items;
@@ -44,8 +48,8 @@ struct model_settings {
 };
 
 struct config {
-    char *file; /* that it was read from, or "" */
-    struct text_list listen;
+    char *file;              /* that it was read from, or "" */
+    struct text_list listen; /* "127.0.0.1:8151" or "[::1]:8151": numeric, with a port */
     struct text_list models;
     char *state_dir;
     char *api_key_file;
@@ -85,11 +89,13 @@ enum config_action {
 };
 
 /* Reads the flags and the file that --config names. A fault names the file, line and key, or the
- * flag. Paths come back absolute. */
+ * flag. Paths come back absolute. For CONFIG_HELP and CONFIG_VERSION, the result is the defaults.
+ */
 struct config *config_load(int argc, char *const *argv, enum config_action *out_action,
                            struct fault *fault);
 
-/* Reference counting, from any thread. config_load returns the first reference. */
+/* Reference counting, from any thread. config_load returns the first reference.
+ * config_unref accepts NULL. */
 struct config *config_ref(struct config *config);
 void config_unref(struct config *config);
 

@@ -1,0 +1,20 @@
+/* The checks of the settings that hold text. Each is a setting_check. */
+#ifndef CONFIG_CHECKS_H
+#define CONFIG_CHECKS_H
+
+#include "config/settings.h"
+
+/* Gives "127.0.0.1:8151" or "[::1]:8151": always numeric, always with a port. */
+setting_check check_listen;
+setting_check check_origin;
+setting_check check_host;
+setting_check check_pci;
+setting_check check_readable;
+setting_check check_model_name;
+setting_check check_variable;
+setting_check check_json_object;
+
+/* Of an address that check_listen gave. */
+bool listen_is_loopback(const char *address);
+
+#endif

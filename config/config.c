@@ -1,0 +1,169 @@
+#include "config/config.h"
+
+#include <libgen.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/conflicts.h"
+#include "config/source.h"
+#include "config/value.h"
+
+struct owned_config {
+    struct config config; /* first, so that its pointer is ours too */
+    atomic_uint references;
+    struct pool pool;
+};
+
+struct builder {
+    struct config *config;
+    struct pool *pool;
+    const struct source *source;
+    const char *folder; /* of the file */
+};
+
+static int apply_defaults(const struct builder *builder, struct fault *fault)
+{
+    struct config *config = builder->config;
+    config->file = config->defaults.name = "";
+    for (const struct setting *row = settings_table; row < settings_table + settings_count; row++) {
+        void *owner = row->scope == SCOPE_DAEMON ? (void *)config : &config->defaults;
+        value_clear_list(row, owner);
+        if (value_store(row, owner, row->initial, NULL, builder->pool, fault) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* Daemon settings are applied along with the default model's. */
+static int apply_layer(const struct builder *builder, const struct layer *layer,
+                       struct model_settings *model, struct fault *fault)
+{
+    for (const struct assignment *at = layer->first; at; at = at->next) {
+        const struct setting *setting = at->setting;
+        if (setting->scope == SCOPE_DAEMON && model != &builder->config->defaults)
+            continue;
+        void *owner = setting->scope == SCOPE_DAEMON ? (void *)builder->config : model;
+        if (setting->list != LIST_VARIABLES && layer_find(layer, setting->key) == at)
+            value_clear_list(setting, owner);
+        if (value_store(setting, owner, at->text, at->line ? builder->folder : NULL, builder->pool,
+                        fault) < 0)
+            return source_blame(builder->source, at, fault);
+    }
+    return 0;
+}
+
+static int apply_sections(const struct builder *builder, struct fault *fault)
+{
+    struct config *config = builder->config;
+    const struct source *source = builder->source;
+    config->sections = pool_take(builder->pool, source->model_count * sizeof *config->sections);
+    if (!config->sections)
+        return fault_no_memory(fault);
+    for (const struct layer *layer = source->models; layer; layer = layer->next) {
+        struct model_settings *model = &config->sections[config->section_count++];
+        *model = config->defaults;
+        model->name = pool_text(builder->pool, layer->name);
+        if (!model->name)
+            return fault_no_memory(fault);
+        if (apply_layer(builder, layer, model, fault) < 0 ||
+            apply_layer(builder, &source->flags, model, fault) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int keep_path(const struct builder *builder, const char *text, const char *folder,
+                     char **out, struct fault *fault)
+{
+    struct buf path = {0};
+    int result = value_resolve_path(text, folder, &path, fault);
+    if (result == 0 && !(*out = pool_text(builder->pool, path.data)))
+        result = fault_no_memory(fault);
+    buf_free(&path);
+    return result;
+}
+
+static int choose_state_dir(const struct builder *builder, struct fault *fault)
+{
+    char **out = &builder->config->state_dir;
+    const char *systemd = getenv("STATE_DIRECTORY");
+    const char *xdg = getenv("XDG_STATE_HOME");
+    if (**out)
+        return 0;
+    if (systemd && *systemd == '/') {
+        if (keep_path(builder, systemd, NULL, out, fault) < 0)
+            return -1;
+        *strchrnul(*out, ':') = '\0'; /* a unit may name several */
+        return 0;
+    }
+    if (xdg && *xdg == '/')
+        return keep_path(builder, "roomd", xdg, out, fault);
+    if (keep_path(builder, "~/.local/state/roomd", NULL, out, fault) < 0 &&
+        fault->kind == FAULT_INVALID)
+        return fault_invalid(fault, "state_dir", "set state_dir: without HOME it has no default");
+    return **out ? 0 : -1;
+}
+
+static int read_file(struct builder *builder, struct source *source, struct fault *fault)
+{
+    char *folder = NULL;
+    if (keep_path(builder, source->file, NULL, &builder->config->file, fault) < 0 ||
+        keep_path(builder, source->file, NULL, &folder, fault) < 0)
+        return -1;
+    builder->folder = dirname(folder);
+    source->file = builder->config->file;
+    return source_read_file(source, fault);
+}
+
+static int build(struct owned_config *owned, struct source *source, enum config_action action,
+                 struct fault *fault)
+{
+    struct config *config = &owned->config;
+    struct builder builder = {.config = config, .pool = &owned->pool, .source = source};
+    if (apply_defaults(&builder, fault) < 0)
+        return -1;
+    if (action == CONFIG_HELP || action == CONFIG_VERSION)
+        return 0;
+    if ((source->file && read_file(&builder, source, fault) < 0) ||
+        apply_layer(&builder, &source->roomd, &config->defaults, fault) < 0 ||
+        apply_layer(&builder, &source->flags, &config->defaults, fault) < 0 ||
+        apply_sections(&builder, fault) < 0 || choose_state_dir(&builder, fault) < 0)
+        return -1;
+    return conflicts_check(config, source, fault);
+}
+
+struct config *config_load(int argc, char *const *argv, enum config_action *out_action,
+                           struct fault *fault)
+{
+    struct owned_config *owned = calloc(1, sizeof *owned);
+    if (!owned) {
+        fault_no_memory(fault);
+        return NULL;
+    }
+    owned->references = 1;
+    struct config *config = &owned->config;
+    struct source source = {0};
+    if (source_read_flags(&source, argc, argv, out_action, fault) < 0 ||
+        build(owned, &source, *out_action, fault) < 0) {
+        config_unref(config);
+        config = NULL;
+    }
+    pool_free(&source.pool);
+    return config;
+}
+
+struct config *config_ref(struct config *config)
+{
+    ((struct owned_config *)config)->references++;
+    return config;
+}
+
+void config_unref(struct config *config)
+{
+    struct owned_config *owned = (struct owned_config *)config;
+    if (!owned || --owned->references)
+        return;
+    pool_free(&owned->pool);
+    free(owned);
+}

@@ -1,0 +1,94 @@
+#include "config/conflicts.h"
+
+#include <strings.h>
+
+#include "config/checks.h"
+
+/* Blames the strongest place that sets `key`, which is not at its default. */
+static int blame(const struct source *source, const struct layer *section, const char *key,
+                 struct fault *fault)
+{
+    const struct assignment *found = layer_find(&source->flags, key);
+    found = found ? found : layer_find(section, key);
+    found = found ? found : layer_find(&source->roomd, key);
+    return source_blame(source, found, fault);
+}
+
+static int check_model(const struct model_settings *model, const struct source *source,
+                       const struct layer *section, struct fault *fault)
+{
+    const struct {
+        const char *key, *bound_key;
+        int32_t value, bound;
+    } pairs[] = {
+        {"min_context", "context", model->min_context, model->context},
+        {"ubatch_size", "batch_size", model->ubatch_size, model->batch_size},
+    };
+    for (size_t i = 0; i < COUNT_OF(pairs); i++) {
+        if (!pairs[i].bound || pairs[i].value <= pairs[i].bound)
+            continue;
+        fault_set(fault, FAULT_INVALID, "%d is more than %s, which is %d%s%s", pairs[i].value,
+                  pairs[i].bound_key, pairs[i].bound, *model->name ? " for " : "", model->name);
+        return blame(source, section, pairs[i].key, fault);
+    }
+    return 0;
+}
+
+/* Only earlier sections' aliases count, so that the second use is the one blamed. */
+static const struct model_settings *
+other_owner(const struct config *config, const struct model_settings *model, const char *alias)
+{
+    for (size_t i = 0; i < config->section_count; i++) {
+        const struct model_settings *other = &config->sections[i];
+        if (other != model && strcasecmp(other->name, alias) == 0)
+            return other;
+        for (size_t j = 0; other < model && j < other->alias.count; j++)
+            if (strcasecmp(other->alias.items[j], alias) == 0)
+                return other;
+    }
+    return NULL;
+}
+
+static int check_aliases(const struct config *config, const struct model_settings *model,
+                         const struct source *source, const struct layer *section,
+                         struct fault *fault)
+{
+    for (char **alias = model->alias.items; *alias; alias++) {
+        const struct model_settings *other = other_owner(config, model, *alias);
+        if (other) {
+            fault_set(fault, FAULT_INVALID, "'%s' already names [model %s]", *alias, other->name);
+            return blame(source, section, "alias", fault);
+        }
+    }
+    return 0;
+}
+
+static int check_exposure(const struct config *config, const struct source *source,
+                          struct fault *fault)
+{
+    if (*config->api_key_file || config->allow_keyless)
+        return 0;
+    for (char **address = config->listen.items; *address; address++) {
+        if (listen_is_loopback(*address))
+            continue;
+        fault_set(fault, FAULT_INVALID,
+                  "%s is beyond loopback: set api_key_file, or allow_keyless to let in anyone "
+                  "who can reach it",
+                  *address);
+        return blame(source, &source->roomd, "listen", fault);
+    }
+    return 0;
+}
+
+int conflicts_check(const struct config *config, const struct source *source, struct fault *fault)
+{
+    if (check_exposure(config, source, fault) < 0 ||
+        check_model(&config->defaults, source, &source->roomd, fault) < 0)
+        return -1;
+    const struct model_settings *model = config->sections;
+    for (const struct layer *section = source->models; section; section = section->next, model++)
+        if (check_model(model, source, section, fault) < 0 ||
+            check_aliases(config, model, source, section, fault) < 0)
+            return -1;
+    return 0;
+}

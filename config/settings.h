@@ -1,0 +1,70 @@
+/* The table of settings. A new setting is one row in table.c and one field in config.h. */
+#ifndef CONFIG_SETTINGS_H
+#define CONFIG_SETTINGS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/buf.h"
+#include "base/fault.h"
+
+enum setting_type {
+    SETTING_BOOL,     /* bool */
+    SETTING_INT,      /* int32_t */
+    SETTING_REAL,     /* double */
+    SETTING_WHOLE,    /* double, without a fraction */
+    SETTING_SIZE,     /* int64_t bytes */
+    SETTING_DURATION, /* int64_t milliseconds */
+    SETTING_CHOICE,   /* this and the rest: char *, or struct text_list for a list */
+    SETTING_TEXT,
+    SETTING_PATH,
+};
+
+enum setting_scope {
+    SCOPE_DAEMON,    /* [roomd] or a flag; a field of struct config */
+    SCOPE_MODEL,     /* anywhere; a field of struct model_settings */
+    SCOPE_ONE_MODEL, /* only [model NAME] */
+};
+
+enum setting_list {
+    LIST_NONE,
+    LIST_COMMAS,    /* repeated or comma-separated; replaces the list of a weaker source */
+    LIST_LINES,     /* as above, but a comma is part of the value */
+    LIST_VARIABLES, /* repeated NAME=value; replaces only the same NAME */
+};
+
+/* Checks a text and appends its one canonical spelling to `out`. */
+typedef int setting_check(const char *text, struct buf *out, struct fault *fault);
+
+struct setting {
+    const char *key;
+    enum setting_scope scope;
+    size_t offset;
+    enum setting_type type;
+    const char *initial; /* the default, as a user would write it */
+    const char *help;
+    double min, max;  /* of a number, in the field's unit */
+    const char *word; /* accepted in place of a number; stores `word_value` */
+    double word_value;
+    const char *choices; /* "a, b, c" */
+    enum setting_list list;
+    setting_check *check;
+};
+
+extern const struct setting settings_table[];
+extern const size_t settings_count;
+
+/* Whether `name` is `key`, whatever its letter case and with '-' or ' ' for '_'. */
+bool setting_key_matches(const char *key, const char *name);
+
+/* NULL, with a fault that suggests the nearest key, if there is none. */
+const struct setting *setting_find(const char *name, bool as_flag, struct fault *fault);
+
+struct flag_text {
+    char text[48];
+};
+
+/* "--memory-limit" */
+struct flag_text setting_flag(const char *key);
+
+#endif

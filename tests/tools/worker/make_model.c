@@ -1,0 +1,438 @@
+/* Writes a GGUF with seeded random weights that libllama really runs.
+ *
+ * Tokens 0 to 255 are the bytes, so logit_bias can force any output. The markers follow, and then
+ * lower-case words, which BPE merges into; digits and capitals stay one token each. The markers'
+ * logits are 0 among widely spread ones, so an answer runs to its length limit unless forced. */
+#include <getopt.h>
+#include <ggml.h>
+#include <gguf.h>
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistr.h>
+
+#include "base/file.h"
+#include "base/util.h"
+
+static const char usage[] =
+    "usage: make_model [OPTION]... OUT.gguf\n"
+    "  --shape tiny|0.6b|8b    tiny is F32; the others are Q4_0 and --ascii\n"
+    "  --kind dense|swa|hybrid|recurrent   qwen3, gemma3, qwen35 or mamba\n"
+    "  --width N, --feed-forward N, --layers N, --vocab N   change the shape\n"
+    "  --context N             the trained length\n"
+    "  --seed N\n"
+    "  --splits N              write OUT-00001-of-0000N.gguf and so on\n"
+    "  --template FILE         in place of ChatML; an empty file leaves the template out\n"
+    "  --ascii                 emit only printable text\n";
+
+static const char chatml[] =
+    "{% for message in messages %}"
+    "{{ '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}"
+    "{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}";
+
+static const char *const markers[] = {"<|endoftext|>", "<|im_start|>", "<|im_end|>",  "<think>",
+                                      "</think>",      "<tool_call>",  "</tool_call>"};
+
+enum {
+    FIRST_MARKER = 256,
+    CONTROL_MARKERS = 3,
+    END_OF_TURN = FIRST_MARKER + 2,
+    FIRST_WORD = FIRST_MARKER + COUNT_OF(markers),
+    LETTERS = 26,
+    TOKEN_BYTES = 16,
+    MAX_TENSORS = 4096,
+    MAX_TEMPLATE_BYTES = 1 << 20,
+    WINDOW_TOKENS = 32,
+    CONV_TAPS = 4,
+    STATE_SIZE = 32,
+    STATE_HEADS = 2,
+    STATE_WIDTH = STATE_SIZE * STATE_HEADS,
+};
+
+enum kind {
+    DENSE,
+    SWA,
+    HYBRID,
+    RECURRENT
+};
+static const char *const kind_names[] = {"dense", "swa", "hybrid", "recurrent"};
+static const char *const architectures[] = {"qwen3", "gemma3", "qwen35", "mamba"};
+
+struct shape {
+    int width, feed_forward, layers, heads, kv_heads, head_size, vocab, context;
+    enum ggml_type type;
+};
+static const char *const shape_names[] = {"tiny", "0.6b", "8b"};
+static const struct shape shapes[] = {
+    {64, 128, 2, 2, 1, 64, 512, 2048, GGML_TYPE_F32},
+    {1024, 3072, 28, 16, 8, 128, 151936, 40960, GGML_TYPE_Q4_0},
+    {4096, 12288, 36, 32, 8, 128, 151936, 40960, GGML_TYPE_Q4_0},
+};
+
+struct model {
+    struct shape shape;
+    enum kind kind;
+    int seed, splits;
+    bool ascii;
+    const char *template;
+    struct ggml_context *headers; /* the tensors, without data */
+    struct ggml_tensor *tensors[MAX_TENSORS];
+    int tensor_count;
+    uint64_t random;
+};
+
+static void require(bool holds, const char *message)
+{
+    if (!holds) {
+        fprintf(stderr, "%s\n", message);
+        exit(2);
+    }
+}
+
+/* Tensors */
+
+/* A matrix has the shape's type. `rows` is 0 for a vector. */
+static void add(struct model *model, int layer, const char *name, int columns, int rows)
+{
+    require(model->tensor_count < MAX_TENSORS, "too many layers");
+    enum ggml_type type = rows ? model->shape.type : GGML_TYPE_F32;
+    struct ggml_tensor *tensor = ggml_new_tensor_2d(model->headers, type, columns, MAX(rows, 1));
+    model->tensors[model->tensor_count++] =
+        layer < 0 ? ggml_set_name(tensor, name)
+                  : ggml_format_name(tensor, "blk.%d.%s", layer, name);
+}
+
+static void add_attention(struct model *model, int layer)
+{
+    const struct shape *s = &model->shape;
+    int gates = model->kind == HYBRID ? 2 : 1;
+    add(model, layer, "attn_q.weight", s->width, gates * s->heads * s->head_size);
+    add(model, layer, "attn_k.weight", s->width, s->kv_heads * s->head_size);
+    add(model, layer, "attn_v.weight", s->width, s->kv_heads * s->head_size);
+    add(model, layer, "attn_output.weight", s->heads * s->head_size, s->width);
+    add(model, layer, "attn_q_norm.weight", s->head_size, 0);
+    add(model, layer, "attn_k_norm.weight", s->head_size, 0);
+}
+
+static void add_delta_net(struct model *model, int layer)
+{
+    int width = model->shape.width;
+    add(model, layer, "attn_qkv.weight", width, 3 * STATE_WIDTH);
+    add(model, layer, "attn_gate.weight", width, STATE_WIDTH);
+    add(model, layer, "ssm_conv1d.weight", CONV_TAPS, 3 * STATE_WIDTH);
+    add(model, layer, "ssm_dt.bias", STATE_HEADS, 0);
+    add(model, layer, "ssm_a", STATE_HEADS, 0);
+    add(model, layer, "ssm_alpha.weight", width, STATE_HEADS);
+    add(model, layer, "ssm_beta.weight", width, STATE_HEADS);
+    add(model, layer, "ssm_norm.weight", STATE_SIZE, 0);
+    add(model, layer, "ssm_out.weight", STATE_WIDTH, width);
+}
+
+static void add_mamba(struct model *model, int layer)
+{
+    int inner = 2 * model->shape.width;
+    add(model, layer, "ssm_in.weight", model->shape.width, 2 * inner);
+    add(model, layer, "ssm_conv1d.weight", CONV_TAPS, inner);
+    add(model, layer, "ssm_conv1d.bias", inner, 0);
+    add(model, layer, "ssm_x.weight", inner, STATE_HEADS + 2 * STATE_SIZE);
+    add(model, layer, "ssm_dt.weight", STATE_HEADS, inner);
+    add(model, layer, "ssm_dt.bias", inner, 0);
+    add(model, layer, "ssm_a", STATE_SIZE, inner);
+    add(model, layer, "ssm_d", inner, 0);
+    add(model, layer, "ssm_out.weight", inner, model->shape.width);
+}
+
+static void add_layer(struct model *model, int layer)
+{
+    const struct shape *s = &model->shape;
+    add(model, layer, "attn_norm.weight", s->width, 0);
+    if (model->kind == RECURRENT) {
+        add_mamba(model, layer);
+        return;
+    }
+    if (model->kind == HYBRID && layer % 2 == 0)
+        add_delta_net(model, layer);
+    else
+        add_attention(model, layer);
+    if (model->kind != DENSE)
+        add(model, layer, "post_attention_norm.weight", s->width, 0);
+    if (model->kind != HYBRID)
+        add(model, layer, "ffn_norm.weight", s->width, 0);
+    if (model->kind == SWA)
+        add(model, layer, "post_ffw_norm.weight", s->width, 0);
+    add(model, layer, "ffn_gate.weight", s->width, s->feed_forward);
+    add(model, layer, "ffn_up.weight", s->width, s->feed_forward);
+    add(model, layer, "ffn_down.weight", s->feed_forward, s->width);
+}
+
+/* Weights */
+
+static uint64_t next_random(struct model *model) /* SplitMix64 */
+{
+    uint64_t z = model->random += 0x9e3779b97f4a7c15U;
+    z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9U;
+    z = (z ^ z >> 27) * 0x94d049bb133111ebU;
+    return z ^ z >> 31;
+}
+
+static bool is_emitted(const struct model *model, int64_t token)
+{
+    if (token >= FIRST_MARKER)
+        return token >= FIRST_WORD;
+    return !model->ascii || (token >= ' ' && token <= '~');
+}
+
+/* Fills a row with values of the given mean and standard deviation. */
+static void fill_row(struct model *model, const struct ggml_tensor *tensor, float mean,
+                     float deviation, void *row)
+{
+    if (tensor->type == GGML_TYPE_F32) {
+        for (int64_t i = 0; i < tensor->ne[0]; i++) {
+            float uniform = (float)(next_random(model) >> 40) / (1 << 23) - 1;
+            ((float *)row)[i] = mean + deviation * sqrtf(3) * uniform;
+        }
+        return;
+    }
+    /* A Q4_0 block is a scale and 32 values from -8 to 7. Scales of either sign centre them. */
+    const float nibble_deviation = 4.6F;
+    ggml_fp16_t scales[] = {ggml_fp32_to_fp16(deviation / nibble_deviation),
+                            ggml_fp32_to_fp16(-deviation / nibble_deviation)};
+    for (size_t at = 0; at < tensor->nb[1]; at += tensor->nb[0]) {
+        uint64_t nibbles[] = {next_random(model), next_random(model)};
+        memcpy((char *)row + at, &scales[next_random(model) & 1], sizeof scales[0]);
+        memcpy((char *)row + at + sizeof scales[0], nibbles, sizeof nibbles);
+    }
+}
+
+static void write_weights(struct model *model, const struct ggml_tensor *tensor, FILE *file)
+{
+    bool is_output = strcmp(tensor->name, "output.weight") == 0;
+    float mean = 0;
+    float deviation = (is_output ? 4.0F : 1.0F) / sqrtf((float)tensor->ne[0]);
+    if (strstr(tensor->name, "norm")) {
+        mean = 1;
+        deviation = 0;
+    } else if (strcmp(strrchr(tensor->name, '.'), ".ssm_a") == 0) { /* the state must decay */
+        mean = -0.1F;
+        deviation = 0.02F;
+    }
+    void *row = malloc(tensor->nb[1]);
+    require(row, "out of memory");
+    for (int64_t i = 0; i < tensor->ne[1]; i++) {
+        fill_row(model, tensor, mean, !is_output || is_emitted(model, i) ? deviation : 0, row);
+        fwrite(row, tensor->nb[1], 1, file);
+    }
+    free(row);
+    for (size_t size_bytes = ggml_nbytes(tensor); size_bytes % GGUF_DEFAULT_ALIGNMENT; size_bytes++)
+        putc(0, file);
+}
+
+/* Metadata */
+
+/* Byte-level BPE spells each unprintable byte as the next unused character from U+0100. */
+static void spell_bytes(char (*texts)[TOKEN_BYTES])
+{
+    ucs4_t spare = 0x100;
+    for (ucs4_t byte = 0; byte < FIRST_MARKER; byte++) {
+        bool printable = (byte > ' ' && byte <= '~') || (byte > 0xa0 && byte != 0xad);
+        u8_uctomb((uint8_t *)texts[byte], printable ? byte : spare++, TOKEN_BYTES);
+    }
+}
+
+static void set_vocabulary(struct gguf_context *gguf, size_t count)
+{
+    size_t words = count - FIRST_WORD;
+    char(*texts)[TOKEN_BYTES] = calloc(count + words, sizeof *texts); /* tokens, then merges */
+    const char **pointers = calloc(count + words, sizeof *pointers);
+    int32_t *types = calloc(count, sizeof *types);
+    require(texts && pointers && types, "out of memory");
+
+    spell_bytes(texts);
+    for (size_t i = 0; i < COUNT_OF(markers); i++)
+        COPY_TEXT(texts[FIRST_MARKER + i], markers[i]);
+    /* Each word is a letter, or an earlier word, with one more letter. */
+    for (size_t i = 0; i < words; i++) {
+        size_t stem = i / LETTERS;
+        char start[TOKEN_BYTES / 2];
+        COPY_TEXT(start, texts[stem < LETTERS ? 'a' + stem : FIRST_WORD + stem - LETTERS]);
+        int letter = 'a' + (int)(i % LETTERS);
+        snprintf(texts[FIRST_WORD + i], TOKEN_BYTES, "%s%c", start, letter);
+        snprintf(texts[count + i], TOKEN_BYTES, "%s %c", start, letter);
+    }
+    for (size_t i = 0; i < count + words; i++)
+        pointers[i] = texts[i];
+    for (size_t i = 0; i < count; i++)
+        types[i] = 1; /* normal */
+    for (size_t i = 0; i < COUNT_OF(markers); i++)
+        types[FIRST_MARKER + i] = i < CONTROL_MARKERS ? 3 /* control */ : 4 /* user-defined */;
+
+    gguf_set_val_str(gguf, "tokenizer.ggml.model", "gpt2");
+    gguf_set_val_str(gguf, "tokenizer.ggml.pre", "qwen2");
+    gguf_set_arr_str(gguf, "tokenizer.ggml.tokens", pointers, count);
+    gguf_set_arr_str(gguf, "tokenizer.ggml.merges", pointers + count, words);
+    gguf_set_arr_data(gguf, "tokenizer.ggml.token_type", GGUF_TYPE_INT32, types, count);
+    gguf_set_val_u32(gguf, "tokenizer.ggml.bos_token_id", FIRST_MARKER);
+    gguf_set_val_u32(gguf, "tokenizer.ggml.eos_token_id", END_OF_TURN);
+    gguf_set_val_bool(gguf, "tokenizer.ggml.add_bos_token", false);
+    free(types);
+    free(pointers);
+    free(texts);
+}
+
+/* The architecture's key for `name`. Valid until the next call. */
+static const char *key(const struct model *model, const char *name)
+{
+    static char text[96];
+    snprintf(text, sizeof text, "%s.%s", architectures[model->kind], name);
+    return text;
+}
+
+static void set_state_metadata(struct gguf_context *gguf, const struct model *model)
+{
+    int inner = model->kind == HYBRID ? STATE_WIDTH : 2 * model->shape.width;
+    gguf_set_val_u32(gguf, key(model, "ssm.conv_kernel"), CONV_TAPS);
+    gguf_set_val_u32(gguf, key(model, "ssm.inner_size"), inner);
+    gguf_set_val_u32(gguf, key(model, "ssm.state_size"), STATE_SIZE);
+    gguf_set_val_u32(gguf, key(model, "ssm.time_step_rank"), STATE_HEADS);
+    if (model->kind == HYBRID) {
+        int32_t section = model->shape.head_size / 8;
+        int32_t sections[] = {2 * section, section, section, 0};
+        gguf_set_val_u32(gguf, key(model, "ssm.group_count"), STATE_HEADS);
+        gguf_set_val_u32(gguf, key(model, "full_attention_interval"), 2);
+        gguf_set_arr_data(gguf, key(model, "rope.dimension_sections"), GGUF_TYPE_INT32, sections,
+                          COUNT_OF(sections));
+    }
+}
+
+static void set_metadata(struct gguf_context *gguf, const struct model *model)
+{
+    const struct shape *s = &model->shape;
+    gguf_set_val_str(gguf, "general.architecture", architectures[model->kind]);
+    gguf_set_val_u32(gguf, key(model, "context_length"), s->context);
+    gguf_set_val_u32(gguf, key(model, "embedding_length"), s->width);
+    gguf_set_val_u32(gguf, key(model, "block_count"), s->layers);
+    gguf_set_val_f32(gguf, key(model, "attention.layer_norm_rms_epsilon"), 1e-6F);
+    if (model->kind != RECURRENT) {
+        gguf_set_val_u32(gguf, key(model, "feed_forward_length"), s->feed_forward);
+        gguf_set_val_u32(gguf, key(model, "attention.head_count"), s->heads);
+        gguf_set_val_u32(gguf, key(model, "attention.head_count_kv"), s->kv_heads);
+        gguf_set_val_u32(gguf, key(model, "attention.key_length"), s->head_size);
+        gguf_set_val_u32(gguf, key(model, "attention.value_length"), s->head_size);
+    }
+    if (model->kind == SWA) {
+        gguf_set_val_u32(gguf, key(model, "attention.sliding_window"), WINDOW_TOKENS);
+        gguf_set_val_u32(gguf, key(model, "attention.sliding_window_pattern"), 2);
+    }
+    if (model->kind == HYBRID || model->kind == RECURRENT)
+        set_state_metadata(gguf, model);
+    set_vocabulary(gguf, s->vocab);
+    if (*model->template)
+        gguf_set_val_str(gguf, "tokenizer.chat_template", model->template);
+}
+
+/* Files */
+
+/* Streams the weights, so that a large model takes no memory. Prints the first file's path. */
+static void write_split(struct model *model, const char *out, int split)
+{
+    char path[PATH_MAX];
+    struct gguf_context *gguf = gguf_init_empty();
+    if (split == 0)
+        set_metadata(gguf, model);
+    COPY_TEXT(path, out);
+    if (model->splits > 1) {
+        snprintf(path, sizeof path, "%.*s-%05d-of-%05d.gguf", (int)(strlen(out) - strlen(".gguf")),
+                 out, split + 1, model->splits);
+        gguf_set_val_u16(gguf, "split.no", split);
+        gguf_set_val_u16(gguf, "split.count", model->splits);
+        gguf_set_val_i32(gguf, "split.tensors.count", model->tensor_count);
+    }
+    int first = split * model->tensor_count / model->splits;
+    int end = (split + 1) * model->tensor_count / model->splits;
+    for (int i = first; i < end; i++)
+        gguf_add_tensor(gguf, model->tensors[i]);
+    require(gguf_write_to_file(gguf, path, true), "cannot create the file");
+    gguf_free(gguf);
+
+    FILE *file = fopen(path, "ae");
+    require(file, "cannot open the file");
+    for (int i = first; i < end; i++)
+        write_weights(model, model->tensors[i], file);
+    require(!ferror(file) && fclose(file) == 0, "cannot write the file");
+    if (split == 0)
+        puts(path);
+}
+
+/* Options */
+
+static int choice(const char *text, const char *const *names, size_t count)
+{
+    size_t i = 0;
+    while (i < count && strcmp(text, names[i]) != 0)
+        i++;
+    require(i < count, usage);
+    return (int)i;
+}
+
+static int number(const char *text)
+{
+    char *end;
+    long value = strtol(text, &end, 10);
+    require(end != text && !*end && value >= 0 && value <= 1 << 24, usage);
+    return (int)value;
+}
+
+static void set_option(struct model *model, int option, struct buf *template)
+{
+    struct shape *s = &model->shape;
+    int *const numbers[] = {&s->width,   &s->feed_forward, &s->layers,    &s->vocab,
+                            &s->context, &model->seed,     &model->splits};
+    if (option == 's') {
+        *s = shapes[choice(optarg, shape_names, COUNT_OF(shape_names))];
+        model->ascii |= s->type != GGML_TYPE_F32;
+    } else if (option == 'k') {
+        model->kind = choice(optarg, kind_names, COUNT_OF(kind_names));
+    } else if (option == 't') {
+        require(file_read(optarg, MAX_TEMPLATE_BYTES, template) == 0, "cannot read the template");
+        model->template = buf_text(template);
+    } else if (option == 'a') {
+        model->ascii = true;
+    } else {
+        require(option < (int)COUNT_OF(numbers), usage);
+        *numbers[option] = number(optarg);
+    }
+}
+
+int main(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"width", 1, NULL, 0},   {"feed-forward", 1, NULL, 1}, {"layers", 1, NULL, 2},
+        {"vocab", 1, NULL, 3},   {"context", 1, NULL, 4},      {"seed", 1, NULL, 5},
+        {"splits", 1, NULL, 6},  {"shape", 1, NULL, 's'},      {"kind", 1, NULL, 'k'},
+        {"ascii", 0, NULL, 'a'}, {"template", 1, NULL, 't'},   {0}};
+    struct model model = {.shape = shapes[0], .splits = 1, .template = chatml};
+    struct buf template = {0};
+    for (int option; (option = getopt_long(argc, argv, "", options, NULL)) >= 0;)
+        set_option(&model, option, &template);
+    require(optind == argc - 1, usage);
+    const char *suffix = strrchr(argv[optind], '.');
+    require(suffix && strcmp(suffix, ".gguf") == 0 && model.splits > 0, usage);
+    require(model.shape.vocab > FIRST_WORD, "the vocabulary needs more than 263 tokens");
+    require(model.kind == DENSE || model.shape.type == GGML_TYPE_F32, "only tiny has other kinds");
+
+    model.random = model.seed;
+    model.headers = ggml_init((struct ggml_init_params){
+        .mem_size = MAX_TENSORS * ggml_tensor_overhead(), .no_alloc = true});
+    add(&model, -1, "token_embd.weight", model.shape.width, model.shape.vocab);
+    add(&model, -1, "output_norm.weight", model.shape.width, 0);
+    add(&model, -1, "output.weight", model.shape.width, model.shape.vocab);
+    for (int layer = 0; layer < model.shape.layers; layer++)
+        add_layer(&model, layer);
+    for (int split = 0; split < model.splits; split++)
+        write_split(&model, argv[optind], split);
+    ggml_free(model.headers);
+    buf_free(&template);
+    return 0;
+}

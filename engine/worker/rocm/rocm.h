@@ -37,6 +37,9 @@ struct rocm_device {
     int64_t free_bytes, total_bytes; /* free can exceed total */
 };
 
+#define ROCM_MAJOR(version) ((version) / 10000000)
+#define ROCM_MINOR(version) ((version) / 100000 % 100)
+
 struct rocm_devices {
     struct rocm_device items[ROCM_GPUS_MAX];
     size_t count;

@@ -1,0 +1,172 @@
+/* `roomd-engine --doctor`: the facts that only ROCm and ggml can give. roomctl judges them.
+ *
+ * Before each step that could crash or hang, it writes all that it knows as one line of JSON, with
+ * the step's name in "step". The last line has no "step". */
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <ggml-backend.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/json.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "engine/worker/rocm/hip.h"
+
+#define HIP_BACKEND_FILE "libggml-hip.so"
+#define TRIAL_BYTES ((size_t)(4 * MIB))
+
+enum {
+    TARGETS_MAX = 128,
+    TARGET_NAME_BYTES = 32
+};
+
+static void publish(const cJSON *facts, const char *step)
+{
+    struct buf line = {0};
+    cJSON *copy = cJSON_Duplicate(facts, true);
+    if (step)
+        json_add_text(copy, "step", step);
+    json_print(copy, &line);
+    if (!line.failed) {
+        text_scrub(line.data);
+        printf("\n%s\n", line.data); /* a library may have left a line open */
+    }
+    fflush(stdout);
+    buf_free(&line);
+}
+
+static void add_target(cJSON *targets, const char *name)
+{
+    const cJSON *known = NULL;
+    cJSON_ArrayForEach (known, targets)
+        if (strcmp(known->valuestring, name) == 0)
+            return;
+    if (cJSON_GetArraySize(targets) < TARGETS_MAX)
+        json_attach(targets, NULL, cJSON_CreateString(name));
+}
+
+/* Each code object is labelled like "hipv4-amdgcn-amd-amdhsa--gfx1151". A compressed bundle hides
+ * its labels, so an empty list means unknown. */
+static void scan_targets(const char *data, size_t size_bytes, cJSON *targets)
+{
+    static const char label[] = "amdgcn-amd-amdhsa--";
+    const char *end = data + size_bytes;
+    while ((data = memmem(data, (size_t)(end - data), label, strlen(label)))) {
+        data += strlen(label);
+        char name[TARGET_NAME_BYTES] = "";
+        memcpy(name, data, MIN((size_t)(end - data), sizeof name - 1));
+        name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-")] = '\0';
+        if (strncmp(name, "gfx", strlen("gfx")) == 0)
+            add_target(targets, name);
+    }
+}
+
+static void add_targets(const char *path, cJSON *targets)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return;
+    struct stat status = {0};
+    (void)fstat(fd, &status);
+    void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+    close(fd);
+    if (data == MAP_FAILED)
+        return;
+    scan_targets(data, (size_t)status.st_size, targets);
+    munmap(data, (size_t)status.st_size);
+}
+
+static void add_backend(cJSON *facts)
+{
+    const char *folder = getenv("ROOMD_BACKEND_DIR");
+    char path[PATH_MAX] = "";
+    if (folder && folder[0])
+        (void)snprintf(path, sizeof path, "%s/" HIP_BACKEND_FILE, folder);
+    else
+        ggml_backend_load_all();
+    const char *loaded = library_loaded_path(HIP_BACKEND_FILE);
+    if (loaded)
+        COPY_TEXT(path, loaded);
+    if (access(path, F_OK) < 0)
+        return;
+    cJSON *backend = cJSON_AddObjectToObject(facts, "backend");
+    json_add_text(backend, "path", path);
+    json_add_text(backend, "error", dlopen(path, RTLD_NOW) ? NULL : dlerror());
+    add_targets(path, cJSON_AddArrayToObject(backend, "targets"));
+}
+
+static void add_agents(cJSON *facts)
+{
+    struct rocm_agents agents;
+    rocm_list_agents(&agents);
+    cJSON *hsa = cJSON_AddObjectToObject(facts, "hsa");
+    json_add_text(hsa, "error", agents.count ? NULL : agents.reason);
+    cJSON *list = cJSON_AddArrayToObject(hsa, "gpus");
+    for (size_t i = 0; i < agents.count; i++) {
+        cJSON *agent = json_append_object(list);
+        json_add_text(agent, "pci", agents.items[i].pci);
+        json_add_text(agent, "architecture", agents.items[i].architecture);
+        json_add_int(agent, "pool_bytes", agents.items[i].pool_bytes);
+        json_add_int(agent, "available_bytes", agents.items[i].available_bytes);
+    }
+}
+
+static void try_allocations(const struct hip_api *hip, int ordinal, cJSON *facts, cJSON *device)
+{
+    void *memory = NULL;
+    publish(facts, "hipMalloc");
+    const char *error = hip_take_error(hip, hip->hipSetDevice(ordinal));
+    if (!error)
+        error = hip_take_error(hip, hip->hipMalloc(&memory, TRIAL_BYTES));
+    if (!error)
+        error = hip_take_error(hip, hip->hipFree(memory));
+    json_add_text(device, "hipMalloc", error ? error : "ok");
+
+    publish(facts, "hipMallocManaged");
+    error = hip_take_error(hip, hip->hipMallocManaged(&memory, TRIAL_BYTES, hipMemAttachGlobal));
+    if (!error) {
+        /* Only a hint: the memory is good without it. */
+        const char *refusal = hip_take_error(
+            hip, hip->hipMemAdvise(memory, TRIAL_BYTES, hipMemAdviseSetCoarseGrain, ordinal));
+        json_add_text(device, "hipMemAdviseSetCoarseGrain", refusal ? refusal : "ok");
+        error = hip_take_error(hip, hip->hipFree(memory));
+    }
+    json_add_text(device, "hipMallocManaged", error ? error : "ok");
+}
+
+static void add_devices(cJSON *facts)
+{
+    struct rocm_devices devices;
+    rocm_list_devices(&devices);
+    cJSON *hip = cJSON_AddObjectToObject(facts, "hip");
+    json_add_text(hip, "error", devices.count ? NULL : devices.reason);
+    json_add_int(hip, "major", ROCM_MAJOR(devices.runtime_version));
+    json_add_int(hip, "minor", ROCM_MINOR(devices.runtime_version));
+    cJSON *list = cJSON_AddArrayToObject(hip, "gpus");
+    for (size_t i = 0; i < devices.count; i++) {
+        cJSON *device = json_append_object(list);
+        json_add_text(device, "pci", devices.items[i].pci);
+        json_add_int(device, "total_bytes", devices.items[i].total_bytes);
+        json_add_int(device, "free_bytes", devices.items[i].free_bytes);
+        try_allocations(hip_load(devices.reason), devices.items[i].ordinal, facts, device);
+    }
+}
+
+int rocm_doctor_main(void)
+{
+    cJSON *facts = cJSON_CreateObject();
+    publish(facts, "loading ggml's HIP backend");
+    add_backend(facts);
+    publish(facts, "starting HSA");
+    add_agents(facts);
+    publish(facts, "starting HIP");
+    add_devices(facts);
+    publish(facts, NULL);
+    cJSON_Delete(facts);
+    return ferror(stdout) ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,24 @@
+"""The real models that `make test` fetches, and random-weight ones."""
+
+from pathlib import Path
+
+from .programs import DEPS, ROOT, flags, run, with_runtime
+
+REAL_MODEL = ROOT / "models/SmolLM2-135M-Instruct.gguf"
+EMBEDDING_MODEL = DEPS / "test-models/all-MiniLM-L6-v2.gguf"
+RERANK_MODEL = DEPS / "test-models/ms-marco-MiniLM-L6-v2.gguf"
+
+# In a random-weight model, tokens 0 to 255 are the bytes, and this is <|im_end|>.
+END_OF_TURN = 258
+
+
+def write_model(path, *, shape="tiny", **options):
+    """Writes a random-weight GGUF and returns its path, or that of its first part.
+
+    The options are those of tests/tools/worker/make_model.c: kind="hybrid", context=256, ...
+    """
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    command = with_runtime(
+        "tests/tools/worker/make_model", *flags({"shape": shape} | options), path
+    )
+    return Path(run(command, timeout=600).stdout.rstrip("\n"))

@@ -19,8 +19,8 @@ struct model_spec {
     const struct model_settings *settings;
     struct engine_options options; /* with the context resolved */
     int64_t tensor_bytes;          /* a lower bound on its need */
-    int32_t trained_context;
-    int64_t created_s; /* Unix time */
+    int32_t trained_context;       /* 0 if the file does not say */
+    int64_t created_s;             /* Unix time */
 };
 
 struct catalog;
@@ -30,11 +30,13 @@ struct catalog *catalog_create(struct config *config, const struct engine_device
                                struct fault *fault);
 void catalog_free(struct catalog *catalog);
 
-/* Finds a model by id or alias, and rescans for one that it does not know. Returns the same spec
- * while the files stay as they are. FAULT_NOT_FOUND, or FAULT_BAD_FILE with file and cause. */
+/* Finds a model by id or alias, in any letter case. For one that it does not know, it rescans if a
+ * folder has changed. The caller owns a reference to the result, which is the same spec while the
+ * files stay as they are. FAULT_NOT_FOUND, or FAULT_BAD_FILE with file and cause. */
 struct model_spec *catalog_find(struct catalog *catalog, const char *name, struct fault *fault);
 
 struct model_spec *model_spec_ref(struct model_spec *spec);
+/* Accepts NULL. */
 void model_spec_unref(struct model_spec *spec);
 
 struct catalog_entry {
@@ -42,7 +44,7 @@ struct catalog_entry {
     struct model_spec *spec; /* NULL if its files are not valid */
 };
 
-/* Rescans, and lists every model in order of id. */
+/* Rescans if a folder has changed, and lists every model in order of id, ignoring letter case. */
 int catalog_list(struct catalog *catalog, struct catalog_entry **out, size_t *out_count,
                  struct fault *fault);
 void catalog_list_free(struct catalog_entry *entries, size_t count);

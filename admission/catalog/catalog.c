@@ -1,0 +1,169 @@
+#include "admission/catalog.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "admission/catalog/index.h"
+#include "base/log.h"
+
+struct catalog {
+    struct config *config;
+    struct engine_device device;
+
+    /* Held for a whole scan, and to change anything below. */
+    pthread_mutex_t scan_lock;
+    struct watch folders;
+    struct buf warnings; /* of the last scan */
+
+    /* Never held across a disk access. Either lock is enough to read the index. */
+    pthread_mutex_t index_lock;
+    struct index index;
+};
+
+static void log_new_warnings(const char *lines, const char *old_lines)
+{
+    for (const char *end; (end = strchr(lines, '\n')); lines = end + 1)
+        if (!memmem(old_lines, strlen(old_lines), lines, (size_t)(end + 1 - lines)))
+            log_warn("%.*s", (int)(end - lines), lines);
+}
+
+static int rescan(struct catalog *catalog, struct fault *fault)
+{
+    struct scan scan = {0};
+    struct index index = {0};
+    int result = scan_folders(&scan, &catalog->config->models, fault);
+    if (result == 0)
+        result = index_build(&index, &scan, catalog->config, &catalog->index, fault);
+    if (result == 0) {
+        pthread_mutex_lock(&catalog->index_lock);
+        struct index old_index = catalog->index;
+        catalog->index = index;
+        pthread_mutex_unlock(&catalog->index_lock);
+        index = old_index;
+
+        log_new_warnings(buf_text(&scan.warnings), buf_text(&catalog->warnings));
+        struct scan old = {scan.files, scan.file_count, catalog->folders, catalog->warnings};
+        catalog->folders = scan.folders;
+        catalog->warnings = scan.warnings;
+        scan = old;
+    }
+    index_free(&index);
+    scan_free(&scan);
+    return result;
+}
+
+static int refresh(struct catalog *catalog, struct fault *fault)
+{
+    pthread_mutex_lock(&catalog->scan_lock);
+    int result = watch_unchanged(&catalog->folders) ? 0 : rescan(catalog, fault);
+    pthread_mutex_unlock(&catalog->scan_lock);
+    return result;
+}
+
+struct catalog *catalog_create(struct config *config, const struct engine_device *device,
+                               struct fault *fault)
+{
+    struct catalog *catalog = malloc(sizeof *catalog);
+    if (!catalog) {
+        fault_no_memory(fault);
+        return NULL;
+    }
+    *catalog = (struct catalog){.config = config_ref(config),
+                                .device = *device,
+                                .scan_lock = PTHREAD_MUTEX_INITIALIZER,
+                                .index_lock = PTHREAD_MUTEX_INITIALIZER};
+    if (refresh(catalog, fault) == 0)
+        return catalog;
+    catalog_free(catalog);
+    return NULL;
+}
+
+void catalog_free(struct catalog *catalog)
+{
+    if (!catalog)
+        return;
+    index_free(&catalog->index);
+    watch_clear(&catalog->folders);
+    buf_free(&catalog->warnings);
+    config_unref(catalog->config);
+    free(catalog);
+}
+
+/* *out_doubtful says that a new scan could give another answer. */
+static struct model_spec *look_up(struct catalog *catalog, const char *name, bool *out_doubtful,
+                                  struct fault *fault)
+{
+    pthread_mutex_lock(&catalog->index_lock);
+    const struct index_entry *entry = index_find(&catalog->index, name);
+    struct model *model = entry ? model_ref(entry->model) : NULL;
+    uint64_t revision_stamp = entry ? entry->revision_stamp : 0;
+    if (!entry)
+        index_not_found(&catalog->index, name, fault);
+    pthread_mutex_unlock(&catalog->index_lock);
+    *out_doubtful = true;
+    if (!model)
+        return NULL;
+
+    struct model_spec *spec = model_validate(model, catalog->config, &catalog->device, fault);
+    struct stat status;
+    bool is_gone = !spec && !watch_stamp(model->path, &status);
+    *out_doubtful = is_gone || (*model->revision_path &&
+                                watch_stamp(model->revision_path, &status) != revision_stamp);
+    model_unref(model);
+    return spec;
+}
+
+struct model_spec *catalog_find(struct catalog *catalog, const char *name, struct fault *fault)
+{
+    bool doubtful = false;
+    struct model_spec *spec = look_up(catalog, name, &doubtful, fault);
+    if (!doubtful || refresh(catalog, fault) < 0)
+        return spec;
+    model_spec_unref(spec);
+    return look_up(catalog, name, &doubtful, fault);
+}
+
+/* A reference to each model, in an array to free. */
+static struct model **take_models(struct catalog *catalog, size_t *out_count)
+{
+    pthread_mutex_lock(&catalog->index_lock);
+    const struct index *index = &catalog->index;
+    struct model **models = (struct model **)calloc(index->count + 1, sizeof *models);
+    *out_count = 0;
+    for (size_t i = 0; models && i < index->count; i++)
+        if (index->entries[i].name == index->entries[i].model->id)
+            models[(*out_count)++] = model_ref(index->entries[i].model);
+    pthread_mutex_unlock(&catalog->index_lock);
+    return models;
+}
+
+int catalog_list(struct catalog *catalog, struct catalog_entry **out, size_t *out_count,
+                 struct fault *fault)
+{
+    if (refresh(catalog, fault) < 0)
+        return -1;
+    size_t count = 0;
+    struct model **models = take_models(catalog, &count);
+    struct catalog_entry *entries = models ? calloc(count + 1, sizeof *entries) : NULL;
+    for (size_t i = 0; i < count; i++) {
+        if (entries) {
+            struct fault damage;
+            COPY_TEXT(entries[i].id, models[i]->id);
+            entries[i].spec = model_validate(models[i], catalog->config, &catalog->device, &damage);
+        }
+        model_unref(models[i]);
+    }
+    free((void *)models);
+    if (!entries)
+        return fault_no_memory(fault);
+    *out = entries;
+    *out_count = count;
+    return 0;
+}
+
+void catalog_list_free(struct catalog_entry *entries, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        model_spec_unref(entries[i].spec);
+    free(entries);
+}

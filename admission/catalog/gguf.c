@@ -1,0 +1,247 @@
+#include "admission/catalog/gguf.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/units.h"
+
+enum {
+    HEADER_MAX_BYTES = 256 << 20, /* the largest vocabularies take about 15 MiB */
+    WINDOW_BYTES = 16 << 10,
+    NAME_BYTES = 96,
+    DIMENSIONS_MAX = 4,
+    DEFAULT_ALIGNMENT_BYTES = 32,
+    VALUE_STRING = 8,
+    VALUE_ARRAY = 9,
+};
+
+/* By GGUF value type; 0 for a string or an array. */
+static const uint8_t value_bytes[] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
+
+/* By ggml type. */
+static const struct {
+    uint16_t elements, size_bytes;
+} blocks[] = {
+    [0] = {1, 4},      [1] = {1, 2},      [2] = {32, 18},    [3] = {32, 20},    [6] = {32, 22},
+    [7] = {32, 24},    [8] = {32, 34},    [9] = {32, 36},    [10] = {256, 84},  [11] = {256, 110},
+    [12] = {256, 144}, [13] = {256, 176}, [14] = {256, 210}, [15] = {256, 292}, [16] = {256, 66},
+    [17] = {256, 74},  [18] = {256, 98},  [19] = {256, 50},  [20] = {32, 18},   [21] = {256, 110},
+    [22] = {256, 82},  [23] = {256, 136}, [24] = {1, 1},     [25] = {1, 2},     [26] = {1, 4},
+    [27] = {1, 8},     [28] = {1, 8},     [29] = {256, 56},  [30] = {1, 2},     [34] = {256, 54},
+    [35] = {256, 66},  [39] = {32, 17},
+};
+
+/* The first failure sticks, and later reads give zeros. */
+struct reader {
+    int fd;
+    uint64_t file_bytes, at_bytes;
+    uint64_t alignment_bytes;
+    uint64_t data_bytes; /* where the last tensor ends, from the start of the data */
+    const char *damage;
+    int error;
+    uint64_t window_start_bytes, window_end_bytes;
+    uint8_t window[WINDOW_BYTES];
+};
+
+static void reject(struct reader *reader, const char *damage)
+{
+    if (!reader->damage)
+        reader->damage = damage;
+}
+
+static void skip(struct reader *reader, uint64_t size_bytes)
+{
+    if (size_bytes > reader->file_bytes - reader->at_bytes)
+        reject(reader, "is truncated: it ends inside its header; download it again");
+    else if (size_bytes > HEADER_MAX_BYTES - reader->at_bytes)
+        reject(reader, "is damaged: its header is larger than 256 MiB");
+    else
+        reader->at_bytes += size_bytes;
+}
+
+/* At most NAME_BYTES, valid until the next call. */
+static const uint8_t *take(struct reader *reader, size_t size_bytes)
+{
+    static const uint8_t zeros[NAME_BYTES];
+    uint64_t start_bytes = reader->at_bytes;
+    skip(reader, size_bytes);
+    if (!reader->damage && reader->at_bytes > reader->window_end_bytes) {
+        ssize_t got_bytes = pread(reader->fd, reader->window, WINDOW_BYTES, (off_t)start_bytes);
+        reader->error = got_bytes < 0 ? errno : 0;
+        if (got_bytes < (ssize_t)size_bytes)
+            reject(reader, "shrank while it was read");
+        reader->window_start_bytes = start_bytes;
+        reader->window_end_bytes = start_bytes + (uint64_t)got_bytes;
+    }
+    return reader->damage ? zeros : reader->window + (start_bytes - reader->window_start_bytes);
+}
+
+static uint64_t read_number(struct reader *reader, size_t size_bytes)
+{
+    const uint8_t *bytes = take(reader, size_bytes);
+    uint64_t number = 0;
+    while (size_bytes--)
+        number = number << 8 | bytes[size_bytes];
+    return number;
+}
+
+/* Keeps what fits. */
+static void read_string(struct reader *reader, char out[NAME_BYTES])
+{
+    uint64_t size_bytes = read_number(reader, 8);
+    size_t kept_bytes = MIN(size_bytes, NAME_BYTES - 1);
+    memcpy(out, take(reader, kept_bytes), kept_bytes);
+    out[kept_bytes] = '\0';
+    skip(reader, size_bytes - kept_bytes);
+}
+
+static void skip_values(struct reader *reader, uint64_t type, uint64_t count)
+{
+    if (type >= COUNT_OF(value_bytes) || type == VALUE_ARRAY)
+        reject(reader, "is damaged: its header has a value of an unknown type");
+    else if (type != VALUE_STRING)
+        skip(reader, MIN(count, (uint64_t)SIZE_MAX_BYTES) * value_bytes[type]);
+    else
+        while (count-- && !reader->damage)
+            skip(reader, read_number(reader, 8));
+}
+
+static void note_number(struct reader *reader, const char *key, uint64_t number,
+                        struct gguf_summary *out)
+{
+    int32_t capped = (int32_t)MIN(number, INT32_MAX);
+    if (strcmp(strchrnul(key, '.'), ".context_length") == 0)
+        out->trained_context = capped;
+    else if (strcmp(key, "split.no") == 0)
+        out->part_index = MIN(capped, UINT16_MAX);
+    else if (strcmp(key, "split.count") == 0)
+        out->part_count = MAX(capped, 1);
+    else if (strcmp(key, "general.alignment") == 0)
+        reader->alignment_bytes = (uint64_t)capped;
+}
+
+static void note_text(struct reader *reader, const char *key, const char *text)
+{
+    if (strcmp(key, "general.architecture") == 0 && strcmp(text, "clip") == 0)
+        reject(reader, "is a multimodal projector, not a model");
+    if (strcmp(key, "general.type") == 0 && strcmp(text, "adapter") == 0)
+        reject(reader, "is a LoRA adapter, not a model");
+    if (strcmp(key, "general.type") == 0 && strcmp(text, "imatrix") == 0)
+        reject(reader, "is an importance matrix, not a model");
+}
+
+static void read_pair(struct reader *reader, struct gguf_summary *out)
+{
+    char key[NAME_BYTES];
+    read_string(reader, key);
+    uint64_t type = read_number(reader, 4);
+    if (!*key) {
+        reject(reader, "is damaged: its header has a key without a name");
+    } else if (type == VALUE_STRING) {
+        char text[NAME_BYTES];
+        read_string(reader, text);
+        note_text(reader, key, text);
+    } else if (type == VALUE_ARRAY) {
+        type = read_number(reader, 4);
+        skip_values(reader, type, read_number(reader, 8));
+    } else if (type < COUNT_OF(value_bytes)) {
+        note_number(reader, key, read_number(reader, value_bytes[type]), out);
+    } else {
+        skip_values(reader, type, 1);
+    }
+}
+
+static void read_tensor(struct reader *reader, struct gguf_summary *out)
+{
+    skip_values(reader, VALUE_STRING, 1);
+    uint64_t dimensions = read_number(reader, 4);
+    uint64_t elements = 1;
+    bool absurd = dimensions > DIMENSIONS_MAX;
+    for (uint64_t i = 0; i < dimensions && !absurd; i++)
+        absurd = __builtin_mul_overflow(elements, read_number(reader, 8), &elements);
+    uint64_t type = read_number(reader, 4);
+    uint64_t offset_bytes = read_number(reader, 8);
+    if (absurd || MAX(elements, offset_bytes) > SIZE_MAX_BYTES ||
+        out->tensor_bytes > SIZE_MAX_BYTES) {
+        reject(reader, "is damaged: a tensor has an impossible shape or place");
+        return;
+    }
+    /* A newer libllama may know a type that this table does not. */
+    uint64_t size_bytes = type < COUNT_OF(blocks) && blocks[type].elements
+                              ? elements / blocks[type].elements * blocks[type].size_bytes
+                              : 0;
+    out->tensor_bytes += (int64_t)size_bytes;
+    reader->data_bytes = MAX(reader->data_bytes, offset_bytes + size_bytes);
+}
+
+static void read_magic(struct reader *reader)
+{
+    if (!reader->file_bytes) {
+        reject(reader, "is empty");
+        return;
+    }
+    size_t size_bytes = MIN(reader->file_bytes, 4);
+    const uint8_t *magic = take(reader, size_bytes);
+    if (memcmp(magic, "GGUF", size_bytes) == 0)
+        return;
+    if (*magic == '<')
+        reject(reader, "is not a GGUF file but a web page; download the file itself");
+    else if (memcmp(magic, "vers", size_bytes) == 0)
+        reject(reader, "is not a GGUF file but a Git LFS pointer; run 'git lfs pull'");
+    else
+        reject(reader, "is not a GGUF file: it does not start with 'GGUF'");
+}
+
+static void read_header(struct reader *reader, struct gguf_summary *out)
+{
+    read_magic(reader);
+    uint64_t version = read_number(reader, 4);
+    if (version != 2 && version != 3)
+        reject(reader, "has an unsupported GGUF version: only little-endian 2 and 3 are read");
+    uint64_t tensors = read_number(reader, 8);
+    uint64_t pairs = read_number(reader, 8);
+    while (pairs-- && !reader->damage)
+        read_pair(reader, out);
+    while (tensors-- && !reader->damage)
+        read_tensor(reader, out);
+    if (!reader->alignment_bytes || !powerof2(reader->alignment_bytes))
+        reject(reader, "is damaged: its alignment is not a power of two");
+}
+
+static int cannot_read(const char *path, int error, struct fault *fault)
+{
+    return fault_set(fault, FAULT_SYSTEM, "cannot read '%.800s': %s", path, strerror(error));
+}
+
+int gguf_summarize(const char *path, struct gguf_summary *out, struct fault *fault)
+{
+    struct stat status;
+    if (stat(path, &status) < 0)
+        return cannot_read(path, errno, fault);
+    if (!S_ISREG(status.st_mode))
+        return fault_set(fault, FAULT_BAD_FILE, "'%.800s' is %s, not a GGUF file", path,
+                         S_ISDIR(status.st_mode) ? "a folder" : "a pipe, socket or device");
+    struct reader reader = {.fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY),
+                            .file_bytes = (uint64_t)status.st_size,
+                            .alignment_bytes = DEFAULT_ALIGNMENT_BYTES};
+    if (reader.fd < 0)
+        return cannot_read(path, errno, fault);
+    *out = (struct gguf_summary){.part_count = 1};
+    read_header(&reader, out);
+    close(reader.fd);
+    if (reader.error)
+        return cannot_read(path, reader.error, fault);
+    if (reader.damage)
+        return fault_set(fault, FAULT_BAD_FILE, "'%.800s' %s", path, reader.damage);
+    uint64_t whole_bytes = roundup(reader.at_bytes, reader.alignment_bytes) + reader.data_bytes;
+    if (reader.data_bytes && whole_bytes > reader.file_bytes)
+        return fault_set(fault, FAULT_BAD_FILE,
+                         "'%.800s' is truncated: it has %" PRIu64 " of the %" PRIu64
+                         " bytes that its tensors need; finish the download",
+                         path, reader.file_bytes, whole_bytes);
+    return 0;
+}

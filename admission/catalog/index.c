@@ -1,0 +1,195 @@
+#include "admission/catalog/index.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/text.h"
+
+enum {
+    EXAMPLES_MAX = 5,
+    COUNTER_BYTES = 8, /* room for "~4096" */
+};
+
+struct builder {
+    struct index *index;
+    struct scan *scan;
+    const struct config *config;
+    const struct index *previous;
+};
+
+/* Where `name` is, or belongs. */
+static size_t position_of(const struct index *index, const char *name)
+{
+    size_t low = 0;
+    for (size_t high = index->count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (strcasecmp(index->entries[middle].name, name) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+const struct index_entry *index_find(const struct index *index, const char *name)
+{
+    size_t at = position_of(index, name);
+    return at < index->count && strcasecmp(index->entries[at].name, name) == 0 ? &index->entries[at]
+                                                                               : NULL;
+}
+
+static void insert(struct index *index, struct index_entry entry)
+{
+    size_t at = position_of(index, entry.name);
+    memmove(&index->entries[at + 1], &index->entries[at], (index->count++ - at) * sizeof entry);
+    index->entries[at] = entry;
+}
+
+static const struct model_settings *settings_for(const struct config *config, const char *id)
+{
+    for (size_t i = 0; i < config->section_count; i++)
+        if (strcasecmp(config->sections[i].name, id) == 0)
+            return &config->sections[i];
+    return &config->defaults;
+}
+
+static int add_model(const struct builder *builder, const char *id, const struct found_file *file)
+{
+    const struct index_entry *known = index_find(builder->previous, id);
+    struct model *model =
+        known && strcmp(known->model->id, id) == 0 && strcmp(known->model->path, file->path) == 0
+            ? model_ref(known->model)
+            : model_create(id, file->path, file->revision_path, settings_for(builder->config, id));
+    if (!model)
+        return -1;
+    insert(builder->index, (struct index_entry){model->id, model, file->revision_stamp});
+    return 0;
+}
+
+/* Whether `suffix` is the last whole components of `label`. */
+static bool ends_label(const char *label, const char *suffix)
+{
+    size_t label_bytes = strlen(label);
+    size_t suffix_bytes = strlen(suffix);
+    return label_bytes > suffix_bytes && label[label_bytes - suffix_bytes - 1] == '/' &&
+           strcasecmp(label + label_bytes - suffix_bytes, suffix) == 0;
+}
+
+static bool clashes(const struct builder *builder, const struct found_file *file, const char *id)
+{
+    const struct scan *scan = builder->scan;
+    for (const struct found_file *at = scan->files; at < scan->files + scan->file_count; at++)
+        if (strcasecmp(at->name, file->name) == 0 && ends_label(at->label, id) &&
+            strcasecmp(at->label, file->label) != 0)
+            return true;
+    return *settings_for(builder->config, id)->path != '\0';
+}
+
+/* The name, with as many folders before it as tell it apart, and a number where none can. */
+static void choose_id(const struct builder *builder, const struct found_file *file,
+                      char id[MODEL_ID_BYTES])
+{
+    const char *start = file->name;
+    while (start > file->label + 1 && clashes(builder, file, start)) {
+        const char *slash = memrchr(file->label, '/', (size_t)(start - 1 - file->label));
+        if (strlen(slash + 1) >= MODEL_ID_BYTES)
+            break;
+        start = slash + 1;
+    }
+    (void)snprintf(id, MODEL_ID_BYTES, "%s", start);
+    for (int number = 2; index_find(builder->index, id); number++) {
+        (void)snprintf(id, MODEL_ID_BYTES, "%.*s~%d", MODEL_ID_BYTES - 2 * COUNTER_BYTES, start,
+                       number);
+        text_scrub(id);
+    }
+}
+
+static int add_models(const struct builder *builder)
+{
+    const struct config *config = builder->config;
+    for (size_t i = 0; i < config->section_count; i++) {
+        const struct found_file file = {.path = config->sections[i].path, .revision_path = ""};
+        if (*file.path && add_model(builder, config->sections[i].name, &file) < 0)
+            return -1;
+    }
+    for (size_t i = 0; i < builder->scan->file_count; i++) {
+        const struct found_file *file = &builder->scan->files[i];
+        const char *named_path = settings_for(config, file->name)->path;
+        if (*named_path && file_id_same(file_id_of(named_path), file->id))
+            continue;
+        char id[MODEL_ID_BYTES];
+        choose_id(builder, file, id);
+        if (add_model(builder, id, file) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static void add_aliases(const struct builder *builder, const struct model_settings *section)
+{
+    const struct index_entry *found = index_find(builder->index, section->name);
+    if (!found) {
+        struct fault fault;
+        index_not_found(builder->index, section->name, &fault);
+        scan_warn(builder->scan, "[model %s] has no path and matches nothing: %s", section->name,
+                  fault.message);
+        return;
+    }
+    struct index_entry entry = *found;
+    for (char **alias = section->alias.items; *alias; alias++) {
+        const struct index_entry *taken = index_find(builder->index, *alias);
+        if (!taken)
+            insert(builder->index,
+                   (struct index_entry){*alias, model_ref(entry.model), entry.revision_stamp});
+        else if (taken->model != entry.model)
+            scan_warn(builder->scan,
+                      "the alias '%s' of [model %s] is ignored: it is the id of '%s'", *alias,
+                      section->name, taken->model->path);
+    }
+}
+
+int index_build(struct index *index, struct scan *scan, const struct config *config,
+                const struct index *previous, struct fault *fault)
+{
+    size_t capacity = scan->file_count + config->section_count + 1;
+    for (size_t i = 0; i < config->section_count; i++)
+        capacity += config->sections[i].alias.count;
+    *index = (struct index){.entries = calloc(capacity, sizeof *index->entries)};
+    const struct builder builder = {index, scan, config, previous};
+    if (!index->entries || add_models(&builder) < 0)
+        return fault_no_memory(fault);
+    for (size_t i = 0; i < config->section_count; i++)
+        add_aliases(&builder, &config->sections[i]);
+    return 0;
+}
+
+int index_not_found(const struct index *index, const char *name, struct fault *fault)
+{
+    char wanted[MODEL_ID_BYTES / 2];
+    COPY_TEXT(wanted, name);
+    text_flatten(wanted);
+    fault_invalid(fault, "model", "the model '%s' does not exist; %s", wanted,
+                  index->count ? "known models:" : "the model folders hold no GGUF file");
+    size_t shown = 0;
+    for (int pass = 0; pass < 2; pass++) {
+        for (size_t i = 0; i < index->count && shown < EXAMPLES_MAX; i++) {
+            const char *id = index->entries[i].name;
+            bool resembles = strcasestr(id, wanted) || strcasestr(wanted, id);
+            if (resembles == (pass == 0))
+                fault_invalid(fault, "model", "%s%s '%s'", fault->message, shown++ ? "," : "", id);
+        }
+    }
+    if (shown < index->count)
+        fault_invalid(fault, "model", "%s and %zu more", fault->message, index->count - shown);
+    fault->kind = FAULT_NOT_FOUND;
+    return -1;
+}
+
+void index_free(struct index *index)
+{
+    for (size_t i = 0; i < index->count; i++)
+        model_unref(index->entries[i].model);
+    free(index->entries);
+    *index = (struct index){0};
+}

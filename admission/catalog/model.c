@@ -1,0 +1,135 @@
+#include "admission/catalog/model.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "admission/catalog/gguf.h"
+#include "admission/catalog/spec.h"
+
+enum {
+    PARTS_MAX = 2048
+};
+
+struct model *model_create(const char *id, const char *path, const char *revision_path,
+                           const struct model_settings *settings)
+{
+    struct model *model = malloc(sizeof *model);
+    if (!model)
+        return NULL;
+    *model = (struct model){.id = strdup(id),
+                            .path = strdup(path),
+                            .revision_path = strdup(revision_path),
+                            .settings = settings,
+                            .references = 1,
+                            .lock = PTHREAD_MUTEX_INITIALIZER};
+    if (model->id && model->path && model->revision_path)
+        return model;
+    model_unref(model);
+    return NULL;
+}
+
+struct model *model_ref(struct model *model)
+{
+    model->references++;
+    return model;
+}
+
+void model_unref(struct model *model)
+{
+    if (!model || --model->references)
+        return;
+    model_spec_unref(model->spec);
+    watch_clear(&model->files);
+    free(model->damage);
+    free(model->revision_path);
+    free(model->path);
+    free(model->id);
+    free(model);
+}
+
+static int read_part(struct model *model, const char *path, struct gguf_summary *out,
+                     struct model_files *files, struct fault *fault)
+{
+    struct stat status;
+    watch_add(&model->files, path, &status);
+    if (gguf_summarize(path, out, fault) < 0)
+        return -1;
+    model_files_add(files, &status, out->tensor_bytes);
+    return 0;
+}
+
+static int read_other_parts(struct model *model, int32_t count, struct model_files *files,
+                            struct fault *fault)
+{
+    int stem_bytes = MAX((int)strlen(model->path) - (int)PART_SUFFIX_BYTES, 0);
+    for (int32_t number = 1; number <= count; number++) {
+        char path[PATH_MAX];
+        (void)snprintf(path, sizeof path, "%.*s" PART_SUFFIX_FORMAT, stem_bytes, model->path,
+                       number, count);
+        if (number == 1 && strcmp(path, model->path) != 0)
+            return fault_set(fault, FAULT_BAD_FILE,
+                             "'%.800s' is the first of %d parts, so its name must end in "
+                             "'" PART_SUFFIX_FORMAT "'",
+                             model->path, count, 1, count);
+        if (number == 1)
+            continue;
+        struct gguf_summary part;
+        if (read_part(model, path, &part, files, fault) < 0)
+            return fault_set(fault, fault->kind, "part %d of %d is missing or damaged: %s", number,
+                             count, fault->message);
+        if (part.part_index + 1 != number || part.part_count != count)
+            return fault_set(fault, FAULT_BAD_FILE,
+                             "'%.800s' should be part %d of %d, but holds part %d of %d", path,
+                             number, count, part.part_index + 1, part.part_count);
+    }
+    return 0;
+}
+
+static int read_files(struct model *model, struct model_files *files, struct fault *fault)
+{
+    struct gguf_summary first;
+    if (read_part(model, model->path, &first, files, fault) < 0)
+        return -1;
+    files->trained_context = first.trained_context;
+    if (first.part_index != 0)
+        return fault_set(fault, FAULT_BAD_FILE, "'%.800s' holds part %d of %d, not the first",
+                         model->path, first.part_index + 1, first.part_count);
+    if (first.part_count > PARTS_MAX)
+        return fault_set(fault, FAULT_BAD_FILE, "'%.800s' has %d parts; at most %d are read",
+                         model->path, first.part_count, PARTS_MAX);
+    return first.part_count > 1 ? read_other_parts(model, first.part_count, files, fault) : 0;
+}
+
+static void judge(struct model *model, struct config *config, const struct engine_device *device,
+                  struct fault *fault)
+{
+    watch_clear(&model->files);
+    free(model->damage);
+    model->damage = NULL;
+    struct model_files files = {.path = model->path};
+    struct model_spec *spec = NULL;
+    if (read_files(model, &files, fault) == 0)
+        spec = spec_create(model->id, &files, config, model->settings, device, fault);
+    else if (fault->kind == FAULT_BAD_FILE)
+        model->damage = strdup(fault->message);
+    else
+        fault->kind = FAULT_BAD_FILE; /* a failed read may pass, so it is not remembered */
+
+    bool is_same = spec && model->spec && spec->key == model->spec->key;
+    model_spec_unref(is_same ? spec : model->spec);
+    model->spec = is_same ? model->spec : spec;
+}
+
+struct model_spec *model_validate(struct model *model, struct config *config,
+                                  const struct engine_device *device, struct fault *fault)
+{
+    pthread_mutex_lock(&model->lock);
+    if (!(model->spec || model->damage) || !watch_unchanged(&model->files))
+        judge(model, config, device, fault);
+    else if (model->damage)
+        fault_set(fault, FAULT_BAD_FILE, "%s", model->damage);
+    struct model_spec *spec = model->spec ? model_spec_ref(model->spec) : NULL;
+    pthread_mutex_unlock(&model->lock);
+    return spec;
+}

@@ -1,0 +1,40 @@
+/* One id of the catalog: a path, its settings, and the cached verdict on its files. */
+#ifndef ADMISSION_CATALOG_MODEL_H
+#define ADMISSION_CATALOG_MODEL_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "admission/catalog.h"
+#include "admission/catalog/watch.h"
+
+/* How libllama names the parts of a split model, from the part's number and their count. */
+#define PART_SUFFIX_FORMAT "-%05d-of-%05d.gguf"
+#define PART_SUFFIX_BYTES (sizeof "-00001-of-00002.gguf" - 1)
+
+struct model {
+    /* These never change. */
+    char *id;
+    char *path;
+    char *revision_path; /* a file that changes when a newer copy may be elsewhere, or "" */
+    const struct model_settings *settings;
+
+    atomic_uint references;
+    pthread_mutex_t lock; /* over the rest, so that a slow file holds up only its own model */
+    struct watch files;
+    struct model_spec *spec;
+    char *damage; /* why there is no spec */
+};
+
+/* Copies the texts. NULL without memory. */
+struct model *model_create(const char *id, const char *path, const char *revision_path,
+                           const struct model_settings *settings);
+struct model *model_ref(struct model *model);
+/* Accepts NULL. */
+void model_unref(struct model *model);
+
+/* A new reference. Reads the headers only if the files have changed since the last call. */
+struct model_spec *model_validate(struct model *model, struct config *config,
+                                  const struct engine_device *device, struct fault *fault);
+
+#endif

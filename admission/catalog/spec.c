@@ -1,0 +1,129 @@
+#include "admission/catalog/spec.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+enum {
+    AUTO_CONTEXT_MAX = 32768,
+    UNTRAINED_CONTEXT = 4096, /* for a file that gives no length */
+};
+
+struct owned_spec {
+    struct model_spec spec; /* first, so that its pointer is ours too */
+    atomic_uint references;
+    struct config *config;
+    char pci[PCI_ADDRESS_BYTES];
+    char path[];
+};
+
+void model_files_add(struct model_files *files, const struct stat *status, int64_t tensor_bytes)
+{
+    /* Not st_dev, which a reboot may change, nor st_ctim, which a chmod does. */
+    const uint64_t facts[] = {status->st_ino, status->st_size, status->st_mtim.tv_sec,
+                              status->st_mtim.tv_nsec};
+    files->identity = XXH3_64bits_withSeed(facts, sizeof facts, files->identity);
+    files->tensor_bytes += tensor_bytes;
+    files->modified_s = MAX(files->modified_s, status->st_mtim.tv_sec);
+}
+
+static struct engine_options options_of(const struct model_settings *settings,
+                                        int32_t trained_context)
+{
+    int32_t context = settings->context;
+    if (!context)
+        context = trained_context ? MIN(trained_context, AUTO_CONTEXT_MAX) : UNTRAINED_CONTEXT;
+    return (struct engine_options){
+        .context = context,
+        .min_context = settings->min_context < context ? settings->min_context : 0,
+        .parallel = settings->parallel,
+        .kv_split = strcmp(settings->kv_layout, "split") == 0,
+        .kv_type = settings->kv_type,
+        .batch_size = settings->batch_size,
+        .ubatch_size = settings->ubatch_size,
+        .threads = settings->threads,
+        .threads_batch = settings->threads_batch,
+        .flash_attention = settings->flash_attention,
+        .rope_scaling = settings->rope_scaling,
+        .rope_freq_base = settings->rope_freq_base,
+        .rope_freq_scale = settings->rope_freq_scale,
+        .yarn_orig_context = settings->yarn_orig_context,
+        .pooling = settings->pooling,
+        .sampling = {.temperature = settings->temperature,
+                     .top_k = settings->top_k,
+                     .top_p = settings->top_p,
+                     .min_p = settings->min_p,
+                     .repeat_penalty = settings->repeat_penalty,
+                     .repeat_last_n = settings->repeat_last_n,
+                     .presence_penalty = settings->presence_penalty,
+                     .frequency_penalty = settings->frequency_penalty},
+    };
+}
+
+static uint64_t mix_text(uint64_t key, const char *text)
+{
+    return XXH3_64bits_withSeed(text, strlen(text) + 1, key);
+}
+
+static uint64_t key_of(const struct model_spec *spec, uint64_t identity, const char *runtime)
+{
+    const struct engine_options *options = &spec->options;
+    const double numbers[] = {
+        options->backend,        options->context,         options->min_context,
+        options->parallel,       options->kv_split,        options->batch_size,
+        options->ubatch_size,    options->threads,         options->threads_batch,
+        options->rope_freq_base, options->rope_freq_scale, options->yarn_orig_context};
+    const char *const texts[] = {runtime,          options->path,         options->pci,
+                                 options->kv_type, options->rope_scaling, options->flash_attention,
+                                 options->pooling};
+    uint64_t key = XXH3_64bits_withSeed(numbers, sizeof numbers, identity);
+    key = XXH3_64bits_withSeed(&options->sampling, sizeof options->sampling, key);
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        key = mix_text(key, texts[i]);
+    for (char **variable = spec->settings->environment.items; *variable; variable++)
+        key = mix_text(key, *variable);
+    return key;
+}
+
+struct model_spec *spec_create(const char *id, const struct model_files *files,
+                               struct config *config, const struct model_settings *settings,
+                               const struct engine_device *device, struct fault *fault)
+{
+    size_t path_bytes = strlen(files->path) + 1;
+    struct owned_spec *owned = calloc(1, sizeof *owned + path_bytes);
+    if (!owned) {
+        fault_no_memory(fault);
+        return NULL;
+    }
+    owned->references = 1;
+    owned->config = config_ref(config);
+    COPY_TEXT(owned->pci, device->pci);
+    struct model_spec *spec = &owned->spec;
+    COPY_TEXT(spec->id, id);
+    spec->settings = settings;
+    spec->options = options_of(settings, files->trained_context);
+    spec->options.path = memcpy(owned->path, files->path, path_bytes);
+    spec->options.backend = device->backend;
+    spec->options.pci = owned->pci;
+    spec->tensor_bytes = files->tensor_bytes;
+    spec->trained_context = files->trained_context;
+    spec->created_s = files->modified_s;
+    spec->key = key_of(spec, files->identity, device->runtime);
+    return spec;
+}
+
+struct model_spec *model_spec_ref(struct model_spec *spec)
+{
+    ((struct owned_spec *)spec)->references++;
+    return spec;
+}
+
+void model_spec_unref(struct model_spec *spec)
+{
+    struct owned_spec *owned = (struct owned_spec *)spec;
+    if (!owned || --owned->references)
+        return;
+    config_unref(owned->config);
+    free(owned);
+}

@@ -56,7 +56,10 @@ static int check_aliases(const struct config *config, const struct model_setting
     for (char **alias = model->alias.items; *alias; alias++) {
         const struct model_settings *other = other_owner(config, model, *alias);
         if (other) {
-            fault_set(fault, FAULT_INVALID, "'%s' already names [model %s]", *alias, other->name);
+            fault_set(fault, FAULT_INVALID,
+                      "'%s' already names [model %s]: a name means one model, and a model has one "
+                      "section",
+                      *alias, other->name);
             return blame(source, section, "alias", fault);
         }
     }

@@ -13,6 +13,7 @@
 #include "config/value.h"
 
 #define BLANKS " \t"
+#define NO_BREAK_SPACE "\xC2\xA0"
 #define BOM "\xEF\xBB\xBF"
 
 enum {
@@ -167,8 +168,22 @@ static int keep_key(void *user, const char *section, const char *name, const cha
     return value && *name;
 }
 
+/* Text pasted from a web page has no-break spaces, which look like the plain ones they stand for.
+ */
+static void make_spaces_plain(char *line)
+{
+    char *out = line;
+    for (const char *at = line; *at; out++) {
+        bool is_no_break = strncmp(at, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)) == 0;
+        *out = *(is_no_break ? " " : at);
+        at += is_no_break ? strlen(NO_BREAK_SPACE) : 1;
+    }
+    *out = '\0';
+}
+
 static int read_line(struct reader *reader, char *line, struct fault *fault)
 {
+    make_spaces_plain(line);
     line = value_trim(line, BLANKS);
     if (is_comment_or_end(line))
         return 0;

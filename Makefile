@@ -31,6 +31,7 @@ SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all 
 	-fno-omit-frame-pointer,-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
 
 ALL_CPPFLAGS := -I. -D_GNU_SOURCE -D__HIP_PLATFORM_AMD__ $(LLAMA_CPPFLAGS) \
+	-idirafter $(or $(ROCM_PATH),/opt/rocm)/include \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --silence-errors --cflags $(PACKAGES))) $(CPPFLAGS)
 ALL_CFLAGS = -std=c11 -pthread $(WARNINGS) $(HARDENING) $(SANITIZERS) $(CFLAGS)
 ALL_CXXFLAGS = -std=c++17 -pthread $(WARNINGS) $(HARDENING) $(SANITIZERS) $(CXXFLAGS)
@@ -102,6 +103,6 @@ $(BUILD)/obj/sources.txt: FORCE
 clean:
 	rm -rf $(call quote,$(BUILD))
 
-include mk/tests.mk mk/lint.mk
+include mk/tests.mk mk/lint.mk mk/tasks.mk
 
 -include $(patsubst %.o,%.d,$(call objects,$(PRODUCT_SOURCES) $(TEST_SOURCES)))

@@ -2,25 +2,35 @@
 
 DEPS ?= deps
 
+can_plan = nm -D --defined-only $(call quote,$(1)/libllama.so) 2>/dev/null | \
+	grep -q llama_get_memory_breakdown
+
 # The first of: LLAMA_PREFIX, pkg-config, Debian testing's unpacked packages, conda-forge's.
-ifeq ($(LLAMA_PREFIX),)
-ifeq ($(shell pkg-config --exists llama 2>/dev/null && echo yes),yes)
+# A system libllama that is too old gives way to one that `make setup` fetched.
+SYSTEM_LIB_DIR := $(shell pkg-config --variable=libdir llama 2>/dev/null)
+FETCHED := $(wildcard $(DEPS)/runtime/usr/include/llama.h $(DEPS)/conda/include/llama.h)
+USE_SYSTEM := $(and $(SYSTEM_LIB_DIR),$(if $(FETCHED),$(shell \
+	$(call can_plan,$(SYSTEM_LIB_DIR)) && echo yes),yes))
+
+PREFIX_USED := $(LLAMA_PREFIX)
+ifeq ($(PREFIX_USED),)
+ifneq ($(USE_SYSTEM),)
 LLAMA_INCLUDE_DIR := $(shell pkg-config --variable=includedir llama)
-LLAMA_LIB_DIR := $(shell pkg-config --variable=libdir llama)
+LLAMA_LIB_DIR := $(SYSTEM_LIB_DIR)
 LLAMA_BIN_DIR := $(shell pkg-config --variable=prefix llama)/bin
 else ifneq ($(wildcard $(DEPS)/runtime/usr/include/llama.h),)
 UNPACKED := $(DEPS)/runtime
-LLAMA_PREFIX := $(UNPACKED)/usr
+PREFIX_USED := $(UNPACKED)/usr
 else
-LLAMA_PREFIX := $(DEPS)/conda
+PREFIX_USED := $(DEPS)/conda
 endif
 endif
 
-ifneq ($(LLAMA_PREFIX),)
-LLAMA_INCLUDE_DIR := $(LLAMA_PREFIX)/include
+ifneq ($(PREFIX_USED),)
+LLAMA_INCLUDE_DIR := $(PREFIX_USED)/include
 LLAMA_LIB_DIR := $(patsubst %/libllama.so,%,$(firstword \
-	$(wildcard $(addprefix $(LLAMA_PREFIX)/,$(addsuffix /libllama.so,lib lib64 lib/*-linux-gnu)))))
-LLAMA_BIN_DIR := $(LLAMA_PREFIX)/bin
+	$(wildcard $(addprefix $(PREFIX_USED)/,$(addsuffix /libllama.so,lib lib64 lib/*-linux-gnu)))))
+LLAMA_BIN_DIR := $(PREFIX_USED)/bin
 endif
 
 # Empty where ggml has its backends built in, or knows where they are.
@@ -57,9 +67,9 @@ check-runtime:
 	@test -e '$(LLAMA_INCLUDE_DIR)/llama.h' -a -e '$(LLAMA_LIB_DIR)/libllama.so' || { \
 		echo 'libllama was not found. Run `make setup`, or set LLAMA_PREFIX to where it is installed.' >&2; \
 		exit 1; }
-	@nm -D --defined-only '$(LLAMA_LIB_DIR)/libllama.so' | grep -q llama_get_memory_breakdown || { \
+	@$(call can_plan,$(LLAMA_LIB_DIR)) || { \
 		echo '$(LLAMA_LIB_DIR)/libllama.so does not export llama_get_memory_breakdown, which roomd' \
-			'sizes each load with. Set LLAMA_PREFIX to llama.cpp b9222 or later.' >&2; \
+			'sizes each load with. Run `make setup`, or set LLAMA_PREFIX to llama.cpp b9222 or later.' >&2; \
 		exit 1; }
 
 $(BUILD)/with-runtime: scripts/write-launcher $(BUILD)/obj/flags.txt | check-runtime

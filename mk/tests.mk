@@ -39,9 +39,15 @@ $(DOUBLES): $(BUILD)/%.so: %.c $(BUILD)/obj/flags.txt
 	$(call say,CC) mkdir -p $(BUILD)/obj/$(*D); $(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -fPIC -shared \
 		-MD -MP -MF $(BUILD)/obj/$*.d $(LDFLAGS) -o $@ $< -ldl
 
-unit: $(UNIT_TESTS) $(WORKER_TESTS)
-	@set -e; for test in $(UNIT_TESTS); do $$test; done; \
-		for test in $(WORKER_TESTS); do $(BUILD)/with-runtime $$test; done
+# A unit test's output shows only when it fails.
+UNIT_RUNS := $(addsuffix .run,$(UNIT_TESTS) $(WORKER_TESTS))
+.PHONY: $(UNIT_RUNS)
+
+unit: $(UNIT_RUNS)
+
+$(UNIT_RUNS): %.run: % | test-programs
+	@if timeout 600 $(if $(filter $<,$(WORKER_TESTS)),$(BUILD)/with-runtime) $< >$<.log 2>&1; \
+		then echo '  PASS $<'; else cat $<.log; echo '  FAIL $<'; exit 1; fi
 
 # Fuzzers: `make fuzz [FUZZ=name] [FUZZ_SECONDS=10]`. Seeds are in tests/fuzz/corpus/NAME.
 

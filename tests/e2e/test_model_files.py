@@ -40,7 +40,7 @@ def original():
 
 def test_converted_model_gives_the_originals_token_ids(converted, original):
     for text in TEXTS:
-        assert tokenize(converted, text) == original.tokenizer.encode(text).ids
+        assert tokenize(converted, text) == original.tokens(text)
 
 
 def test_converted_model_gives_the_originals_greedy_output(converted, original):
@@ -51,7 +51,7 @@ def test_converted_model_gives_the_originals_greedy_output(converted, original):
     assert "Paris" in answer["content"]
 
     # One pass over the prompt and the answer gives the original's choice at every step.
-    tokens = original.tokenizer.encode(prompt).ids
+    tokens = original.tokens(prompt)
     logits = original.logits(tokens + answer["tokens"])[len(tokens) - 1 : -1]
     assert answer["tokens"] == logits.argmax(-1).tolist()
 

@@ -9,6 +9,7 @@ from .models import (
     END_OF_TURN,
     REAL_MODEL,
     RERANK_MODEL,
+    link_model,
     write_model,
 )
 from .programs import BUILD, DEPS, ROOT, run, wait_until, with_runtime
@@ -30,6 +31,7 @@ __all__ = [
     "Server",
     "Stream",
     "free_port",
+    "link_model",
     "run",
     "wait_until",
     "with_runtime",

@@ -1,5 +1,6 @@
 """The real models that `make test` fetches, and random-weight ones."""
 
+import re
 from pathlib import Path
 
 from .programs import DEPS, ROOT, flags, run, with_runtime
@@ -22,3 +23,13 @@ def write_model(path, *, shape="tiny", **options):
         "tests/tools/worker/make_model", *flags({"shape": shape} | options), path
     )
     return Path(run(command, timeout=600).stdout.rstrip("\n"))
+
+
+def link_model(path, folder, name=None):
+    """Links a file, every part of a split one, or a folder into `folder`."""
+    path = Path(path).absolute()
+    assert path.exists(), f"{path} is missing; `make test-setup` fetches the real models"
+    stem = re.sub(r"(-00001-of-\d{5})?\.gguf$", "", path.name)
+    parts = path.parent.glob(f"{stem}-*-of-*.gguf") if "-00001-of-" in path.name else [path]
+    for part in parts:
+        (folder / ((name or stem) + part.name.removeprefix(stem))).symlink_to(part)

@@ -17,8 +17,11 @@ class Original:
         folder = DEPS / "originals" / gguf_path.stem
         self.config = read_json(folder / "config.json")
         self.weights = read_weights(folder)
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json")).compile()
         self.head_size = self.config["hidden_size"] // self.config["num_attention_heads"]
+
+    def tokens(self, text):
+        return self.tokenizer.encode(text, padding=None, truncation=None).ids
 
     def linear(self, name, x):
         return x @ self.weights[f"{name}.weight"].T + self.weights.get(f"{name}.bias", 0)
@@ -86,11 +89,6 @@ class Bert(Original):
             h = h * (1 + np.vectorize(erf, otypes=[np.float32])(h / 2**0.5)) / 2
             x = self.norm(f"{at}.output", x + self.linear(f"{at}.output.dense", h))
         return x
-
-    def tokens(self, text):
-        """With [CLS] and [SEP], and without the padding that the tokenizer's file asks for."""
-        padding = self.config["pad_token_id"]
-        return [token for token in self.tokenizer.encode(text).ids if token != padding]
 
 
 def real_model():

@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 from .client import Client
+from .models import link_model
 from .programs import BUILD, DEADLINE_S, flags, wait_until
 
 SANITIZER_REPORT = re.compile(r"(ERROR|WARNING): \w+Sanitizer|: runtime error: ")
@@ -142,12 +143,7 @@ class Roomd(Server):
 
     def add_model(self, path, name=None):
         """Links a model into the served folder, under the id `name` or its own."""
-        path = Path(path).absolute()
-        assert path.exists(), f"{path} is missing; `make test-setup` fetches the real models"
-        stem = re.sub(r"(-00001-of-\d{5})?\.gguf$", "", path.name)
-        parts = path.parent.glob(f"{stem}-*-of-*.gguf") if "-00001-of-" in path.name else [path]
-        for part in parts:
-            (self.models_dir / ((name or stem) + part.name.removeprefix(stem))).symlink_to(part)
+        link_model(path, self.models_dir, name)
 
     def start(self):
         """Starts it again after stop() or kill(), on the same folders and a new port."""

@@ -1,0 +1,45 @@
+# The commands that do their own set-up. Each builds in a second make, because this one has
+# already looked for the packages and the runtime that set-up installs.
+
+MODELS_DIR ?= models
+JOBS ?= $(shell nproc)
+export DEPS MODELS_DIR
+export ROOMD_BUILD := $(BUILD)
+
+parallel = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
+
+.PHONY: setup model run test-setup test test-slow e2e bench
+
+setup:
+	@scripts/get-packages build
+	@scripts/get-runtime
+
+model:
+	@id=$$(scripts/get-model starter) && echo "The model $$id is in $(MODELS_DIR)/."
+
+run: setup
+	@scripts/get-model starter >/dev/null
+	@$(MAKE) $(parallel) all
+	@exec scripts/run-server $(BUILD)/roomd "$$(scripts/get-model starter)" \
+		--models $(call quote,$(MODELS_DIR)) $(ARGS)
+
+test-setup: setup
+	@scripts/get-packages test
+	@scripts/get-python test
+	@scripts/get-model tests
+
+test: test-setup
+	@$(MAKE) $(parallel) test-programs unit
+	@$(MAKE) e2e
+
+test-slow: test-setup
+	@$(MAKE) $(parallel) test-programs
+	@$(MAKE) e2e ARGS=$(call quote,-m slow $(ARGS))
+
+# A file's tests share servers, so they stay in one process.
+e2e:
+	$(DEPS)/venv/bin/pytest --quiet --numprocesses $(JOBS) --maxprocesses 8 --dist loadfile $(ARGS)
+
+bench: setup
+	@$(MAKE) $(parallel) all $(BUILD)/llama-server $(BUILD)/tests/tools/worker/make_model
+	@PYTHONPATH=tests:tests/e2e python3 -m bench $(BENCH) $(ARGS)

@@ -1,0 +1,1 @@
+"""Benchmarks of roomd beside llama-server. They need only the standard library."""

@@ -1,0 +1,49 @@
+"""Total tokens a second, with 128 tokens for each stream after a one-token prompt."""
+
+from functools import partial
+
+from bench.case import BASELINE, Case
+from bench.load import stream_all
+
+CONTEXT_PER_STREAM = 1024
+# llama-server's defaults, spelled out so that both servers do the same work.
+SAMPLING = {"temperature": 0.8, "top_k": 40, "top_p": 0.95, "min_p": 0.05, "ignore_eos": True}
+
+
+def generate(server, streams, tokens):
+    bodies = [
+        {"prompt": [300 + stream], "seed": stream, "max_tokens": tokens} | SAMPLING
+        for stream in range(streams)
+    ]
+    answers, busy = stream_all(server, "/v1/completions", bodies)
+    assert [answer.usage["completion_tokens"] for answer in answers] == [tokens] * streams
+    return {
+        "tok/s": streams * tokens / max(answer.end_s for answer in answers),
+        "client CPU %": 100 * busy,
+    }
+
+
+def measure(streams, tokens, server):
+    generate(server, streams, tokens // 4)  # loads the model and warms the kernels
+    return generate(server, streams, tokens)
+
+
+def cases(setup):
+    model = setup.model()
+    for streams in setup.streams or ([1, 16] if setup.device else [1, 4]):
+        pool = CONTEXT_PER_STREAM * streams
+        theirs = {"parallel": streams, "ctx_size": pool}
+        servers = {
+            BASELINE: setup.llama_server(model, **theirs),
+            "roomd": setup.roomd(model, parallel=streams, context=pool),
+        }
+        if streams > 1:
+            servers["roomd --kv-layout split"] = setup.roomd(
+                model, parallel=streams, context=CONTEXT_PER_STREAM, kv_layout="split"
+            )
+        if setup.device:
+            servers[f"{BASELINE} --backend-sampling"] = setup.llama_server(
+                model, backend_sampling=True, **theirs
+            )
+        tokens = 16 if setup.quick else 128
+        yield Case(f"{model.stem}, {streams} at once", servers, partial(measure, streams, tokens))

@@ -145,6 +145,13 @@ cJSON *json_append_object(cJSON *array)
     return json_attach(array, NULL, cJSON_CreateObject());
 }
 
+bool json_take_failure(void)
+{
+    bool failed = allocation_failed;
+    allocation_failed = false;
+    return failed;
+}
+
 void json_print(cJSON *tree, struct buf *out)
 {
     char *text = allocation_failed ? NULL : cJSON_PrintUnformatted(tree);

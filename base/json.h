@@ -43,6 +43,10 @@ cJSON *json_attach(cJSON *parent, const char *name, cJSON *item);
 /* Appends a new object to an array and returns it. */
 cJSON *json_append_object(cJSON *array);
 
+/* For a tree that is kept rather than printed: whether a cJSON allocation on this thread failed
+ * since the last call of this, json_print or json_parse. */
+bool json_take_failure(void);
+
 /* Appends compact JSON and deletes `tree`. Fails `out` if any cJSON allocation on this thread
  * failed since the last json_print or json_parse. */
 void json_print(cJSON *tree, struct buf *out);

@@ -1,0 +1,21 @@
+#include "server/api/dialect.h"
+#include "server/api/handlers.h"
+
+const struct route API_ROUTES[] = {
+    {"POST", "/v1/chat/completions", .handle = handle_inference, .detail = &OPENAI_CHAT},
+    {"POST", "/v1/completions", .handle = handle_inference, .detail = &OPENAI_COMPLETIONS},
+    {"GET", "/v1/models", .handle = handle_model_list},
+    {"GET", "/v1/models/*", .handle = handle_model},
+    {"GET", "/health", .handle = handle_health, .public = true},
+    {"GET", "/budget", .handle = handle_budget},
+    {"GET", "/events", .handle = handle_events},
+    {"GET", "/models/*/plan", .handle = handle_plan},
+    {"POST", "/models/*/load", .handle = handle_load},
+    {"POST", "/models/*/unload", .handle = handle_unload},
+    {"GET", "/leases", .handle = handle_lease_list},
+    {"POST", "/leases", .handle = handle_lease_create},
+    {"GET", "/leases/*", .handle = handle_lease_get},
+    {"PUT", "/leases/*", .handle = handle_lease_update},
+    {"DELETE", "/leases/*", .handle = handle_lease_release},
+    {0},
+};

@@ -1,0 +1,185 @@
+#include "server/http/exchange.h"
+
+#include <errno.h>
+#include <microhttpd.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "server/http/clients.h"
+
+enum {
+    STREAM_BLOCK_BYTES = 16384
+};
+
+static const char JSON_TYPE[] = "application/json";
+
+const char *exchange_header(const struct exchange *exchange, const char *name)
+{
+    return MHD_lookup_connection_value(exchange->connection, MHD_HEADER_KIND, name);
+}
+
+const char *exchange_query(const struct exchange *exchange, const char *name)
+{
+    return MHD_lookup_connection_value(exchange->connection, MHD_GET_ARGUMENT_KIND, name);
+}
+
+bool exchange_wait(struct exchange *exchange, struct pollfd *fds, size_t count, int64_t deadline_ms)
+{
+    struct pollfd all[EXCHANGE_WAIT_MAX + 1] = {{.fd = exchange->client->fd, .events = POLLRDHUP}};
+    memcpy(all + 1, fds, count * sizeof *fds);
+    if (poll(all, count + 1, clock_timeout_ms(deadline_ms)) < 0 && errno != EINTR)
+        return false;
+    memcpy(fds, all + 1, count * sizeof *fds);
+    return all[0].revents == 0;
+}
+
+static void add_header(struct MHD_Response *response, const char *name, const char *value)
+{
+    if (response && value)
+        MHD_add_response_header(response, name, value);
+}
+
+static void allow_time_to_read(struct exchange *exchange, size_t size_bytes)
+{
+    exchange->client->deadline_ms = clock_now_ms() + exchange->setup->config->client_timeout_ms +
+                                    client_transfer_ms(size_bytes);
+}
+
+static void queue(struct exchange *exchange, unsigned status, const char *content_type,
+                  struct MHD_Response *response)
+{
+    if (!response)
+        return;
+    add_header(response, "Content-Type", content_type);
+    add_header(response, "Cache-Control", "no-store");
+    add_header(response, "X-Content-Type-Options", "nosniff");
+    const char *origin = exchange_header(exchange, "Origin");
+    if (access_shares_with(exchange->setup->access, origin)) {
+        add_header(response, "Access-Control-Allow-Origin", origin);
+        add_header(response, "Access-Control-Expose-Headers", "Retry-After, x-should-retry");
+        add_header(response, "Vary", "Origin");
+    }
+    if (exchange->client->surplus)
+        add_header(response, "Connection", "close");
+    exchange->answered = MHD_queue_response(exchange->connection, status, response) == MHD_YES;
+    MHD_destroy_response(response);
+    const struct route *route = exchange->match.route;
+    if (route)
+        log_debug("%s %s: %u after %lld ms", route->method, route->pattern, status,
+                  (long long)(clock_now_ms() - exchange->started_ms));
+}
+
+static struct MHD_Response *fixed_response(const char *text)
+{
+    return MHD_create_response_from_buffer(strlen(text), (void *)text, MHD_RESPMEM_PERSISTENT);
+}
+
+/* Takes over `body`. If that has failed, answers the request itself and returns NULL. */
+static struct MHD_Response *buffer_response(struct exchange *exchange, struct buf *body)
+{
+    size_t size_bytes = body->size_bytes;
+    allow_time_to_read(exchange, size_bytes);
+    char *data = buf_take(body);
+    struct MHD_Response *response =
+        data ? MHD_create_response_from_buffer(size_bytes, data, MHD_RESPMEM_MUST_FREE) : NULL;
+    if (response)
+        return response;
+    free(data);
+    response = fixed_response(PROBLEM_OUT_OF_MEMORY);
+    add_header(response, "Retry-After", "1");
+    queue(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, JSON_TYPE, response);
+    return NULL;
+}
+
+void exchange_send(struct exchange *exchange, unsigned status, const char *content_type,
+                   struct buf *body)
+{
+    queue(exchange, status, content_type, buffer_response(exchange, body));
+}
+
+void exchange_send_json(struct exchange *exchange, unsigned status, cJSON *body)
+{
+    struct buf text = {0};
+    json_print(body, &text);
+    exchange_send(exchange, status, JSON_TYPE, &text);
+}
+
+void exchange_fail(struct exchange *exchange, struct problem *problem)
+{
+    problem_classify(problem);
+    struct buf text = {0};
+    json_print(exchange->match.envelope(problem), &text);
+    struct MHD_Response *response = buffer_response(exchange, &text);
+    char seconds[16];
+    (void)snprintf(seconds, sizeof seconds, "%d", problem->retry_after_s);
+    if (problem->final)
+        add_header(response, "x-should-retry", "false");
+    else if (problem->retry_after_s > 0)
+        add_header(response, "Retry-After", seconds);
+    if (problem->status == MHD_HTTP_UNAUTHORIZED)
+        add_header(response, "WWW-Authenticate", "Bearer");
+    if (problem->status == MHD_HTTP_METHOD_NOT_ALLOWED)
+        add_header(response, "Allow", exchange->match.allowed);
+    queue(exchange, problem->status, JSON_TYPE, response);
+    problem_clear(problem);
+}
+
+void exchange_permit(struct exchange *exchange)
+{
+    struct MHD_Response *response = fixed_response("");
+    add_header(response, "Access-Control-Allow-Methods", exchange->match.allowed);
+    add_header(response, "Access-Control-Allow-Headers",
+               exchange_header(exchange, "Access-Control-Request-Headers"));
+    add_header(response, "Access-Control-Max-Age", "600");
+    queue(exchange, MHD_HTTP_NO_CONTENT, NULL, response);
+}
+
+static void refill(struct exchange *exchange)
+{
+    exchange->client->deadline_ms = CLOCK_NEVER;
+    buf_truncate(&exchange->events, 0);
+    exchange->events_sent_bytes = 0;
+    exchange->events_ended = !exchange->source.fill(exchange->source.owner, &exchange->events);
+    if (exchange->events.failed) {
+        buf_free(&exchange->events);
+        buf_printf(&exchange->events, "event: error\ndata: %s\n\n", PROBLEM_OUT_OF_MEMORY);
+        exchange->events_ended = true;
+    }
+}
+
+static ssize_t read_events(void *owner, uint64_t position, char *out, size_t room_bytes)
+{
+    (void)position;
+    struct exchange *exchange = owner;
+    while (exchange->events_sent_bytes == exchange->events.size_bytes && !exchange->events_ended)
+        refill(exchange);
+    size_t size_bytes = MIN(room_bytes, exchange->events.size_bytes - exchange->events_sent_bytes);
+    allow_time_to_read(exchange, size_bytes);
+    if (size_bytes == 0)
+        return exchange->events.failed ? MHD_CONTENT_READER_END_WITH_ERROR
+                                       : MHD_CONTENT_READER_END_OF_STREAM;
+    memcpy(out, exchange->events.data + exchange->events_sent_bytes, size_bytes);
+    exchange->events_sent_bytes += size_bytes;
+    return (ssize_t)size_bytes;
+}
+
+void exchange_stream(struct exchange *exchange, struct event_source source)
+{
+    exchange->source = source;
+    allow_time_to_read(exchange, 0);
+    struct MHD_Response *response = MHD_create_response_from_callback(
+        MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES, read_events, exchange, NULL);
+    add_header(response, "X-Accel-Buffering", "no"); /* or nginx holds the events back */
+    queue(exchange, MHD_HTTP_OK, "text/event-stream; charset=utf-8", response);
+}
+
+void event_write(struct buf *out, const char *name, cJSON *data)
+{
+    if (name)
+        buf_printf(out, "event: %s\n", name);
+    buf_puts(out, "data: ");
+    json_print(data, out);
+    buf_puts(out, "\n\n");
+}

@@ -1,0 +1,73 @@
+/* One request and its answer, as a route's handler sees them. A handler that returns without
+ * answering closes the connection, which is right only when the client has left. */
+#ifndef SERVER_HTTP_EXCHANGE_H
+#define SERVER_HTTP_EXCHANGE_H
+
+#include <poll.h>
+
+#include "server/http/route.h"
+#include "server/server.h"
+
+/* The source of a server-sent event stream. */
+struct event_source {
+    /* Blocks until it has appended to `out`. Returns false when nothing will follow that. */
+    bool (*fill)(void *owner, struct buf *out);
+    /* Called once, however the exchange ends, while the exchange is still valid. */
+    void (*close)(void *owner);
+    void *owner;
+};
+
+struct exchange {
+    struct admission *admission;
+    struct setup *setup;
+    struct route_match match;
+
+    /* The rest is for server/http alone. */
+    struct MHD_Connection *connection;
+    struct client *client;
+    int64_t started_ms;
+    size_t received_bytes;
+    size_t charged_bytes;
+    struct buf body;
+    cJSON *tree;
+    struct problem refusal; /* decided before the body ended */
+    bool dispatched, answered, unread_body;
+    struct event_source source;
+    struct buf events;
+    size_t events_sent_bytes;
+    bool events_ended;
+};
+
+/* NULL if the request has none of that name. */
+const char *exchange_header(const struct exchange *exchange, const char *name);
+const char *exchange_query(const struct exchange *exchange, const char *name);
+
+/* The body as JSON, owned by the exchange; an empty body is an empty object. Call it once. */
+const cJSON *exchange_json(struct exchange *exchange, struct fault *fault);
+
+enum {
+    EXCHANGE_WAIT_MAX = 2
+};
+
+/* poll() on up to EXCHANGE_WAIT_MAX descriptors. Returns false once the client has left. */
+bool exchange_wait(struct exchange *exchange, struct pollfd *fds, size_t count,
+                   int64_t deadline_ms);
+
+/* Each of these answers the request. */
+
+/* Empties `body`. One that has failed becomes a 503. */
+void exchange_send(struct exchange *exchange, unsigned status, const char *content_type,
+                   struct buf *body);
+/* Deletes `body`. */
+void exchange_send_json(struct exchange *exchange, unsigned status, cJSON *body);
+/* In the route's envelope. Clears `problem`. */
+void exchange_fail(struct exchange *exchange, struct problem *problem);
+/* Sends 200; the source is read after the handler has returned. */
+void exchange_stream(struct exchange *exchange, struct event_source source);
+/* To a CORS preflight. */
+void exchange_permit(struct exchange *exchange);
+
+/* Appends one server-sent event and deletes `data`. `name` may be NULL. */
+void event_write(struct buf *out, const char *name, cJSON *data);
+
+#endif

@@ -1,0 +1,263 @@
+#include "server/http/http.h"
+
+#include <microhttpd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "server/http/body.h"
+#include "server/http/clients.h"
+
+enum {
+    SURPLUS_CONNECTIONS = 64, /* accepted past the limit, to be told so */
+    SURPLUS_TIMEOUT_MS = 2000,
+    THREAD_STACK_BYTES = 2 << 20,
+    CONNECTION_BUFFER_BYTES = 64 << 10, /* bounds the request line and headers */
+};
+
+/* A chunked body cannot be answered before it ends. Past this, the connection is dropped. */
+#define DISCARD_MAX_BYTES (8 * BODY_MAX_BYTES)
+
+struct http {
+    struct server *server;
+    const struct route *routes;
+    struct clients clients;
+    int max_connections;
+    atomic_int busy_count;
+    struct MHD_Daemon *daemons[LISTENERS_MAX];
+    size_t daemon_count;
+};
+
+static void on_connection(void *owner, struct MHD_Connection *connection, void **context,
+                          enum MHD_ConnectionNotificationCode code)
+{
+    struct http *http = owner;
+    if (code == MHD_CONNECTION_NOTIFY_CLOSED) {
+        if (*context)
+            clients_remove(&http->clients, *context);
+        return;
+    }
+    int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    struct setup *setup = server_setup(http->server);
+    int64_t now_ms = clock_now_ms();
+    struct client *client = clients_add(&http->clients, fd, http->max_connections,
+                                        now_ms + setup->config->client_timeout_ms);
+    setup_unref(setup);
+    if (!client)
+        shutdown(fd, SHUT_RDWR);
+    else if (client->surplus)
+        client->deadline_ms = now_ms + SURPLUS_TIMEOUT_MS;
+    *context = client;
+}
+
+static struct exchange *open_exchange(struct http *http, struct MHD_Connection *connection)
+{
+    struct client *client =
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    struct exchange *exchange = client ? calloc(1, sizeof *exchange) : NULL;
+    if (!exchange)
+        return NULL;
+    exchange->admission = http->server->admission;
+    exchange->setup = server_setup(http->server);
+    exchange->connection = connection;
+    exchange->client = client;
+    exchange->started_ms = clock_now_ms();
+    return exchange;
+}
+
+static void on_completed(void *owner, struct MHD_Connection *connection, void **context,
+                         enum MHD_RequestTerminationCode code)
+{
+    (void)connection;
+    struct http *http = owner;
+    struct exchange *exchange = *context;
+    if (!exchange)
+        return;
+    *context = NULL;
+    if (exchange->source.close)
+        exchange->source.close(exchange->source.owner);
+    buf_free(&exchange->events);
+    body_release(exchange);
+    if (exchange->unread_body && code == MHD_REQUEST_TERMINATED_COMPLETED_OK)
+        client_linger(exchange->client);
+    exchange->client->deadline_ms = clock_now_ms() + exchange->setup->config->client_timeout_ms;
+    http->busy_count -= exchange->dispatched;
+    setup_unref(exchange->setup);
+    free(exchange);
+}
+
+/* Browsers send these without a key. */
+static bool is_allowed_preflight(const struct exchange *exchange, const char *method)
+{
+    return strcmp(method, "OPTIONS") == 0 && exchange->match.allowed[0] &&
+           access_shares_with(exchange->setup->access, exchange_header(exchange, "Origin"));
+}
+
+/* Whatever the headers alone decide. */
+static int screen(const struct http *http, struct exchange *exchange, const char *method,
+                  const char *path)
+{
+    struct problem *problem = &exchange->refusal;
+    const struct route_match *match = &exchange->match;
+    if ((match->route && match->route->public) || is_allowed_preflight(exchange, method))
+        return 0;
+    if (exchange->client->surplus)
+        return fault_set(&problem->fault, FAULT_QUEUE_FULL,
+                         "all %d connections are in use (max_connections); try again shortly",
+                         http->max_connections);
+    struct credentials credentials = {
+        .authorization = exchange_header(exchange, "Authorization"),
+        .api_key = exchange_header(exchange, "x-api-key"),
+        .host = exchange_header(exchange, "Host"),
+        .origin = exchange_header(exchange, "Origin"),
+    };
+    if (access_check(exchange->setup->access, &credentials, problem) < 0)
+        return -1;
+    if (!match->allowed[0])
+        return problem_refuse(problem, MHD_HTTP_NOT_FOUND, "route_not_found",
+                              "there is no route %.16s %.200s", method, path);
+    if (!match->route)
+        return problem_refuse(problem, MHD_HTTP_METHOD_NOT_ALLOWED, "method_not_allowed",
+                              "%.200s takes %s, not %.16s", path, match->allowed, method);
+    const char *encoding = exchange_header(exchange, "Content-Encoding");
+    if (encoding && strcasecmp(encoding, "identity") != 0)
+        return problem_refuse(problem, MHD_HTTP_UNSUPPORTED_MEDIA_TYPE, "unsupported_encoding",
+                              "send the body uncompressed, not as '%.32s'", encoding);
+    return 0;
+}
+
+static void allow_time_to_send(struct exchange *exchange)
+{
+    int64_t paced_ms = exchange->started_ms + client_transfer_ms(exchange->received_bytes);
+    int64_t now_ms = clock_now_ms();
+    exchange->client->deadline_ms =
+        MIN(paced_ms, now_ms) + exchange->setup->config->client_timeout_ms;
+}
+
+static bool on_headers(const struct http *http, struct exchange *exchange, const char *method,
+                       const char *path)
+{
+    allow_time_to_send(exchange);
+    route_find(http->routes, method, path, &exchange->match);
+    const char *length = exchange_header(exchange, "Content-Length");
+    uint64_t declared_bytes = length ? strtoull(length, NULL, 10) : 0;
+    bool refused = screen(http, exchange, method, path) < 0 ||
+                   body_check_size(declared_bytes, &exchange->refusal.fault) < 0;
+    /* Answering now closes the connection, so it is only worth it to spare an upload. */
+    if (!refused || declared_bytes == 0)
+        return true;
+    exchange->unread_body = true;
+    exchange_fail(exchange, &exchange->refusal);
+    return exchange->answered;
+}
+
+static bool on_body(struct exchange *exchange, const char *data, size_t size_bytes)
+{
+    exchange->received_bytes += size_bytes;
+    allow_time_to_send(exchange);
+    if (exchange->refusal.fault.kind == FAULT_NONE)
+        body_add(exchange, data, size_bytes, &exchange->refusal.fault);
+    return exchange->received_bytes <= DISCARD_MAX_BYTES;
+}
+
+static bool dispatch(struct http *http, struct exchange *exchange)
+{
+    if (exchange->refusal.fault.kind != FAULT_NONE) {
+        exchange_fail(exchange, &exchange->refusal);
+    } else if (!exchange->match.route) {
+        exchange_permit(exchange);
+    } else {
+        exchange->client->deadline_ms = CLOCK_NEVER;
+        exchange->dispatched = true;
+        http->busy_count++;
+        exchange->match.route->handle(exchange);
+    }
+    return exchange->answered;
+}
+
+static enum MHD_Result on_request(void *owner, struct MHD_Connection *connection, const char *path,
+                                  const char *method, const char *version, const char *data,
+                                  size_t *size_bytes, void **context)
+{
+    (void)version;
+    struct http *http = owner;
+    struct exchange *exchange = *context;
+    bool keep = true;
+    if (!exchange) {
+        *context = exchange = open_exchange(http, connection);
+        keep = exchange && on_headers(http, exchange, method, path);
+    } else if (*size_bytes > 0) {
+        keep = on_body(exchange, data, *size_bytes);
+        *size_bytes = 0;
+    } else if (!exchange->answered) {
+        keep = dispatch(http, exchange);
+    }
+    return keep ? MHD_YES : MHD_NO;
+}
+
+static struct MHD_Daemon *start_daemon(struct http *http, int fd)
+{
+    unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC;
+    /* clang-format off */
+    return MHD_start_daemon(flags, 0, NULL, NULL, on_request, http,
+        MHD_OPTION_LISTEN_SOCKET, fd,
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)(http->max_connections + SURPLUS_CONNECTIONS),
+        MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_BUFFER_BYTES,
+        MHD_OPTION_THREAD_STACK_SIZE, (size_t)THREAD_STACK_BYTES,
+        MHD_OPTION_NOTIFY_CONNECTION, on_connection, http,
+        MHD_OPTION_NOTIFY_COMPLETED, on_completed, http,
+        MHD_OPTION_END);
+    /* clang-format on */
+}
+
+struct http *http_start(struct server *server, const struct route *routes,
+                        struct listeners *listeners, struct fault *fault)
+{
+    struct http *http = calloc(1, sizeof *http);
+    if (!http) {
+        fault_no_memory(fault);
+        return NULL;
+    }
+    http->server = server;
+    http->routes = routes;
+    http->max_connections = server->setup->config->max_connections;
+    pthread_mutex_init(&http->clients.lock, NULL);
+    for (size_t i = 0; i < listeners->count; i++) {
+        struct listener *listener = &listeners->items[i];
+        http->daemons[i] = start_daemon(http, listener->fd);
+        listener->fd = -1;
+        if (!http->daemons[i]) {
+            fault_set(fault, FAULT_SYSTEM, "cannot start serving %s", listener->url);
+            http_stop(http);
+            return NULL;
+        }
+        http->daemon_count++;
+    }
+    return http;
+}
+
+void http_expire(struct http *http)
+{
+    clients_expire(&http->clients, clock_now_ms());
+}
+
+int http_busy_count(const struct http *http)
+{
+    return http->busy_count;
+}
+
+void http_stop(struct http *http)
+{
+    if (!http)
+        return;
+    for (size_t i = 0; i < http->daemon_count; i++) {
+        /* Taken back first, or it might be shut down, and systemd may still be listening on it. */
+        int fd = MHD_quiesce_daemon(http->daemons[i]);
+        MHD_stop_daemon(http->daemons[i]);
+        close(fd);
+    }
+    pthread_mutex_destroy(&http->clients.lock);
+    free(http);
+}

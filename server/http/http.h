@@ -1,0 +1,24 @@
+/* The HTTP front end: libmicrohttpd with a thread for each connection. */
+#ifndef SERVER_HTTP_HTTP_H
+#define SERVER_HTTP_HTTP_H
+
+#include "server/http/listener.h"
+#include "server/http/route.h"
+#include "server/server.h"
+
+struct http;
+
+/* Takes over the listeners' sockets. Borrows `server` and `routes`. */
+struct http *http_start(struct server *server, const struct route *routes,
+                        struct listeners *listeners, struct fault *fault);
+
+/* Drops idle and slow clients. Call it a few times a second. */
+void http_expire(struct http *http);
+
+/* How many requests are being answered. */
+int http_busy_count(const struct http *http);
+
+/* Closes every connection and waits for its thread. Accepts NULL. */
+void http_stop(struct http *http);
+
+#endif

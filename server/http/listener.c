@@ -1,0 +1,130 @@
+#include "server/http/listener.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "systemd/service.h"
+
+static bool is_loopback(const struct sockaddr *address)
+{
+    if (address->sa_family == AF_INET6)
+        return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
+    in_addr_t host = ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr);
+    return host >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+}
+
+static int check_reach(const struct config *config, const struct sockaddr *address,
+                       const char *name, struct fault *fault)
+{
+    if (is_loopback(address) || config->api_key_file[0] || config->allow_keyless)
+        return 0;
+    return fault_set(fault, FAULT_INVALID,
+                     "listen: other machines can reach %s, and there is no key: set api_key_file, "
+                     "or set allow_keyless to serve anyone who can connect",
+                     name);
+}
+
+/* `text` is HOST:PORT or [HOST]:PORT. */
+static struct addrinfo *resolve(const struct config *config, const char *text, struct fault *fault)
+{
+    const char *colon = strrchr(text, ':');
+    int brackets = text[0] == '[';
+    char host[NI_MAXHOST];
+    (void)snprintf(host, sizeof host, "%.*s", colon ? (int)(colon - text) - 2 * brackets : 0,
+                   text + brackets);
+    struct addrinfo hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV,
+                             .ai_socktype = SOCK_STREAM};
+    struct addrinfo *found = NULL;
+    int error = colon ? getaddrinfo(host, colon + 1, &hints, &found) : EAI_SERVICE;
+    if (error) {
+        fault_set(fault, FAULT_INVALID, "listen: cannot use %s: %s", text, gai_strerror(error));
+        return NULL;
+    }
+    if (check_reach(config, found->ai_addr, text, fault) == 0)
+        return found;
+    freeaddrinfo(found);
+    return NULL;
+}
+
+int listeners_check(const struct config *config, struct fault *fault)
+{
+    if (config->listen.count == 0 || config->listen.count > LISTENERS_MAX)
+        return fault_set(fault, FAULT_INVALID, "listen: give 1 to %d addresses", LISTENERS_MAX);
+    for (char **text = config->listen.items; *text; text++) {
+        struct addrinfo *address = resolve(config, *text, fault);
+        if (!address)
+            return -1;
+        freeaddrinfo(address);
+    }
+    return 0;
+}
+
+/* Readies a listening socket, ours or systemd's. */
+static int adopt(const struct config *config, struct listener *listener, struct fault *fault)
+{
+    const int on = 1;
+    struct sockaddr_storage bound = {0};
+    socklen_t size_bytes = sizeof bound;
+    char host[64];
+    char port[8];
+    /* Connections inherit TCP_NODELAY. */
+    if (setsockopt(listener->fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) < 0 ||
+        getsockname(listener->fd, (struct sockaddr *)&bound, &size_bytes) < 0 ||
+        getnameinfo((struct sockaddr *)&bound, size_bytes, host, sizeof host, port, sizeof port,
+                    NI_NUMERICHOST | NI_NUMERICSERV) != 0)
+        return fault_set(fault, FAULT_INVALID, "listen: socket %d is not a TCP socket",
+                         listener->fd);
+    (void)snprintf(listener->url, sizeof listener->url,
+                   bound.ss_family == AF_INET6 ? "http://[%s]:%s" : "http://%s:%s", host, port);
+    return check_reach(config, (struct sockaddr *)&bound, listener->url, fault);
+}
+
+static int bind_listener(const struct config *config, const char *text, struct listeners *out,
+                         struct fault *fault)
+{
+    struct addrinfo *address = resolve(config, text, fault);
+    if (!address)
+        return -1;
+    const int on = 1;
+    int result = 0;
+    int fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    out->items[out->count++].fd = fd;
+    /* IPV6_V6ONLY lets [::] and 0.0.0.0 share a port. */
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) < 0 ||
+        (address->ai_family == AF_INET6 &&
+         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof on) < 0) ||
+        bind(fd, address->ai_addr, address->ai_addrlen) < 0 || listen(fd, SOMAXCONN) < 0)
+        result = fault_set(fault, FAULT_SYSTEM, "cannot listen on %s: %s", text, strerror(errno));
+    freeaddrinfo(address);
+    return result;
+}
+
+int listeners_open(const struct config *config, struct listeners *out, struct fault *fault)
+{
+    *out = (struct listeners){0};
+    int passed[LISTENERS_MAX];
+    int passed_count = service_take_sockets(passed, LISTENERS_MAX, fault);
+    int result = passed_count == 0 ? listeners_check(config, fault) : MIN(passed_count, 0);
+    for (int i = 0; i < passed_count; i++)
+        out->items[out->count++].fd = passed[i];
+    for (size_t i = 0; passed_count == 0 && result == 0 && i < config->listen.count; i++)
+        result = bind_listener(config, config->listen.items[i], out, fault);
+    for (size_t i = 0; result == 0 && i < out->count; i++)
+        result = adopt(config, &out->items[i], fault);
+    if (result < 0)
+        listeners_close(out);
+    return result;
+}
+
+void listeners_close(struct listeners *listeners)
+{
+    for (size_t i = 0; i < listeners->count; i++) {
+        if (listeners->items[i].fd >= 0)
+            close(listeners->items[i].fd);
+    }
+    listeners->count = 0;
+}

@@ -1,0 +1,31 @@
+/* The sockets that the `listen` setting names. */
+#ifndef SERVER_HTTP_LISTENER_H
+#define SERVER_HTTP_LISTENER_H
+
+#include "config/config.h"
+
+enum {
+    LISTENERS_MAX = 16
+};
+
+struct listener {
+    int fd;
+    char url[96]; /* "http://127.0.0.1:8151", with the port that was really bound */
+};
+
+struct listeners {
+    struct listener items[LISTENERS_MAX];
+    size_t count;
+};
+
+/* Binds nothing. FAULT_INVALID for an address that other machines could reach without a key. */
+int listeners_check(const struct config *config, struct fault *fault);
+
+/* Opens all of them or none; sockets passed by systemd replace the setting. FAULT_SYSTEM if one
+ * cannot be bound. */
+int listeners_open(const struct config *config, struct listeners *out, struct fault *fault);
+
+/* Closes those whose `fd` is not -1. */
+void listeners_close(struct listeners *listeners);
+
+#endif

@@ -1,0 +1,42 @@
+#include "server/http/route.h"
+
+#include <string.h>
+
+/* Where `path` matches, the length of its id, or 0 if the pattern has none. Otherwise -1. */
+static int match_path(const char *pattern, const char *path)
+{
+    const char *star = strchr(pattern, '*');
+    if (!star)
+        return strcmp(pattern, path) == 0 ? 0 : -1;
+    size_t head_bytes = (size_t)(star - pattern);
+    size_t tail_bytes = strlen(star + 1);
+    size_t path_bytes = strlen(path);
+    if (path_bytes <= head_bytes + tail_bytes || strncmp(path, pattern, head_bytes) != 0 ||
+        strcmp(path + path_bytes - tail_bytes, star + 1) != 0)
+        return -1;
+    return (int)(path_bytes - head_bytes - tail_bytes);
+}
+
+void route_find(const struct route *table, const char *method, const char *path,
+                struct route_match *out)
+{
+    *out = (struct route_match){.envelope = problem_plain_envelope};
+    if (strcmp(method, "HEAD") == 0)
+        method = "GET";
+    for (const struct route *route = table; route->method; route++) {
+        int id_bytes = match_path(route->pattern, path);
+        if (id_bytes < 0)
+            continue;
+        size_t used_bytes = strlen(out->allowed);
+        (void)snprintf(out->allowed + used_bytes, sizeof out->allowed - used_bytes, "%s%s%s",
+                       used_bytes ? ", " : "", route->method,
+                       strcmp(route->method, "GET") == 0 ? ", HEAD" : "");
+        if (route->envelope)
+            out->envelope = route->envelope;
+        if (out->route || strcmp(route->method, method) != 0)
+            continue;
+        out->route = route;
+        (void)snprintf(out->id, sizeof out->id, "%.*s", id_bytes,
+                       path + strcspn(route->pattern, "*"));
+    }
+}

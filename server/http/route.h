@@ -1,0 +1,30 @@
+/* Finding the handler for a method and a path. */
+#ifndef SERVER_HTTP_ROUTE_H
+#define SERVER_HTTP_ROUTE_H
+
+#include "server/http/problem.h"
+
+struct exchange;
+
+struct route {
+    const char *method;  /* GET also answers HEAD; NULL ends a table */
+    const char *pattern; /* at most one '*', which matches an id, slashes included */
+    /* Called with the whole body, on the connection's own thread, so it may block. */
+    void (*handle)(struct exchange *exchange);
+    const void *detail;         /* for the handler */
+    problem_envelope *envelope; /* NULL: the plain one */
+    bool public;                /* needs no key, and is served past the connection limit */
+};
+
+struct route_match {
+    const struct route *route;  /* NULL if none has this method and path */
+    problem_envelope *envelope; /* of the path's routes, whatever their method */
+    char id[512];               /* cut to fit, which makes it longer than any real id */
+    char allowed[64];           /* the path's methods, as in an Allow header; "" for none */
+};
+
+/* `path` is decoded and has no query. */
+void route_find(const struct route *table, const char *method, const char *path,
+                struct route_match *out);
+
+#endif

@@ -1,0 +1,143 @@
+/* roomd: starts each part in order, serves, and stops them in reverse. */
+#include <malloc.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sysexits.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/version.h"
+#include "server/api/handlers.h"
+#include "server/lifecycle.h"
+#include "systemd/service.h"
+
+static int fail(const struct fault *fault, int exit_code)
+{
+    log_error("%s", fault->message);
+    return fault->kind == FAULT_NO_MEMORY ? EX_OSERR : exit_code;
+}
+
+static void tune_process(void)
+{
+    /* glibc would keep an arena for each of many threads, and would stop giving big blocks back
+     * to the system after the first one was freed. */
+    mallopt(M_ARENA_MAX, 2);
+    mallopt(M_MMAP_THRESHOLD, 128 << 10);
+    /* A request takes several descriptors, and nothing here uses select(). */
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = MAX(files.rlim_cur, MIN(files.rlim_max, 65536));
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGHUP, SIG_IGN);
+}
+
+static void set_log_level(const char *name)
+{
+    static const char *const NAMES[] = {
+        [LOG_LEVEL_ERROR] = "error",
+        [LOG_LEVEL_WARN] = "warning",
+        [LOG_LEVEL_INFO] = "info",
+        [LOG_LEVEL_DEBUG] = "debug",
+    };
+    for (size_t level = 0; level < COUNT_OF(NAMES); level++) {
+        if (strcmp(name, NAMES[level]) == 0)
+            log_set_level((enum log_level)level);
+    }
+}
+
+/* What the settings' own reader cannot know: the key file, and who could connect. */
+static int check_access(const struct config *config, struct fault *fault)
+{
+    struct access *access = access_create(config, fault);
+    int result = access ? listeners_check(config, fault) : -1;
+    access_free(access);
+    return result;
+}
+
+static int find_device(const struct config *config, struct engine_device *out, struct fault *fault)
+{
+    enum engine_backend backend = ENGINE_BACKEND_AUTO;
+    for (enum engine_backend each = 0; each < ENGINE_BACKEND_COUNT; each++) {
+        if (strcmp(config->backend, engine_backend_name(each)) == 0)
+            backend = each;
+    }
+    if (engine_locate(config->engine_program[0] ? config->engine_program : NULL, fault) < 0 ||
+        engine_probe(backend, config->gpu, out, fault) < 0)
+        return -1;
+    log_info("models run on %s (%s%s%s): %s", engine_backend_name(out->backend), out->name,
+             out->pci[0] ? " at " : "", out->pci, out->reason);
+    return 0;
+}
+
+static int serve(struct config *config, const struct engine_device *device,
+                 struct listeners *listeners, struct fault *fault)
+{
+    struct server server = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    struct http *http = NULL;
+    int signal_fd = lifecycle_catch_signals(fault);
+    if (signal_fd < 0)
+        return -1;
+    server.setup = setup_create(config, device, fault);
+    if (server.setup)
+        server.admission = admission_start(config, device, fault);
+    if (server.admission)
+        http = http_start(&server, API_ROUTES, listeners, fault);
+    int result = http ? 0 : -1;
+    if (http) {
+        for (size_t i = 0; i < listeners->count; i++)
+            log_info("listening on %s", listeners->items[i].url);
+        lifecycle_run(&server, http, signal_fd);
+    }
+    http_stop(http);
+    admission_stop(server.admission);
+    setup_unref(server.setup);
+    close(signal_fd);
+    return result;
+}
+
+static int run(struct config *config)
+{
+    struct fault fault;
+    struct listeners listeners;
+    struct engine_device device;
+    tune_process();
+    if (listeners_open(config, &listeners, &fault) < 0)
+        return fail(&fault, fault.kind == FAULT_INVALID ? EX_CONFIG : EX_OSERR);
+    int exit_code = EX_OK;
+    if (find_device(config, &device, &fault) < 0)
+        exit_code = fail(&fault, EX_UNAVAILABLE);
+    else if (serve(config, &device, &listeners, &fault) < 0)
+        exit_code = fail(&fault, fault.kind == FAULT_INVALID ? EX_CONFIG : EX_OSERR);
+    else
+        log_info("stopped");
+    listeners_close(&listeners);
+    return exit_code;
+}
+
+int main(int argc, char **argv)
+{
+    json_init();
+    service_log_to_journal();
+    struct fault fault;
+    enum config_action action = CONFIG_RUN;
+    struct config *config = config_load(argc, argv, &action, &fault);
+    if (!config)
+        return fail(&fault, EX_CONFIG);
+    set_log_level(config->log_level);
+    int exit_code = EX_OK;
+    if (action == CONFIG_HELP)
+        config_print_help(stdout);
+    else if (action == CONFIG_VERSION)
+        puts("roomd " ROOMD_VERSION);
+    else if (check_access(config, &fault) < 0)
+        exit_code = fail(&fault, EX_CONFIG);
+    else if (action == CONFIG_CHECK)
+        puts("the settings are valid");
+    else
+        exit_code = run(config);
+    config_unref(config);
+    return exit_code;
+}

@@ -1,0 +1,22 @@
+/* Loads the models that have `preload` set, one after another, while the daemon serves. */
+#ifndef SERVER_PRELOAD_H
+#define SERVER_PRELOAD_H
+
+#include "server/server.h"
+
+struct preload {
+    struct admission *admission;
+    struct catalog_entry *entries;
+    size_t count, next;
+    struct ticket *ticket;
+};
+
+/* Failures are logged: a model that cannot be preloaded still loads on demand. */
+void preload_start(struct preload *preload, const struct server *server);
+/* Readable when preload_advance has work; -1 once all is done. */
+int preload_fd(const struct preload *preload);
+void preload_advance(struct preload *preload);
+/* Withdraws what is left. */
+void preload_stop(struct preload *preload);
+
+#endif

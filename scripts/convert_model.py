@@ -151,6 +151,8 @@ def add_bert(writer: gguf.GGUFWriter, folder: Path, config: Json, tokenizer: Jso
     writer.add_bos_token_id(ids["[CLS]"])
     writer.add_eos_token_id(ids["[SEP]"])
     writer.add_sep_token_id(ids["[SEP]"])
+    writer.add_add_eos_token(True)
+    writer.add_add_sep_token(False)  # one [SEP] between a pair, not two
     writer.add_unk_token_id(ids["[UNK]"])
     writer.add_pad_token_id(ids["[PAD]"])
     writer.add_mask_token_id(ids["[MASK]"])

@@ -20,17 +20,19 @@ enum control_kind {
 
     /* To the engine. One of the first three comes first, and says what the process is for. */
     CONTROL_OPEN,  /* options; context, or 0 to plan first */
-    CONTROL_TRY,   /* options.backend and options.pci; answered by DEVICE */
+    CONTROL_TRY,   /* options.backend and .pci; answered by DEVICE, then PULSE if it computes */
     CONTROL_GAUGE, /* likewise; answered by MEMORY, each time */
     CONTROL_LOAD,  /* context */
     CONTROL_SHED,
     CONTROL_STOP,
 
     /* From the engine. */
+    CONTROL_READING, /* until PLAN, a crash is the model file's fault */
     CONTROL_PLAN,
     CONTROL_PROGRESS,
     CONTROL_READY,
-    CONTROL_PULSE,
+    CONTROL_PULSE, /* the work has advanced, or there is none to do */
+    CONTROL_BUSY,  /* it has not, but the process is computing: shaders, perhaps */
     CONTROL_FAILED,
     CONTROL_DEVICE,
     CONTROL_MEMORY,

@@ -25,13 +25,19 @@ static const char *const other_refusals[] = {
     "unable to allocate",
     "insufficient memory",
     "out of memory",
-    "cannot allocate memory",
+    "cannot allocate",
     "ErrorOutOfHostMemory",
     "bad_alloc",
     "mem_buffer != NULL",
     "failed to map segment",            /* the dynamic loader */
     "cannot map zero-fill pages",       /* likewise */
     "Resource temporarily unavailable", /* no room for a thread's stack */
+    "GGML_ASSERT(rc == 0)",             /* likewise, in ggml's own thread pool */
+};
+
+static const char *const missing_code[] = {
+    "invalid device function",    "no kernel image",           "NoBinaryForGpu",
+    "No compatible code objects", "no device code compatible",
 };
 
 static bool mentions(const char *line, const char *const *phrases, size_t count)
@@ -83,6 +89,7 @@ void failure_note(struct failure_clues *clues, const char *line, bool is_error)
     COPY_TEXT(clues->last, line);
     if (strstr(line, "Memory access fault by GPU"))
         clues->gpu_fault = true;
+    clues->no_code |= mentions(line, missing_code, COUNT_OF(missing_code));
     if (is_error)
         add_cause(clues, line);
     if (!failure_says_no_room(line))

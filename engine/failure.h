@@ -11,6 +11,7 @@ bool failure_says_no_room(const char *line);
 struct failure_clues {
     bool no_room, on_device;
     bool gpu_fault;        /* a page fault on the GPU, whatever else was said */
+    bool no_code;          /* the backend was not compiled for this GPU */
     int64_t refused_bytes; /* 0 if no line gave a size */
     char refusal[256];     /* the first line that told of no room */
     char cause[512];       /* the first errors */

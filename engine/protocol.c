@@ -1,5 +1,7 @@
 #include "engine/protocol.h"
 
+#include <string.h>
+
 const char *engine_backend_name(enum engine_backend backend)
 {
     static const char *const names[ENGINE_BACKEND_COUNT] = {
@@ -8,4 +10,9 @@ const char *engine_backend_name(enum engine_backend backend)
         [ENGINE_BACKEND_CPU] = "cpu",
     };
     return names[backend];
+}
+
+bool engine_device_is_software(const char *name)
+{
+    return strcasestr(name, "llvmpipe") || strcasestr(name, "SwiftShader");
 }

@@ -48,6 +48,9 @@ struct engine_need {
     int64_t host_bytes;
 };
 
+/* Whether a Vulkan device of this name is a program on the CPU. */
+bool engine_device_is_software(const char *name);
+
 /* What a probe chose, and why. */
 struct engine_device {
     enum engine_backend backend; /* never AUTO */

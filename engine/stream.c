@@ -4,9 +4,9 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include "base/units.h"
+#include "engine/fd.h"
 #include "engine/wire.h"
 
 struct engine_stream {
@@ -18,21 +18,14 @@ struct engine_stream {
     struct wire_reader reader;
 };
 
-static void close_fd(int *fd)
-{
-    if (*fd >= 0)
-        close(*fd);
-    *fd = -1;
-}
-
 /* A closed door needs no report: dropping the far end makes the stream read as lost. */
 static enum wire_status hand_over(struct engine_stream *stream, int door_fd)
 {
     enum wire_status status = wire_door_send(door_fd, stream->far_fd);
     if (status == WIRE_WAIT || status == WIRE_NO_MEMORY)
         return status;
-    close_fd(&stream->far_fd);
-    close_fd(&stream->door_fd);
+    fd_close(&stream->far_fd);
+    fd_close(&stream->door_fd);
     return WIRE_OK;
 }
 
@@ -120,9 +113,9 @@ void engine_stream_close(struct engine_stream *stream)
 {
     if (!stream)
         return;
-    close_fd(&stream->fd);
-    close_fd(&stream->far_fd);
-    close_fd(&stream->door_fd);
+    fd_close(&stream->fd);
+    fd_close(&stream->far_fd);
+    fd_close(&stream->door_fd);
     buf_free(&stream->job);
     wire_reader_free(&stream->reader);
     free(stream);

@@ -1,0 +1,20 @@
+/* Finds roomd-engine and starts it in a clean state. */
+#ifndef ENGINE_SPAWN_H
+#define ENGINE_SPAWN_H
+
+#include "engine/client.h"
+
+/* As engine_locate(NULL), for the program at `executable` instead of this one. */
+int spawn_locate_beside(const char *executable, struct fault *fault);
+
+struct spawn_fds {
+    int output; /* becomes stdout and stderr */
+    int control;
+    int door; /* or -1 */
+};
+
+/* Starts it in a process group of its own, with `additions` as in engine_launch. The kernel kills
+ * it when the calling thread ends. Returns 0 or an errno. */
+int spawn_engine(struct spawn_fds fds, const char *const *additions, pid_t *out_pid);
+
+#endif

@@ -1,0 +1,335 @@
+/* An engine's supervising thread: starts the process, holds it to its deadlines, and reports. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "base/clock.h"
+#include "base/units.h"
+#include "engine/child.h"
+#include "engine/fd.h"
+#include "engine/stream.h"
+
+enum {
+    THREAD_STACK_BYTES = 512 * 1024,
+    IDLE_PULSE_GAP_MS = 1500,
+    /* Compiling shaders looks the same as spinning for ever, so it gets this many timeouts. */
+    BUSY_TIMEOUTS = 4,
+};
+
+/* No sound header makes a dry run ask for this much at once. */
+#define ABSURD_BYTES GIB
+
+enum phase {
+    PHASE_PLANNING,
+    PHASE_PLANNED,
+    PHASE_LOADING,
+    PHASE_READY,
+    PHASE_ENDING,
+};
+
+struct engine {
+    struct engine_launch launch;
+    char name[256];
+    int wake_fd, door_fd;
+
+    /* From the owner. */
+    _Atomic int32_t wanted_context;
+    atomic_bool shed_wanted, stop_wanted;
+
+    /* The supervising thread's. */
+    struct child child;
+    enum phase phase;
+    bool reading;
+    int64_t advanced_ms, deadline_ms;
+    struct engine_plan plan;
+    struct engine_model model;
+    struct engine_failure failure;
+};
+
+static void report(struct engine *engine, struct engine_report news)
+{
+    news.pid = engine->child.pid;
+    engine->launch.report(engine->launch.owner, &news);
+}
+
+static int64_t timeout_ms(const struct engine *engine)
+{
+    return engine->phase == PHASE_READY ? engine->launch.decode_timeout_ms
+                                        : engine->launch.load_timeout_ms;
+}
+
+static void note_advance(struct engine *engine)
+{
+    engine->advanced_ms = clock_now_ms();
+    if (engine->phase == PHASE_PLANNED)
+        engine->deadline_ms = CLOCK_NEVER;
+    else if (engine->phase == PHASE_READY)
+        engine->deadline_ms = engine->advanced_ms + MAX(timeout_ms(engine), IDLE_PULSE_GAP_MS);
+    else
+        engine->deadline_ms = engine->advanced_ms + timeout_ms(engine);
+}
+
+static void note_busy(struct engine *engine)
+{
+    int64_t latest_ms = engine->advanced_ms + BUSY_TIMEOUTS * timeout_ms(engine);
+    int64_t extended_ms = MIN(latest_ms, clock_now_ms() + timeout_ms(engine));
+    engine->deadline_ms = MAX(engine->deadline_ms, extended_ms);
+}
+
+static void enter(struct engine *engine, enum phase phase)
+{
+    engine->phase = phase;
+    engine->reading = false;
+    engine->child.clues = (struct failure_clues){0};
+    note_advance(engine);
+}
+
+/* Reports engine->failure, unless the engine's end is already known or wanted. */
+static void fail(struct engine *engine)
+{
+    if (engine->phase != PHASE_ENDING && !engine->stop_wanted) {
+        failure_explain(&engine->child.clues, &engine->failure);
+        report(engine, (struct engine_report){.kind = ENGINE_FAILED, .failure = &engine->failure});
+    }
+    engine->phase = PHASE_ENDING;
+    engine->deadline_ms = CLOCK_NEVER;
+}
+
+static void kill_and_fail(struct engine *engine, const struct fault *fault)
+{
+    child_kill(&engine->child);
+    if (engine->phase != PHASE_ENDING)
+        engine->failure.fault = *fault;
+    fail(engine);
+}
+
+static void take_model(struct engine *engine, const struct engine_model *model)
+{
+    struct engine_model *kept = &engine->model;
+    *kept = *model;
+    kept->chat_template = strdup(model->chat_template);
+    kept->tool_template = strdup(model->tool_template);
+    kept->bos_token = strdup(model->bos_token);
+    kept->eos_token = strdup(model->eos_token);
+    if (!kept->chat_template || !kept->tool_template || !kept->bos_token || !kept->eos_token) {
+        struct fault fault;
+        fault_no_memory(&fault);
+        kill_and_fail(engine, &fault);
+        return;
+    }
+    enter(engine, PHASE_READY);
+    report(engine, (struct engine_report){.kind = ENGINE_READY, .model = kept});
+}
+
+static void take_message(struct engine *engine, const struct control_message *message)
+{
+    enum control_kind kind = message->kind;
+    if (engine->phase == PHASE_ENDING)
+        return;
+    if (kind == CONTROL_PULSE) {
+        note_advance(engine);
+    } else if (kind == CONTROL_BUSY) {
+        note_busy(engine);
+    } else if (kind == CONTROL_READING) {
+        engine->reading = true;
+    } else if (kind == CONTROL_PLAN && engine->phase == PHASE_PLANNING) {
+        engine->plan = message->plan;
+        enter(engine, PHASE_PLANNED);
+        report(engine, (struct engine_report){.kind = ENGINE_PLANNED, .plan = &engine->plan});
+    } else if (kind == CONTROL_PROGRESS && engine->phase == PHASE_LOADING) {
+        note_advance(engine);
+        report(engine,
+               (struct engine_report){.kind = ENGINE_PROGRESS, .progress = message->progress});
+    } else if (kind == CONTROL_READY && engine->phase == PHASE_LOADING) {
+        take_model(engine, &message->model);
+    } else {
+        struct fault fault;
+        fault_set(&fault, FAULT_ENGINE, "the engine sent a message out of turn");
+        kill_and_fail(engine, &fault);
+    }
+}
+
+static void take_wishes(struct engine *engine)
+{
+    struct child *child = &engine->child;
+    if (engine->stop_wanted && engine->phase != PHASE_ENDING) {
+        if (engine->phase == PHASE_READY)
+            child_send(child, &(struct control_message){.kind = CONTROL_STOP});
+        else
+            child_kill(child);
+        engine->phase = PHASE_ENDING;
+        engine->deadline_ms = clock_now_ms() + engine->launch.stop_timeout_ms;
+    }
+    if (engine->phase == PHASE_PLANNED && engine->wanted_context) {
+        child_send(child, &(struct control_message){.kind = CONTROL_LOAD,
+                                                    .context = engine->wanted_context});
+        enter(engine, PHASE_LOADING);
+    }
+    if (atomic_exchange(&engine->shed_wanted, false) && engine->phase == PHASE_READY)
+        child_send(child, &(struct control_message){.kind = CONTROL_SHED});
+}
+
+static void take_lateness(struct engine *engine)
+{
+    struct fault fault;
+    double idle_s = (double)(clock_now_ms() - engine->advanced_ms) / 1000;
+    if (engine->phase == PHASE_READY)
+        fault_set(&fault, FAULT_ENGINE, "the engine hung for %.1f s and was killed", idle_s);
+    else
+        fault_set(&fault, FAULT_TIMEOUT, "the load made no progress for %.1f s and was killed",
+                  idle_s);
+    kill_and_fail(engine, &fault);
+}
+
+/* libllama asserts much of what it expects of a file, instead of returning an error. */
+static bool choked_on_file(const struct engine *engine, int signal)
+{
+    const struct failure_clues *clues = &engine->child.clues;
+    bool crashed = signal == SIGABRT || signal == SIGSEGV || signal == SIGFPE;
+    bool starved = clues->no_room && clues->refused_bytes < ABSURD_BYTES;
+    return engine->reading && crashed && !starved && !clues->on_device && !clues->gpu_fault &&
+           !clues->no_code;
+}
+
+static void take_exit(struct engine *engine)
+{
+    if (engine->phase == PHASE_ENDING)
+        return;
+    struct fault *fault = &engine->failure.fault;
+    int status = engine->child.wait_status;
+    int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    engine->failure.killed = signal == SIGKILL;
+    child_describe_exit(&engine->child, fault);
+    if (choked_on_file(engine, signal))
+        fault_set(fault, FAULT_BAD_FILE, "%s is damaged or unsupported: %s while reading it",
+                  engine->launch.options->path, fault->message);
+    fail(engine);
+}
+
+static void watch(struct engine *engine)
+{
+    for (;;) {
+        struct control_message message;
+        eventfd_t wakes = 0;
+        take_wishes(engine);
+        switch (child_wait(&engine->child, engine->wake_fd, engine->deadline_ms, &message)) {
+        case CHILD_MESSAGE:
+            take_message(engine, &message);
+            break;
+        case CHILD_WOKEN:
+            eventfd_read(engine->wake_fd, &wakes);
+            break;
+        case CHILD_LATE:
+            take_lateness(engine);
+            break;
+        case CHILD_FAILED:
+            kill_and_fail(engine, &message.failed);
+            break;
+        case CHILD_EXITED:
+            take_exit(engine);
+            return;
+        }
+    }
+}
+
+static int start_process(struct engine *engine, struct fault *fault)
+{
+    int door[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, door) < 0)
+        return fault_set(fault, FAULT_ENGINE, "cannot open a socket to roomd-engine: %m");
+    engine->door_fd = door[0];
+    int result =
+        child_start(&engine->child, engine->name, engine->launch.environment, door[1], fault);
+    close(door[1]);
+    return result;
+}
+
+static void *supervise(void *data)
+{
+    struct engine *engine = data;
+    const struct engine_launch *launch = &engine->launch;
+    if (start_process(engine, &engine->failure.fault) < 0) {
+        fail(engine);
+    } else {
+        child_send(&engine->child, &(struct control_message){.kind = CONTROL_OPEN,
+                                                             .context = launch->load_context,
+                                                             .options = *launch->options});
+        enter(engine, launch->load_context ? PHASE_LOADING : PHASE_PLANNING);
+        report(engine, (struct engine_report){.kind = ENGINE_STARTED});
+        watch(engine);
+        child_close(&engine->child);
+    }
+    /* The owner may free the engine from here on. */
+    report(engine, (struct engine_report){.kind = ENGINE_EXITED,
+                                          .peak_rss_bytes = engine->child.peak_rss_bytes});
+    return NULL;
+}
+
+static bool start_thread(struct engine *engine)
+{
+    pthread_attr_t attributes;
+    pthread_t thread;
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
+    int error = pthread_create(&thread, &attributes, supervise, engine);
+    pthread_attr_destroy(&attributes);
+    return !error;
+}
+
+struct engine *engine_start(const struct engine_launch *launch)
+{
+    struct engine *engine = calloc(1, sizeof *engine);
+    if (!engine)
+        return NULL;
+    engine->launch = *launch;
+    COPY_TEXT(engine->name, launch->name);
+    engine->door_fd = -1;
+    engine->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (engine->wake_fd >= 0 && start_thread(engine))
+        return engine;
+    engine_free(engine);
+    return NULL;
+}
+
+void engine_load(struct engine *engine, int32_t context)
+{
+    engine->wanted_context = context;
+    eventfd_write(engine->wake_fd, 1);
+}
+
+void engine_shed(struct engine *engine)
+{
+    engine->shed_wanted = true;
+    eventfd_write(engine->wake_fd, 1);
+}
+
+void engine_stop(struct engine *engine)
+{
+    engine->stop_wanted = true;
+    eventfd_write(engine->wake_fd, 1);
+}
+
+void engine_free(struct engine *engine)
+{
+    if (!engine)
+        return;
+    fd_close(&engine->wake_fd);
+    fd_close(&engine->door_fd);
+    free((void *)engine->model.chat_template);
+    free((void *)engine->model.tool_template);
+    free((void *)engine->model.bos_token);
+    free((void *)engine->model.eos_token);
+    free(engine);
+}
+
+struct engine_stream *engine_stream_open(struct engine *engine, const struct engine_job *job,
+                                         struct fault *fault)
+{
+    return engine_stream_through(engine->door_fd, job, fault);
+}

@@ -1,0 +1,111 @@
+/* A model's life in its engine: plan, load, serve. */
+#include <malloc.h>
+
+#include "engine/worker/channel.h"
+#include "engine/worker/guard.h"
+#include "engine/worker/plan.h"
+#include "engine/worker/roles.h"
+#include "engine/worker/watch.h"
+
+/* The rest of a load is the context and the warm-up. */
+#define WEIGHTS_SHARE 0.95F
+
+static int plan_and_wait(const struct load *load, int32_t *out_context, struct fault *fault)
+{
+    struct control_message message = {.kind = CONTROL_PLAN};
+    channel_signal(CONTROL_READING);
+    if (plan_make(load, watch_pulse, &message.plan, fault) < 0)
+        return -1;
+    channel_send(&message);
+    malloc_trim(0);
+    *out_context = watch_await_load();
+    return 0;
+}
+
+static bool on_weights_read(float share, void *unused)
+{
+    (void)unused;
+    watch_progress(share * WEIGHTS_SHARE);
+    return true;
+}
+
+/* The CPU backend calls this between graph nodes: a long step is progress, and can be cut short. */
+static bool on_node_computed(void *unused)
+{
+    (void)unused;
+    watch_pulse();
+    return watch_stop_wanted();
+}
+
+static const char *token_text(const struct llama_vocab *vocab, llama_token token)
+{
+    bool exists = llama_vocab_type(vocab) != LLAMA_VOCAB_TYPE_NONE && token >= 0 &&
+                  token < llama_vocab_n_tokens(vocab);
+    return exists ? llama_vocab_get_text(vocab, token) : "";
+}
+
+static int describe(const struct load *load, const struct serve_setup *setup,
+                    struct engine_model *out, struct fault *fault)
+{
+    const struct llama_model *model = llama_get_model(setup->context);
+    const struct llama_vocab *vocab = llama_model_get_vocab(model);
+    struct engine_plan_step held;
+    if (guard_breakdown(setup->context, &held, fault) < 0)
+        return -1;
+    if (load->gpu && !held.weights.device_bytes)
+        return fault_set(fault, FAULT_ENGINE, "libllama put no weights on %s",
+                         ggml_backend_dev_name(load->gpu));
+    *out = (struct engine_model){
+        .task = serve_task(model, load->options),
+        .context = setup->sequence_tokens,
+        .layers = llama_model_n_layer(model),
+        .device_layers = load->gpu ? llama_model_n_layer(model) : 0,
+        .buffers = plan_buffers(&held),
+        .chat_template = llama_model_chat_template(model, NULL),
+        .tool_template = llama_model_chat_template(model, "tool_use"),
+        .bos_token = token_text(vocab, llama_vocab_bos(vocab)),
+        .eos_token = token_text(vocab, llama_vocab_eos(vocab)),
+    };
+    return 0;
+}
+
+static int open_for_serving(const struct load *load, int32_t context, struct serve_setup *out,
+                            struct fault *fault)
+{
+    struct llama_model *model = load_model(load, on_weights_read, fault);
+    if (!model)
+        return -1;
+    /* The parsed header and the staging buffer are free again. */
+    malloc_trim(0);
+    struct llama_context_params params = load->tuning;
+    params.abort_callback = on_node_computed;
+    *out = (struct serve_setup){
+        .options = load->options,
+        .sequence_tokens = serve_shape_context(model, load->options, context, &params),
+        .door_fd = CONTROL_DOOR_FD,
+        .pulse = watch_pulse,
+    };
+    out->context = load_context(load, model, params, fault);
+    if (!out->context)
+        return -1;
+    load_attach_threads(load, out->context);
+    watch_pulse();
+    return 0;
+}
+
+int role_serve(const struct engine_options *options, int32_t context, struct fault *fault)
+{
+    struct load load;
+    struct serve_setup setup;
+    if (watch_start(fault) < 0 || load_prepare(&load, options, fault) < 0 ||
+        (!context && plan_and_wait(&load, &context, fault) < 0) ||
+        open_for_serving(&load, context, &setup, fault) < 0)
+        return -1;
+    struct control_message ready = {.kind = CONTROL_READY};
+    struct serve *serve = serve_create(&setup, fault);
+    if (!serve || describe(&load, &setup, &ready.model, fault) < 0)
+        return -1;
+    watch_serve(serve, options->backend == ENGINE_BACKEND_VULKAN);
+    channel_send(&ready);
+    return serve_run(serve, fault);
+}

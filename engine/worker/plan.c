@@ -1,0 +1,167 @@
+#include "engine/worker/plan.h"
+
+#include "engine/worker/guard.h"
+#include "engine/worker/serve/serve.h"
+
+/* docs/backends.md says where each figure comes from. */
+#define PROCESS_BYTES (32 * MIB)
+#define SCRATCH_FLOOR_BYTES (64 * MIB)
+
+enum {
+    VOCABULARY_BYTES_PER_TOKEN = 512,
+    BOOKKEEPING_BYTES_PER_CELL = 192,
+    GRAPH_BYTES_PER_LAYER = 256 << 10,
+    WORK_BYTES_PER_THREAD = 512 << 10,
+    SCRATCH_SHARE_OF_COMPUTE = 4,
+    SCRATCH_SHARE_OF_BUFFERS = 64,
+};
+
+/* What a GPU's runtime takes before any model. */
+static const struct engine_need runtimes[ENGINE_BACKEND_COUNT] = {
+    [ENGINE_BACKEND_HIP] = {560 * MIB, 352 * MIB},
+    [ENGINE_BACKEND_CUDA] = {560 * MIB, 352 * MIB},
+    [ENGINE_BACKEND_VULKAN] = {48 * MIB, 352 * MIB},
+};
+
+static struct engine_need add(struct engine_need a, struct engine_need b)
+{
+    return (struct engine_need){a.device_bytes + b.device_bytes, a.host_bytes + b.host_bytes};
+}
+
+struct engine_need plan_buffers(const struct engine_plan_step *step)
+{
+    return add(step->weights, add(step->kv, step->compute));
+}
+
+struct engine_need plan_dry_run_need(enum engine_backend backend)
+{
+    return add(runtimes[backend], (struct engine_need){.host_bytes = PLAN_DRY_RUN_BYTES});
+}
+
+static int dry_run(const struct load *load, struct llama_model *model,
+                   struct llama_context_params params, struct engine_plan_step *out,
+                   struct fault *fault)
+{
+    struct llama_context *context = load_context(load, model, params, fault);
+    if (!context)
+        return -1;
+    int result = guard_breakdown(context, out, fault);
+    llama_free(context);
+    return result;
+}
+
+static void extend(struct engine_need *one, struct engine_need two, int64_t sequences)
+{
+    one->device_bytes += MAX(two.device_bytes - one->device_bytes, 0) * (sequences - 1);
+    one->host_bytes += MAX(two.host_bytes - one->host_bytes, 0) * (sequences - 1);
+}
+
+static struct llama_context_params with_sequences(struct llama_context_params params,
+                                                  uint32_t sequences)
+{
+    if (!params.kv_unified)
+        params.n_ctx = params.n_ctx / params.n_seq_max * sequences;
+    params.n_seq_max = sequences;
+    return params;
+}
+
+/* A dry run really allocates recurrent state, so it never gets more than two sequences of it. */
+static int size_buffers(const struct load *load, struct llama_model *model,
+                        struct llama_context_params params, struct engine_plan_step *out,
+                        struct fault *fault)
+{
+    if (params.n_seq_max <= 2 || !(llama_model_is_recurrent(model) || llama_model_is_hybrid(model)))
+        return dry_run(load, model, params, out, fault);
+    struct engine_plan_step two;
+    if (dry_run(load, model, with_sequences(params, 1), out, fault) < 0 ||
+        dry_run(load, model, with_sequences(params, 2), &two, fault) < 0)
+        return -1;
+    extend(&out->kv, two.kv, params.n_seq_max);
+    extend(&out->compute, two.compute, params.n_seq_max);
+    return 0;
+}
+
+/* A tensor that is repacked, or uploaded without streaming, passes through host memory whole. The
+ * largest is the output matrix, often kept at 8.5 bits, or one of a layer's few large ones. */
+static int64_t staging_bytes(const struct load *load, const struct llama_model *model)
+{
+    double size_bytes = (double)llama_model_size(model);
+    double weight_bytes = size_bytes / (double)MAX(llama_model_n_params(model), 1);
+    bool quantized = weight_bytes < 2;
+    if (!load->gpu && !quantized)
+        return 0;
+    double output_bytes = (double)llama_vocab_n_tokens(llama_model_get_vocab(model)) *
+                          llama_model_n_embd(model) * MAX(weight_bytes, 8.5 / 8);
+    double layer_bytes = size_bytes / MAX(llama_model_n_layer(model), 1);
+    return (int64_t)MAX(output_bytes, layer_bytes * 2 / 3);
+}
+
+static struct engine_need overhead(const struct load *load, const struct llama_model *model,
+                                   const struct llama_context_params *params,
+                                   const struct engine_plan_step *step)
+{
+    struct engine_need need = runtimes[load->options->backend];
+    int64_t tokens = llama_vocab_n_tokens(llama_model_get_vocab(model));
+    int64_t threads = MAX(params->n_threads, params->n_threads_batch);
+    need.host_bytes += (int64_t)params->n_ctx * BOOKKEEPING_BYTES_PER_CELL +
+                       (int64_t)llama_model_n_layer(model) * GRAPH_BYTES_PER_LAYER +
+                       threads * WORK_BYTES_PER_THREAD +
+                       step->compute.host_bytes / SCRATCH_SHARE_OF_COMPUTE +
+                       serve_host_bytes(model, load->options, params);
+    /* Staging is over before the context and the serving loop exist. */
+    int64_t staging_excess_bytes =
+        staging_bytes(load, model) - step->kv.host_bytes - step->compute.host_bytes;
+    need.host_bytes = MAX(need.host_bytes, staging_excess_bytes);
+    need.host_bytes += PROCESS_BYTES + tokens * VOCABULARY_BYTES_PER_TOKEN;
+    if (load->gpu)
+        need.device_bytes +=
+            SCRATCH_FLOOR_BYTES + step->compute.device_bytes / SCRATCH_SHARE_OF_COMPUTE +
+            (step->weights.device_bytes + step->kv.device_bytes) / SCRATCH_SHARE_OF_BUFFERS;
+    return need;
+}
+
+static int plan_step(const struct load *load, struct llama_model *model,
+                     struct engine_plan_step *step, struct fault *fault)
+{
+    struct llama_context_params params = load->tuning;
+    serve_shape_context(model, load->options, step->context, &params);
+    if (size_buffers(load, model, params, step, fault) < 0)
+        return -1;
+    step->overhead = overhead(load, model, &params, step);
+    step->total = add(plan_buffers(step), step->overhead);
+    return 0;
+}
+
+static void list_contexts(const struct engine_options *options, struct engine_plan *plan)
+{
+    int32_t floor = options->min_context < options->context ? options->min_context : 0;
+    int32_t context = options->context;
+    *plan = (struct engine_plan){0};
+    do {
+        if (floor > context)
+            plan->steps[plan->step_count++].context = floor;
+        if (floor >= context)
+            floor = 0;
+        plan->steps[plan->step_count++].context = context;
+        context /= 2;
+    } while (context >= ENGINE_SMALLEST_HALVED_CONTEXT &&
+             plan->step_count + (floor > 0) < ENGINE_PLAN_STEPS_MAX);
+    if (floor > 0)
+        plan->steps[plan->step_count++].context = floor;
+}
+
+int plan_make(const struct load *load, void (*pulse)(void), struct engine_plan *out,
+              struct fault *fault)
+{
+    struct llama_model *model = load_dry_model(load, fault);
+    if (!model)
+        return -1;
+    list_contexts(load->options, out);
+    int result = 0;
+    for (size_t i = 0; i < out->step_count && result == 0; i++) {
+        pulse();
+        result = plan_step(load, model, &out->steps[i], fault);
+    }
+    llama_model_free(model);
+    return result;
+}

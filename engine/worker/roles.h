@@ -1,0 +1,14 @@
+/* What the daemon starts an engine process for. Each returns only to end the process. */
+#ifndef ENGINE_WORKER_ROLES_H
+#define ENGINE_WORKER_ROLES_H
+
+#include "engine/protocol.h"
+
+/* Plans the model unless `context` is given, then loads and serves it. */
+int role_serve(const struct engine_options *options, int32_t context, struct fault *fault);
+/* Describes the backend's device, and checks a small computation on it. */
+int role_trial(const struct engine_options *options, struct fault *fault);
+/* Answers each question with the device's memory. */
+int role_gauge(const struct engine_options *options, struct fault *fault);
+
+#endif

@@ -1,0 +1,244 @@
+/* The admission thread: feeds the core with messages, samples and the time. */
+#include <stdlib.h>
+
+#include "admission/internal.h"
+#include "base/clock.h"
+#include "base/log.h"
+
+enum {
+    MESSAGES_AT_ONCE = 64,
+    SAMPLE_OVERDUE_MS = 5000,
+    BLIND_PERIOD_MS = 100,
+    STUCK_AFTER_MS = 30000,
+};
+
+static void on_engine_report(void *holder, const struct engine_report *report)
+{
+    const struct admission *admission = ((struct holder *)holder)->core->hooks.owner;
+    mailbox_send(&admission->mailbox, (struct message){MESSAGE_ENGINE, holder, *report});
+}
+
+static void on_plan_changed(struct core *core, const struct model *model)
+{
+    store_put_plan(&((struct admission *)core->hooks.owner)->store, model);
+}
+
+static void on_leases_changed(struct core *core)
+{
+    store_put_leases(&((struct admission *)core->hooks.owner)->store, core);
+}
+
+static void publish_health(struct admission *admission, bool real_sample)
+{
+    pthread_mutex_lock(&admission->health_lock);
+    report_health(admission->core, &admission->health);
+    if (real_sample)
+        admission->beat_ms = admission->core->now_ms;
+    pthread_mutex_unlock(&admission->health_lock);
+}
+
+static void lose_sight(enum reading_state *state)
+{
+    if (*state == READING_OK)
+        *state = READING_UNREADABLE;
+}
+
+/* While the sampler is blocked, deadlines still pass and nobody is left waiting for it. */
+static void sample_blind(struct admission *admission, int64_t now_ms)
+{
+    struct sample blind;
+    core_sample_begin(admission->core, &blind);
+    blind.readings = admission->core->readings;
+    blind.readings.runtime = (struct engine_memory){-1, -1};
+    lose_sight(&blind.readings.gtt.state);
+    lose_sight(&blind.readings.vram.state);
+    lose_sight(&blind.readings.host.state);
+    lose_sight(&blind.readings.cgroup.state);
+    core_sample_done(admission->core, &blind, now_ms);
+    publish_health(admission, false);
+}
+
+/* Returns when to be called again. */
+static int64_t keep_sampling(struct admission *admission, int64_t now_ms)
+{
+    struct core *core = admission->core;
+    if (admission->sample_asked_ms == CLOCK_NEVER) {
+        int64_t due_ms = core_sample_due_ms(core);
+        if (due_ms > now_ms)
+            return due_ms;
+        core_sample_begin(core, &admission->sample);
+        admission->sample_asked_ms = now_ms;
+        sampler_take(admission->sampler, &admission->sample);
+    }
+    if (now_ms < admission->sample_asked_ms + SAMPLE_OVERDUE_MS)
+        return admission->sample_asked_ms + SAMPLE_OVERDUE_MS;
+    if (now_ms >= core->sampled_ms + BLIND_PERIOD_MS)
+        sample_blind(admission, now_ms);
+    return now_ms + BLIND_PERIOD_MS;
+}
+
+static void take_sample(struct admission *admission, int64_t now_ms)
+{
+    bool overtaken = admission->core->sampled_ms > admission->sample_asked_ms;
+    admission->sample_asked_ms = CLOCK_NEVER;
+    if (overtaken) {
+        admission->core->wants_sample = true;
+        return;
+    }
+    core_sample_done(admission->core, &admission->sample, now_ms);
+    publish_health(admission, true);
+}
+
+static void handle(struct admission *admission, const struct message *message, int64_t now_ms)
+{
+    struct core *core = admission->core;
+    switch (message->kind) {
+    case MESSAGE_SUBMIT:
+        core_submit(core, message->subject, now_ms);
+        break;
+    case MESSAGE_WITHDRAW:
+        core_withdraw(core, message->subject, now_ms);
+        ticket_free(message->subject);
+        break;
+    case MESSAGE_ENGINE:
+        core_engine_report(core, message->subject, &message->report, now_ms);
+        break;
+    case MESSAGE_SAMPLED:
+        take_sample(admission, now_ms);
+        break;
+    case MESSAGE_CLOSE:
+        core_close(core, now_ms);
+        break;
+    case MESSAGE_REVOKE:
+        core_revoke(core, now_ms);
+        break;
+    case MESSAGE_QUIT:
+        admission->quitting = true;
+        break;
+    }
+}
+
+/* An engine that will not exit turns stuck in time, and a blocked sampler overdue. */
+static bool may_quit(const struct admission *admission, int64_t now_ms)
+{
+    return admission->quitting && core_running_engines(admission->core) == 0 &&
+           (admission->sample_asked_ms == CLOCK_NEVER ||
+            now_ms >= admission->sample_asked_ms + SAMPLE_OVERDUE_MS);
+}
+
+static void *run(void *argument)
+{
+    struct admission *admission = argument;
+    while (!may_quit(admission, clock_now_ms())) {
+        struct message messages[MESSAGES_AT_ONCE];
+        int64_t wake_ms = keep_sampling(admission, clock_now_ms());
+        size_t count = mailbox_receive(&admission->mailbox, wake_ms, messages, MESSAGES_AT_ONCE);
+        for (size_t i = 0; i < count; i++)
+            handle(admission, &messages[i], clock_now_ms());
+    }
+    return NULL;
+}
+
+static void destroy(struct admission *admission)
+{
+    sampler_stop(admission->sampler);
+    if (admission->core)
+        core_free(admission->core);
+    mailbox_close(&admission->mailbox);
+    config_unref(admission->config);
+    free(admission);
+}
+
+static int start(struct admission *admission, const struct engine_device *device,
+                 struct fault *fault)
+{
+    struct readings first;
+    if (store_open(&admission->store, admission->config->state_dir, fault) < 0 ||
+        mailbox_open(&admission->mailbox, fault) < 0)
+        return -1;
+    admission->sampler =
+        sampler_start(admission->config, device, &admission->mailbox, &first, fault);
+    if (!admission->sampler)
+        return -1;
+    struct core_hooks hooks = {.owner = admission,
+                               .engine_report = on_engine_report,
+                               .request_changed = ticket_publish,
+                               .plan_changed = on_plan_changed,
+                               .leases_changed = on_leases_changed};
+    admission->core = core_create(admission->config, device, &first, &hooks, clock_now_ms());
+    if (!admission->core)
+        return fault_no_memory(fault);
+    store_restore_leases(&admission->store, admission->core);
+    publish_health(admission, true);
+    return pthread_create(&admission->thread, NULL, run, admission) ? fault_no_memory(fault) : 0;
+}
+
+struct admission *admission_start(struct config *config, const struct engine_device *device,
+                                  struct fault *fault)
+{
+    struct admission *admission = calloc(1, sizeof *admission);
+    if (!admission) {
+        fault_no_memory(fault);
+        return NULL;
+    }
+    admission->config = config_ref(config);
+    admission->mailbox = (struct mailbox){-1, -1};
+    admission->sample_asked_ms = CLOCK_NEVER;
+    pthread_mutex_init(&admission->health_lock, NULL);
+    if (start(admission, device, fault) == 0)
+        return admission;
+    store_close(&admission->store);
+    destroy(admission);
+    return NULL;
+}
+
+void admission_close_door(struct admission *admission)
+{
+    admission->closed = true;
+    mailbox_send(&admission->mailbox, (struct message){.kind = MESSAGE_CLOSE});
+}
+
+void admission_revoke_all(struct admission *admission)
+{
+    admission->closed = true;
+    mailbox_send(&admission->mailbox, (struct message){.kind = MESSAGE_REVOKE});
+}
+
+void admission_stop(struct admission *admission)
+{
+    if (!admission)
+        return;
+    admission_revoke_all(admission);
+    mailbox_send(&admission->mailbox, (struct message){.kind = MESSAGE_QUIT});
+    pthread_join(admission->thread, NULL);
+    store_put_leases(&admission->store, admission->core);
+    store_close(&admission->store);
+    bool in_use = admission->sample_asked_ms != CLOCK_NEVER;
+    for (size_t i = 0; i < admission->core->holder_count; i++)
+        in_use |= admission->core->holders[i]->state == HOLDER_STUCK;
+    if (in_use)
+        log_warn("stopping with an engine or a counter still blocked in the kernel");
+    else
+        destroy(admission);
+}
+
+cJSON *admission_health(struct admission *admission, bool *out_serving)
+{
+    pthread_mutex_lock(&admission->health_lock);
+    struct health health = admission->health;
+    int64_t silent_ms = clock_now_ms() - admission->beat_ms;
+    pthread_mutex_unlock(&admission->health_lock);
+    bool stuck = silent_ms > STUCK_AFTER_MS;
+    bool closed = admission->closed;
+    if (stuck)
+        health_add(&health, "admission has had no reading for %d s", (int)(silent_ms / 1000));
+    *out_serving = !closed && !stuck;
+
+    cJSON *object = cJSON_CreateObject();
+    const char *running = health.reason_count ? "degraded" : "ok";
+    json_add_text(object, "status", closed ? "stopping" : running);
+    cJSON *reasons = cJSON_AddArrayToObject(object, "reasons");
+    for (size_t i = 0; i < health.reason_count; i++)
+        json_add_text(reasons, NULL, health.reasons[i]);
+    return object;
+}

@@ -1,0 +1,175 @@
+/* The core's beat: sample, settle, go through the queue. */
+#include <stdlib.h>
+
+#include "admission/core/internal.h"
+
+enum {
+    WAITING_PERIOD_MS = 20, /* someone waits for memory to come back */
+    TIGHT_PERIOD_MS = 100,
+    LOADED_PERIOD_MS = 500,
+    EMPTY_PERIOD_MS = 1000,
+    /* The largest default reserve, and what a neighbour can touch in LOADED_PERIOD_MS. */
+    TIGHT_BELOW_MIB = 8192,
+};
+
+struct core *core_create(const struct config *config, const struct engine_device *device,
+                         const struct readings *first, const struct core_hooks *hooks,
+                         int64_t now_ms)
+{
+    struct core *core = calloc(1, sizeof *core);
+    if (!core)
+        return NULL;
+    core->hooks = *hooks;
+    core->config = config;
+    core->device = *device;
+    core->policy = (struct budget_policy){.backend = device->backend,
+                                          .integrated = device->integrated,
+                                          .gpu_reserve_bytes = config->gpu_reserve_bytes,
+                                          .host_reserve_bytes = config->host_reserve_bytes,
+                                          .memory_limit_bytes = config->memory_limit_bytes};
+    core->readings = *first;
+    core->now_ms = core->sampled_ms = now_ms;
+    core->oom_kill_seen_ms = INT64_MIN;
+    core->pressure_since_ms = CLOCK_NEVER;
+    TAILQ_INIT(&core->models);
+    TAILQ_INIT(&core->requests);
+    return core;
+}
+
+void core_free(struct core *core)
+{
+    for (size_t i = core->holder_count; i-- > 0;) {
+        struct holder *holder = core->holders[i];
+        if (holder->state == HOLDER_LEASE) {
+            ledger_remove(core, holder);
+        } else {
+            holder->state = HOLDER_GONE;
+            holder->suspect = NULL;
+            engines_collect(core, holder);
+        }
+    }
+    for (struct model *model = TAILQ_FIRST(&core->models), *next; model; model = next) {
+        next = TAILQ_NEXT(model, link);
+        model_spec_unref(model->spec);
+        free(model);
+    }
+    free(core);
+}
+
+int64_t core_sample_due_ms(const struct core *core)
+{
+    if (core->wants_sample)
+        return core->now_ms;
+    int64_t period_ms = EMPTY_PERIOD_MS;
+    int64_t due_ms = CLOCK_NEVER;
+    bool tight = core->readings.host.available_bytes - core->readings.host.cma_free_bytes <
+                 TIGHT_BELOW_MIB * MIB;
+    bool ending = false;
+    for (size_t i = 0; i < core->holder_count; i++) {
+        const struct holder *holder = core->holders[i];
+        if (holder->state == HOLDER_LEASE)
+            due_ms = MIN(due_ms, holder->deadline_ms);
+        else if (holder->state == HOLDER_READY && !tight)
+            period_ms = MIN(period_ms, LOADED_PERIOD_MS);
+        else if (holder->state != HOLDER_STUCK)
+            period_ms = MIN(period_ms, TIGHT_PERIOD_MS);
+        ending |= holder->state == HOLDER_RELEASING;
+    }
+    const struct request *request;
+    TAILQ_FOREACH (request, &core->requests, link)
+        if (!request->holder)
+            period_ms = MIN(period_ms, ending ? WAITING_PERIOD_MS : TIGHT_PERIOD_MS);
+    return MIN(due_ms, core->sampled_ms + period_ms);
+}
+
+void core_sample_begin(struct core *core, struct sample *sample)
+{
+    core->wants_sample = false;
+    sample->serial = ++core->serial;
+    sample->process_count = 0;
+    for (size_t i = 0; i < core->holder_count; i++) {
+        struct holder *holder = core->holders[i];
+        holder->reported_before_sample = holder->reported;
+        /* Reading the accounts of a process that is stuck in the driver can block. */
+        if (holder->state > HOLDER_READY || holder->pid == 0)
+            continue;
+        sample->processes[sample->process_count].holder_serial = holder->serial;
+        sample->processes[sample->process_count].pid = holder->pid;
+        sample->processes[sample->process_count++].found = false;
+    }
+}
+
+/* Requests for one cold model share one load, so only the first of them seeks room. */
+static bool follows_another(const struct core *core, const struct request *request)
+{
+    if (request->model->holder)
+        return false;
+    for (const struct request *earlier = TAILQ_FIRST(&core->requests); earlier != request;
+         earlier = TAILQ_NEXT(earlier, link))
+        if (earlier->model == request->model && !earlier->holder &&
+            earlier->ask.kind != REQUEST_PLAN)
+            return true;
+    return false;
+}
+
+static void step(struct core *core, struct request *request, struct claims *claims)
+{
+    switch (request->ask.kind) {
+    case REQUEST_USE:
+    case REQUEST_LOAD:
+        if (!follows_another(core, request))
+            loads_step(core, request, claims);
+        else if (request->deadline_ms == CLOCK_NEVER)
+            request->deadline_ms = core->now_ms + request->model->spec->settings->max_wait_ms;
+        break;
+    case REQUEST_PLAN:
+        loads_step_plan(core, request, claims);
+        break;
+    case REQUEST_UNLOAD:
+        loads_step_unload(core, request);
+        break;
+    case REQUEST_LEASE_CREATE:
+    case REQUEST_LEASE_UPDATE:
+        leases_step(core, request, claims);
+        break;
+    default:
+        break;
+    }
+}
+
+/* Drains are decided afresh in each pass, in order of arrival: a request is held up only by
+ * those that came before it. A step finishes no request but its own. */
+static void pass_over_queue(struct core *core, const struct sample *sample)
+{
+    for (size_t i = 0; i < core->holder_count; i++) {
+        core->holders[i]->was_draining = core->holders[i]->draining;
+        core->holders[i]->draining = false;
+    }
+    struct claims claims = {0};
+    for (struct request *request = TAILQ_FIRST(&core->requests), *next;
+         request && request->serial < sample->serial; request = next) {
+        next = TAILQ_NEXT(request, link);
+        if (!request->holder)
+            step(core, request, &claims);
+    }
+}
+
+void core_sample_done(struct core *core, const struct sample *sample, int64_t now_ms)
+{
+    core->now_ms = core->sampled_ms = now_ms;
+    if (core->readings.oom_kills >= 0 && sample->readings.oom_kills > core->readings.oom_kills)
+        core->oom_kill_seen_ms = now_ms;
+    ledger_observe(core, sample);
+    leases_expire(core);
+    engines_review(core, sample);
+    failure_lift_caps(core);
+    pass_over_queue(core, sample);
+    upkeep_run(core);
+    /* Last, so that they show what this pass decided. */
+    for (struct request *request = TAILQ_FIRST(&core->requests), *next;
+         request && request->serial < sample->serial; request = next) {
+        next = TAILQ_NEXT(request, link);
+        if (request->ask.kind == REQUEST_BUDGET)
+            request_finish(core, request);
+    }
+}

@@ -1,0 +1,205 @@
+/* Admission's state machine. One thread drives it. It reads no clock and no file: time, samples
+ * and engine reports come in as arguments, so a simulation can drive the very same code. */
+#ifndef ADMISSION_CORE_CORE_H
+#define ADMISSION_CORE_CORE_H
+
+#include <sys/queue.h>
+
+#include "admission/budget.h"
+#include "admission/events.h"
+#include "admission/request.h"
+
+enum {
+    ENGINES_MAX = 64, /* running, ending, or waiting for their memory to come back */
+    HOLDERS_MAX = ENGINES_MAX + LEASES_MAX,
+    NAMED_HOLDERS_MAX = 16, /* in one refusal or forecast */
+};
+
+/* The dry run's result, and what real peaks have added to it. */
+struct model_plan {
+    struct engine_plan dry_run; /* no steps until it is planned */
+    struct engine_need raise;
+};
+
+/* One version of a model: a new spec key makes a new one. */
+struct model {
+    TAILQ_ENTRY(model) link;
+    struct model_spec *spec;
+    struct model_plan plan;
+    struct holder *holder; /* its engine, unless that is on its way out */
+    int users;             /* holders and requests that point here */
+    bool superseded;       /* by a newer version */
+    struct fault failure;  /* of its last engine, or FAULT_NONE */
+    int crashes;           /* in a row */
+    int64_t retry_at_ms;
+    struct engine_need last_peak;
+};
+
+enum holder_state {
+    HOLDER_PLANNING,
+    HOLDER_PLANNED, /* waits for the next decision to load it or end it */
+    HOLDER_LOADING,
+    HOLDER_READY,
+    HOLDER_STOPPING,
+    HOLDER_STUCK,     /* could not be killed: stays charged */
+    HOLDER_RELEASING, /* exited, but the counters still show its memory: charged through them */
+    HOLDER_GONE,      /* kept only until its last grant closes */
+    HOLDER_LEASE,
+};
+
+/* An entry of the ledger: an engine or a lease. */
+struct holder {
+    struct core *core;
+    int64_t serial;
+    enum holder_state state;
+    int64_t started_ms;
+    int64_t deadline_ms; /* STOPPING and RELEASING: to be done; a lease: its expiry */
+
+    struct engine_need need;
+    struct pools placed, observed;
+    struct engine_need reported; /* by a ready engine or a lease's holder */
+    struct engine_need reported_before_sample;
+    struct engine_need peak;
+
+    struct model *model;         /* NULL for a lease */
+    struct model_spec *launched; /* the engine borrows its options */
+    struct engine *engine;
+    const struct engine_model *loaded;
+    pid_t pid;
+    int32_t context; /* 0 while it only plans */
+    float progress;
+    int grants;
+    int64_t ready_ms, last_used_ms;
+    bool draining, was_draining;          /* takes no new requests, for one that waits */
+    const struct engine_failure *suspect; /* a SIGKILL, until a sample shows whose it was */
+    int64_t suspect_serial;
+    int64_t admitted_headroom_bytes[SIDE_COUNT];
+    struct charge in_counters; /* its part of them, as last seen, less what has come back since */
+
+    struct lease_request lease; /* its id, name and ttl */
+};
+
+struct named_holder {
+    char name[MODEL_ID_BYTES];
+    int64_t bytes;
+    const char *why; /* a literal */
+};
+
+/* One decision, whole. Everything that shows a refusal or a plan prints this. */
+struct forecast {
+    struct budget budget;
+    struct verdict verdict;
+    bool is_estimate;
+    int32_t fits_with_context; /* 0 for none */
+    struct engine_plan_step step;
+    struct engine_need raise;
+    /* Who holds the room or, for a plan that fits, who would be evicted. */
+    struct named_holder holders[NAMED_HOLDERS_MAX];
+    size_t holder_count;
+};
+
+/* The caller owns it, fills `ask` and `stored_plan`, and zeroes the rest. */
+struct request {
+    struct admission_request ask;
+    struct model_plan stored_plan;
+
+    enum ticket_state state;
+    struct fault fault;
+    int32_t retry_after_s;
+    struct forecast forecast; /* FAULT_NO_ROOM, or REQUEST_PLAN */
+
+    TAILQ_ENTRY(request) link;
+    bool listed;
+    int64_t serial;
+    int64_t arrived_ms;
+    int64_t deadline_ms; /* CLOCK_NEVER until it first has to wait for someone's room */
+    struct model *model;
+    struct holder *holder; /* the engine that it waits on or holds, or its lease when done */
+    bool granted;
+};
+
+struct sample {
+    int64_t serial; /* everything with a smaller one happened before the sample began */
+    size_t process_count;
+    struct {
+        int64_t holder_serial;
+        pid_t pid;
+        bool found;
+        struct process_usage usage;
+    } processes[ENGINES_MAX];
+    struct readings readings; /* read after the processes, so that a race overcounts */
+};
+
+/* None of these may call back into the core. */
+struct core_hooks {
+    void *owner;
+    /* For engine_launch; `holder` goes back to core_engine_report, on the core's thread. */
+    void (*engine_report)(void *holder, const struct engine_report *report);
+    void (*request_changed)(struct core *core, struct request *request);
+    void (*plan_changed)(struct core *core, const struct model *model);
+    void (*leases_changed)(struct core *core);
+};
+
+struct core {
+    struct core_hooks hooks;
+    const struct config *config;
+    struct engine_device device;
+    struct budget_policy policy;
+
+    int64_t now_ms;
+    int64_t serial;
+    struct readings readings;
+    int64_t sampled_ms;
+    bool wants_sample;
+    bool closed;
+
+    TAILQ_HEAD(, model) models;
+    TAILQ_HEAD(, request) requests; /* waiting, admitted and granted, in order of arrival */
+    struct holder *holders[HOLDERS_MAX];
+    size_t holder_count;
+
+    struct allocator_cap caps[SIDE_COUNT];
+    int64_t cap_ends_ms[SIDE_COUNT];
+    int64_t oom_kill_seen_ms;
+    int64_t pressure_since_ms; /* CLOCK_NEVER while the host reserve is whole */
+
+    int64_t refusals[TERM_COUNT];
+    struct events events;
+};
+
+/* Borrows the config. `first` is a reading to start from. */
+struct core *core_create(const struct config *config, const struct engine_device *device,
+                         const struct readings *first, const struct core_hooks *hooks,
+                         int64_t now_ms);
+/* With no request listed, and every engine exited. */
+void core_free(struct core *core);
+
+/* Such requests fill the queue, and are turned away once it is closed. */
+bool request_takes_memory(enum request_kind kind);
+void core_submit(struct core *core, struct request *request, int64_t now_ms);
+/* Once for each submitted request, whatever its state. The core then forgets it. */
+void core_withdraw(struct core *core, struct request *request, int64_t now_ms);
+void core_engine_report(struct core *core, struct holder *holder,
+                        const struct engine_report *report, int64_t now_ms);
+
+/* Room is only ever decided on a sample that began after the request arrived. The driver begins
+ * one when it is due, fills it in elsewhere, and hands it back; one at a time. */
+int64_t core_sample_due_ms(const struct core *core);
+void core_sample_begin(struct core *core, struct sample *sample);
+void core_sample_done(struct core *core, const struct sample *sample, int64_t now_ms);
+
+/* Puts back a stored lease, without a decision: its holder has the memory already. */
+void core_restore_lease(struct core *core, const struct lease_request *lease);
+/* As admission_close_door and admission_revoke_all. */
+void core_close(struct core *core, int64_t now_ms);
+void core_revoke(struct core *core, int64_t now_ms);
+
+/* The budget on the latest sample. */
+struct budget core_budget(const struct core *core, bool lease);
+/* Engines whose process may still exit. */
+size_t core_running_engines(const struct core *core);
+const char *holder_name(const struct holder *holder);
+/* What a step of the model's plan takes, with the raise. */
+struct engine_need model_need(const struct model *model, size_t step);
+
+#endif

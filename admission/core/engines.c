@@ -1,0 +1,261 @@
+/* An engine's life, from its reservation until its memory is back. */
+#include <inttypes.h>
+
+#include "admission/core/internal.h"
+#include "base/log.h"
+
+enum {
+    KILL_GRACE_MS = 2000,      /* from SIGKILL until the engine counts as stuck */
+    OOM_KILL_WINDOW_MS = 3000, /* a kill counted this shortly before a death explains it */
+    RELEASED_WITHIN_PART = 8,  /* all but this part of its memory: the counters are noisy */
+    RAISE_MARGIN_PART = 32,    /* of the peak, on top of what the plan was short by */
+};
+
+static int launch(struct core *core, struct model *model, int32_t context, struct fault *fault)
+{
+    if (core->holder_count - ledger_lease_count(core) >= ENGINES_MAX)
+        return fault_set(fault, FAULT_QUEUE_FULL, "%d engines are running, which is the most",
+                         ENGINES_MAX);
+    struct holder *holder = ledger_add(core, HOLDER_PLANNING);
+    if (!holder)
+        return fault_no_memory(fault);
+    holder->engine = engine_start(&(struct engine_launch){
+        .name = model->spec->id,
+        .options = &model->spec->options,
+        .environment = (const char *const *)model->spec->settings->environment.items,
+        .load_context = context,
+        .load_timeout_ms = core->config->load_timeout_ms,
+        .decode_timeout_ms = core->config->decode_timeout_ms,
+        .stop_timeout_ms = core->config->release_timeout_ms,
+        .report = core->hooks.engine_report,
+        .owner = holder,
+    });
+    if (!holder->engine) {
+        ledger_remove(core, holder);
+        return fault_no_memory(fault);
+    }
+    holder->launched = model_spec_ref(model->spec);
+    holder->model = model;
+    model->users++;
+    model->holder = holder;
+    return 0;
+}
+
+int engines_start(struct core *core, struct model *model, int32_t context, struct engine_need need,
+                  const struct verdict *verdict, struct fault *fault)
+{
+    const char *id = model->spec->id;
+    log_debug("%s '%s': needs %" PRId64 " device and %" PRId64 " host bytes; %s is tightest, with "
+              "%" PRId64 " bytes of headroom now",
+              context ? "admitting" : "planning", id, need.device_bytes, need.host_bytes,
+              term_name(verdict->bound_by), verdict->headroom_bytes);
+    struct budget budget = core_budget(core, false);
+    struct charge own = {0};
+    if (model->holder) {
+        own = ledger_refund(&budget, model->holder);
+        engine_load(model->holder->engine, context);
+    } else if (launch(core, model, context, fault) < 0) {
+        return -1;
+    }
+    struct holder *holder = model->holder;
+    holder->state = context ? HOLDER_LOADING : HOLDER_PLANNING;
+    holder->context = context;
+    holder->need = need;
+    holder->placed = verdict->placed;
+    holder->last_used_ms = core->now_ms;
+    for (enum side side = 0; side < SIDE_COUNT; side++)
+        holder->admitted_headroom_bytes[side] = budget_side_headroom(&budget, side, &own).bytes;
+    if (context)
+        note(core, EVENT_LOADING, id, "loading '%s' with context %d: needs %s", id, context,
+             size_format(need_total_bytes(need)).text);
+    requests_join_all(core, holder);
+    return 0;
+}
+
+void engines_stop(struct core *core, struct holder *holder)
+{
+    if (holder->state >= HOLDER_STOPPING)
+        return;
+    holder->state = HOLDER_STOPPING;
+    holder->deadline_ms = core->now_ms + core->config->release_timeout_ms + KILL_GRACE_MS;
+    holder->draining = false;
+    holder->model->holder = NULL;
+    engine_stop(holder->engine);
+}
+
+void engines_collect(struct core *core, struct holder *holder)
+{
+    if (holder->state != HOLDER_GONE || holder->grants > 0 || holder->suspect)
+        return;
+    engine_free(holder->engine);
+    model_spec_unref(holder->launched);
+    model_release(core, holder->model);
+    ledger_remove(core, holder);
+}
+
+static bool raise_side(int64_t peak_bytes, int64_t *need_bytes, int64_t *raise_bytes)
+{
+    if (peak_bytes <= *need_bytes)
+        return false;
+    int64_t extra_bytes = peak_bytes - *need_bytes + peak_bytes / RAISE_MARGIN_PART;
+    *need_bytes += extra_bytes;
+    *raise_bytes += extra_bytes;
+    return true;
+}
+
+/* A plan that was short is raised at once, for this engine and for the next. */
+static void raise_if_short(struct core *core, struct holder *holder)
+{
+    struct model *model = holder->model;
+    int64_t planned_bytes = need_total_bytes(holder->need);
+    bool device = raise_side(holder->peak.device_bytes, &holder->need.device_bytes,
+                             &model->plan.raise.device_bytes);
+    bool host = raise_side(holder->peak.host_bytes, &holder->need.host_bytes,
+                           &model->plan.raise.host_bytes);
+    if (!device && !host)
+        return;
+    if (holder->placed.vram_bytes && !holder->placed.gtt_bytes)
+        holder->placed.vram_bytes = holder->need.device_bytes;
+    note(core, EVENT_PLAN_RAISED, model->spec->id,
+         "'%s' took more %s memory than planned: its plan rises from %s to %s", model->spec->id,
+         device ? "device" : "host", size_format(planned_bytes).text,
+         size_format(need_total_bytes(holder->need)).text);
+    core->hooks.plan_changed(core, model);
+}
+
+static void on_planned(struct core *core, struct holder *holder, const struct engine_plan *plan)
+{
+    struct model *model = holder->model;
+    model->plan.dry_run = *plan;
+    model->failure.kind = FAULT_NONE;
+    holder->state = HOLDER_PLANNED;
+    struct engine_need need = model_need(model, 0);
+    note(core, EVENT_PLANNED, model->spec->id, "'%s' needs %s device and %s host at context %d",
+         model->spec->id, size_format(need.device_bytes).text, size_format(need.host_bytes).text,
+         plan->steps[0].context);
+    core->hooks.plan_changed(core, model);
+    requests_join_all(core, holder);
+}
+
+static void on_ready(struct core *core, struct holder *holder, const struct engine_model *loaded)
+{
+    holder->state = HOLDER_READY;
+    holder->loaded = loaded;
+    holder->reported = loaded->buffers;
+    holder->progress = 1;
+    holder->ready_ms = holder->last_used_ms = core->now_ms;
+    holder->model->failure.kind = FAULT_NONE;
+    note(core, EVENT_READY, holder_name(holder),
+         "'%s' is ready after %.1f s, with %d of %d layers on the GPU (%s: %s)",
+         holder_name(holder), (double)(core->now_ms - holder->started_ms) / 1000,
+         loaded->device_layers, loaded->layers, engine_backend_name(core->device.backend),
+         core->device.reason);
+    requests_join_all(core, holder);
+}
+
+static void on_exited(struct core *core, struct holder *holder)
+{
+    const struct pools *seen = &holder->observed;
+    /* A dry run's few host pages are back by the time that it is reaped. */
+    bool lags = holder->context > 0 || seen->gtt_bytes + seen->vram_bytes > 0;
+    holder->state = lags ? HOLDER_RELEASING : HOLDER_GONE;
+    holder->deadline_ms = core->now_ms + core->config->release_timeout_ms;
+    if (holder->loaded) {
+        holder->model->last_peak = holder->peak;
+        note(core, EVENT_UNLOADED, holder_name(holder), "'%s' is unloaded: peak %s, plan %s",
+             holder_name(holder), size_format(need_total_bytes(holder->peak)).text,
+             size_format(need_total_bytes(holder->need)).text);
+    }
+    engines_collect(core, holder);
+}
+
+static void on_failed(struct core *core, struct holder *holder,
+                      const struct engine_failure *failure)
+{
+    engines_stop(core, holder);
+    if (!failure->killed) {
+        failure_handle(core, holder, failure, false);
+        return;
+    }
+    holder->suspect = failure;
+    holder->suspect_serial = ++core->serial;
+}
+
+void core_engine_report(struct core *core, struct holder *holder,
+                        const struct engine_report *report, int64_t now_ms)
+{
+    core->now_ms = now_ms;
+    if (report->kind == ENGINE_STARTED) {
+        holder->pid = report->pid;
+        return;
+    }
+    if (report->kind == ENGINE_PROGRESS) {
+        holder->progress = report->progress;
+        return;
+    }
+    core->wants_sample = true;
+    /* Any other report may have crossed our engine_stop. */
+    bool wanted = holder->state < HOLDER_STOPPING;
+    if (report->kind == ENGINE_EXITED)
+        on_exited(core, holder);
+    else if (wanted && report->kind == ENGINE_PLANNED)
+        on_planned(core, holder, report->plan);
+    else if (wanted && report->kind == ENGINE_READY)
+        on_ready(core, holder, report->model);
+    else if (wanted && report->kind == ENGINE_FAILED)
+        on_failed(core, holder, report->failure);
+}
+
+static void review_release(struct core *core, struct holder *holder)
+{
+    struct budget budget = core_budget(core, false);
+    struct charge left = ledger_refund(&budget, holder);
+    struct charge held = budget_charge(&budget, holder->observed, false);
+    bool back = true;
+    for (int term = 0; term < TERM_COUNT; term++)
+        back &= left.bytes[term] <= held.bytes[term] / RELEASED_WITHIN_PART;
+    if (!back && core->now_ms < holder->deadline_ms)
+        return;
+    holder->state = HOLDER_GONE;
+    if (!back && left.bytes[TERM_GTT] + left.bytes[TERM_VRAM] > 0)
+        note(core, EVENT_NOT_RELEASED, holder_name(holder),
+             "%s of device memory has not come back since '%s' exited",
+             size_format(left.bytes[TERM_GTT] + left.bytes[TERM_VRAM]).text, holder_name(holder));
+}
+
+static void review(struct core *core, struct holder *holder, const struct sample *sample)
+{
+    if (holder->suspect && holder->suspect_serial < sample->serial) {
+        const struct engine_failure *failure = holder->suspect;
+        holder->suspect = NULL;
+        failure_handle(core, holder, failure,
+                       core->oom_kill_seen_ms > core->now_ms - OOM_KILL_WINDOW_MS);
+    }
+    if (holder->state == HOLDER_LOADING || holder->state == HOLDER_READY) {
+        raise_if_short(core, holder);
+    } else if (holder->state == HOLDER_STOPPING && core->now_ms >= holder->deadline_ms) {
+        holder->state = HOLDER_STUCK;
+        note(core, EVENT_FAILED, holder_name(holder),
+             "the engine of '%s' (pid %d) cannot be killed; its %s stay charged",
+             holder_name(holder), (int)holder->pid,
+             size_format(need_total_bytes(holder->need)).text);
+    } else if (holder->state == HOLDER_RELEASING) {
+        review_release(core, holder);
+    }
+    engines_collect(core, holder);
+}
+
+void engines_review(struct core *core, const struct sample *sample)
+{
+    for (size_t i = core->holder_count; i-- > 0;)
+        if (core->holders[i]->model)
+            review(core, core->holders[i], sample);
+}
+
+size_t core_running_engines(const struct core *core)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < core->holder_count; i++)
+        count += core->holders[i]->state <= HOLDER_STOPPING;
+    return count;
+}

@@ -1,0 +1,107 @@
+/* What follows when an engine fails: its requests' answers, back-off, and the allocator's cap. */
+#include "admission/core/internal.h"
+
+enum {
+    CAP_LIFE_MS = 60000,
+    STABLE_AFTER_MS = 30000, /* an engine that served this long starts the crash count afresh */
+    FIRST_BACKOFF_MS = 500,
+    BACKOFF_DOUBLINGS_MAX = 7, /* 64 s */
+    BAD_FILE_MEMORY_MS = 5000, /* so that a burst of requests starts one engine, not one each */
+};
+
+static int64_t shortfall_bytes(const struct holder *holder, const struct engine_failure *failure)
+{
+    if (failure->refused_bytes > 0)
+        return failure->refused_bytes;
+    return MAX(need_total_bytes(holder->need) - need_total_bytes(holder->peak), 1);
+}
+
+/* Sets the cap, and words the refusal that the engine's own requests get. */
+static void learn_cap(struct core *core, const struct holder *holder,
+                      const struct engine_failure *failure, struct forecast *out)
+{
+    bool device = failure->on_device && holder->need.device_bytes > 0;
+    enum side side = device ? SIDE_DEVICE : SIDE_HOST;
+    struct budget budget = core_budget(core, false);
+    struct charge own = ledger_refund(&budget, holder);
+    int64_t baseline_bytes = budget_side_headroom(&budget, side, &own).bytes;
+    if (!holder->loaded)
+        baseline_bytes = MIN(baseline_bytes, holder->admitted_headroom_bytes[side]);
+    struct allocator_cap cap = {.active = true,
+                                .refused_need_bytes = need_side_bytes(holder->need, side),
+                                .short_bytes = shortfall_bytes(holder, failure),
+                                .baseline_bytes = baseline_bytes};
+    core->caps[side] = cap;
+    core->cap_ends_ms[side] = core->now_ms + CAP_LIFE_MS;
+
+    struct asker asker = loads_asker(holder->model, holder->need);
+    room_forecast(core, &asker, out);
+    out->is_estimate = true;
+    out->verdict = (struct verdict){.outcome = OUTCOME_NO_ROOM,
+                                    .bound_by = TERM_ALLOCATOR,
+                                    .over_bytes = cap.short_bytes,
+                                    .required_bytes = cap.refused_need_bytes,
+                                    .headroom_bytes = cap.refused_need_bytes - cap.short_bytes,
+                                    .retryable = true};
+    out->budget.terms[TERM_ALLOCATOR] =
+        (struct term_figures){.state = READING_OK,
+                              .total_bytes = cap.refused_need_bytes,
+                              .headroom_bytes = out->verdict.headroom_bytes};
+}
+
+static void back_off(struct core *core, const struct holder *holder)
+{
+    struct model *model = holder->model;
+    enum fault_kind kind = model->failure.kind;
+    if (kind == FAULT_BAD_FILE || kind == FAULT_INVALID) {
+        model->retry_at_ms = core->now_ms + BAD_FILE_MEMORY_MS;
+        return;
+    }
+    if (holder->loaded && core->now_ms - holder->ready_ms >= STABLE_AFTER_MS)
+        model->crashes = 0;
+    /* The first crash costs nothing: the next request loads it again at once. */
+    int doublings = MIN(model->crashes - 1, BACKOFF_DOUBLINGS_MAX);
+    model->retry_at_ms = core->now_ms + (doublings < 0 ? 0 : FIRST_BACKOFF_MS << doublings);
+    model->crashes++;
+}
+
+void failure_handle(struct core *core, struct holder *holder, const struct engine_failure *failure,
+                    bool oom_killed)
+{
+    struct model *model = holder->model;
+    const char *id = model->spec->id;
+    bool no_room = oom_killed || failure->fault.kind == FAULT_NO_ROOM;
+    struct forecast forecast = {0};
+    model->failure = failure->fault;
+    if (oom_killed)
+        fault_set(&model->failure, FAULT_NO_ROOM, "the kernel killed it for lack of memory");
+    note(core, EVENT_FAILED, id, "the engine of '%s' failed: %s", id, model->failure.message);
+    if (no_room)
+        learn_cap(core, holder, failure, &forecast);
+    else
+        back_off(core, holder);
+
+    for (struct request *request = TAILQ_FIRST(&core->requests), *next; request; request = next) {
+        next = TAILQ_NEXT(request, link);
+        if (request->holder != holder)
+            continue;
+        if (no_room) {
+            request->forecast = forecast;
+            refusal_send(core, request, id);
+        } else {
+            request->fault = failure->fault;
+            request_fail(core, request);
+        }
+    }
+}
+
+void failure_lift_caps(struct core *core)
+{
+    if (!core->caps[SIDE_DEVICE].active && !core->caps[SIDE_HOST].active)
+        return;
+    struct budget budget = core_budget(core, false);
+    for (enum side side = 0; side < SIDE_COUNT; side++)
+        if (core->now_ms >= core->cap_ends_ms[side] ||
+            budget_cap_short_bytes(&budget, side, &(struct charge){0}) <= 0)
+            core->caps[side].active = false;
+}

@@ -1,0 +1,118 @@
+/* What the core's files call in each other. */
+#ifndef ADMISSION_CORE_INTERNAL_H
+#define ADMISSION_CORE_INTERNAL_H
+
+#include "admission/core/core.h"
+#include "base/clock.h"
+#include "base/units.h"
+
+#define note(core, kind, name, ...)                                                                \
+    events_add(&(core)->events, (core)->now_ms, kind, name, NULL, __VA_ARGS__)
+
+/* ---- ledger.c: who holds what ---- */
+
+/* NULL if memory ran out. The caller has checked the count. */
+struct holder *ledger_add(struct core *core, enum holder_state state);
+void ledger_remove(struct core *core, struct holder *holder);
+size_t ledger_lease_count(const struct core *core);
+/* The headroom that its leaving would give. */
+struct charge ledger_refund(const struct budget *budget, const struct holder *holder);
+/* Takes in the readings, and what the sample saw of each holder. */
+void ledger_observe(struct core *core, const struct sample *sample);
+
+/* ---- models.c: model records ---- */
+
+/* Finds or makes the record, and counts a user. NULL if memory ran out. */
+struct model *model_acquire(struct core *core, struct model_spec *spec);
+void model_release(struct core *core, struct model *model);
+/* The steps of its plan that it may load with. */
+size_t model_step_count(const struct model *model);
+
+/* ---- engines.c: an engine's life cycle ---- */
+
+/* Reserves the verdict's room, and starts an engine or moves a planned one on. A context of 0
+ * only plans. */
+int engines_start(struct core *core, struct model *model, int32_t context, struct engine_need need,
+                  const struct verdict *verdict, struct fault *fault);
+void engines_stop(struct core *core, struct holder *holder);
+/* Frees an engine's entry once nothing needs it. */
+void engines_collect(struct core *core, struct holder *holder);
+/* Settles what waited for this sample or for time: suspects, stuck engines, returning memory. */
+void engines_review(struct core *core, const struct sample *sample);
+
+/* ---- failure.c: an engine that failed ---- */
+
+void failure_handle(struct core *core, struct holder *holder, const struct engine_failure *failure,
+                    bool oom_killed);
+void failure_lift_caps(struct core *core);
+
+/* ---- requests.c: a request's states ---- */
+
+void request_finish(struct core *core, struct request *request);
+/* With request->fault filled. */
+void request_fail(struct core *core, struct request *request);
+/* Ties it to its model's engine, in whichever state that is. False if it must wait untied. */
+bool request_join(struct core *core, struct request *request);
+/* Moves on every request that waits for this engine's model. */
+void requests_join_all(struct core *core, const struct holder *holder);
+
+/* ---- room.c: making room ---- */
+
+/* What requests earlier in the queue are counting on, during one pass over it. */
+struct claims {
+    struct charge promised;  /* of the memory that is on its way back */
+    struct charge held_back; /* of the headroom, until busy models have drained */
+};
+
+struct asker {
+    const char *name;
+    struct demand demand;
+    bool lease;
+    const struct model *model; /* never its own victim */
+    int32_t priority;
+    int64_t max_wait_ms;
+};
+
+enum room {
+    ROOM_NOW,
+    ROOM_WAIT,
+    ROOM_NONE
+};
+
+/* The decision if every idle model that it may evict were gone. */
+struct verdict room_with_idle(const struct core *core, const struct asker *asker);
+/* The decision with nothing evicted, after the claims. */
+struct verdict room_as_is(const struct core *core, const struct asker *asker,
+                          const struct claims *claims);
+/* Evicts or drains for the request where that will make it fit. Sets *out on ROOM_NOW. */
+enum room room_seek(struct core *core, struct request *request, const struct asker *asker,
+                    struct claims *claims, struct verdict *out);
+/* Fills in the decision of room_with_idle, and who holds the room or would be evicted. */
+void room_forecast(const struct core *core, const struct asker *asker, struct forecast *out);
+/* Ready, unused and not pinned. */
+bool room_is_idle(const struct holder *holder);
+/* The headroom that engines which are ending will give. */
+struct charge room_returning(const struct core *core, const struct budget *budget);
+
+/* ---- refusal.c ---- */
+
+/* Words request->forecast as the request's fault, records it, and fails the request. */
+void refusal_send(struct core *core, struct request *request, const char *name);
+
+/* ---- loads.c, leases.c: one step for a waiting request, on a fresh sample ---- */
+
+void loads_step(struct core *core, struct request *request, struct claims *claims);
+void loads_step_plan(struct core *core, struct request *request, const struct claims *claims);
+void loads_step_unload(struct core *core, struct request *request);
+struct asker loads_asker(const struct model *model, struct engine_need need);
+
+/* Does the part that needs no room. True if the request is answered. */
+bool leases_submit(struct core *core, struct request *request);
+void leases_step(struct core *core, struct request *request, struct claims *claims);
+void leases_expire(struct core *core);
+
+/* ---- upkeep.c: what happens without a request ---- */
+
+void upkeep_run(struct core *core);
+
+#endif

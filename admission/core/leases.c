@@ -1,0 +1,176 @@
+/* Leases: room that other programs on the box reserve through the same ledger and queue. */
+#include <string.h>
+
+#include "admission/core/internal.h"
+
+static struct holder *find(struct core *core, struct request *request)
+{
+    for (size_t i = 0; i < core->holder_count; i++)
+        if (core->holders[i]->state == HOLDER_LEASE &&
+            strcmp(core->holders[i]->lease.id, request->ask.lease.id) == 0)
+            return core->holders[i];
+    fault_set(&request->fault, FAULT_NOT_FOUND, "there is no lease '%s': it may have expired",
+              request->ask.lease.id);
+    request_fail(core, request);
+    return NULL;
+}
+
+static int64_t or_current(int64_t asked_bytes, int64_t current_bytes)
+{
+    return asked_bytes < 0 ? current_bytes : asked_bytes;
+}
+
+static struct engine_need asked_need(const struct lease_request *ask, struct engine_need current)
+{
+    return (struct engine_need){or_current(ask->device_bytes, current.device_bytes),
+                                or_current(ask->host_bytes, current.host_bytes)};
+}
+
+static void renew(struct core *core, struct holder *holder, const struct lease_request *ask)
+{
+    holder->lease.ttl_ms = or_current(ask->ttl_ms, holder->lease.ttl_ms);
+    holder->deadline_ms = core->now_ms + holder->lease.ttl_ms;
+    holder->reported.device_bytes =
+        or_current(ask->held_device_bytes, holder->reported.device_bytes);
+    holder->reported.host_bytes = or_current(ask->held_host_bytes, holder->reported.host_bytes);
+}
+
+static void resize(struct core *core, struct holder *holder, struct engine_need need)
+{
+    struct budget budget = core_budget(core, true);
+    holder->need = need;
+    holder->placed = budget_place(&budget, need, 0);
+}
+
+static struct holder *add(struct core *core, const struct lease_request *ask, struct fault *fault)
+{
+    if (ledger_lease_count(core) >= LEASES_MAX) {
+        fault_set(fault, FAULT_QUEUE_FULL, "%d leases are held, which is the most", LEASES_MAX);
+        return NULL;
+    }
+    struct holder *holder = ledger_add(core, HOLDER_LEASE);
+    if (!holder) {
+        fault_no_memory(fault);
+        return NULL;
+    }
+    holder->lease = *ask;
+    return holder;
+}
+
+void core_restore_lease(struct core *core, const struct lease_request *lease)
+{
+    struct fault fault;
+    struct holder *holder = add(core, lease, &fault);
+    if (!holder) {
+        note(core, EVENT_FAILED, lease->name, "lease '%s' is lost: %s", lease->name, fault.message);
+        return;
+    }
+    resize(core, holder, asked_need(lease, holder->need));
+    renew(core, holder, lease);
+}
+
+static void end(struct core *core, struct holder *holder, enum event_kind kind, const char *how)
+{
+    note(core, kind, holder->lease.name, "lease '%s' of %s %s; its peak was %s", holder->lease.name,
+         size_format(need_total_bytes(holder->need)).text, how,
+         size_format(need_total_bytes(holder->peak)).text);
+    ledger_remove(core, holder);
+    core->hooks.leases_changed(core);
+    core->wants_sample = true;
+}
+
+static void answer(struct core *core, struct request *request, struct holder *holder)
+{
+    request->holder = holder;
+    request_finish(core, request);
+}
+
+/* A renewal holds even if the growth that comes with it has to wait, or is refused. */
+static bool update(struct core *core, struct request *request, struct holder *holder)
+{
+    const struct lease_request *ask = &request->ask.lease;
+    struct engine_need old = holder->need;
+    struct engine_need need = asked_need(ask, old);
+    bool new_ttl = ask->ttl_ms >= 0 && ask->ttl_ms != holder->lease.ttl_ms;
+    bool grows = need.device_bytes > old.device_bytes || need.host_bytes > old.host_bytes;
+    bool shrinks = !grows && need_total_bytes(need) < need_total_bytes(old);
+    renew(core, holder, ask);
+    if (shrinks)
+        resize(core, holder, need);
+    if (shrinks || new_ttl)
+        core->hooks.leases_changed(core);
+    if (!grows)
+        answer(core, request, holder);
+    return !grows;
+}
+
+bool leases_submit(struct core *core, struct request *request)
+{
+    if (request->ask.kind == REQUEST_LEASE_CREATE)
+        return false;
+    struct holder *holder = find(core, request);
+    if (!holder)
+        return true;
+    if (request->ask.kind == REQUEST_LEASE_UPDATE)
+        return update(core, request, holder);
+    if (request->ask.kind == REQUEST_LEASE_RELEASE) {
+        end(core, holder, EVENT_LEASE_RELEASED, "is released");
+        holder = NULL;
+    }
+    answer(core, request, holder);
+    return true;
+}
+
+static void grant(struct core *core, struct request *request, struct holder *holder,
+                  struct engine_need need)
+{
+    if (!holder) {
+        holder = add(core, &request->ask.lease, &request->fault);
+        if (!holder) {
+            request_fail(core, request);
+            return;
+        }
+        renew(core, holder, &request->ask.lease);
+    }
+    resize(core, holder, need);
+    note(core, EVENT_LEASE_GRANTED, holder->lease.name, "lease '%s' holds %s device and %s host",
+         holder->lease.name, size_format(need.device_bytes).text,
+         size_format(need.host_bytes).text);
+    core->hooks.leases_changed(core);
+    answer(core, request, holder);
+}
+
+void leases_step(struct core *core, struct request *request, struct claims *claims)
+{
+    const struct lease_request *ask = &request->ask.lease;
+    struct asker asker = {.name = ask->name, .lease = true, .max_wait_ms = MAX(ask->wait_ms, 0)};
+    struct holder *holder = NULL;
+    if (request->ask.kind == REQUEST_LEASE_UPDATE) {
+        holder = find(core, request);
+        if (!holder)
+            return;
+        struct budget budget = core_budget(core, true);
+        asker.name = holder->lease.name;
+        asker.demand = (struct demand){holder->need, ledger_refund(&budget, holder)};
+        /* Its holder is alive for as long as it waits here. */
+        holder->deadline_ms = core->now_ms + holder->lease.ttl_ms;
+    }
+    asker.demand.need = asked_need(ask, asker.demand.need);
+    struct verdict verdict;
+    enum room room = room_seek(core, request, &asker, claims, &verdict);
+    if (room == ROOM_NOW) {
+        grant(core, request, holder, asker.demand.need);
+    } else if (room == ROOM_NONE) {
+        room_forecast(core, &asker, &request->forecast);
+        request->forecast.is_estimate = request->forecast.verdict.bound_by == TERM_ALLOCATOR;
+        refusal_send(core, request, asker.name);
+    }
+}
+
+void leases_expire(struct core *core)
+{
+    for (size_t i = core->holder_count; i-- > 0;)
+        if (core->holders[i]->state == HOLDER_LEASE &&
+            core->now_ms >= core->holders[i]->deadline_ms)
+            end(core, core->holders[i], EVENT_LEASE_EXPIRED, "expired");
+}

@@ -1,0 +1,180 @@
+/* Who holds what, and how much of it the counters show. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "admission/core/internal.h"
+
+struct holder *ledger_add(struct core *core, enum holder_state state)
+{
+    struct holder *holder = calloc(1, sizeof *holder);
+    if (!holder)
+        return NULL;
+    holder->core = core;
+    holder->serial = ++core->serial;
+    holder->state = state;
+    holder->started_ms = core->now_ms;
+    core->holders[core->holder_count++] = holder;
+    return holder;
+}
+
+void ledger_remove(struct core *core, struct holder *holder)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < core->holder_count; i++)
+        if (core->holders[i] != holder)
+            core->holders[kept++] = core->holders[i];
+    core->holder_count = kept;
+    free(holder);
+}
+
+size_t ledger_lease_count(const struct core *core)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < core->holder_count; i++)
+        count += core->holders[i]->state == HOLDER_LEASE;
+    return count;
+}
+
+const char *holder_name(const struct holder *holder)
+{
+    return holder->model ? holder->model->spec->id : holder->lease.name;
+}
+
+static bool has_exited(const struct holder *holder)
+{
+    return holder->state == HOLDER_RELEASING || holder->state == HOLDER_GONE;
+}
+
+/* Device bytes are one promise, wherever they turn out to land. */
+static struct pools pending_pools(const struct holder *holder)
+{
+    const struct pools *seen = &holder->observed;
+    int64_t device_bytes = MAX(holder->need.device_bytes - seen->gtt_bytes - seen->vram_bytes, 0);
+    int64_t vram_bytes = MAX(holder->placed.vram_bytes - seen->vram_bytes, 0);
+    vram_bytes = MIN(vram_bytes, device_bytes);
+    return (struct pools){.gtt_bytes = device_bytes - vram_bytes,
+                          .vram_bytes = vram_bytes,
+                          .host_bytes = MAX(holder->need.host_bytes - seen->host_bytes, 0)};
+}
+
+static void count_holder(struct ledger *ledger, const struct budget *budget,
+                         const struct holder *holder)
+{
+    bool lease = holder->state == HOLDER_LEASE;
+    struct charge pending = budget_charge(budget, pending_pools(holder), lease);
+    struct charge observed = budget_charge(budget, holder->observed, lease);
+    pending.bytes[TERM_LIMIT] = need_total_bytes(holder->need);
+    observed.bytes[TERM_LIMIT] = 0;
+    charge_add(&ledger->pending, &pending, 1);
+    charge_add(&ledger->observed, &observed, 1);
+}
+
+struct budget core_budget(const struct core *core, bool lease)
+{
+    struct ledger ledger = {0};
+    /* Charging needs to know the kind of device, which an empty ledger shows as well. */
+    struct budget empty = budget_compute(&core->policy, &core->readings, &ledger, lease);
+    for (size_t i = 0; i < core->holder_count; i++)
+        if (!has_exited(core->holders[i]))
+            count_holder(&ledger, &empty, core->holders[i]);
+    memcpy(ledger.caps, core->caps, sizeof ledger.caps);
+    return budget_compute(&core->policy, &core->readings, &ledger, lease);
+}
+
+struct charge ledger_refund(const struct budget *budget, const struct holder *holder)
+{
+    struct ledger ledger = {0};
+    if (!has_exited(holder))
+        count_holder(&ledger, budget, holder);
+    if (holder->state != HOLDER_GONE)
+        charge_add(&ledger.pending, &holder->in_counters, 1);
+    return ledger.pending;
+}
+
+/* A report counts only once a sample has begun after it, so the counters show it too. */
+static struct pools reported_pools(const struct holder *holder)
+{
+    int64_t device_bytes =
+        MIN(holder->reported.device_bytes, holder->reported_before_sample.device_bytes);
+    int64_t vram_bytes = holder->placed.gtt_bytes    ? MIN(device_bytes, holder->placed.vram_bytes)
+                         : holder->placed.vram_bytes ? device_bytes
+                                                     : 0;
+    return (struct pools){
+        .gtt_bytes = device_bytes - vram_bytes,
+        .vram_bytes = vram_bytes,
+        .host_bytes = MIN(holder->reported.host_bytes, holder->reported_before_sample.host_bytes)};
+}
+
+static const struct process_usage *find_usage(const struct sample *sample,
+                                              const struct holder *holder)
+{
+    for (size_t i = 0; i < sample->process_count; i++)
+        if (sample->processes[i].holder_serial == holder->serial && sample->processes[i].found)
+            return &sample->processes[i].usage;
+    return NULL;
+}
+
+static void observe(const struct budget *budget, struct holder *holder,
+                    const struct process_usage *usage)
+{
+    struct pools seen = reported_pools(holder);
+    if (usage) {
+        seen.host_bytes = usage->host_bytes;
+        holder->peak.host_bytes = MAX(holder->peak.host_bytes, usage->peak_host_bytes);
+    }
+    if (usage && usage->device_known) {
+        seen.gtt_bytes = usage->gtt_bytes;
+        seen.vram_bytes = usage->vram_bytes;
+    }
+    holder->observed = seen;
+    holder->in_counters = budget_charge(budget, seen, holder->state == HOLDER_LEASE);
+    holder->in_counters.bytes[TERM_LIMIT] = 0;
+    holder->peak.host_bytes = MAX(holder->peak.host_bytes, seen.host_bytes);
+    holder->peak.device_bytes = MAX(holder->peak.device_bytes, seen.gtt_bytes + seen.vram_bytes);
+}
+
+/* Memory that came free is taken to be this engine's, as far as it has any still out. */
+static void take_back(const struct budget *budget, struct holder *holder, struct charge *freed)
+{
+    for (int term = 0; term < TERM_COUNT; term++) {
+        int64_t *out_bytes = &holder->in_counters.bytes[term];
+        int64_t back_bytes = MIN(MAX(freed->bytes[term], 0), *out_bytes);
+        freed->bytes[term] -= back_bytes;
+        *out_bytes = budget->terms[term].state == READING_OK ? *out_bytes - back_bytes : 0;
+    }
+}
+
+void ledger_observe(struct core *core, const struct sample *sample)
+{
+    struct budget before = core_budget(core, false);
+    core->readings = sample->readings;
+    struct budget now = core_budget(core, false);
+    struct charge freed = {0};
+    for (int term = 0; term < TERM_ALLOCATOR; term++)
+        if (before.terms[term].state == READING_OK)
+            freed.bytes[term] = now.terms[term].free_bytes - before.terms[term].free_bytes;
+
+    /* An ending engine's pages leave its own accounts before they reach the counters, so it
+     * keeps the figures that it was last seen with. */
+    struct holder *ending[ENGINES_MAX];
+    size_t ending_count = 0;
+    for (size_t i = 0; i < core->holder_count; i++) {
+        struct holder *holder = core->holders[i];
+        const struct process_usage *usage = find_usage(sample, holder);
+        if (holder->state == HOLDER_LEASE) {
+            observe(&now, holder, NULL);
+        } else if (usage && holder->state <= HOLDER_READY) {
+            charge_add(&freed, &holder->in_counters, -1);
+            observe(&now, holder, usage);
+            charge_add(&freed, &holder->in_counters, 1);
+        } else if (holder->state == HOLDER_RELEASING) {
+            ending[ending_count++] = holder;
+        }
+    }
+    for (size_t i = 0; i < core->holder_count; i++)
+        if (core->holders[i]->state == HOLDER_STOPPING ||
+            (core->holders[i]->state <= HOLDER_READY && !find_usage(sample, core->holders[i])))
+            ending[ending_count++] = core->holders[i];
+    for (size_t i = 0; i < ending_count; i++)
+        take_back(&now, ending[i], &freed);
+}

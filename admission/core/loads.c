@@ -1,0 +1,244 @@
+/* Requests to load, plan or unload a model. */
+#include <string.h>
+
+#include "admission/core/internal.h"
+
+struct asker loads_asker(const struct model *model, struct engine_need need)
+{
+    return (struct asker){.name = model->spec->id,
+                          .demand.need = need,
+                          .model = model,
+                          .priority = model->spec->settings->priority,
+                          .max_wait_ms = model->spec->settings->max_wait_ms};
+}
+
+static bool fits_with_idle(const struct core *core, const struct model *model, size_t step)
+{
+    struct asker asker = loads_asker(model, model_need(model, step));
+    return room_with_idle(core, &asker).outcome == OUTCOME_FITS;
+}
+
+/* The largest context that can be had without waiting for a busy model, else the smallest. */
+static size_t choose_step(const struct core *core, const struct model *model)
+{
+    size_t step = 0;
+    while (step + 1 < model_step_count(model) && !fits_with_idle(core, model, step))
+        step++;
+    return step;
+}
+
+static void forecast_step(const struct core *core, const struct model *model, size_t step,
+                          const struct asker *asker, struct forecast *out)
+{
+    const struct engine_plan *plan = &model->plan.dry_run;
+    room_forecast(core, asker, out);
+    out->step = plan->steps[step];
+    out->raise = model->plan.raise;
+    out->is_estimate = out->verdict.bound_by == TERM_ALLOCATOR;
+    if (out->verdict.outcome != OUTCOME_NO_ROOM)
+        return;
+    while (++step < plan->step_count && !out->fits_with_context)
+        if (fits_with_idle(core, model, step))
+            out->fits_with_context = plan->steps[step].context;
+}
+
+static void start(struct core *core, struct request *request, int32_t context,
+                  struct engine_need need, const struct verdict *verdict)
+{
+    if (engines_start(core, request->model, context, need, verdict, &request->fault) < 0)
+        request_fail(core, request);
+}
+
+/* True if the request must not start an engine now. */
+static bool is_held_off(struct core *core, struct request *request)
+{
+    const struct model *model = request->model;
+    for (size_t i = 0; i < core->holder_count; i++) {
+        /* Its dry run is about to give its room back, or a death is about to be explained. */
+        const struct holder *holder = core->holders[i];
+        if (holder->model == model &&
+            (holder->suspect || (holder->state == HOLDER_STOPPING && holder->context == 0)))
+            return true;
+    }
+    if (core->now_ms >= model->retry_at_ms)
+        return false;
+    bool crashed = model->failure.kind != FAULT_BAD_FILE && model->failure.kind != FAULT_INVALID;
+    if (crashed && model->retry_at_ms <= request->arrived_ms + model->spec->settings->max_wait_ms)
+        return true;
+    request->fault = model->failure;
+    if (crashed) {
+        int64_t left_s = (model->retry_at_ms - core->now_ms + 999) / 1000;
+        request->retry_after_s = (int32_t)MIN(left_s, 59);
+        fault_set(&request->fault, FAULT_ENGINE,
+                  "the engine of '%s' failed %d times in a row, and rests for %d s more: %s",
+                  model->spec->id, model->crashes, (int)left_s, model->failure.message);
+    }
+    request_fail(core, request);
+    return true;
+}
+
+/* Starts the dry run if it has room as things are. */
+static bool try_dry_run(struct core *core, struct request *request, const struct claims *claims)
+{
+    struct asker asker = loads_asker(request->model, core->device.dry_run);
+    struct verdict verdict = room_as_is(core, &asker, claims);
+    if (verdict.outcome == OUTCOME_FITS)
+        start(core, request, 0, asker.demand.need, &verdict);
+    return verdict.outcome == OUTCOME_FITS;
+}
+
+/* The least that the files say it will need, and no less than its dry run. */
+static struct asker unplanned_asker(const struct core *core, const struct model *model)
+{
+    struct engine_need need = core->device.dry_run;
+    int64_t *weights_bytes =
+        core->device.backend == ENGINE_BACKEND_CPU ? &need.host_bytes : &need.device_bytes;
+    *weights_bytes = MAX(*weights_bytes, model->spec->tensor_bytes);
+    return loads_asker(model, need);
+}
+
+static void refuse_unplanned(struct core *core, struct request *request, const struct asker *asker)
+{
+    room_forecast(core, asker, &request->forecast);
+    request->forecast.is_estimate = true;
+    refusal_send(core, request, asker->name);
+}
+
+static void step_unplanned(struct core *core, struct request *request, struct claims *claims)
+{
+    if (try_dry_run(core, request, claims))
+        return;
+    struct asker asker = unplanned_asker(core, request->model);
+    struct verdict verdict;
+    enum room room = room_seek(core, request, &asker, claims, &verdict);
+    if (room == ROOM_NOW)
+        try_dry_run(core, request, &(struct claims){0});
+    else if (room == ROOM_NONE)
+        refuse_unplanned(core, request, &asker);
+}
+
+static struct charge own_charge(const struct core *core, const struct holder *holder)
+{
+    struct budget budget = core_budget(core, false);
+    return ledger_refund(&budget, holder);
+}
+
+/* The engine that planned goes on to load if it can at once, which saves a start-up. */
+static void step_planned(struct core *core, struct request *request, const struct claims *claims)
+{
+    struct model *model = request->model;
+    struct asker asker = loads_asker(model, model_need(model, 0));
+    asker.demand.owned = own_charge(core, model->holder);
+    struct verdict verdict = room_as_is(core, &asker, claims);
+    if (verdict.outcome == OUTCOME_FITS)
+        start(core, request, model->plan.dry_run.steps[0].context, asker.demand.need, &verdict);
+    else
+        engines_stop(core, model->holder);
+}
+
+void loads_step(struct core *core, struct request *request, struct claims *claims)
+{
+    struct model *model = request->model;
+    if (model->holder) {
+        if (model->holder->state == HOLDER_PLANNED)
+            step_planned(core, request, claims);
+        else
+            request_join(core, request);
+        return;
+    }
+    if (is_held_off(core, request))
+        return;
+    if (model->plan.dry_run.step_count == 0) {
+        step_unplanned(core, request, claims);
+        return;
+    }
+    size_t step = choose_step(core, model);
+    struct asker asker = loads_asker(model, model_need(model, step));
+    struct verdict verdict;
+    enum room room = room_seek(core, request, &asker, claims, &verdict);
+    if (room == ROOM_NOW) {
+        start(core, request, model->plan.dry_run.steps[step].context, asker.demand.need, &verdict);
+    } else if (room == ROOM_NONE) {
+        forecast_step(core, model, step, &asker, &request->forecast);
+        refusal_send(core, request, asker.name);
+    }
+}
+
+static void step_plan_unplanned(struct core *core, struct request *request,
+                                const struct claims *claims)
+{
+    if (is_held_off(core, request) || try_dry_run(core, request, claims))
+        return;
+    /* A plan evicts nothing, so idle models are no help to it. */
+    struct asker asker = unplanned_asker(core, request->model);
+    struct budget budget = core_budget(core, false);
+    struct charge returning = room_returning(core, &budget);
+    struct demand dry_run = {.need = core->device.dry_run};
+    if (budget_decide(&budget, &dry_run, &returning).outcome == OUTCOME_FITS)
+        return;
+    room_forecast(core, &asker, &request->forecast);
+    request->forecast.verdict = budget_decide(&budget, &asker.demand, &(struct charge){0});
+    request->forecast.is_estimate = true;
+    refusal_send(core, request, asker.name);
+}
+
+void loads_step_plan(struct core *core, struct request *request, const struct claims *claims)
+{
+    const struct model *model = request->model;
+    const struct holder *holder = model->holder;
+    const struct engine_plan *plan = &model->plan.dry_run;
+    if (plan->step_count == 0) {
+        if (!request_join(core, request))
+            step_plan_unplanned(core, request, claims);
+        return;
+    }
+    for (size_t i = 0; i < core->holder_count; i++)
+        if (core->holders[i]->model == model && core->holders[i]->context == 0 &&
+            core->holders[i]->state <= HOLDER_STOPPING)
+            return; /* The figures are only right once its own dry run is gone. */
+    size_t step = holder ? 0 : choose_step(core, model);
+    while (holder && step + 1 < plan->step_count && plan->steps[step].context != holder->context)
+        step++;
+    struct asker asker = loads_asker(model, model_need(model, step));
+    if (holder)
+        asker.demand.owned = own_charge(core, holder);
+    forecast_step(core, model, step, &asker, &request->forecast);
+    request_finish(core, request);
+}
+
+static bool is_awaited(const struct core *core, const struct holder *holder)
+{
+    const struct request *request;
+    TAILQ_FOREACH (request, &core->requests, link)
+        if (request->holder == holder)
+            return true;
+    return false;
+}
+
+void loads_step_unload(struct core *core, struct request *request)
+{
+    const char *id = request->ask.spec ? request->ask.spec->id : request->ask.model_id;
+    bool pending = false;
+    for (size_t i = 0; i < core->holder_count; i++) {
+        struct holder *holder = core->holders[i];
+        if (holder->state > HOLDER_STUCK || holder->serial > request->serial ||
+            strcmp(holder_name(holder), id) != 0)
+            continue;
+        if (holder->state == HOLDER_STUCK) {
+            fault_set(&request->fault, FAULT_ENGINE, "the engine of '%s' (pid %d) cannot be killed",
+                      id, (int)holder->pid);
+            request_fail(core, request);
+            return;
+        }
+        pending = true;
+        if (holder->state == HOLDER_STOPPING)
+            continue;
+        holder->draining = true;
+        if (holder->grants == 0 && !is_awaited(core, holder)) {
+            note(core, EVENT_UNLOADING, id, "unloading '%s', as asked", id);
+            engines_stop(core, holder);
+        }
+    }
+    if (!pending)
+        request_finish(core, request);
+}

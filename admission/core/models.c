@@ -1,0 +1,66 @@
+/* One record for each version of a model that has been asked for. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "admission/core/internal.h"
+
+static void drop_if_stale(struct core *core, struct model *model)
+{
+    if (model->users > 0 || !model->superseded)
+        return;
+    TAILQ_REMOVE(&core->models, model, link);
+    model_spec_unref(model->spec);
+    free(model);
+}
+
+struct model *model_acquire(struct core *core, struct model_spec *spec)
+{
+    struct model *found = NULL;
+    for (struct model *model = TAILQ_FIRST(&core->models), *next; model; model = next) {
+        next = TAILQ_NEXT(model, link);
+        if (strcmp(model->spec->id, spec->id) != 0)
+            continue;
+        model->superseded = model->spec->key != spec->key;
+        if (!model->superseded)
+            found = model;
+        else
+            drop_if_stale(core, model);
+    }
+    if (!found) {
+        found = calloc(1, sizeof *found);
+        if (!found)
+            return NULL;
+        TAILQ_INSERT_TAIL(&core->models, found, link);
+    }
+    /* The same key may come with new residency settings. */
+    struct model_spec *old = found->spec;
+    found->spec = model_spec_ref(spec);
+    if (old)
+        model_spec_unref(old);
+    found->users++;
+    return found;
+}
+
+void model_release(struct core *core, struct model *model)
+{
+    model->users--;
+    drop_if_stale(core, model);
+}
+
+size_t model_step_count(const struct model *model)
+{
+    const struct engine_plan *plan = &model->plan.dry_run;
+    int32_t min_context = model->spec->options.min_context;
+    size_t count = 1;
+    while (min_context > 0 && count < plan->step_count && plan->steps[count].context >= min_context)
+        count++;
+    return count;
+}
+
+struct engine_need model_need(const struct model *model, size_t step)
+{
+    struct engine_need need = model->plan.dry_run.steps[step].total;
+    need.device_bytes += model->plan.raise.device_bytes;
+    need.host_bytes += model->plan.raise.host_bytes;
+    return need;
+}

@@ -1,0 +1,63 @@
+/* The words of a refusal. */
+#include <inttypes.h>
+
+#include "admission/core/internal.h"
+
+enum {
+    RETRY_AFTER_S = 5,
+    FIELD_BYTES = MODEL_ID_BYTES + 32,
+};
+
+static const char *const bounds[TERM_COUNT] = {
+    [TERM_GTT] = "gtt, the RAM that the GPU may use",
+    [TERM_VRAM] = "vram, the GPU's own memory",
+    [TERM_HOST] = "host MemAvailable",
+    [TERM_CGROUP] = "cgroup memory",
+    [TERM_LIMIT] = "the fixed limit, memory_limit",
+    [TERM_ALLOCATOR] = "allocator, which refused a load of this size",
+};
+
+static void record(struct core *core, const struct request *request, const char *name)
+{
+    const struct verdict *verdict = &request->forecast.verdict;
+    char text[5][FIELD_BYTES];
+    (void)snprintf(text[0], FIELD_BYTES, "ROOMD_NAME=%s", name);
+    (void)snprintf(text[1], FIELD_BYTES, "ROOMD_BOUND_BY=%s", term_name(verdict->bound_by));
+    (void)snprintf(text[2], FIELD_BYTES, "ROOMD_OVER_BUDGET_BYTES=%" PRId64, verdict->over_bytes);
+    (void)snprintf(text[3], FIELD_BYTES, "ROOMD_REQUIRED_BYTES=%" PRId64, verdict->required_bytes);
+    (void)snprintf(text[4], FIELD_BYTES, "ROOMD_HEADROOM_BYTES=%" PRId64, verdict->headroom_bytes);
+    const char *const fields[] = {text[0], text[1], text[2], text[3], text[4], NULL};
+    bool has_figures = request->fault.kind == FAULT_NO_ROOM;
+    core->refusals[verdict->bound_by] += has_figures;
+    events_add(&core->events, core->now_ms, EVENT_REFUSED, name, has_figures ? fields : NULL, "%s",
+               request->fault.message);
+}
+
+void refusal_send(struct core *core, struct request *request, const char *name)
+{
+    const struct forecast *forecast = &request->forecast;
+    const struct verdict *verdict = &forecast->verdict;
+    if (verdict->outcome == OUTCOME_UNKNOWN) {
+        fault_set(&request->fault, FAULT_BUDGET_UNKNOWN,
+                  "no memory counter that covers '%s' can be read, and memory_limit is not set; "
+                  "/health names the counters",
+                  name);
+    } else {
+        char evictable[64] = "";
+        if (verdict->evictable_bytes > 0)
+            (void)snprintf(evictable, sizeof evictable, " and %s evictable",
+                           size_format(verdict->evictable_bytes).text);
+        fault_set(&request->fault, FAULT_NO_ROOM,
+                  "no room: %" PRId64 " bytes over budget (%s%s): '%s' needs %s, "
+                  "headroom now %s%s, bound by %s",
+                  verdict->over_bytes, forecast->is_estimate ? "about " : "",
+                  size_format(verdict->over_bytes).text, name,
+                  size_format(verdict->required_bytes).text,
+                  size_format(verdict->headroom_bytes).text, evictable, bounds[verdict->bound_by]);
+    }
+    if (request->ask.spec)
+        COPY_TEXT(request->fault.param, "model");
+    request->retry_after_s = verdict->retryable ? RETRY_AFTER_S : 0;
+    record(core, request, name);
+    request_fail(core, request);
+}

@@ -1,0 +1,161 @@
+/* A request's way through its states. */
+#include "admission/core/internal.h"
+
+static void set_state(struct core *core, struct request *request, enum ticket_state state)
+{
+    if (request->state == state)
+        return;
+    request->state = state;
+    core->hooks.request_changed(core, request);
+}
+
+static void unlist(struct core *core, struct request *request)
+{
+    if (request->listed)
+        TAILQ_REMOVE(&core->requests, request, link);
+    request->listed = false;
+}
+
+void request_finish(struct core *core, struct request *request)
+{
+    unlist(core, request);
+    set_state(core, request, TICKET_DONE);
+    request->holder = NULL;
+}
+
+void request_fail(struct core *core, struct request *request)
+{
+    unlist(core, request);
+    set_state(core, request, TICKET_FAILED);
+    if (!request->granted)
+        request->holder = NULL;
+}
+
+bool request_join(struct core *core, struct request *request)
+{
+    struct holder *holder = request->model->holder;
+    bool loads = request->ask.kind != REQUEST_PLAN;
+    request->holder = NULL;
+    if (!holder || holder->state == HOLDER_PLANNED || (!loads && holder->state != HOLDER_PLANNING))
+        return false;
+    if (holder->state == HOLDER_READY && holder->draining)
+        return false;
+    request->holder = holder;
+    if (holder->state == HOLDER_LOADING)
+        set_state(core, request, TICKET_ADMITTED);
+    if (holder->state != HOLDER_READY)
+        return true;
+    holder->last_used_ms = core->now_ms;
+    if (request->ask.kind == REQUEST_LOAD) {
+        request_finish(core, request);
+        return true;
+    }
+    holder->grants++;
+    request->granted = true;
+    set_state(core, request, TICKET_GRANTED);
+    return true;
+}
+
+void requests_join_all(struct core *core, const struct holder *holder)
+{
+    /* Whoever waited for the load is served by it, even if its room is already wanted. */
+    struct holder *current = holder->model->holder;
+    bool draining = current->draining;
+    current->draining = false;
+    for (struct request *request = TAILQ_FIRST(&core->requests), *next; request; request = next) {
+        next = TAILQ_NEXT(request, link);
+        if (request->model == holder->model && !request->granted &&
+            (!request->holder || request->holder == holder))
+            request_join(core, request);
+    }
+    current->draining = draining;
+}
+
+bool request_takes_memory(enum request_kind kind)
+{
+    return kind == REQUEST_USE || kind == REQUEST_LOAD || kind == REQUEST_PLAN ||
+           kind == REQUEST_LEASE_CREATE;
+}
+
+static void fail_stopping(struct core *core, struct request *request)
+{
+    fault_set(&request->fault, FAULT_STOPPING, "roomd is shutting down");
+    request_fail(core, request);
+}
+
+static void submit_for_model(struct core *core, struct request *request)
+{
+    struct model *model = model_acquire(core, request->ask.spec);
+    if (!model) {
+        fault_no_memory(&request->fault);
+        request_fail(core, request);
+        return;
+    }
+    request->model = model;
+    if (model->plan.dry_run.step_count == 0)
+        model->plan = request->stored_plan;
+    if (!request_join(core, request))
+        core->wants_sample = true;
+}
+
+void core_submit(struct core *core, struct request *request, int64_t now_ms)
+{
+    core->now_ms = now_ms;
+    request->serial = ++core->serial;
+    request->arrived_ms = now_ms;
+    request->deadline_ms = CLOCK_NEVER;
+    request->listed = true;
+    TAILQ_INSERT_TAIL(&core->requests, request, link);
+
+    enum request_kind kind = request->ask.kind;
+    if (core->closed && request_takes_memory(kind))
+        fail_stopping(core, request);
+    else if (kind == REQUEST_USE || kind == REQUEST_LOAD || kind == REQUEST_PLAN)
+        submit_for_model(core, request);
+    else if (kind == REQUEST_LEASES || kind == REQUEST_EVENTS)
+        request_finish(core, request);
+    else if (kind == REQUEST_UNLOAD || kind == REQUEST_BUDGET || !leases_submit(core, request))
+        core->wants_sample = true;
+}
+
+void core_withdraw(struct core *core, struct request *request, int64_t now_ms)
+{
+    core->now_ms = now_ms;
+    /* One that only waited may have been holding others up. */
+    core->wants_sample |= request->state == TICKET_WAITING;
+    unlist(core, request);
+    if (request->granted) {
+        struct holder *holder = request->holder;
+        holder->last_used_ms = now_ms;
+        holder->grants--;
+        core->wants_sample |=
+            holder->grants == 0 && (holder->draining || holder->model->superseded);
+        engines_collect(core, holder);
+    }
+    if (request->model)
+        model_release(core, request->model);
+}
+
+static void fail_all(struct core *core, bool granted_too)
+{
+    for (struct request *request = TAILQ_FIRST(&core->requests), *next; request; request = next) {
+        next = TAILQ_NEXT(request, link);
+        if (request->ask.kind != REQUEST_BUDGET && (granted_too || !request->granted))
+            fail_stopping(core, request);
+    }
+}
+
+void core_close(struct core *core, int64_t now_ms)
+{
+    core->now_ms = now_ms;
+    core->closed = true;
+    fail_all(core, false);
+}
+
+void core_revoke(struct core *core, int64_t now_ms)
+{
+    core_close(core, now_ms);
+    fail_all(core, true);
+    for (size_t i = 0; i < core->holder_count; i++)
+        engines_stop(core, core->holders[i]);
+}

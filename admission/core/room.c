@@ -1,0 +1,294 @@
+/* Making room: whom to evict, whom to drain, and when to give up. */
+#include <stdlib.h>
+
+#include "admission/core/internal.h"
+
+struct victims {
+    struct holder *holders[ENGINES_MAX];
+    size_t count;
+    struct charge refund;
+};
+
+enum reach {
+    REACH_IDLE = 1,
+    REACH_BUSY = 2,    /* also models that are answering or loading */
+    REACH_CLAIMED = 4, /* also models that an earlier request is draining */
+};
+
+bool room_is_idle(const struct holder *holder)
+{
+    return holder->state == HOLDER_READY && holder->grants == 0 &&
+           (!holder->model->spec->settings->pinned || holder->model->superseded);
+}
+
+/* Why the asker may not have this engine's room even after a wait, or NULL. */
+static const char *protection(const struct core *core, const struct holder *holder,
+                              const struct asker *asker)
+{
+    const struct model_settings *settings = holder->model->spec->settings;
+    if (holder->model->superseded)
+        return NULL;
+    if (settings->pinned)
+        return "pinned";
+    bool in_use = holder->grants > 0 || holder->state != HOLDER_READY ||
+                  core->now_ms - holder->last_used_ms < core->config->priority_hold_ms;
+    return settings->priority > asker->priority && in_use ? "priority" : NULL;
+}
+
+/* Idle models, least recently used first; then those already draining, so that the choice among
+ * busy ones holds still until they are done. */
+static int compare_victims(const void *left, const void *right)
+{
+    const struct holder *a = *(struct holder *const *)left;
+    const struct holder *b = *(struct holder *const *)right;
+    if (room_is_idle(a) != room_is_idle(b))
+        return room_is_idle(a) ? -1 : 1;
+    if (a->was_draining != b->was_draining)
+        return a->was_draining ? -1 : 1;
+    if (a->last_used_ms != b->last_used_ms)
+        return a->last_used_ms < b->last_used_ms ? -1 : 1;
+    return a->serial < b->serial ? -1 : 1;
+}
+
+static struct victims gather(const struct core *core, const struct budget *budget,
+                             const struct asker *asker, int reach)
+{
+    struct victims all = {0};
+    for (size_t i = 0; i < core->holder_count; i++) {
+        struct holder *holder = core->holders[i];
+        if (holder->state > HOLDER_READY || holder->model == asker->model ||
+            protection(core, holder, asker) || (holder->draining && !(reach & REACH_CLAIMED)) ||
+            (!room_is_idle(holder) && !(reach & REACH_BUSY)))
+            continue;
+        struct charge refund = ledger_refund(budget, holder);
+        charge_add(&all.refund, &refund, 1);
+        all.holders[all.count++] = holder;
+    }
+    return all;
+}
+
+static struct verdict decide(const struct budget *budget, const struct asker *asker,
+                             struct charge credit, const struct charge *more_credit)
+{
+    charge_add(&credit, more_credit, 1);
+    return budget_decide(budget, &asker->demand, &credit);
+}
+
+static bool fits(const struct budget *budget, const struct asker *asker, struct charge credit,
+                 const struct charge *more_credit)
+{
+    return decide(budget, asker, credit, more_credit).outcome == OUTCOME_FITS;
+}
+
+/* If all the victims make it fit, spares each one that is not needed, the most wanted first. */
+static bool choose(const struct budget *budget, const struct asker *asker,
+                   const struct charge *credit, struct victims *victims)
+{
+    if (!fits(budget, asker, *credit, &victims->refund))
+        return false;
+    qsort((void *)victims->holders, victims->count, sizeof(struct holder *), compare_victims);
+    for (size_t i = victims->count; i-- > 0;) {
+        struct charge without = victims->refund;
+        struct charge refund = ledger_refund(budget, victims->holders[i]);
+        charge_add(&without, &refund, -1);
+        if (!fits(budget, asker, *credit, &without))
+            continue;
+        victims->refund = without;
+        victims->count--;
+        for (size_t j = i; j < victims->count; j++)
+            victims->holders[j] = victims->holders[j + 1];
+    }
+    return true;
+}
+
+static struct charge refund_of_states(const struct core *core, const struct budget *budget,
+                                      enum holder_state first, enum holder_state last,
+                                      int64_t started_by_ms)
+{
+    struct charge sum = {0};
+    for (size_t i = 0; i < core->holder_count; i++) {
+        const struct holder *holder = core->holders[i];
+        if (holder->state < first || holder->state > last || holder->state == HOLDER_STUCK ||
+            holder->started_ms > started_by_ms)
+            continue;
+        struct charge refund = ledger_refund(budget, holder);
+        charge_add(&sum, &refund, 1);
+    }
+    return sum;
+}
+
+struct charge room_returning(const struct core *core, const struct budget *budget)
+{
+    return refund_of_states(core, budget, HOLDER_STOPPING, HOLDER_RELEASING, CLOCK_NEVER);
+}
+
+/* Memory of an engine that has exited is left out: only the counters can say that it is back. */
+static struct charge evictable_now(const struct core *core, const struct budget *budget,
+                                   const struct victims *idle)
+{
+    struct charge sum =
+        refund_of_states(core, budget, HOLDER_STOPPING, HOLDER_STOPPING, CLOCK_NEVER);
+    charge_add(&sum, &idle->refund, 1);
+    return sum;
+}
+
+struct verdict room_with_idle(const struct core *core, const struct asker *asker)
+{
+    struct budget budget = core_budget(core, asker->lease);
+    struct victims idle = gather(core, &budget, asker, REACH_IDLE | REACH_CLAIMED);
+    return decide(&budget, asker, room_returning(core, &budget), &idle.refund);
+}
+
+/* The credit once engines that are ending are gone and earlier requests have taken theirs. */
+static struct charge credit_soon(const struct core *core, const struct budget *budget,
+                                 const struct claims *claims)
+{
+    struct charge credit = room_returning(core, budget);
+    charge_add(&credit, &claims->promised, -1);
+    charge_add(&credit, &claims->held_back, -1);
+    return credit;
+}
+
+static struct verdict decide_now(const struct budget *budget, const struct asker *asker,
+                                 struct charge soon)
+{
+    for (int term = 0; term < TERM_COUNT; term++)
+        soon.bytes[term] = MIN(soon.bytes[term], 0);
+    return budget_decide(budget, &asker->demand, &soon);
+}
+
+struct verdict room_as_is(const struct core *core, const struct asker *asker,
+                          const struct claims *claims)
+{
+    struct budget budget = core_budget(core, asker->lease);
+    return decide_now(&budget, asker, credit_soon(core, &budget, claims));
+}
+
+static void evict(struct core *core, const struct victims *victims, const struct asker *asker)
+{
+    for (size_t i = 0; i < victims->count; i++) {
+        struct holder *holder = victims->holders[i];
+        note(core, EVENT_EVICTING, holder_name(holder), "evicting '%s' (%s) to make room for '%s'",
+             holder_name(holder), size_format(need_total_bytes(holder->need)).text, asker->name);
+        engines_stop(core, holder);
+    }
+}
+
+/* Stops new requests to the victims, and keeps the headroom that is needed beside theirs. */
+static void drain(const struct victims *victims, const struct charge *required,
+                  struct claims *claims)
+{
+    for (size_t i = 0; i < victims->count; i++)
+        victims->holders[i]->draining = true;
+    for (int term = 0; term < TERM_COUNT; term++)
+        claims->held_back.bytes[term] +=
+            MAX(required->bytes[term] - victims->refund.bytes[term], 0);
+}
+
+/* Whether it would fit once things that end by themselves have ended. A load under way is among
+ * them: until it is ready, it may be counted twice. */
+static bool fits_shortly(const struct core *core, const struct budget *budget,
+                         const struct asker *asker, int64_t deadline_ms)
+{
+    struct victims idle = gather(core, budget, asker, REACH_IDLE | REACH_CLAIMED);
+    struct charge loading =
+        refund_of_states(core, budget, HOLDER_PLANNING, HOLDER_LOADING, deadline_ms);
+    charge_add(&loading, &idle.refund, 1);
+    return fits(budget, asker, room_returning(core, budget), &loading);
+}
+
+static bool may_fit_later(const struct core *core, const struct budget *budget,
+                          const struct asker *asker)
+{
+    /* A lease that asked to wait also waits for other leases and other programs. */
+    if (asker->lease)
+        return budget_decide(budget, &asker->demand, &(struct charge){0}).retryable;
+    struct victims all = gather(core, budget, asker, REACH_BUSY | REACH_CLAIMED);
+    return fits(budget, asker, room_returning(core, budget), &all.refund);
+}
+
+enum room room_seek(struct core *core, struct request *request, const struct asker *asker,
+                    struct claims *claims, struct verdict *out)
+{
+    struct budget budget = core_budget(core, asker->lease);
+    int64_t deadline_ms = MIN(request->deadline_ms, core->now_ms + asker->max_wait_ms);
+    /* One that is out of time no longer stands behind those that wait for busy models. */
+    bool patient = core->now_ms < deadline_ms;
+    struct claims binding = {.promised = claims->promised};
+    struct charge soon = credit_soon(core, &budget, patient ? claims : &binding);
+
+    *out = decide_now(&budget, asker, soon);
+    if (out->outcome != OUTCOME_NO_ROOM)
+        return out->outcome == OUTCOME_FITS ? ROOM_NOW : ROOM_NONE;
+
+    struct victims victims = gather(core, &budget, asker, patient ? REACH_IDLE : REACH_CLAIMED);
+    if (choose(&budget, asker, &soon, &victims)) {
+        struct verdict then = decide(&budget, asker, soon, &victims.refund);
+        charge_add(&claims->promised, &then.required, 1);
+        evict(core, &victims, asker);
+        return ROOM_WAIT;
+    }
+
+    request->deadline_ms = deadline_ms;
+    victims = gather(core, &budget, asker, REACH_BUSY);
+    if (patient && choose(&budget, asker, &soon, &victims)) {
+        struct verdict then = decide(&budget, asker, soon, &victims.refund);
+        drain(&victims, &then.required, claims);
+        return ROOM_WAIT;
+    }
+    if ((patient && may_fit_later(core, &budget, asker)) ||
+        fits_shortly(core, &budget, asker, deadline_ms))
+        return ROOM_WAIT;
+    return ROOM_NONE;
+}
+
+static const char *why_held(const struct core *core, const struct holder *holder,
+                            const struct asker *asker)
+{
+    static const char *const by_state[] = {
+        [HOLDER_PLANNING] = "loading",   [HOLDER_PLANNED] = "loading", [HOLDER_LOADING] = "loading",
+        [HOLDER_STOPPING] = "unloading", [HOLDER_STUCK] = "stuck",     [HOLDER_LEASE] = "lease"};
+    if (holder->state != HOLDER_READY)
+        return by_state[holder->state];
+    const char *protected = protection(core, holder, asker);
+    if (protected)
+        return protected;
+    return holder->grants ? "busy" : "idle";
+}
+
+/* Keeps the largest, in order of size. */
+static void name_holder(struct forecast *forecast, const struct holder *holder, const char *why)
+{
+    struct named_holder named = {.bytes = need_total_bytes(holder->need), .why = why};
+    COPY_TEXT(named.name, holder_name(holder));
+    size_t at = forecast->holder_count;
+    forecast->holder_count = MIN(at + 1, (size_t)NAMED_HOLDERS_MAX);
+    for (; at > 0 && forecast->holders[at - 1].bytes < named.bytes; at--)
+        if (at < NAMED_HOLDERS_MAX)
+            forecast->holders[at] = forecast->holders[at - 1];
+    if (at < NAMED_HOLDERS_MAX)
+        forecast->holders[at] = named;
+}
+
+void room_forecast(const struct core *core, const struct asker *asker, struct forecast *out)
+{
+    out->budget = core_budget(core, asker->lease);
+    const struct budget *budget = &out->budget;
+    struct victims idle = gather(core, budget, asker, REACH_IDLE | REACH_CLAIMED);
+    struct charge evictable = evictable_now(core, budget, &idle);
+    out->verdict = budget_decide(budget, &asker->demand, &evictable);
+    out->holder_count = 0;
+    if (out->verdict.outcome == OUTCOME_FITS) {
+        struct charge returning = room_returning(core, budget);
+        choose(budget, asker, &returning, &idle);
+        for (size_t i = 0; i < idle.count; i++)
+            name_holder(out, idle.holders[i], "idle");
+        return;
+    }
+    for (size_t i = 0; i < core->holder_count; i++) {
+        const char *why = why_held(core, core->holders[i], asker);
+        if (why && (!asker->model || core->holders[i]->model != asker->model ||
+                    core->holders[i]->state == HOLDER_STUCK))
+            name_holder(out, core->holders[i], why);
+    }
+}

@@ -1,0 +1,56 @@
+/* What the admission thread and the tickets share. */
+#ifndef ADMISSION_INTERNAL_H
+#define ADMISSION_INTERNAL_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "admission/admission.h"
+#include "admission/report/report.h"
+#include "admission/sampler.h"
+#include "admission/store/store.h"
+
+enum {
+    PLANNED_KEYS_MAX = 256
+};
+
+struct admission {
+    struct config *config;
+    struct mailbox mailbox;
+    struct store store;
+    struct sampler *sampler;
+    pthread_t thread;
+
+    /* The thread's own. */
+    struct core *core;
+    struct sample sample;
+    int64_t sample_asked_ms; /* CLOCK_NEVER while none is under way */
+    bool quitting;
+
+    atomic_int queued;
+    atomic_bool closed;
+    /* Spec keys that the core has a plan for, by key modulo the size. It only saves a read. */
+    _Atomic uint64_t planned_keys[PLANNED_KEYS_MAX];
+
+    pthread_mutex_t health_lock;
+    struct health health;
+    int64_t beat_ms; /* when a real sample was last taken in */
+};
+
+struct ticket {
+    struct request request; /* first, so that the core's pointer is the ticket's */
+    struct admission *admission;
+    int fd;
+    bool queued;
+    /* The admission thread writes the rest, and then `state`. */
+    _Atomic enum ticket_state state;
+    struct engine *engine;
+    const struct engine_model *model;
+    cJSON *answer;
+};
+
+/* On the admission thread. */
+void ticket_publish(struct core *core, struct request *request);
+void ticket_free(struct ticket *ticket);
+
+#endif

@@ -1,0 +1,28 @@
+/* What makes the daemon degraded. A full box is healthy. */
+#include <stdarg.h>
+
+#include "admission/report/report.h"
+
+void health_add(struct health *health, const char *format, ...)
+{
+    if (health->reason_count == HEALTH_REASONS_MAX)
+        return;
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(health->reasons[health->reason_count++], sizeof health->reasons[0], format,
+                    args);
+    va_end(args);
+}
+
+void report_health(const struct core *core, struct health *out)
+{
+    out->reason_count = 0;
+    struct budget budget = core_budget(core, false);
+    for (enum term term = 0; term < TERM_COUNT; term++)
+        if (budget.terms[term].state == READING_UNREADABLE)
+            health_add(out, "the counters of the %s term cannot be read", term_name(term));
+    for (size_t i = 0; i < core->holder_count; i++)
+        if (core->holders[i]->state == HOLDER_STUCK)
+            health_add(out, "the engine of '%s' (pid %d) cannot be killed",
+                       holder_name(core->holders[i]), (int)core->holders[i]->pid);
+}

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -48,6 +49,17 @@ static int write_all(int fd, const char *data, size_t size_bytes)
     return 0;
 }
 
+/* A rename survives a power cut only once its folder is synced. Cuts `path` to that folder. */
+static int sync_folder_of(char *path)
+{
+    int fd = open(dirname(path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    int result = fsync(fd) < 0 && errno != EINVAL ? -errno : 0;
+    close(fd);
+    return result;
+}
+
 int file_replace(const char *path, const void *data, size_t size_bytes)
 {
     char draft[PATH_MAX];
@@ -62,7 +74,7 @@ int file_replace(const char *path, const void *data, size_t size_bytes)
         unlink(draft);
     }
     close(fd);
-    return result;
+    return result < 0 ? result : sync_folder_of(draft);
 }
 
 int file_make_folders(const char *path)
@@ -76,5 +88,6 @@ int file_make_folders(const char *path)
             return -errno;
         *slash = '/';
     }
-    return 0;
+    /* The final slash makes this fail where a file has the folder's name. */
+    return access(partial, F_OK) < 0 ? -errno : 0;
 }

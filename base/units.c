@@ -58,6 +58,9 @@ static int parse(const struct quantity *quantity, const char *text, int64_t *out
     if (end == start || end != digits_end || !factor)
         return fault_set(fault, FAULT_INVALID, "'%s' is not a %s: write it like %s", text,
                          quantity->noun, quantity->examples);
+    if (factor == 1 && memchr(start, '.', (size_t)(end - start)))
+        return fault_set(fault, FAULT_INVALID, "'%s' needs a larger unit: write a %s like %s", text,
+                         quantity->noun, quantity->examples);
     number *= (long double)factor;
     if (number > (long double)quantity->max)
         return fault_set(fault, FAULT_INVALID, "'%s' is too large for a %s", text, quantity->noun);

@@ -1,0 +1,485 @@
+#include <dirent.h>
+#include <fcntl.h>
+#include <math.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "admission/catalog.h"
+#include "base/buf.h"
+#include "base/log.h"
+#include "tests/support/sandbox.h"
+
+#define catalog_test(function) cmocka_unit_test_setup_teardown(function, sandbox_enter, leave)
+
+enum {
+    TYPE_Q8_0 = 8,
+    TENSOR_BYTES = 64 * 2 / 32 * 34
+};
+
+static struct engine_device device = {.backend = ENGINE_BACKEND_HIP, .pci = "0000:c5:00.0"};
+static struct catalog *catalog;
+static struct model_spec *spec;
+static struct fault fault;
+static struct buf logged;
+
+/* ---- libc's scandir and time, so that a test can count scans, hold one, and age a folder ---- */
+
+static atomic_int folders_read;
+static atomic_bool hold_scan;
+static sem_t scan_held, scan_freed;
+static time_t clock_skew_s;
+
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+int scandir(const char *path, struct dirent ***out, int (*keep)(const struct dirent *),
+            int (*order)(const struct dirent **, const struct dirent **))
+{
+    folders_read++;
+    if (atomic_exchange(&hold_scan, false)) {
+        sem_post(&scan_held);
+        sem_wait(&scan_freed);
+    }
+    return scandirat(AT_FDCWD, path, out, keep, order);
+}
+
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+time_t time(time_t *out)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    now.tv_sec += clock_skew_s;
+    return out ? (*out = now.tv_sec) : now.tv_sec;
+}
+
+/* ---- Model files ---- */
+
+struct shape {
+    uint32_t context, part_index, part_count, type;
+};
+
+static void put_number(struct buf *out, uint64_t number, size_t size_bytes)
+{
+    buf_add(out, &number, size_bytes);
+}
+
+static void put_string(struct buf *out, const char *text)
+{
+    put_number(out, strlen(text), 8);
+    buf_puts(out, text);
+}
+
+static void put_pair(struct buf *out, const char *key, uint32_t number)
+{
+    put_string(out, key);
+    put_number(out, 4, 4);
+    put_number(out, number, 4);
+}
+
+static struct buf gguf_of(struct shape shape)
+{
+    struct buf out = {0};
+    buf_add(&out, "GGUF\3\0\0\0", 8);
+    put_number(&out, 1, 8);
+    put_number(&out, 5, 8);
+    put_pair(&out, "llama.context_length", shape.context);
+    put_pair(&out, "llama.vision.context_length", 7);
+    put_pair(&out, "split.no", shape.part_index);
+    put_pair(&out, "split.count", shape.part_count);
+    put_string(&out, "tokenizer.ggml.tokens");
+    buf_add(&out, "\x09\0\0\0\x08\0\0\0", 8);
+    put_number(&out, 2, 8);
+    put_string(&out, "a");
+    put_string(&out, "bc");
+    put_string(&out, "weight");
+    put_number(&out, 2, 4);
+    put_number(&out, 64, 8);
+    put_number(&out, 2, 8);
+    put_number(&out, shape.type ? shape.type : TYPE_Q8_0, 4);
+    put_number(&out, 0, 8);
+    for (size_t end = roundup(out.size_bytes, 32) + TENSOR_BYTES; out.size_bytes < end;)
+        buf_putc(&out, 0);
+    return out;
+}
+
+static void write_shape(const char *path, struct shape shape)
+{
+    struct buf gguf = gguf_of(shape);
+    sandbox_write(path, gguf.data, gguf.size_bytes);
+    buf_free(&gguf);
+}
+
+#define write_model(path, ...) write_shape((path), (struct shape){.context = __VA_ARGS__})
+
+/* ---- The catalog under test ---- */
+
+static void keep_log(enum log_level level, const char *message, const char *const *fields)
+{
+    (void)level, (void)fields;
+    buf_printf(&logged, "%s\n", message);
+}
+
+static void open_catalog(const char *settings)
+{
+    sandbox_write_text("r.conf", settings);
+    enum config_action action;
+    struct config *config = config_load(
+        5, (char *[]){"roomd", "--config", "r.conf", "--state-dir", "s"}, &action, &fault);
+    assert_non_null(config);
+    catalog_free(catalog);
+    catalog = catalog_create(config, &device, &fault);
+    assert_non_null(catalog);
+    config_unref(config);
+}
+
+static int leave(void **state)
+{
+    model_spec_unref(spec);
+    catalog_free(catalog);
+    buf_free(&logged);
+    spec = NULL;
+    catalog = NULL;
+    clock_skew_s = 0;
+    return sandbox_leave(state);
+}
+
+/* Sets `spec` and `fault`. */
+static enum fault_kind find(const char *name)
+{
+    model_spec_unref(spec);
+    spec = catalog_find(catalog, name, &fault);
+    return spec ? FAULT_NONE : fault.kind;
+}
+
+/* Tests tell files apart by their trained context. */
+static int32_t trained(const char *name)
+{
+    assert_string_equal(find(name) ? fault.message : "", "");
+    return spec ? spec->trained_context : -1;
+}
+
+static void assert_damaged(const char *name, const char *cause)
+{
+    for (int round = 0; round < 2; round++) { /* the second answer may be a remembered one */
+        assert_int_equal(find(name), FAULT_BAD_FILE);
+        assert_contains(fault.message, name);
+        assert_contains(fault.message, cause);
+    }
+}
+
+/* A broken model has a '!' after its id. */
+static void assert_ids(const char *expected)
+{
+    struct catalog_entry *entries = NULL;
+    size_t count = 0;
+    struct buf ids = {0};
+    assert_int_equal(catalog_list(catalog, &entries, &count, &fault), 0);
+    for (size_t i = 0; i < count; i++)
+        buf_printf(&ids, "%s%s%s", i ? "|" : "", entries[i].id, entries[i].spec ? "" : "!");
+    assert_string_equal(buf_text(&ids), expected);
+    catalog_list_free(entries, count);
+    buf_free(&ids);
+}
+
+/* ---- Tests ---- */
+
+static void finds_models_and_nothing_else(void **state)
+{
+    (void)state;
+    static const char *const files[] = {"models/a.gguf",        "models/pub/repo/B.GGUF",
+                                        "models/mmproj-a.gguf", "models/c.gguf.part",
+                                        "models/._a.gguf",      "models/.trash/d.gguf",
+                                        "models/e.gguf",        "models/e.gguf.aria2",
+                                        "outside/f.gguf",       "models/g\xFF\n\x1B.gguf",
+                                        "secret.gguf",          "models/h.gguf/i.gguf"};
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        write_model(files[i], 1);
+    sandbox_write_text("models/c.gguf", "");
+    sandbox_link("models/pub/loop", "..");
+    sandbox_link("models/self", "self");
+    sandbox_link("models/out", "../outside");
+    sandbox_link("models/pub/a.gguf", "../a.gguf");
+    open_catalog("models = models\nmodels = outside\nmodels = absent");
+    assert_ids("a|B|f|g?  |i");
+    assert_int_equal(trained("b"), 1);
+    assert_string_equal(spec->id, "B");
+    assert_int_equal(find("../secret"), FAULT_NOT_FOUND);
+    assert_int_equal(find(sandbox_path("secret.gguf")), FAULT_NOT_FOUND);
+    assert_int_equal(find(""), FAULT_NOT_FOUND);
+    assert_contains(fault.message, "known models: 'a', 'B', 'f'");
+    const char *warning = strstr(buf_text(&logged), "absent': No such file");
+    assert_true(warning && !strstr(warning + 1, "absent"));
+}
+
+static void prefixes_a_folder_only_on_a_clash(void **state)
+{
+    (void)state;
+    write_model("models/x/v1/m.gguf", 1);
+    write_model("models/y/v1/m.gguf", 2);
+    write_model("models/z/M.gguf", 3);
+    write_model("models/a.GGUF", 4);
+    write_model("models/a.gguf", 5);
+    write_model("models/b.gguf", 6);
+    open_catalog("");
+    assert_ids("a|a~2|b|x/v1/m|y/v1/m|z/M");
+    assert_int_equal(trained("y/v1/m"), 2);
+    assert_int_equal(find("m"), FAULT_NOT_FOUND);
+    assert_contains(fault.message,
+                    "known models: 'x/v1/m', 'y/v1/m', 'z/M', 'a', 'a~2' and 1 more");
+}
+
+static void follows_the_hugging_face_cache(void **state)
+{
+    (void)state;
+    write_model("models/models--o--r/blobs/1", 1);
+    write_model("models/models--o--r/blobs/2", 2);
+    sandbox_link("models/models--o--r/snapshots/aa/m.gguf", "../../blobs/1");
+    sandbox_link("models/models--o--r/snapshots/aa/older.gguf", "../../blobs/1");
+    sandbox_link("models/models--o--r/snapshots/bb/m.gguf", "../../blobs/2");
+    sandbox_write_text("models/models--o--r/refs/main", "bb");
+    open_catalog("");
+    assert_ids("m|older");
+    assert_int_equal(trained("m"), 2);
+    assert_contains(spec->options.path, "/snapshots/bb/m.gguf");
+    sandbox_write_text("models/models--o--r/refs/main", "aa\n");
+    assert_int_equal(trained("m"), 1);
+    write_model("models/models--p--r/snapshots/cc/m.gguf", 3);
+    assert_ids("o/r/m|older|p/r/m");
+}
+
+static void a_split_model_is_one_and_needs_every_part(void **state)
+{
+    (void)state;
+    write_model("models/big-00002-of-00003.gguf", 0, .part_index = 1, .part_count = 3);
+    open_catalog("");
+    assert_ids("big!");
+    assert_damaged("big", "big-00001-of-00003.gguf': No such file");
+    write_model("models/big-00001-of-00003.gguf", 9, .part_count = 3);
+    assert_damaged("big", "part 3 of 3 is missing");
+    write_model("models/big-00003-of-00003.gguf", 0, .part_index = 1, .part_count = 3);
+    assert_damaged("big", "should be part 3 of 3, but holds part 2");
+    write_model("draft", 0, .part_index = 2, .part_count = 3);
+    assert_int_equal(rename("draft", "models/big-00003-of-00003.gguf"), 0);
+    assert_int_equal(trained("big"), 9);
+    assert_int_equal(spec->tensor_bytes, 3 * TENSOR_BYTES);
+    assert_ids("big");
+    write_model("models/renamed.gguf", 9, .part_count = 3);
+    assert_damaged("renamed", "must end in '-00001-of-00003.gguf'");
+    write_model("models/second.gguf", 0, .part_index = 1, .part_count = 3);
+    assert_damaged("second", "holds part 2 of 3, not the first");
+}
+
+static void names_the_cause_of_damage(void **state)
+{
+    (void)state;
+    static const char *const cases[][3] = {
+        {"models/empty.gguf", "", "is empty"},
+        {"models/page.gguf", "<!doctype html>", "a web page"},
+        {"models/lfs.gguf", "version https://git-lfs", "Git LFS pointer"},
+        {"models/zip.gguf", "PK\3\4", "does not start with 'GGUF'"},
+        {"models/future.gguf", "GGUF\4\4\4\4", "unsupported GGUF version"},
+    };
+    open_catalog("");
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        sandbox_write_text(cases[i][0], cases[i][1]);
+        char id[32];
+        assert_int_equal(sscanf(cases[i][0], "models/%31[a-z]", id), 1);
+        assert_damaged(id, cases[i][2]);
+    }
+    assert_int_equal(mkfifo("models/fifo.gguf", 0600), 0);
+    assert_damaged("fifo", "a pipe, socket or device");
+    sandbox_link("models/zero.gguf", "/dev/zero");
+    assert_damaged("zero", "a pipe, socket or device");
+    sandbox_link("models/dangling.gguf", "gone");
+    assert_damaged("dangling", "No such file");
+    write_model("models/novel.gguf", 5, .type = 999);
+    assert_int_equal(trained("novel"), 5);
+}
+
+static void every_cut_is_refused_and_no_garbling_crashes(void **state)
+{
+    (void)state;
+    struct buf gguf = gguf_of((struct shape){.context = 1});
+    open_catalog("[model cut]\npath = cut.gguf");
+    for (size_t size_bytes = 1; size_bytes < gguf.size_bytes; size_bytes++) {
+        sandbox_write("cut.gguf", gguf.data, size_bytes);
+        assert_damaged("cut", "is truncated");
+    }
+    buf_free(&gguf);
+    unsigned seed = 1;
+    int refused = 0;
+    for (int round = 0; round < 2000; round++) {
+        gguf = gguf_of((struct shape){.context = 1});
+        size_t at = rand_r(&seed) % (gguf.size_bytes - TENSOR_BYTES);
+        gguf.data[at] = (char)(round % 2 ? 0xFF : rand_r(&seed));
+        if (round % 2) /* another size, as timestamps may be too coarse for this loop */
+            buf_putc(&gguf, 0);
+        sandbox_write("cut.gguf", gguf.data, gguf.size_bytes);
+        buf_free(&gguf);
+        enum fault_kind kind = find("cut");
+        assert_true(kind == FAULT_NONE || kind == FAULT_BAD_FILE);
+        refused += kind == FAULT_BAD_FILE;
+    }
+    assert_in_range(refused, 500, 1900);
+}
+
+static void sections_name_models_and_set_their_options(void **state)
+{
+    (void)state;
+    write_model("models/Long.gguf", 131072);
+    write_model("models/short.gguf", 2048);
+    write_model("models/sub/mine.gguf", 3);
+    write_model("elsewhere.bin", 4);
+    open_catalog("top_k = 7\nmin_context = 4096\n"
+                 "[model long]\nalias = chat, short\ntemperature = 0.5\nkv_layout = split\n"
+                 "[model mine]\npath = elsewhere.bin\ncontext = 5000\n"
+                 "[model gone]\npath = gone.gguf\n[model shrot]\n");
+    assert_ids("gone!|Long|mine|short|sub/mine");
+    assert_contains(buf_text(&logged), "[model shrot] has no path and matches nothing");
+    assert_contains(buf_text(&logged), "the alias 'short' of [model long] is ignored");
+    assert_damaged("gone", "No such file");
+    assert_int_equal(trained("mine"), 4);
+    assert_int_equal(spec->options.context, 5000);
+    assert_int_equal(trained("short"), 2048);
+    assert_int_equal(spec->options.context, 2048);
+    assert_int_equal(spec->options.min_context, 0);
+    assert_int_equal(trained("CHAT"), 131072);
+
+    catalog_free(catalog); /* the spec alone now keeps the config alive */
+    catalog = NULL;
+    const struct engine_options *options = &spec->options;
+    assert_string_equal(spec->id, "Long");
+    assert_string_equal(spec->settings->name, "long");
+    assert_string_equal(options->kv_type, "f16");
+    assert_string_equal(options->pci, device.pci);
+    assert_int_equal(options->backend, ENGINE_BACKEND_HIP);
+    assert_true(options->context == 32768 && options->min_context == 4096 && options->kv_split);
+    assert_true(options->sampling.temperature == 0.5 && options->sampling.top_k == 7);
+    assert_true(isnan(options->sampling.top_p));
+}
+
+static uint64_t key_with(const char *settings)
+{
+    open_catalog(settings);
+    assert_int_equal(trained("m"), 4096);
+    return spec->key;
+}
+
+static void the_key_follows_what_an_engine_depends_on(void **state)
+{
+    (void)state;
+    static const char *const changes[] = {
+        "context=9",         "min_context=9",       "parallel=9",        "kv_layout=split",
+        "kv_type=q8_0",      "batch_size=9",        "ubatch_size=9",     "threads=9",
+        "threads_batch=9",   "flash_attention=on",  "rope_scaling=yarn", "rope_freq_base=9",
+        "rope_freq_scale=9", "yarn_orig_context=9", "pooling=cls",       "environment=A=1",
+        "min_p=0.5"};
+    write_model("models/m.gguf", 4096);
+    uint64_t key = key_with("");
+    assert_int_equal(key_with("pinned=on\nidle_ttl=9"), key);
+    for (size_t i = 0; i < COUNT_OF(changes); i++)
+        assert_int_not_equal(key_with(changes[i]), key);
+    COPY_TEXT(device.runtime, "newer");
+    assert_int_not_equal(key_with(""), key);
+}
+
+static void follows_changes_at_once(void **state)
+{
+    (void)state;
+    open_catalog("");
+    assert_int_equal(find("m"), FAULT_NOT_FOUND);
+    write_model("models/m.gguf", 1);
+    struct model_spec *first = catalog_find(catalog, "m", &fault);
+    write_model("models/other.gguf", 1);
+    assert_int_equal(chmod("models/m.gguf", 0400), 0);
+    assert_ids("m|other");
+    assert_int_equal(trained("m"), 1);
+    assert_ptr_equal(spec, first);
+
+    write_model("models/sub/draft", 2);
+    assert_int_equal(rename("models/sub/draft", "models/m.gguf"), 0);
+    assert_int_equal(trained("m"), 2);
+    assert_int_not_equal(spec->key, first->key);
+    model_spec_unref(first);
+    assert_int_equal(rename("models/m.gguf", "models/sub/m.gguf"), 0);
+    assert_int_equal(trained("m"), 2);
+    assert_int_equal(unlink("models/sub/m.gguf"), 0);
+    assert_int_equal(find("m"), FAULT_NOT_FOUND);
+}
+
+static void unknown_names_rescan_only_after_a_change(void **state)
+{
+    (void)state;
+    write_model("models/sub/m.gguf", 1);
+    sandbox_link("models/disk", "../mounted");
+    usleep(30000); /* past the kernel's timestamp grain */
+    clock_skew_s = 60;
+    open_catalog("");
+    folders_read = 0;
+    for (int i = 0; i < 100; i++)
+        assert_int_equal(find("new"), FAULT_NOT_FOUND);
+    assert_ids("m");
+    assert_int_equal(folders_read, 0);
+    write_model("models/sub/new.gguf", 2);
+    assert_int_equal(trained("new"), 2);
+    write_model("mounted/late.gguf", 3);
+    assert_int_equal(trained("late"), 3);
+}
+
+static void *find_unknown(void *out_fault)
+{
+    return catalog_find(catalog, "unknown", out_fault);
+}
+
+static void a_stuck_scan_does_not_block_a_known_model(void **state)
+{
+    (void)state;
+    write_model("models/m.gguf", 1);
+    open_catalog("");
+    write_model("models/n.gguf", 1);
+    hold_scan = true;
+    pthread_t thread;
+    struct fault other;
+    assert_int_equal(pthread_create(&thread, NULL, find_unknown, &other), 0);
+    sem_wait(&scan_held);
+    assert_int_equal(trained("m"), 1);
+    sem_post(&scan_freed);
+    pthread_join(thread, NULL);
+    assert_int_equal(other.kind, FAULT_NOT_FOUND);
+}
+
+static void says_when_a_folder_is_too_deep(void **state)
+{
+    (void)state;
+    write_model("models/1/2/3/4/5/6/7/8/9/10/11/12/near.gguf", 1);
+    write_model("models/1/2/3/4/5/6/7/8/9/10/11/12/13/far.gguf", 1);
+    open_catalog("");
+    assert_ids("near");
+    assert_contains(buf_text(&logged), "/13' is more than 12 folders deep");
+}
+
+int main(void)
+{
+    alarm(240); /* a hang is a failure */
+    sem_init(&scan_held, false, 0);
+    sem_init(&scan_freed, false, 0);
+    log_set_sink(keep_log);
+    const struct CMUnitTest tests[] = {
+        catalog_test(finds_models_and_nothing_else),
+        catalog_test(prefixes_a_folder_only_on_a_clash),
+        catalog_test(follows_the_hugging_face_cache),
+        catalog_test(a_split_model_is_one_and_needs_every_part),
+        catalog_test(names_the_cause_of_damage),
+        catalog_test(every_cut_is_refused_and_no_garbling_crashes),
+        catalog_test(sections_name_models_and_set_their_options),
+        catalog_test(the_key_follows_what_an_engine_depends_on),
+        catalog_test(follows_changes_at_once),
+        catalog_test(unknown_names_rescan_only_after_a_change),
+        catalog_test(a_stuck_scan_does_not_block_a_known_model),
+        catalog_test(says_when_a_folder_is_too_deep),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -33,6 +33,11 @@ $(WORKER_TOOLS): $(BUILD)/%: $(BUILD)/obj/%.o $(SUPPORT_LIB) $(WORKER_LIB) $(DAE
 		| $(BUILD)/with-runtime
 	$(call link_worker,-lcmocka)
 
+# The simulation brings its own engines and model specs, in place of the archive's.
+test-programs: $(BUILD)/tests/sim
+$(BUILD)/tests/sim: $(call objects,$(filter tests/sim/%,$(TEST_SOURCES))) $(DAEMON_LIB)
+	$(call link)
+
 # Doubles are loaded into other programs, sanitized or not, so they are never sanitized.
 $(DOUBLES): SANITIZERS :=
 $(DOUBLES): $(BUILD)/%.so: %.c $(BUILD)/obj/flags.txt

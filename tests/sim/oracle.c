@@ -1,0 +1,227 @@
+/* Checks the core's decisions against the world's own account, with none of its arithmetic. */
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+
+#include "tests/sim/sim.h"
+
+enum {
+    ANSWER_WITHIN_MS = 300000,
+    SETTLED_AFTER_MS = 10000,
+};
+
+/* The only request that waited for room when the pass began, if the world then stood still. */
+static const struct request *lone_asker;
+
+void violation(const char *kind, const char *format, ...)
+{
+    printf("%s: ", kind);
+    va_list args;
+    va_start(args, format);
+    vprintf(format, args);
+    va_end(args);
+    printf(" (at %" PRId64 " ms, event %" PRId64 ")\n", world.now_ms, world.tally.events);
+    fflush(stdout);
+    _Exit(1);
+}
+
+static void add(struct engine_need *sum, struct engine_need part, int factor)
+{
+    sum->device_bytes += factor * part.device_bytes;
+    sum->host_bytes += factor * part.host_bytes;
+}
+
+/* Engines that will go on, and leases. A dead holder's lease counts if `dead_too`. */
+static struct engine_need promises(bool dead_too)
+{
+    struct engine_need sum = {0};
+    for (int i = 0; i < ENGINES_MAX; i++)
+        if (world.engines[i].phase != PHASE_UNUSED && world.engines[i].phase < PHASE_ENDING)
+            add(&sum, world.engines[i].promised, 1);
+    for (size_t i = SIM_CLIENTS; i < COUNT_OF(world.clients); i++)
+        if (dead_too || !world.clients[i].dead)
+            add(&sum, world.clients[i].promised, 1);
+    return sum;
+}
+
+static struct engine_need leaving(void)
+{
+    struct engine_need sum = {0};
+    for (int i = 0; i < ENGINES_MAX; i++)
+        if (world.engines[i].phase >= PHASE_ENDING)
+            add(&sum, world.engines[i].actual, 1);
+    return sum;
+}
+
+/* By how much `ours` passes the tightest limit, beside the neighbour and `other`. */
+static int64_t excess_bytes(struct engine_need ours, struct engine_need other)
+{
+    int64_t limit_bytes = world.config.memory_limit_bytes;
+    int64_t over_bytes = limit_bytes < 0 ? INT64_MIN : need_total_bytes(ours) - limit_bytes;
+    add(&ours, other, 1);
+    add(&ours, world.neighbour_when_read, 1);
+    over_bytes = MAX(over_bytes, need_total_bytes(ours) + SYSTEM_BYTES +
+                                     world.config.host_reserve_bytes - RAM_BYTES);
+    return MAX(over_bytes, ours.device_bytes + world.config.gpu_reserve_bytes - world.gtt_bytes);
+}
+
+void oracle_admitted(void)
+{
+    int64_t over_bytes = excess_bytes(promises(false), leaving());
+    if (over_bytes > 0)
+        violation("over-commit", "%" PRId64 " bytes", over_bytes);
+}
+
+static bool may_evict(const struct engine *engine, int32_t priority)
+{
+    const struct model_settings *settings = &engine->model->settings;
+    bool held = world.now_ms - engine->last_used_ms < world.config.priority_hold_ms;
+    return engine->phase == PHASE_READY && engine->users == 0 && !settings->pinned &&
+           !(held && settings->priority > priority);
+}
+
+void oracle_stopped(struct engine *engine)
+{
+    const struct events *events = &world.core->events;
+    if (engine->users > 0)
+        violation("cut off", "%s was answering", engine->model->spec.id);
+    if (events->ring[(events->count - 1) % EVENTS_MAX].kind != EVENT_EVICTING)
+        return;
+    if (engine->model->settings.pinned)
+        violation("pointless eviction", "%s is pinned", engine->model->spec.id);
+    world.evicted[world.evicted_count++] = engine;
+    world.tally.evicted++;
+}
+
+/* The least that would serve a request, or the most that it may ask for. */
+static struct engine_need need_of(const struct request *request, bool most)
+{
+    const struct sim_model *model = (const struct sim_model *)request->ask.spec;
+    if (model)
+        return model->plan.steps[model->spec.options.min_context && !most ? SIM_STEPS - 1 : 0].total;
+    struct engine_need need = {request->ask.lease.device_bytes,
+                               MAX(request->ask.lease.host_bytes, 0)};
+    need.device_bytes -= ((const struct client *)request)->promised.device_bytes;
+    return need;
+}
+
+static int32_t priority_of(const struct request *request)
+{
+    return request->ask.spec ? request->ask.spec->settings->priority : 0;
+}
+
+/* True if the core's view may rightly differ from the world's. */
+static bool is_blurred(void)
+{
+    bool blurred = world.changed_ms >= world.sample_began_ms ||
+                   world.core->caps[SIDE_DEVICE].active || world.core->caps[SIDE_HOST].active;
+    for (size_t i = SIM_CLIENTS; i < COUNT_OF(world.clients); i++)
+        blurred |= world.clients[i].dead;
+    struct engine_need used = world_used();
+    return blurred || used.device_bytes > world.gtt_bytes ||
+           need_total_bytes(used) + world.config.host_reserve_bytes > RAM_BYTES;
+}
+
+static bool is_settled(void)
+{
+    bool settled = true;
+    for (size_t i = 0; i < world.core->holder_count; i++)
+        settled &= world.core->holders[i]->state == HOLDER_READY ||
+                   world.core->holders[i]->state == HOLDER_LEASE;
+    return settled && need_total_bytes(leaving()) == 0;
+}
+
+void oracle_refused(const struct request *request)
+{
+    world.tally.refused++;
+    struct engine_need need = need_of(request, false);
+    if (request->forecast.is_estimate || is_blurred())
+        return;
+    struct engine_need ours = promises(true);
+    add(&ours, need, 1);
+    for (int i = 0; i < ENGINES_MAX; i++)
+        if (may_evict(&world.engines[i], priority_of(request)))
+            add(&ours, world.engines[i].promised, -1);
+    /* Memory that is freed late must be waited for, unless others' moves hide its return. */
+    bool hidden = world.now_ms - world.outsiders_ms < SETTLED_AFTER_MS;
+    int64_t over_bytes = excess_bytes(ours, hidden ? leaving() : (struct engine_need){0});
+    if (over_bytes <= 0)
+        violation("refusal of what fits", "%s", request->fault.message);
+    if (!is_settled())
+        return;
+    world.tally.exact_refusals++;
+    if (over_bytes != request->forecast.verdict.over_bytes)
+        violation("wrong figure", "%" PRId64 " bytes over, but: %s", over_bytes,
+                  request->fault.message);
+}
+
+void oracle_before_pass(void)
+{
+    int askers = 0;
+    const struct request *request;
+    TAILQ_FOREACH (request, &world.core->requests, link) {
+        if (request->granted || request->ask.kind == REQUEST_PLAN ||
+            request->ask.kind == REQUEST_UNLOAD)
+            continue;
+        askers++;
+        lone_asker = request;
+    }
+    if (askers != 1 || is_blurred() || !is_settled() ||
+        (lone_asker->model && lone_asker->model->plan.dry_run.step_count == 0))
+        lone_asker = NULL;
+    world.evicted_count = 0;
+}
+
+static void check_evictions(const struct request *request)
+{
+    struct engine_need least = promises(true);
+    struct engine_need most = least;
+    add(&least, need_of(request, false), 1);
+    add(&most, need_of(request, true), 1);
+    if (excess_bytes(least, (struct engine_need){0}) > 0)
+        violation("pointless eviction", "the request still does not fit");
+    for (size_t i = 0; i < world.evicted_count; i++) {
+        struct engine spared = *world.evicted[i];
+        spared.phase = PHASE_READY;
+        struct engine_need with = most;
+        add(&with, spared.promised, 1);
+        if (excess_bytes(with, (struct engine_need){0}) <= 0)
+            violation("pointless eviction", "%s could have stayed", spared.model->spec.id);
+        if (!may_evict(&spared, priority_of(request)))
+            violation("pointless eviction", "%s outranks the request", spared.model->spec.id);
+    }
+    world.tally.exact_evictions++;
+}
+
+void oracle_after_pass(void)
+{
+    if (lone_asker && world.evicted_count > 0)
+        check_evictions(lone_asker);
+
+    struct engine_need charged = promises(true);
+    for (int i = 0; i < ENGINES_MAX; i++)
+        if (world.engines[i].phase == PHASE_ENDING)
+            add(&charged, world.engines[i].promised, 1);
+    int64_t extra_bytes =
+        core_budget(world.core, false).terms[TERM_LIMIT].pending_bytes - need_total_bytes(charged);
+    if (extra_bytes != 0)
+        violation(extra_bytes > 0 ? "leaked reservation" : "over-commit",
+                  "the ledger is off by %" PRId64 " bytes", extra_bytes);
+
+    for (size_t i = 0; i < COUNT_OF(world.clients); i++) {
+        const struct request *request = &world.clients[i].request;
+        if (world.clients[i].open && request->state < TICKET_GRANTED &&
+            world.now_ms - request->arrived_ms > ANSWER_WITHIN_MS)
+            violation("unanswered request", "of kind %d", (int)request->ask.kind);
+    }
+}
+
+void oracle_at_rest(void)
+{
+    if (world.core->holder_count > 0 || !TAILQ_EMPTY(&world.core->requests))
+        violation("leaked reservation", "%zu holders are left", world.core->holder_count);
+    core_free(world.core);
+    for (int i = 0; i < SIM_MODELS; i++)
+        if (world.models[i].references != 0)
+            violation("leaked reservation", "%s is still referenced", world.models[i].spec.id);
+}

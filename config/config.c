@@ -73,46 +73,45 @@ static int apply_sections(const struct builder *builder, struct fault *fault)
     return 0;
 }
 
-static int keep_path(const struct builder *builder, const char *text, const char *folder,
-                     char **out, struct fault *fault)
+static char *keep_path(const struct builder *builder, const char *text, const char *folder,
+                       struct fault *fault)
 {
     struct buf path = {0};
-    int result = value_resolve_path(text, folder, &path, fault);
-    if (result == 0 && !(*out = pool_text(builder->pool, path.data)))
-        result = fault_no_memory(fault);
+    char *kept = NULL;
+    if (value_resolve_path(text, folder, &path, fault) == 0) {
+        kept = pool_text(builder->pool, path.data);
+        if (!kept)
+            fault_no_memory(fault);
+    }
     buf_free(&path);
-    return result;
+    return kept;
 }
 
-static int choose_state_dir(const struct builder *builder, struct fault *fault)
+static char *default_state_dir(const struct builder *builder, struct fault *fault)
 {
-    char **out = &builder->config->state_dir;
     const char *systemd = getenv("STATE_DIRECTORY");
     const char *xdg = getenv("XDG_STATE_HOME");
-    if (**out)
-        return 0;
     if (systemd && *systemd == '/') {
-        if (keep_path(builder, systemd, NULL, out, fault) < 0)
-            return -1;
-        *strchrnul(*out, ':') = '\0'; /* a unit may name several */
-        return 0;
+        char *folders = keep_path(builder, systemd, NULL, fault);
+        return strsep(&folders, ":"); /* a unit may name several */
     }
     if (xdg && *xdg == '/')
-        return keep_path(builder, "roomd", xdg, out, fault);
-    if (keep_path(builder, "~/.local/state/roomd", NULL, out, fault) < 0 &&
-        fault->kind == FAULT_INVALID)
-        return fault_invalid(fault, "state_dir", "set state_dir: without HOME it has no default");
-    return **out ? 0 : -1;
+        return keep_path(builder, "roomd", xdg, fault);
+    char *folder = keep_path(builder, "~/.local/state/roomd", NULL, fault);
+    if (!folder && fault->kind == FAULT_INVALID)
+        fault_invalid(fault, "state_dir", "set state_dir: without HOME it has no default");
+    return folder;
 }
 
 static int read_file(struct builder *builder, struct source *source, struct fault *fault)
 {
-    char *folder = NULL;
-    if (keep_path(builder, source->file, NULL, &builder->config->file, fault) < 0 ||
-        keep_path(builder, source->file, NULL, &folder, fault) < 0)
+    source->file = builder->config->file = keep_path(builder, source->file, NULL, fault);
+    if (!source->file)
         return -1;
-    builder->folder = dirname(folder);
-    source->file = builder->config->file;
+    char *copy = pool_text(&source->pool, source->file);
+    if (!copy)
+        return fault_no_memory(fault);
+    builder->folder = dirname(copy);
     return source_read_file(source, fault);
 }
 
@@ -128,9 +127,11 @@ static int build(struct owned_config *owned, struct source *source, enum config_
     if ((source->file && read_file(&builder, source, fault) < 0) ||
         apply_layer(&builder, &source->roomd, &config->defaults, fault) < 0 ||
         apply_layer(&builder, &source->flags, &config->defaults, fault) < 0 ||
-        apply_sections(&builder, fault) < 0 || choose_state_dir(&builder, fault) < 0)
+        apply_sections(&builder, fault) < 0)
         return -1;
-    return conflicts_check(config, source, fault);
+    if (!*config->state_dir)
+        config->state_dir = default_state_dir(&builder, fault);
+    return config->state_dir ? conflicts_check(config, source, fault) : -1;
 }
 
 struct config *config_load(int argc, char *const *argv, enum config_action *out_action,
@@ -146,7 +147,8 @@ struct config *config_load(int argc, char *const *argv, enum config_action *out_
     struct source source = {0};
     if (source_read_flags(&source, argc, argv, out_action, fault) < 0 ||
         build(owned, &source, *out_action, fault) < 0) {
-        config_unref(config);
+        pool_free(&owned->pool);
+        free(owned);
         config = NULL;
     }
     pool_free(&source.pool);

@@ -27,6 +27,13 @@ static void log_new_warnings(const char *lines, const char *old_lines)
             log_warn("%.*s", (int)(end - lines), lines);
 }
 
+static void swap_buffers(struct buf *one, struct buf *other)
+{
+    struct buf kept = *one;
+    *one = *other;
+    *other = kept;
+}
+
 static int rescan(struct catalog *catalog, struct fault *fault)
 {
     struct scan scan = {0};
@@ -42,10 +49,8 @@ static int rescan(struct catalog *catalog, struct fault *fault)
         index = old_index;
 
         log_new_warnings(buf_text(&scan.warnings), buf_text(&catalog->warnings));
-        struct scan old = {scan.files, scan.file_count, catalog->folders, catalog->warnings};
-        catalog->folders = scan.folders;
-        catalog->warnings = scan.warnings;
-        scan = old;
+        swap_buffers(&catalog->warnings, &scan.warnings);
+        swap_buffers(&catalog->folders.records, &scan.folders.records);
     }
     index_free(&index);
     scan_free(&scan);
@@ -128,7 +133,7 @@ static struct model **take_models(struct catalog *catalog, size_t *out_count)
 {
     pthread_mutex_lock(&catalog->index_lock);
     const struct index *index = &catalog->index;
-    struct model **models = (struct model **)calloc(index->count + 1, sizeof *models);
+    struct model **models = (struct model **)calloc(index->count + 1, sizeof(struct model *));
     *out_count = 0;
     for (size_t i = 0; models && i < index->count; i++)
         if (index->entries[i].name == index->entries[i].model->id)
@@ -144,7 +149,9 @@ int catalog_list(struct catalog *catalog, struct catalog_entry **out, size_t *ou
         return -1;
     size_t count = 0;
     struct model **models = take_models(catalog, &count);
-    struct catalog_entry *entries = models ? calloc(count + 1, sizeof *entries) : NULL;
+    if (!models)
+        return fault_no_memory(fault);
+    struct catalog_entry *entries = calloc(count + 1, sizeof *entries);
     for (size_t i = 0; i < count; i++) {
         if (entries) {
             struct fault damage;

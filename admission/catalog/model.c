@@ -14,19 +14,17 @@ enum {
 struct model *model_create(const char *id, const char *path, const char *revision_path,
                            const struct model_settings *settings)
 {
-    struct model *model = malloc(sizeof *model);
+    struct model *model =
+        malloc(sizeof *model + strlen(id) + strlen(path) + strlen(revision_path) + 3);
     if (!model)
         return NULL;
-    *model = (struct model){.id = strdup(id),
-                            .path = strdup(path),
-                            .revision_path = strdup(revision_path),
-                            .settings = settings,
-                            .references = 1,
-                            .lock = PTHREAD_MUTEX_INITIALIZER};
-    if (model->id && model->path && model->revision_path)
-        return model;
-    model_unref(model);
-    return NULL;
+    *model =
+        (struct model){.settings = settings, .references = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
+    model->id = (char *)(model + 1); /* the three texts follow the struct */
+    model->path = stpcpy(model->id, id) + 1;
+    model->revision_path = stpcpy(model->path, path) + 1;
+    stpcpy(model->revision_path, revision_path);
+    return model;
 }
 
 struct model *model_ref(struct model *model)
@@ -42,9 +40,6 @@ void model_unref(struct model *model)
     model_spec_unref(model->spec);
     watch_clear(&model->files);
     free(model->damage);
-    free(model->revision_path);
-    free(model->path);
-    free(model->id);
     free(model);
 }
 

@@ -62,6 +62,16 @@ static enum wire_status receive(struct wire_reader *reader, int fd, size_t frame
     return WIRE_OK;
 }
 
+enum wire_status wire_peek_frame(int fd, size_t *out_bytes)
+{
+    uint32_t size_bytes = 0;
+    ssize_t got_bytes = recv(fd, &size_bytes, HEADER_BYTES, MSG_DONTWAIT | MSG_PEEK);
+    if (got_bytes <= 0)
+        return got_bytes < 0 && errno == EAGAIN ? WIRE_WAIT : WIRE_CLOSED;
+    *out_bytes = size_bytes;
+    return got_bytes == HEADER_BYTES ? WIRE_OK : WIRE_MALFORMED;
+}
+
 static enum wire_status take_frame(struct codec *codec, int fd)
 {
     struct wire_reader *reader = codec->reader;

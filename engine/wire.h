@@ -33,6 +33,8 @@ void wire_put_event(struct buf *out, const struct engine_event *event);
 enum wire_status wire_read_job(struct wire_reader *reader, int fd, struct engine_job *out);
 enum wire_status wire_read_event(struct wire_reader *reader, int fd, struct engine_event *out);
 void wire_reader_free(struct wire_reader *reader);
+/* The size of the first frame, on a socket that nothing has read yet. Takes nothing from it. */
+enum wire_status wire_peek_frame(int fd, size_t *out_bytes);
 
 /* Sends from *sent_bytes on, without blocking or SIGPIPE. WIRE_OK once all is gone; both are then
  * reset. */

@@ -44,6 +44,7 @@ LLAMA_FEATURES := \
 	N_OUTPUTS_MAX:n_outputs_max \
 	N_OUTPUTS_MAX_PER_SEQ:n_outputs_max_per_seq \
 	N_RS_SEQ:n_rs_seq \
+	SUPPRESS_TOKENS:llama_vocab_get_suppress_tokens \
 	VERSION:llama_version
 
 LLAMA_WORDS := $(shell $(CC) -E -P -I$(LLAMA_INCLUDE_DIR) $(LLAMA_INCLUDE_DIR)/llama.h 2>/dev/null \

@@ -1,0 +1,26 @@
+/* Decides which tokens of the running sequences go into a step. */
+#ifndef ENGINE_WORKER_SERVE_LINEUP_H
+#define ENGINE_WORKER_SERVE_LINEUP_H
+
+#include "engine/worker/serve/pace.h"
+#include "engine/worker/serve/scheduler.h"
+
+/* One slot's share of a step: its next `tokens`, of which the last `outputs` want logits. */
+struct part {
+    int32_t tokens, outputs;
+    bool checkpoint; /* it ends where a later request may want to resume */
+    bool filler;     /* one token, only to close a gap between slots; removed afterwards */
+};
+
+struct lineup {
+    struct part *parts; /* by slot */
+    int32_t tokens, prefill_tokens, outputs;
+    int32_t outputs_max;
+    uint64_t turn;
+};
+
+/* Plans a step that the pool has cells for, dropping idle tokens and pausing sequences if it
+ * must. No tokens means that nothing can run. */
+void lineup_plan(struct lineup *lineup, struct scheduler *scheduler, const struct pace *pace);
+
+#endif

@@ -1,0 +1,18 @@
+/* How many prompt tokens a step takes, from how long steps have taken. */
+#ifndef ENGINE_WORKER_SERVE_PACE_H
+#define ENGINE_WORKER_SERVE_PACE_H
+
+#include <stdint.h>
+
+/* Zero-initialise all but the first two. */
+struct pace {
+    int32_t batch_tokens, ubatch_tokens;
+    double decode_us; /* a step with no prompt in it */
+    double token_us;  /* a prompt token, with its share of the step */
+};
+
+/* For a step that also has one token of each of `decoding` sequences. */
+int32_t pace_prefill_tokens(const struct pace *pace, int32_t decoding);
+void pace_note(struct pace *pace, int32_t prefill_tokens, int64_t step_us);
+
+#endif

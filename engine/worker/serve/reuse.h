@@ -1,0 +1,19 @@
+/* The cache's policy: where a request starts, and which idle tokens give way. */
+#ifndef ENGINE_WORKER_SERVE_REUSE_H
+#define ENGINE_WORKER_SERVE_REUSE_H
+
+#include "engine/worker/serve/cache.h"
+
+/* Fewer tokens than this are prefilled again rather than copied or waited for. */
+int32_t reuse_least_tokens(const struct cache *cache);
+
+/* Chooses among the idle slots, of which there is one at least, for a request that may reuse the
+ * first `count` of `tokens`. */
+struct placement reuse_place(struct cache *cache, const llama_token *tokens, int32_t count);
+
+/* Drops idle tokens until the pool has `cells` free. False if even all were not enough. */
+bool reuse_free_cells(struct cache *cache, int32_t cells);
+/* False if no idle slot held anything. */
+bool reuse_drop_idle(struct cache *cache);
+
+#endif

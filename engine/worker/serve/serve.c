@@ -1,0 +1,114 @@
+#include "engine/worker/serve/serve.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+
+#include "engine/worker/serve/embedder.h"
+#include "engine/worker/serve/generator.h"
+#include "engine/worker/serve/intake.h"
+#include "engine/worker/serve/shape.h"
+
+struct serve {
+    void (*pulse)(void);
+    struct lexicon lexicon;
+    struct job_rules rules;
+    struct outlet *outlet;
+    struct intake *intake;
+    /* At most one of these two: the intake refuses every job of a model that has neither. */
+    struct generator *generator;
+    struct embedder *embedder;
+    atomic_bool shedding;
+};
+
+static int start(struct serve *serve, const struct serve_setup *setup, struct fault *fault)
+{
+    const struct llama_model *model = llama_get_model(setup->context);
+    serve->pulse = setup->pulse;
+    serve->rules = (struct job_rules){
+        .model = model,
+        .lexicon = &serve->lexicon,
+        .task = serve_task(model, setup->options),
+        .sequence_tokens = setup->sequence_tokens,
+        .sampling = shape_sampling(model, setup->options),
+    };
+    if (lexicon_init(&serve->lexicon, llama_model_get_vocab(model), fault))
+        return -1;
+    if (!shape_unsupported(model)) {
+        if (serve->rules.task == ENGINE_TASK_GENERATE)
+            serve->generator = generator_create(setup, &serve->rules, fault);
+        else
+            serve->embedder = embedder_create(setup->context, fault);
+        if (!serve->generator && !serve->embedder)
+            return -1;
+    }
+    serve->outlet = outlet_create(fault);
+    if (serve->outlet)
+        serve->intake = intake_create(setup->door_fd, &serve->rules, serve->outlet, fault);
+    return serve->intake ? 0 : -1;
+}
+
+struct serve *serve_create(const struct serve_setup *setup, struct fault *fault)
+{
+    struct serve *serve = calloc(1, sizeof *serve);
+    if (!serve) {
+        fault_no_memory(fault);
+        return NULL;
+    }
+    if (start(serve, setup, fault) == 0)
+        return serve;
+    serve_free(serve);
+    return NULL;
+}
+
+static enum step_result step(struct serve *serve, struct job_list *arrived, struct fault *fault)
+{
+    if (atomic_exchange(&serve->shedding, false)) {
+        if (serve->generator)
+            generator_shed(serve->generator);
+        malloc_trim(0);
+    }
+    if (serve->generator)
+        return generator_step(serve->generator, arrived, fault);
+    return serve->embedder ? embedder_step(serve->embedder, arrived, fault) : STEP_IDLE;
+}
+
+int serve_run(struct serve *serve, struct fault *fault)
+{
+    static const int waits_ms[] = {[STEP_WORKED] = 0, [STEP_BLOCKED] = 2, [STEP_IDLE] = 500};
+    struct job_list arrived = TAILQ_HEAD_INITIALIZER(arrived);
+    enum step_result result = STEP_IDLE;
+    bool running = true;
+    while (running) {
+        /* After a stop, one more step closes the jobs, since all are over. */
+        running = intake_take(serve->intake, &arrived, waits_ms[result]);
+        result = step(serve, &arrived, fault);
+        if (result == STEP_FAILED)
+            return -1;
+        if (result != STEP_IDLE)
+            outlet_wake(serve->outlet);
+        serve->pulse();
+    }
+    return 0;
+}
+
+void serve_stop(struct serve *serve)
+{
+    intake_stop(serve->intake);
+}
+
+void serve_shed(struct serve *serve)
+{
+    serve->shedding = true;
+}
+
+void serve_free(struct serve *serve)
+{
+    if (!serve)
+        return;
+    generator_free(serve->generator);
+    embedder_free(serve->embedder);
+    intake_free(serve->intake);
+    outlet_free(serve->outlet);
+    lexicon_free(&serve->lexicon);
+    free(serve);
+}

@@ -101,7 +101,7 @@ static void pack(struct embedder *embedder)
     int32_t most_tokens = MIN(embedder->batch.capacity, PACKED_TOKENS);
     struct job *job = NULL;
     TAILQ_FOREACH (job, &embedder->jobs, link) {
-        while (job->begun < job->prompt_count && !channel_is_full(job->channel)) {
+        while (job->begun < job->prompt_count && !outbox_is_full(job->outbox)) {
             int32_t tokens = embedder->batch.view.n_tokens + job->prompts[job->begun].token_count;
             if (embedder->input_count == embedder->inputs_max ||
                 (embedder->input_count && tokens > most_tokens))
@@ -144,7 +144,7 @@ static void send_vector(struct embedder *embedder, int32_t sequence)
         return;
     struct engine_event event = {
         .kind = ENGINE_EVENT_VECTOR, .index = input->prompt, .vector = {values, count}};
-    channel_put(input->job->channel, &event);
+    outbox_put(input->job->outbox, &event);
     input->job->finished++;
 }
 

@@ -44,7 +44,7 @@ static bool wait_for(struct intake *intake, int fd, short events, int timeout_ms
 }
 
 /* NULL once no more can come. */
-static struct channel *next_channel(struct intake *intake, int *out_fd)
+static struct outbox *next_outbox(struct intake *intake, int *out_fd)
 {
     while (!intake->stopping) {
         enum wire_status status = WIRE_NO_MEMORY;
@@ -52,9 +52,9 @@ static struct channel *next_channel(struct intake *intake, int *out_fd)
             status = wire_door_receive(intake->door_fd, out_fd);
         if (status == WIRE_CLOSED)
             break;
-        struct channel *channel = status == WIRE_OK ? channel_open(intake->outlet, *out_fd) : NULL;
-        if (channel)
-            return channel;
+        struct outbox *outbox = status == WIRE_OK ? outbox_open(intake->outlet, *out_fd) : NULL;
+        if (outbox)
+            return outbox;
         if (status == WIRE_WAIT)
             wait_for(intake, intake->door_fd, POLLIN, -1);
         else
@@ -109,18 +109,18 @@ static int read_job(struct intake *intake, struct job *job, int fd, struct wire_
     return job_prepare(job, &request, intake->rules, fault);
 }
 
-static void take_job(struct intake *intake, struct channel *channel, int fd)
+static void take_job(struct intake *intake, struct outbox *outbox, int fd)
 {
     struct job *job = malloc(sizeof *job);
     if (!job) {
         struct engine_event event = {.kind = ENGINE_EVENT_FAILED};
         fault_no_memory(&event.failed);
-        channel_put(channel, &event);
-        channel_end(channel);
+        outbox_put(outbox, &event);
+        outbox_end(outbox);
         return;
     }
     *job = (struct job){
-        .channel = channel, .stopping = &intake->stopping, .queued_bytes = &intake->queued_bytes};
+        .outbox = outbox, .stopping = &intake->stopping, .queued_bytes = &intake->queued_bytes};
     struct wire_reader reader = {0};
     struct fault fault = {0};
     int result = read_job(intake, job, fd, &reader, &fault);
@@ -131,9 +131,9 @@ static void take_job(struct intake *intake, struct channel *channel, int fd)
     if (result)
         job_fail(job, &fault);
     else
-        channel_put(channel, &(struct engine_event){.kind = ENGINE_EVENT_ACCEPTED,
-                                                    .prompt_tokens =
-                                                        (int32_t)MIN(job->token_count, INT32_MAX)});
+        outbox_put(outbox, &(struct engine_event){.kind = ENGINE_EVENT_ACCEPTED,
+                                                  .prompt_tokens =
+                                                      (int32_t)MIN(job->token_count, INT32_MAX)});
     if (result || !job->prompt_count) {
         job_close(job);
         return;
@@ -151,11 +151,11 @@ static void *run_reader(void *data)
     for (;;) {
         int fd = -1;
         pthread_mutex_lock(&intake->door_lock);
-        struct channel *channel = next_channel(intake, &fd);
+        struct outbox *outbox = next_outbox(intake, &fd);
         pthread_mutex_unlock(&intake->door_lock);
-        if (!channel)
+        if (!outbox)
             return NULL;
-        take_job(intake, channel, fd);
+        take_job(intake, outbox, fd);
     }
 }
 

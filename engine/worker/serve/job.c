@@ -167,7 +167,7 @@ void job_charge(struct job *job, int64_t size_bytes)
 
 bool job_is_over(const struct job *job)
 {
-    return job->failed || channel_is_closed(job->channel) || *job->stopping;
+    return job->failed || outbox_is_closed(job->outbox) || *job->stopping;
 }
 
 void job_fail(struct job *job, const struct fault *fault)
@@ -178,14 +178,14 @@ void job_fail(struct job *job, const struct fault *fault)
     struct engine_event event = {.kind = ENGINE_EVENT_FAILED, .failed = *fault};
     if (fault->kind == FAULT_TOO_LONG)
         event.prompt_tokens = (int32_t)MIN(job->token_count, INT32_MAX);
-    channel_put(job->channel, &event);
+    outbox_put(job->outbox, &event);
 }
 
 void job_close(struct job *job)
 {
     if (!job_is_over(job) && job->finished == job->prompt_count * job->choices)
-        channel_put(job->channel, &(struct engine_event){.kind = ENGINE_EVENT_DONE});
-    channel_end(job->channel);
+        outbox_put(job->outbox, &(struct engine_event){.kind = ENGINE_EVENT_DONE});
+    outbox_end(job->outbox);
     job_charge(job, 0);
     if (job->grammar)
         llama_sampler_free(job->grammar);

@@ -32,7 +32,7 @@ struct job_prompt {
 
 struct job {
     TAILQ_ENTRY(job) link;
-    struct channel *channel;
+    struct outbox *outbox;
     const atomic_bool *stopping;   /* the whole loop's */
     _Atomic int64_t *queued_bytes; /* the total that charged_bytes is part of */
     int64_t charged_bytes;

@@ -17,7 +17,7 @@ static bool can_run(struct sequence *sequence)
 {
     if (!sequence || sequence->failure.kind)
         return false;
-    bool ready = !channel_is_full(sequence->job->channel) && sequence_echo(sequence);
+    bool ready = !outbox_is_full(sequence->job->outbox) && sequence_echo(sequence);
     if (ready)
         sequence->stalled_since_ms = 0;
     else if (!sequence->stalled_since_ms)

@@ -11,13 +11,13 @@
 #include "engine/wire.h"
 
 enum {
-    CHANNEL_BACKLOG_BYTES = 64 << 10,
-    OUTLET_BACKLOG_BYTES = 4 << 20, /* past it, a channel is full as soon as its socket is */
+    OUTBOX_BACKLOG_BYTES = 64 << 10,
+    OUTLET_BACKLOG_BYTES = 4 << 20, /* past it, an outbox is full as soon as its socket is */
     KEPT_CAPACITY_BYTES = 16 << 10,
-    CHANNELS_MAX = ENGINE_JOBS_MAX,
+    OUTBOXES_MAX = ENGINE_JOBS_MAX,
 };
 
-struct channel {
+struct outbox {
     struct outlet *outlet;
     int fd;
     atomic_bool closed, blocked, ended;
@@ -27,98 +27,98 @@ struct channel {
     /* The rest is the outlet thread's. */
     struct buf sending;
     size_t sent_bytes;
-    LIST_ENTRY(channel) link;
+    LIST_ENTRY(outbox) link;
 };
 
 struct outlet {
     int wake_fd;
     pthread_t thread;
     atomic_bool leaving;
-    atomic_size_t backlog_bytes, channel_count;
+    atomic_size_t backlog_bytes, outbox_count;
     pthread_mutex_t lock;
-    LIST_HEAD(, channel) opened; /* under `lock`: not yet in `channels` */
+    LIST_HEAD(, outbox) opened; /* under `lock`: not yet in `outboxes` */
     size_t count;
-    struct channel *channels[CHANNELS_MAX];
-    struct pollfd polled[CHANNELS_MAX + 1];
+    struct outbox *outboxes[OUTBOXES_MAX];
+    struct pollfd polled[OUTBOXES_MAX + 1];
 };
 
-struct channel *channel_open(struct outlet *outlet, int fd)
+struct outbox *outbox_open(struct outlet *outlet, int fd)
 {
-    struct channel *channel = malloc(sizeof *channel);
-    if (!channel) {
+    struct outbox *outbox = malloc(sizeof *outbox);
+    if (!outbox) {
         close(fd);
         return NULL;
     }
-    *channel = (struct channel){.outlet = outlet, .fd = fd, .lock = PTHREAD_MUTEX_INITIALIZER};
-    outlet->channel_count++;
+    *outbox = (struct outbox){.outlet = outlet, .fd = fd, .lock = PTHREAD_MUTEX_INITIALIZER};
+    outlet->outbox_count++;
     pthread_mutex_lock(&outlet->lock);
-    LIST_INSERT_HEAD(&outlet->opened, channel, link);
+    LIST_INSERT_HEAD(&outlet->opened, outbox, link);
     pthread_mutex_unlock(&outlet->lock);
     outlet_wake(outlet);
-    return channel;
+    return outbox;
 }
 
-void channel_put(struct channel *channel, const struct engine_event *event)
+void outbox_put(struct outbox *outbox, const struct engine_event *event)
 {
-    pthread_mutex_lock(&channel->lock);
-    size_t before_bytes = channel->filling.size_bytes;
-    wire_put_event(&channel->filling, event);
-    channel->backlog_bytes += channel->filling.size_bytes - before_bytes;
-    channel->outlet->backlog_bytes += channel->filling.size_bytes - before_bytes;
-    if (channel->filling.failed)
-        channel->closed = true;
-    pthread_mutex_unlock(&channel->lock);
+    pthread_mutex_lock(&outbox->lock);
+    size_t before_bytes = outbox->filling.size_bytes;
+    wire_put_event(&outbox->filling, event);
+    outbox->backlog_bytes += outbox->filling.size_bytes - before_bytes;
+    outbox->outlet->backlog_bytes += outbox->filling.size_bytes - before_bytes;
+    if (outbox->filling.failed)
+        outbox->closed = true;
+    pthread_mutex_unlock(&outbox->lock);
 }
 
-bool channel_is_full(const struct channel *channel)
+bool outbox_is_full(const struct outbox *outbox)
 {
-    return channel->backlog_bytes > CHANNEL_BACKLOG_BYTES ||
-           (channel->blocked && channel->outlet->backlog_bytes > OUTLET_BACKLOG_BYTES);
+    return outbox->backlog_bytes > OUTBOX_BACKLOG_BYTES ||
+           (outbox->blocked && outbox->outlet->backlog_bytes > OUTLET_BACKLOG_BYTES);
 }
 
-bool channel_is_closed(const struct channel *channel)
+bool outbox_is_closed(const struct outbox *outbox)
 {
-    return channel->closed;
+    return outbox->closed;
 }
 
-void channel_end(struct channel *channel)
+void outbox_end(struct outbox *outbox)
 {
-    struct outlet *outlet = channel->outlet;
-    channel->ended = true;
+    struct outlet *outlet = outbox->outlet;
+    outbox->ended = true;
     outlet_wake(outlet);
 }
 
-static void channel_free(struct channel *channel)
+static void outbox_free(struct outbox *outbox)
 {
-    channel->outlet->backlog_bytes -= channel->backlog_bytes;
-    channel->outlet->channel_count--;
-    close(channel->fd);
-    buf_free(&channel->filling);
-    buf_free(&channel->sending);
-    free(channel);
+    outbox->outlet->backlog_bytes -= outbox->backlog_bytes;
+    outbox->outlet->outbox_count--;
+    close(outbox->fd);
+    buf_free(&outbox->filling);
+    buf_free(&outbox->sending);
+    free(outbox);
 }
 
-static void send_backlog(struct channel *channel)
+static void send_backlog(struct outbox *outbox)
 {
-    while (channel->backlog_bytes && !channel->closed && !channel->blocked) {
-        if (!channel->sending.size_bytes) {
-            pthread_mutex_lock(&channel->lock);
-            struct buf empty = channel->sending;
-            channel->sending = channel->filling;
-            channel->filling = empty;
-            pthread_mutex_unlock(&channel->lock);
+    while (outbox->backlog_bytes && !outbox->closed && !outbox->blocked) {
+        if (!outbox->sending.size_bytes) {
+            pthread_mutex_lock(&outbox->lock);
+            struct buf empty = outbox->sending;
+            outbox->sending = outbox->filling;
+            outbox->filling = empty;
+            pthread_mutex_unlock(&outbox->lock);
         }
-        size_t size_bytes = channel->sending.size_bytes;
-        enum wire_status status = wire_flush(&channel->sending, &channel->sent_bytes, channel->fd);
+        size_t size_bytes = outbox->sending.size_bytes;
+        enum wire_status status = wire_flush(&outbox->sending, &outbox->sent_bytes, outbox->fd);
         if (status == WIRE_WAIT) {
-            channel->blocked = true;
+            outbox->blocked = true;
         } else if (status != WIRE_OK) {
-            channel->closed = true;
+            outbox->closed = true;
         } else {
-            channel->backlog_bytes -= size_bytes;
-            channel->outlet->backlog_bytes -= size_bytes;
-            if (channel->sending.capacity_bytes > KEPT_CAPACITY_BYTES)
-                buf_free(&channel->sending);
+            outbox->backlog_bytes -= size_bytes;
+            outbox->outlet->backlog_bytes -= size_bytes;
+            if (outbox->sending.capacity_bytes > KEPT_CAPACITY_BYTES)
+                buf_free(&outbox->sending);
         }
     }
 }
@@ -126,10 +126,10 @@ static void send_backlog(struct channel *channel)
 static void adopt_opened(struct outlet *outlet)
 {
     pthread_mutex_lock(&outlet->lock);
-    while (!LIST_EMPTY(&outlet->opened) && outlet->count < CHANNELS_MAX) {
-        struct channel *channel = LIST_FIRST(&outlet->opened);
-        LIST_REMOVE(channel, link);
-        outlet->channels[outlet->count++] = channel;
+    while (!LIST_EMPTY(&outlet->opened) && outlet->count < OUTBOXES_MAX) {
+        struct outbox *outbox = LIST_FIRST(&outlet->opened);
+        LIST_REMOVE(outbox, link);
+        outlet->outboxes[outlet->count++] = outbox;
     }
     pthread_mutex_unlock(&outlet->lock);
 }
@@ -137,12 +137,12 @@ static void adopt_opened(struct outlet *outlet)
 static void send_all(struct outlet *outlet)
 {
     for (size_t i = outlet->count; i-- > 0;) {
-        struct channel *channel = outlet->channels[i];
-        bool ended = channel->ended; /* read first: no event can follow it */
-        send_backlog(channel);
-        if (ended && (channel->closed || !channel->backlog_bytes)) {
-            channel_free(channel);
-            outlet->channels[i] = outlet->channels[--outlet->count];
+        struct outbox *outbox = outlet->outboxes[i];
+        bool ended = outbox->ended; /* read first: no event can follow it */
+        send_backlog(outbox);
+        if (ended && (outbox->closed || !outbox->backlog_bytes)) {
+            outbox_free(outbox);
+            outlet->outboxes[i] = outlet->outboxes[--outlet->count];
         }
     }
 }
@@ -151,9 +151,9 @@ static void wait_for_change(struct outlet *outlet)
 {
     struct pollfd *polled = outlet->polled;
     for (size_t i = 0; i < outlet->count; i++) {
-        const struct channel *channel = outlet->channels[i];
-        polled[i] = (struct pollfd){.fd = channel->closed ? -1 : channel->fd,
-                                    .events = channel->blocked ? POLLOUT : 0};
+        const struct outbox *outbox = outlet->outboxes[i];
+        polled[i] = (struct pollfd){.fd = outbox->closed ? -1 : outbox->fd,
+                                    .events = outbox->blocked ? POLLOUT : 0};
     }
     polled[outlet->count] = (struct pollfd){.fd = outlet->wake_fd, .events = POLLIN};
     if (poll(polled, outlet->count + 1, -1) <= 0)
@@ -162,9 +162,9 @@ static void wait_for_change(struct outlet *outlet)
     eventfd_read(outlet->wake_fd, &ignored);
     for (size_t i = 0; i < outlet->count; i++) {
         if (polled[i].revents & ~POLLOUT)
-            outlet->channels[i]->closed = true;
+            outlet->outboxes[i]->closed = true;
         else if (polled[i].revents)
-            outlet->channels[i]->blocked = false;
+            outlet->outboxes[i]->blocked = false;
     }
 }
 
@@ -205,7 +205,7 @@ void outlet_wake(struct outlet *outlet)
 
 bool outlet_has_room(struct outlet *outlet)
 {
-    return outlet->channel_count < CHANNELS_MAX;
+    return outlet->outbox_count < OUTBOXES_MAX;
 }
 
 void outlet_free(struct outlet *outlet)
@@ -216,7 +216,7 @@ void outlet_free(struct outlet *outlet)
     outlet_wake(outlet);
     pthread_join(outlet->thread, NULL);
     for (adopt_opened(outlet); outlet->count; adopt_opened(outlet))
-        channel_free(outlet->channels[--outlet->count]);
+        outbox_free(outlet->outboxes[--outlet->count]);
     close(outlet->wake_fd);
     free(outlet);
 }

@@ -223,7 +223,7 @@ int scheduler_admit(struct scheduler *scheduler, struct fault *fault)
             passed ? TAILQ_NEXT(passed, link) : TAILQ_FIRST(&scheduler->waiting);
         if (!sequence)
             return 0;
-        if (channel_is_full(sequence->job->channel)) {
+        if (outbox_is_full(sequence->job->outbox)) {
             passed = sequence;
             continue;
         }

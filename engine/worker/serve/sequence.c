@@ -74,7 +74,7 @@ static void send_text(struct sequence *sequence, const struct engine_logprob *lo
         .index = sequence->index,
         .text = {buf_text(&filter->text), size_bytes, logprob, logprob != NULL},
     };
-    channel_put(sequence->job->channel, &event);
+    outbox_put(sequence->job->outbox, &event);
     buf_consume(&filter->text, size_bytes);
 }
 
@@ -96,7 +96,7 @@ static void finish(struct sequence *sequence, enum engine_finish reason)
             .prefill_ms = (double)(sequence->prefilled_us - sequence->started_us) / 1000,
             .generate_ms = (double)(clock_now_us() - sequence->prefilled_us) / 1000,
         }};
-    channel_put(sequence->job->channel, &event);
+    outbox_put(sequence->job->outbox, &event);
     sequence->finished = true;
 }
 
@@ -154,7 +154,7 @@ bool sequence_echo(struct sequence *sequence)
             send_token(sequence, sequence->tokens[0], next_echo(sequence), &(struct scores){0});
         return true;
     }
-    while (sequence->echoed < sequence->prompt_count && !channel_is_full(job->channel)) {
+    while (sequence->echoed < sequence->prompt_count && !outbox_is_full(job->outbox)) {
         for (int i = 0; i < ECHO_EVENT_TOKENS && sequence->echoed < sequence->prompt_count; i++) {
             struct piece piece = next_echo(sequence);
             filter_add(&sequence->filter, piece.bytes, piece.size_bytes);

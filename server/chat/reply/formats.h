@@ -40,7 +40,7 @@ struct parameter_tags {
 struct call_format {
     const char *signs[2]; /* all are in the template's source */
     const char *section_open, *separator, *section_close;
-    const char *heads[FORMAT_HEADS_MAX]; /* spellings; a grammar uses the first */
+    const char *heads[FORMAT_HEADS_MAX]; /* spellings, the usual one first */
     const char *tail;
     enum argument_style style;
     struct parameter_tags tags;

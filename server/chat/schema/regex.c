@@ -1,0 +1,352 @@
+/* There is no syntax tree: a repeated piece is read again for each of its copies. */
+#include "server/chat/schema/regex.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistr.h>
+
+#include "base/util.h"
+
+enum {
+    GROUP_DEPTH_MAX = 32,
+    PATTERN_MAX_BYTES = 4096,
+    WORK_MAX = 200000,
+    NO_CHARACTER = -1,
+};
+
+struct reader {
+    struct nfa *nfa;
+    const char *at;
+    int depth;
+    bool failed;
+    /* By position in the pattern, so that copies share their ranges. */
+    const char *pattern;
+    uint16_t ranges_at[PATTERN_MAX_BYTES + 1]; /* first range + 1, or 0 */
+    int range_end;
+};
+
+/* A part of the automaton. The `next` of its last state is still to be set. */
+struct piece {
+    int first, last;
+};
+
+static int add_state(struct reader *reader, enum nfa_kind kind)
+{
+    struct nfa *nfa = reader->nfa;
+    reader->failed |= nfa->state_count == NFA_STATES_MAX;
+    if (reader->failed)
+        return NFA_STATES_MAX - 1;
+    nfa->states[nfa->state_count] = (struct nfa_state){.kind = kind, .next = -1, .other = -1};
+    return nfa->state_count++;
+}
+
+static struct piece single(struct reader *reader, enum nfa_kind kind)
+{
+    int state = add_state(reader, kind);
+    return (struct piece){state, state};
+}
+
+static struct piece join(struct reader *reader, struct piece a, struct piece b)
+{
+    if (!reader->failed)
+        reader->nfa->states[a.last].next = b.first;
+    return (struct piece){a.first, b.last};
+}
+
+/* A state that goes on to `target`, and to whatever is joined to it. */
+static struct piece fork_to(struct reader *reader, int target)
+{
+    struct piece fork = single(reader, NFA_FORK);
+    if (!reader->failed)
+        reader->nfa->states[fork.first].other = target;
+    return fork;
+}
+
+static struct piece any_number_of(struct reader *reader, struct piece piece)
+{
+    struct piece loop = fork_to(reader, piece.first);
+    join(reader, piece, loop);
+    return loop;
+}
+
+static bool takes(struct reader *reader, const char *text)
+{
+    bool found = strncmp(reader->at, text, strlen(text)) == 0;
+    reader->at += found ? strlen(text) : 0;
+    return found;
+}
+
+static void add_range(struct reader *reader, uint32_t first, uint32_t last)
+{
+    reader->failed |= reader->range_end == NFA_RANGES_MAX || first > last;
+    if (!reader->failed)
+        reader->nfa->ranges[reader->range_end++] = (struct character_range){first, last};
+}
+
+/* \d, \w and \s, and in capitals their opposites. */
+static bool add_shorthand(struct reader *reader, char letter)
+{
+    static const struct character_range digit[] = {{'0', '9'}, {0}};
+    static const struct character_range word[] = {
+        {'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}, {0}};
+    static const struct character_range space[] = {{'\t', '\r'},
+                                                   {' ', ' '},
+                                                   {0xA0, 0xA0},
+                                                   {0x1680, 0x1680},
+                                                   {0x2000, 0x200A},
+                                                   {0x2028, 0x2029},
+                                                   {0x202F, 0x202F},
+                                                   {0x205F, 0x205F},
+                                                   {0x3000, 0x3000},
+                                                   {0xFEFF, 0xFEFF},
+                                                   {0}};
+    static const struct character_range *const sets[] = {digit, word, space};
+    static const char letters[] = "dwsDWS";
+    const char *found = letter ? strchr(letters, letter) : NULL;
+    if (!found)
+        return false;
+    bool opposite = found - letters >= 3;
+    uint32_t gap_start = 0;
+    for (const struct character_range *range = sets[(found - letters) % 3]; range->last; range++) {
+        add_range(reader, opposite ? gap_start : range->first,
+                  opposite ? range->first - 1 : range->last);
+        gap_start = range->last + 1;
+    }
+    if (opposite)
+        add_range(reader, gap_start, LAST_CHARACTER);
+    return true;
+}
+
+static int32_t read_hex(struct reader *reader, size_t count)
+{
+    char digits[5] = "";
+    reader->failed |= strspn(reader->at, "0123456789abcdefABCDEF") < count;
+    if (reader->failed)
+        return 0;
+    memcpy(digits, reader->at, count);
+    reader->at += count;
+    return (int32_t)strtol(digits, NULL, 16);
+}
+
+/* One character, or NO_CHARACTER after adding the ranges of a shorthand. */
+static int32_t read_character(struct reader *reader)
+{
+    static const char letters[] = "nrtfv";
+    if (takes(reader, "\\x"))
+        return read_hex(reader, 2);
+    if (takes(reader, "\\u"))
+        return read_hex(reader, 4);
+    if (takes(reader, "\\") && isalnum((unsigned char)*reader->at)) {
+        char letter = *reader->at++;
+        const char *control = strchr(letters, letter);
+        if (control)
+            return "\n\r\t\f\v"[control - letters];
+        reader->failed |= !add_shorthand(reader, letter);
+        return NO_CHARACTER;
+    }
+    ucs4_t character = 0;
+    const uint8_t *end = u8_next(&character, (const uint8_t *)reader->at);
+    reader->failed |= !end;
+    if (end)
+        reader->at = (const char *)end;
+    return (int32_t)character;
+}
+
+static void read_set_item(struct reader *reader, bool in_class)
+{
+    int32_t first = read_character(reader);
+    if (first == NO_CHARACTER)
+        return;
+    int32_t last = first;
+    if (in_class && strncmp(reader->at, "-]", 2) != 0 && takes(reader, "-"))
+        last = read_character(reader);
+    reader->failed |= last == NO_CHARACTER;
+    add_range(reader, (uint32_t)first, (uint32_t)last);
+}
+
+static struct piece read_set(struct reader *reader)
+{
+    struct nfa *nfa = reader->nfa;
+    uint16_t *known = &reader->ranges_at[reader->at - reader->pattern];
+    if (!*known)
+        *known = (uint16_t)(nfa->range_count + 1);
+    struct character_set set = {.first_range = (uint16_t)(*known - 1)};
+    reader->range_end = set.first_range;
+    if (takes(reader, ".")) {
+        set.negated = true;
+        add_range(reader, '\n', '\n');
+        add_range(reader, '\r', '\r');
+        add_range(reader, 0x2028, 0x2029);
+    } else if (takes(reader, "[")) {
+        set.negated = takes(reader, "^");
+        while (!reader->failed && !takes(reader, "]"))
+            read_set_item(reader, true);
+    } else {
+        read_set_item(reader, false);
+    }
+    set.range_count = (uint16_t)(reader->range_end - set.first_range);
+    nfa->range_count = MAX(nfa->range_count, reader->range_end);
+    nfa->work += set.range_count;
+    struct piece piece = single(reader, NFA_CHARACTER);
+    if (!reader->failed)
+        nfa->states[piece.first].set = set;
+    return piece;
+}
+
+static struct piece read_alternatives(struct reader *reader);
+
+static struct piece read_group(struct reader *reader)
+{
+    if (!takes(reader, "?:") && (takes(reader, "?<") || takes(reader, "?P<"))) {
+        while (isalnum((unsigned char)*reader->at) || *reader->at == '_')
+            reader->at++;
+        reader->failed |= !takes(reader, ">");
+    }
+    reader->failed |= ++reader->depth > GROUP_DEPTH_MAX;
+    struct piece piece = read_alternatives(reader);
+    reader->depth--;
+    reader->failed |= !takes(reader, ")");
+    return piece;
+}
+
+static struct piece read_atom(struct reader *reader)
+{
+    reader->failed |= ++reader->nfa->work > WORK_MAX || strchr("*+?", *reader->at);
+    if (reader->failed)
+        return single(reader, NFA_FORK);
+    if (takes(reader, "^") || takes(reader, "\\A"))
+        return single(reader, NFA_AT_START);
+    if (takes(reader, "$") || takes(reader, "\\Z") || takes(reader, "\\z"))
+        return single(reader, NFA_AT_END);
+    return takes(reader, "(") ? read_group(reader) : read_set(reader);
+}
+
+/* *max is -1 for no limit. False if no quantifier comes next. */
+static bool read_quantifier(struct reader *reader, long *min, long *max)
+{
+    char sign = *reader->at;
+    if (sign && strchr("*+?", sign)) {
+        *min = sign == '+';
+        *max = sign == '?' ? 1 : -1;
+        reader->at++;
+    } else if (sign == '{' && (isdigit((unsigned char)reader->at[1]) || reader->at[1] == ',')) {
+        char *end = NULL;
+        *min = *max = strtol(reader->at + 1, &end, 10);
+        if (*end == ',')
+            *max = isdigit((unsigned char)*++end) ? strtol(end, &end, 10) : -1;
+        reader->at = end;
+        reader->failed |= !takes(reader, "}") || (*max >= 0 && *max < *min);
+    } else {
+        return false;
+    }
+    takes(reader, "?"); /* a lazy one finds the same texts */
+    return true;
+}
+
+static struct piece read_repeated(struct reader *reader)
+{
+    const char *atom_at = reader->at;
+    struct piece copy = read_atom(reader);
+    long min = 0;
+    long max = 0;
+    if (!read_quantifier(reader, &min, &max))
+        return copy;
+    const char *end_at = reader->at;
+    struct piece whole = single(reader, NFA_FORK);
+    struct piece after = single(reader, NFA_FORK);
+    for (long turn = 0; !reader->failed && (max < 0 ? turn <= min : turn < max); turn++) {
+        if (turn > 0) {
+            reader->at = atom_at;
+            copy = read_atom(reader);
+        }
+        if (turn >= min && max < 0)
+            copy = any_number_of(reader, copy);
+        else if (turn >= min)
+            copy = join(reader, fork_to(reader, after.first), copy);
+        whole = join(reader, whole, copy);
+    }
+    reader->at = end_at;
+    return join(reader, whole, after);
+}
+
+static struct piece read_sequence(struct reader *reader)
+{
+    struct piece piece = single(reader, NFA_FORK);
+    while (!reader->failed && !strchr("|)", *reader->at))
+        piece = join(reader, piece, read_repeated(reader));
+    return piece;
+}
+
+static struct piece read_alternatives(struct reader *reader)
+{
+    struct piece piece = read_sequence(reader);
+    while (!reader->failed && takes(reader, "|")) {
+        struct piece other = join(reader, fork_to(reader, piece.first), read_sequence(reader));
+        struct piece after = single(reader, NFA_FORK);
+        join(reader, piece, after);
+        piece = join(reader, other, after);
+    }
+    return piece;
+}
+
+static struct piece any_text(struct reader *reader)
+{
+    struct piece any = single(reader, NFA_CHARACTER);
+    if (!reader->failed)
+        reader->nfa->states[any.first].set.negated = true;
+    return any_number_of(reader, any);
+}
+
+static void add_expression(struct reader *reader, struct piece piece, bool negative)
+{
+    struct nfa *nfa = reader->nfa;
+    piece = join(reader, piece, any_text(reader));
+    piece = join(reader, piece, single(reader, NFA_FOUND));
+    reader->failed |= nfa->expression_count == NFA_EXPRESSIONS_MAX;
+    if (reader->failed)
+        return;
+    nfa->expressions[nfa->expression_count].start = piece.first;
+    nfa->expressions[nfa->expression_count].found = piece.last;
+    nfa->expressions[nfa->expression_count++].negative = negative;
+}
+
+/* A lookahead right after the opening ^ is one more expression that must, or must not, match. */
+static void read_pattern(struct reader *reader, bool negative)
+{
+    if (strncmp(reader->at, "^(?=", 4) != 0 && strncmp(reader->at, "^(?!", 4) != 0) {
+        struct piece before = any_text(reader);
+        add_expression(reader, join(reader, before, read_alternatives(reader)), negative);
+        return;
+    }
+    reader->at++;
+    while (!reader->failed && (takes(reader, "(?=") || takes(reader, "(?!"))) {
+        bool must_not = reader->at[-1] == '!';
+        add_expression(reader, read_group(reader), must_not);
+    }
+    add_expression(reader, read_sequence(reader), false);
+}
+
+bool nfa_add(struct nfa *nfa, const char *pattern, bool negative)
+{
+    if (strnlen(pattern, PATTERN_MAX_BYTES) == PATTERN_MAX_BYTES)
+        return false;
+    const int counts[] = {nfa->state_count, nfa->range_count, nfa->expression_count};
+    struct reader reader = {.nfa = nfa, .at = pattern, .pattern = pattern};
+    read_pattern(&reader, negative);
+    if (!reader.failed && !*reader.at)
+        return true;
+    nfa->state_count = counts[0];
+    nfa->range_count = counts[1];
+    nfa->expression_count = counts[2];
+    return false;
+}
+
+bool nfa_set_has(const struct nfa *nfa, struct character_set set, uint32_t character)
+{
+    const struct character_range *ranges = nfa->ranges + set.first_range;
+    for (size_t i = 0; i < set.range_count; i++)
+        if (character >= ranges[i].first && character <= ranges[i].last)
+            return !set.negated;
+    return set.negated;
+}

@@ -19,7 +19,8 @@ struct drm_tally {
 
 /* `folder` is a process's own, such as "/proc/812". */
 
-/* Fills the host figures. False if the process is gone, a zombie, or hidden. */
+/* Fills the host figures, and leaves the status file in `scratch`. False if the process is gone, a
+ * zombie, or hidden. */
 bool process_read_status(const char *folder, struct buf *scratch, struct process_usage *out);
 /* Adds the process's clients. Needs ptrace read access to it. */
 void process_add_drm(const char *folder, struct buf *scratch, struct drm_tally *tally);

@@ -95,3 +95,8 @@ struct size_text size_format(int64_t size_bytes)
         (void)snprintf(out.text, sizeof out.text, "%.0f B", size);
     return out;
 }
+
+struct size_text size_format_known(int64_t size_bytes)
+{
+    return size_bytes < 0 ? (struct size_text){"unknown"} : size_format(size_bytes);
+}

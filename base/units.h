@@ -26,5 +26,7 @@ struct size_text {
 
 /* "358.4 MiB", "15.35 GiB", "-12 B". Pass size_format(n).text straight to a printf. */
 struct size_text size_format(int64_t size_bytes);
+/* The same, but "unknown" for a negative size. */
+struct size_text size_format_known(int64_t size_bytes);
 
 #endif

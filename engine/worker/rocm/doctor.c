@@ -2,22 +2,23 @@
  *
  * Before each step that could crash or hang, it writes all that it knows as one line of JSON, with
  * the step's name in "step". The last line has no "step". */
-#include <dlfcn.h>
 #include <fcntl.h>
-#include <ggml-backend.h>
 #include <limits.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "engine/worker/backend.h"
 #include "engine/worker/rocm/hip.h"
 
-#define HIP_BACKEND_FILE "libggml-hip.so"
+#define HIP_BACKEND_FILE "libggml-hip"
 #define TRIAL_BYTES ((size_t)(4 * MIB))
 
 enum {
@@ -81,22 +82,21 @@ static void add_targets(const char *path, cJSON *targets)
     munmap(data, (size_t)status.st_size);
 }
 
+/* A backend that does not load is still searched for its targets: they may be the reason. */
 static void add_backend(cJSON *facts)
 {
+    struct fault fault = {0};
+    (void)backend_open(ENGINE_BACKEND_HIP, "", &fault);
+    const char *loaded = library_loaded_path(HIP_BACKEND_FILE);
     const char *folder = getenv("ROOMD_BACKEND_DIR");
     char path[PATH_MAX] = "";
-    if (folder && folder[0])
-        (void)snprintf(path, sizeof path, "%s/" HIP_BACKEND_FILE, folder);
-    else
-        ggml_backend_load_all();
-    const char *loaded = library_loaded_path(HIP_BACKEND_FILE);
     if (loaded)
         COPY_TEXT(path, loaded);
-    if (access(path, F_OK) < 0)
-        return;
+    else if (folder && folder[0])
+        (void)snprintf(path, sizeof path, "%s/" HIP_BACKEND_FILE ".so", folder);
     cJSON *backend = cJSON_AddObjectToObject(facts, "backend");
-    json_add_text(backend, "path", path);
-    json_add_text(backend, "error", dlopen(path, RTLD_NOW) ? NULL : dlerror());
+    json_add_text(backend, "path", access(path, F_OK) == 0 ? path : NULL);
+    json_add_text(backend, "error", loaded || !fault.kind ? NULL : fault.message);
     add_targets(path, cJSON_AddArrayToObject(backend, "targets"));
 }
 
@@ -159,6 +159,7 @@ static void add_devices(cJSON *facts)
 
 int rocm_doctor_main(void)
 {
+    prctl(PR_SET_PDEATHSIG, SIGKILL); /* a Ctrl-C reaches only roomctl */
     cJSON *facts = cJSON_CreateObject();
     publish(facts, "loading ggml's HIP backend");
     add_backend(facts);

@@ -1,11 +1,6 @@
 #include "base/units.h"
 #include "engine/worker/rocm/rocm.h"
 
-static struct size_text known_size(int64_t size_bytes)
-{
-    return size_bytes < 0 ? (struct size_text){"unknown"} : size_format(size_bytes);
-}
-
 void rocm_print_report(FILE *out)
 {
     struct rocm_agents agents;
@@ -15,8 +10,8 @@ void rocm_print_report(FILE *out)
     for (size_t i = 0; i < agents.count; i++) {
         const struct rocm_agent *agent = &agents.items[i];
         fprintf(out, "hsa: %s %s%s (%s), pool %s, available %s\n", agent->pci, agent->architecture,
-                agent->apu ? " APU" : "", agent->name, known_size(agent->pool_bytes).text,
-                known_size(agent->available_bytes).text);
+                agent->apu ? " APU" : "", agent->name, size_format_known(agent->pool_bytes).text,
+                size_format_known(agent->available_bytes).text);
     }
 
     struct rocm_devices devices;
@@ -29,7 +24,7 @@ void rocm_print_report(FILE *out)
     for (size_t i = 0; i < devices.count; i++) {
         const struct rocm_device *device = &devices.items[i];
         fprintf(out, "hip: %s device %d (%s), total %s, free %s\n", device->pci, device->ordinal,
-                device->name, known_size(device->total_bytes).text,
-                known_size(device->free_bytes).text);
+                device->name, size_format_known(device->total_bytes).text,
+                size_format_known(device->free_bytes).text);
     }
 }

@@ -1,0 +1,11 @@
+"""A ROCm installation made of the doubles in tests/doubles."""
+
+from .programs import BUILD
+
+
+def install_rocm_doubles(folder, script="", hip="libamdhip64.so.7"):
+    """Returns the environment that selects it. The doubles' sources list the words of `script`."""
+    (folder / "lib").mkdir(parents=True)
+    (folder / "lib/libhsa-runtime64.so.1").symlink_to(BUILD / "tests/doubles/hsa.so")
+    (folder / "lib" / hip).symlink_to(BUILD / "tests/doubles/hip.so")
+    return {"ROCM_PATH": str(folder), "ROCM_DOUBLE": script}

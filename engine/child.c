@@ -36,7 +36,7 @@ int child_start(struct child *child, const char *name, const char *const *enviro
         error = errno;
     else
         error = spawn_engine(
-            (struct spawn_fds){.output = output[1], .control = control[1], .door = door_fd},
+            NULL, (struct spawn_fds){.output = output[1], .control = control[1], .door = door_fd},
             environment, &child->pid);
     fd_close(&control[1]);
     fd_close(&output[1]);

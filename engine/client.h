@@ -18,6 +18,10 @@ int engine_locate(const char *program, struct fault *fault);
 int engine_probe(enum engine_backend backend, const char *pci, struct engine_device *out,
                  struct fault *fault);
 
+/* Runs `roomd-engine --doctor` and appends what it prints, also if it then crashes or hangs. */
+struct buf;
+int engine_doctor(struct buf *out, struct fault *fault);
+
 /* A small resident process that reports the runtime's view of device memory. One thread uses it. */
 struct engine_gauge;
 

@@ -140,13 +140,14 @@ static void reset_inheritance(posix_spawnattr_t *attributes)
                                              POSIX_SPAWN_SETPGROUP);
 }
 
-int spawn_engine(struct spawn_fds fds, const char *const *additions, pid_t *out_pid)
+int spawn_engine(const char *flag, struct spawn_fds fds, const char *const *additions,
+                 pid_t *out_pid)
 {
     static const char *const none[] = {NULL};
     const char **environment = make_environment(additions ? additions : none);
     if (!environment)
         return ENOMEM;
-    char *words[] = {launcher_path, program_path, NULL};
+    char *words[] = {launcher_path, program_path, (char *)flag, NULL};
     char **command = launcher_path[0] ? words : words + 1;
 
     posix_spawnattr_t attributes;

@@ -14,7 +14,8 @@ struct spawn_fds {
 };
 
 /* Starts it in a process group of its own, with `additions` as in engine_launch. The kernel kills
- * it when the calling thread ends. Returns 0 or an errno. */
-int spawn_engine(struct spawn_fds fds, const char *const *additions, pid_t *out_pid);
+ * it when the calling thread ends. `flag` is its one argument, or NULL. Returns 0 or an errno. */
+int spawn_engine(const char *flag, struct spawn_fds fds, const char *const *additions,
+                 pid_t *out_pid);
 
 #endif

@@ -1,0 +1,54 @@
+#include "server/ctl/command.h"
+
+#include <stdlib.h>
+
+#include "base/text.h"
+
+int command_next_option(struct client_settings *settings, int argc, char **argv,
+                        const struct option *options)
+{
+    for (;;) {
+        const char *word = argv[MAX(optind, 1)];
+        int option = getopt_long(argc, argv, "+:h", options, NULL);
+        switch (option) {
+        case OPTION_URL:
+            settings->url = optarg;
+            break;
+        case OPTION_API_KEY_FILE:
+            settings->api_key_file = optarg;
+            break;
+        case 'h':
+            return OPTION_HELP;
+        case ':':
+            ctl_say("%s needs a value", word);
+            return OPTION_INVALID;
+        case '?':
+            ctl_say("'%s' is not a flag here; see --help", word);
+            return OPTION_INVALID;
+        default:
+            return option;
+        }
+    }
+}
+
+int command_print_help(const char *help)
+{
+    printf("%s\n"
+           "Common flags:\n"
+           "  --url URL            the daemon (default: $ROOMD_URL, else " CLIENT_DEFAULT_URL ")\n"
+           "  --api-key-file FILE  a file that holds its key (default: the key in $ROOMD_API_KEY)\n"
+           "  -h, --help           show this help\n",
+           help);
+    return EXIT_SUCCESS;
+}
+
+void ctl_say(const char *format, ...)
+{
+    char message[2048];
+    va_list args;
+    va_start(args, format);
+    (void)vsnprintf(message, sizeof message, format, args);
+    va_end(args);
+    text_flatten(message);
+    fprintf(stderr, "roomctl: %s\n", message);
+}

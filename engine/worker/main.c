@@ -1,0 +1,113 @@
+/* roomd-engine: runs one model for roomd, and reports on the GPU for people. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/units.h"
+#include "engine/probe.h"
+#include "engine/spawn.h"
+#include "engine/worker/channel.h"
+#include "engine/worker/process.h"
+#include "engine/worker/rocm/rocm.h"
+#include "engine/worker/roles.h"
+#include "engine/worker/transcript.h"
+
+enum {
+    EXIT_USAGE = 2
+};
+
+static const char usage[] =
+    "Usage: roomd-engine OPTION\n"
+    "roomd starts this program for each model. By hand, it reports on the GPU.\n"
+    "\n"
+    "  --probe     try each backend, and say which one backend = auto takes and why\n"
+    "  --doctor    the GPU checks of `roomctl doctor`\n"
+    "  --version   print the version\n"
+    "  --help      print this text\n";
+
+static _Noreturn void work_for_daemon(void)
+{
+    process_prepare();
+    transcript_start();
+    channel_send(&(struct control_message){.kind = CONTROL_HELLO, .version = CONTROL_VERSION});
+    struct control_message order;
+    channel_receive(CLOCK_NEVER, &order);
+    channel_keep();
+
+    struct fault fault;
+    int result = 0;
+    if (order.kind == CONTROL_OPEN)
+        result = role_serve(&order.options, order.context, &fault);
+    else if (order.kind == CONTROL_TRY)
+        result = role_trial(&order.options, &fault);
+    else if (order.kind == CONTROL_GAUGE)
+        result = role_gauge(&order.options, &fault);
+    if (result < 0)
+        channel_fail(&fault);
+    _exit(EXIT_SUCCESS);
+}
+
+static void print_trial(enum engine_backend backend)
+{
+    struct engine_device device;
+    struct fault fault;
+    printf("  %-7s ", engine_backend_name(backend));
+    (void)fflush(stdout);
+    if (probe_try(&probe_defaults, backend, "", &device, &fault) < 0) {
+        printf("unusable: %s\n", fault.message);
+        return;
+    }
+    printf("works on %s", device.name);
+    if (*device.architecture)
+        printf(" (%s)", device.architecture);
+    if (*device.pci)
+        printf(" at %s", device.pci);
+    if (device.memory.free_bytes >= 0)
+        printf(", %s free of %s", size_format(device.memory.free_bytes).text,
+               size_format(device.memory.total_bytes).text);
+    printf("\n");
+}
+
+static int print_probe(const char *own_name)
+{
+    struct engine_device device;
+    struct fault fault;
+    /* Under a private loader, /proc/self/exe is the loader. */
+    if (spawn_locate_beside(strchr(own_name, '/') ? own_name : "/proc/self/exe", &fault) < 0) {
+        log_error("%s", fault.message);
+        return EXIT_FAILURE;
+    }
+    printf("ggml backends:\n");
+    for (int backend = ENGINE_BACKEND_AUTO + 1; backend < ENGINE_BACKEND_COUNT; backend++)
+        print_trial((enum engine_backend)backend);
+    int result = engine_probe(ENGINE_BACKEND_AUTO, "", &device, &fault);
+    if (result < 0)
+        printf("\nbackend = auto fails: %s\n\n", fault.message);
+    else
+        printf("\nbackend = auto takes %s: %s\nruntime: %s\n\n",
+               engine_backend_name(device.backend), device.reason, device.runtime);
+    /* Last, because ROCm runs in this process: a crash in it loses nothing above. */
+    (void)fflush(stdout);
+    rocm_print_report(stdout);
+    return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv)
+{
+    struct stat control;
+    if (argc == 1 && fstat(CONTROL_FD, &control) == 0 && S_ISSOCK(control.st_mode))
+        work_for_daemon();
+    const char *option = argc == 2 ? argv[1] : "";
+    if (!strcmp(option, "--probe"))
+        return print_probe(argv[0]);
+    if (!strcmp(option, "--doctor"))
+        return rocm_doctor_main();
+    if (!strcmp(option, "--version"))
+        return puts("roomd-engine " ROOMD_VERSION) < 0;
+    bool asked = !strcmp(option, "--help");
+    (void)fputs(usage, asked ? stdout : stderr);
+    return asked ? EXIT_SUCCESS : EXIT_USAGE;
+}

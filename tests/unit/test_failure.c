@@ -1,0 +1,95 @@
+/* What each message of libllama, ggml and the GPU runtimes is taken to mean. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <string.h>
+
+#include "base/units.h"
+#include "engine/failure.h"
+
+static struct engine_failure explain(enum fault_kind told, const char *first, const char *second)
+{
+    struct failure_clues clues = {0};
+    struct engine_failure failure = {0};
+    fault_set(&failure.fault, told, "it failed");
+    failure_note(&clues, first, true);
+    if (second)
+        failure_note(&clues, second, true);
+    failure_explain(&clues, &failure);
+    return failure;
+}
+
+static void test_refusals_give_their_size_and_pool(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *first, *second;
+        int64_t bytes;
+        bool on_device;
+    } cases[] = {
+        {"alloc_buffer: allocating 1536.50 MiB on device 0: cudaMalloc failed: out of memory", NULL,
+         1536 * MIB + MIB / 2, true},
+        {"ggml_vulkan: Device memory allocation of size 4096000 failed.", NULL, 4096000, true},
+        {"what(): vk::Device::allocateMemory: ErrorOutOfDeviceMemory", NULL, 0, true},
+        {"alloc_tensor_range: failed to allocate ROCm0 buffer of size 17179869184",
+         "error loading model: unable to allocate ROCm0 buffer", 16 * GIB, true},
+        {"error loading model: unable to allocate Vulkan0 buffer", NULL, 0, true},
+        {"ggml_aligned_malloc: insufficient memory (attempted to allocate 256.00 MB)",
+         "failed to allocate buffer for kv cache", 256 * MIB, false},
+        {"failed to allocate ROCm_Host buffer of size 1024", NULL, 1024, false},
+        {"failed to initialize the context: failed to allocate compute pp buffers", NULL, 0, false},
+        {"process_ubatch: failed to allocate graph", NULL, 0, false},
+        {"ROCm error: out of memory", "ggml-cuda.cu:97: ROCm error", 0, true},
+        {"CUDA error: out of memory", NULL, 0, true},
+        {"Queue 0x7f Aborting with error : HSA_STATUS_ERROR_OUT_OF_RESOURCES", NULL, 0, true},
+        {"ggml_malloc: failed to allocate   2.00 MB", NULL, 2 * MIB, false},
+        {"terminate called after throwing an instance of 'std::bad_alloc'", NULL, 0, false},
+        {"libgomp: Thread creation failed: Resource temporarily unavailable", NULL, 0, false},
+        {"libllama.so.0: failed to map segment from shared object", NULL, 0, false},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct engine_failure failure = explain(FAULT_ENGINE, cases[i].first, cases[i].second);
+        assert_non_null(strstr(failure.fault.message, cases[i].first));
+        assert_int_equal(failure.fault.kind, FAULT_NO_ROOM);
+        assert_int_equal(failure.refused_bytes, cases[i].bytes);
+        assert_int_equal(failure.on_device, cases[i].on_device);
+    }
+}
+
+static void test_other_deaths_are_not_refusals(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"failed to allocate 512.00 MiB of pinned memory: out of memory", NULL},
+        {"ggml_vulkan: Failed to allocate pinned memory (ErrorOutOfDeviceMemory)", NULL},
+        {"ROCm error: invalid device function", NULL},
+        {"Aborting with error : HSA_STATUS_ERROR_ILLEGAL_INSTRUCTION", NULL},
+        {"Memory access fault by GPU node-1", "ROCm error: out of memory"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct engine_failure failure = explain(FAULT_ENGINE, cases[i][0], cases[i][1]);
+        assert_int_equal(failure.fault.kind, FAULT_ENGINE);
+        assert_non_null(strstr(failure.fault.message, cases[i][0]));
+    }
+}
+
+static void test_a_bad_file_stays_one_whatever_it_asked_for(void **state)
+{
+    (void)state;
+    struct engine_failure failure = explain(FAULT_BAD_FILE, "failed to allocate 99999 MB", NULL);
+    assert_int_equal(failure.fault.kind, FAULT_BAD_FILE);
+    assert_int_equal(failure.refused_bytes, 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_refusals_give_their_size_and_pool),
+        cmocka_unit_test(test_other_deaths_are_not_refusals),
+        cmocka_unit_test(test_a_bad_file_stays_one_whatever_it_asked_for),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

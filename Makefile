@@ -54,9 +54,7 @@ link = $(call say,LINK) $(CC) $(ALL_LDFLAGS) -o $@ $(filter %.o %.a,$^) $(1) $(L
 link_worker = $(call say,LINK) $(CXX) $(ALL_LDFLAGS) -o $@ $(filter %.o %.a,$^) $(LLAMA_LIBS) \
 	$(1) $(LIBS)
 
-PROGRAMS := $(if $(wildcard server/main.c),$(BUILD)/roomd) \
-	$(if $(wildcard server/ctl/main.c),$(BUILD)/roomctl) \
-	$(if $(wildcard engine/worker/main.c),$(BUILD)/roomd-engine)
+PROGRAMS := $(addprefix $(BUILD)/,roomd roomctl roomd-engine)
 
 all: $(PROGRAMS) $(BUILD)/with-runtime
 

@@ -44,7 +44,7 @@ static const struct reasoning_format reasoning_formats[] = {
 
 static const struct call_format call_formats[] = {
     /* gpt-oss */
-    {.signs = {"<|channel|>", "to=functions."},
+    {.signs = {"<|channel|>", "functions."},
      .heads = {"<|channel|>commentary to=functions." NAME " <|constrain|>json<|message|>",
                "<|channel|>commentary to=functions." NAME " " SKIP "<|message|>",
                "<|channel|>analysis to=functions." NAME " " SKIP "<|message|>",

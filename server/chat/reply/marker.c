@@ -13,7 +13,7 @@ bool marker_is_space(char byte)
 
 static bool ends_name(char byte, char next_in_marker)
 {
-    return (unsigned char)byte < ' ' || byte == '<' || byte == '"' || byte == next_in_marker;
+    return (unsigned char)byte < ' ' || strchr("<\"`", byte) || byte == next_in_marker;
 }
 
 static enum match ran_out(struct marker_text text)

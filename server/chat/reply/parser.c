@@ -140,15 +140,6 @@ static void step_content(struct reply_parser *parser)
     pass_byte(parser, REPLY_CONTENT);
 }
 
-static void step_json_answer(struct reply_parser *parser)
-{
-    if (parser->scan.in_string || !parser_takes(parser, parser->rules->reasoning->answer_close)) {
-        if (!parser->waiting)
-            json_scan_byte(&parser->scan, *parser->rest.data);
-        pass_byte(parser, REPLY_CONTENT);
-    }
-}
-
 static void step_reasoning(struct reply_parser *parser)
 {
     if (may_start_marker(parser)) {
@@ -219,6 +210,8 @@ int reply_parser_feed(struct reply_parser *parser, const char *text, size_t size
 int reply_parser_finish(struct reply_parser *parser)
 {
     run(parser, true);
+    if (parser->state == STATE_JSON_ANSWER)
+        json_answer_release(parser);
     call_cut_off(parser);
     if (parser->state == STATE_CONTENT && !parser->after_marker)
         release_space(parser, REPLY_CONTENT);
@@ -233,5 +226,7 @@ void reply_parser_free(struct reply_parser *parser)
     buf_free(&parser->output);
     buf_free(&parser->space);
     buf_free(&parser->held);
+    buf_free(&parser->answer.nesting);
+    table_free(&parser->answer.keys);
     free(parser);
 }

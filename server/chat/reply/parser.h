@@ -5,6 +5,7 @@
 
 #include "server/chat/reply/marker.h"
 #include "server/chat/reply/rules.h"
+#include "server/chat/schema/table.h"
 
 enum parser_state {
     STATE_CONTENT,
@@ -21,6 +22,14 @@ enum parser_state {
 struct json_scan {
     size_t depth;
     bool in_string, escaped;
+};
+
+struct json_answer {
+    struct buf nesting; /* a size_t for each open bracket */
+    struct table keys;  /* of every object, with its number */
+    size_t object_count;
+    size_t dropping_depth; /* of the object whose member is being left out, or 0 */
+    bool before_key;
 };
 
 struct reply_parser {
@@ -41,9 +50,10 @@ struct reply_parser {
     bool answered; /* content or a call has begun */
     bool has_content;
 
-    struct buf held; /* an envelope, a value of unknown type, or a bare word */
+    struct buf held; /* an envelope, a key, a value of unknown type, or a bare word */
     size_t envelope_at_bytes;
     struct json_scan scan;
+    struct json_answer answer;
     const cJSON *parameters; /* the latest call's schema, or NULL */
     bool has_arguments;
     bool value_begun;
@@ -63,6 +73,10 @@ void parser_emit(struct reply_parser *parser, enum reply_part part, const char *
 /* Content or reasoning, less the white space beside markers. */
 void parser_emit_prose(struct reply_parser *parser, enum reply_part part, const char *text,
                        size_t size_bytes);
+
+void step_json_answer(struct reply_parser *parser);
+/* Sends what it holds. */
+void json_answer_release(struct reply_parser *parser);
 
 /* Begins a call if one comes next. May set `waiting`. */
 bool call_begins(struct reply_parser *parser, const struct call_starts *starts);

@@ -35,15 +35,18 @@ static void round_inward(double bound, int decimals, int inward, char out[DIGITS
 {
     char text[DIGITS_BYTES + 1];
     int width = WHOLE_DIGITS_MAX + decimals;
-    if (bound >= 1e18) {
-        memset(out, '9', (size_t)width);
-        out[width] = '\0';
+    memset(out, bound >= 1e18 ? '9' : '0', (size_t)width);
+    out[width] = '\0';
+    if (bound >= 1e18)
         return;
-    }
-    if (snprintf(text, sizeof text, "%#0*.*f", width + 1, decimals, fabs(bound)) < 0)
-        text[0] = '\0';
+    /* As few decimals as read back the same, so that 789.29 is not 789.28999... */
+    int shown = 0;
+    while (snprintf(text, sizeof text, "%#0*.*f", WHOLE_DIGITS_MAX + 1 + shown, shown,
+                    fabs(bound)) > 0 &&
+           shown < decimals && strtod(text, NULL) != bound)
+        shown++;
     memcpy(out, text, WHOLE_DIGITS_MAX);
-    memcpy(out + WHOLE_DIGITS_MAX, text + WHOLE_DIGITS_MAX + 1, (size_t)decimals + 1);
+    memcpy(out + WHOLE_DIGITS_MAX, text + WHOLE_DIGITS_MAX + 1, (size_t)shown);
     if ((strtod(text, NULL) - bound) * inward < 0)
         nudge(out, inward);
 }

@@ -22,6 +22,7 @@ struct object {
     struct terms key_terms;
     struct context inner;
     bool tagged, bare_keys;
+    int comma;
     struct member *members;
     size_t count;
 };
@@ -164,71 +165,83 @@ static int other_member_rule(struct object *object)
     return member_rule(object, &key, NULL);
 }
 
-/* Meets the bounds on the number of members by requiring or leaving out optional ones. Returns
- * how many other members there may then be. */
-static struct count_range fit_count(struct object *object)
+/* What may follow some of the members. */
+struct ending {
+    int members; /* one or more, without the first comma */
+    bool may_be_empty;
+};
+
+static int with_comma(const struct object *object, struct ending ending)
 {
-    struct count_range left = terms_count(object->compiler, object->terms, "Properties");
-    bool bounded = left.max != GBNF_UNBOUNDED;
-    for (size_t i = 0; i < object->count; i++) {
-        left.min -= object->members[i].required;
-        left.max -= object->members[i].required;
+    struct buf body = {0};
+    if (ending.may_be_empty)
+        buf_puts(&body, "\"\"");
+    if (ending.members != GBNF_NEVER) {
+        gbnf_or(&body);
+        buf_printf(&body, "r%d r%d", object->comma, ending.members);
     }
-    for (size_t i = 0; i < object->count; i++) {
-        struct member *member = &object->members[i];
-        if (member->required || member->rule == GBNF_NEVER)
-            continue;
-        if (bounded && left.max <= 0) {
-            member->rule = GBNF_NEVER;
-            continue;
-        }
-        member->required = left.min > 0;
-        left.min -= member->required;
-        left.max--;
-    }
-    if (bounded && left.max < MAX(left.min, 0))
-        return (struct count_range){1, 0};
-    /* Two other members could have one key, and then count as one. */
-    if (left.min > 1)
-        compiler_relax(object->compiler, terms_with(object->terms, "minProperties"),
-                       "minProperties");
-    return (struct count_range){
-        MAX(left.min, 0), bounded ? MIN(left.max, MAX(left.min, GBNF_COUNT_STEP)) : GBNF_UNBOUNDED};
+    return gbnf_rule(object->compiler->gbnf, &body);
 }
 
-/* Built from the last member back: `rest` is what may follow an earlier member, and `first` is
- * the same but not empty, and without its first comma. */
-static int members_rule(struct object *object, bool *out_may_be_empty)
+/* The other members, after `seen` declared ones. */
+static struct ending others_ending(const struct object *object, int other, struct count_range count,
+                                   int64_t seen)
 {
     struct gbnf *gbnf = object->compiler->gbnf;
-    int comma =
-        object->tagged ? gbnf_empty(gbnf) : gbnf_rulef(gbnf, "\",\" r%d", object->compiler->space);
-    struct count_range others = fit_count(object);
-    int other = others.max == 0 ? GBNF_NEVER : other_member_rule(object);
-    int next_other = other == GBNF_NEVER ? other : gbnf_rulef(gbnf, "r%d r%d", comma, other);
-    int rest = gbnf_repeat(gbnf, next_other, others.min, others.max);
-    int first = GBNF_NEVER;
-    *out_may_be_empty = others.min == 0;
+    struct ending ending = {.may_be_empty = seen >= count.min};
+    int64_t missing = count.min - seen;
+    /* Two other members could have one key, and then count as one. */
+    if (other == GBNF_NEVER || seen == count.max || (missing > 1 && seen < (int64_t)object->count))
+        return ending;
+    if (missing > 1)
+        compiler_relax(object->compiler, terms_with(object->terms, "minProperties"),
+                       "minProperties");
+    int64_t min = MAX(missing - 1, 0);
+    int64_t max = count.max == GBNF_UNBOUNDED
+                      ? count.max
+                      : MIN(count.max - seen - 1, MAX(min, GBNF_COUNT_STEP));
+    int next = gbnf_rulef(gbnf, "r%d r%d", object->comma, other);
+    ending.members = gbnf_rulef(gbnf, "r%d r%d", other, gbnf_repeat(gbnf, next, min, max));
+    return ending;
+}
+
+static struct ending prepend(const struct object *object, const struct member *member,
+                             struct ending if_left_out, struct ending if_written)
+{
+    struct ending ending = member->required ? (struct ending){0} : if_left_out;
+    int rest = member->rule == GBNF_NEVER ? GBNF_NEVER : with_comma(object, if_written);
     if (rest == GBNF_NEVER)
-        return GBNF_NEVER;
-    if (other != GBNF_NEVER)
-        first = gbnf_rulef(gbnf, "r%d r%d", other,
-                           gbnf_repeat(gbnf, next_other, MAX(others.min - 1, 0),
-                                       others.max == GBNF_UNBOUNDED ? others.max : others.max - 1));
-    for (size_t i = object->count; i-- > 0;) {
-        const struct member *member = &object->members[i];
-        *out_may_be_empty &= !member->required;
-        if (member->rule == GBNF_NEVER && member->required)
-            return GBNF_NEVER;
-        if (member->rule == GBNF_NEVER)
-            continue;
-        struct buf body = {0};
-        buf_printf(&body, "r%d r%d", member->rule, rest);
-        gbnf_or_rule(&body, member->required ? GBNF_NEVER : first);
-        first = gbnf_rule(gbnf, &body);
-        rest = gbnf_rulef(gbnf, "r%d r%d%s", comma, first, *out_may_be_empty ? " | \"\"" : "");
+        return ending;
+    struct buf body = {0};
+    buf_printf(&body, "r%d r%d", member->rule, rest);
+    gbnf_or_rule(&body, ending.members);
+    ending.members = gbnf_rule(object->compiler->gbnf, &body);
+    return ending;
+}
+
+/* Built from the last member back, for each count of earlier members that the bounds tell apart. */
+static struct ending all_members(struct object *object)
+{
+    struct count_range count = terms_count(object->compiler, object->terms, "Properties");
+    bool bounded = count.max != GBNF_UNBOUNDED;
+    if (bounded && count.max < count.min)
+        return (struct ending){0};
+    size_t most = MIN((size_t)(bounded ? count.max : count.min), object->count);
+    struct ending *endings = calloc(most + 2, sizeof *endings);
+    if (!endings) {
+        object->compiler->gbnf->no_memory = true;
+        return (struct ending){0};
     }
-    return first;
+    int other = other_member_rule(object);
+    for (size_t seen = 0; seen <= most; seen++)
+        endings[seen] = others_ending(object, other, count, (int64_t)seen);
+    for (size_t i = object->count; i-- > 0 && compiler_spend(object->compiler, (int64_t)most);)
+        for (size_t seen = 0; seen <= MIN(most, i); seen++)
+            endings[seen] = prepend(object, &object->members[i], endings[seen],
+                                    endings[seen == most && !bounded ? seen : seen + 1]);
+    struct ending all = endings[0];
+    free(endings);
+    return all;
 }
 
 int object_rule(struct compiler *compiler, const struct terms *terms, struct context context)
@@ -243,8 +256,10 @@ int object_rule(struct compiler *compiler, const struct terms *terms, struct con
         compiler_relax(compiler, terms_with(terms, "propertyNames"), "propertyNames");
     for (size_t i = 0; i < object.count; i++)
         object.members[i].rule = declared_rule(&object, object.members[i].name);
-    bool may_be_empty = false;
-    int members = members_rule(&object, &may_be_empty);
+    object.comma = object.tagged ? gbnf_empty(compiler->gbnf)
+                                 : gbnf_rulef(compiler->gbnf, "\",\" r%d", compiler->space);
+    struct ending all = all_members(&object);
+    int members = all.members;
     free(object.members);
 
     struct buf body = {0};
@@ -252,7 +267,7 @@ int object_rule(struct compiler *compiler, const struct terms *terms, struct con
         gbnf_or_rule(&body, members);
     else if (members != GBNF_NEVER)
         buf_printf(&body, "\"{\" r%d r%d r%d \"}\"", compiler->space, members, compiler->space);
-    if (may_be_empty) {
+    if (all.may_be_empty) {
         gbnf_or(&body);
         buf_puts(&body, object.tagged ? "\"\"" : "\"{}\"");
     }

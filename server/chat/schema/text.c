@@ -5,6 +5,11 @@
 
 #include "server/chat/schema/automaton.h"
 
+enum {
+    FORMAT_LENGTH_MIN = 48,
+    FORMAT_LENGTH_MAX = 400,
+};
+
 #define DATE                                                                                       \
     "([1-9]\\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|"                 \
     "(0[13578]|1[02])-31)|([1-9]\\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)"   \
@@ -18,7 +23,7 @@
 #define DOMAIN "(" LABEL "\\.){1,3}[a-z]{2,8}"
 #define UUID(version) "^" HEX "{8}-" HEX "{4}-" version HEX "{3}-[89ab]" HEX "{3}-" HEX "{12}$"
 #define URL_TEXT "([\\w.~!$&'()*+,;=:@/?-]|%[0-9A-Fa-f]{2})*"
-#define URL "^https?://" DOMAIN "(:[1-9]\\d{0,3})?([/?]" URL_TEXT ")?(#" URL_TEXT ")?$"
+#define URL "^https?://([a-z0-9]+(-[a-z0-9]+)*\\.)*[a-z]+(:[1-9]\\d{0,3})?([/?]" URL_TEXT ")?$"
 #define CLOCK_SPAN "T(\\d{1,4}H(\\d{1,4}M(\\d{1,6}S)?)?|\\d{1,4}M(\\d{1,6}S)?|\\d{1,6}S)"
 
 /* Each allows the usual spellings, not every valid one. "" allows any text. */
@@ -141,6 +146,12 @@ static int automaton_text_rule(struct compiler *compiler, const struct terms *te
     if ((has_patterns || (raw && has_length)) &&
         (!raw || forbid_text(nfa, compiler->syntax->raw_end))) {
         rule = automaton_rule(compiler->gbnf, nfa, length, raw);
+        /* A URL's or an address's nominal limit is far above real use, so a lower one will do. */
+        for (struct count_range shorter = {length.min, MIN(length.max / 2, FORMAT_LENGTH_MAX)};
+             rule == AUTOMATON_TOO_LARGE && terms_with(terms, "format") &&
+             shorter.max >= MAX(length.min, FORMAT_LENGTH_MIN);
+             shorter.max /= 2)
+            rule = automaton_rule(compiler->gbnf, nfa, shorter, raw);
         if (rule == AUTOMATON_TOO_LARGE && has_length) {
             rule =
                 automaton_rule(compiler->gbnf, nfa, (struct count_range){0, GBNF_UNBOUNDED}, raw);

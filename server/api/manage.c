@@ -1,6 +1,7 @@
 /* The routes that ask admission something, or ask it to load and unload. */
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -73,6 +74,24 @@ void handle_events(struct exchange *exchange)
     relay_ticket(exchange, &request, 200);
 }
 
+/* A model can outlive its file, and then only admission knows its id. */
+static bool is_known_to_admission(struct exchange *exchange, const char *id)
+{
+    struct fault fault;
+    struct admission_request request = {.kind = REQUEST_BUDGET};
+    struct ticket *ticket = ticket_open(exchange->admission, &request, &fault);
+    bool done = ticket && await_ticket(exchange, ticket) == TICKET_DONE;
+    cJSON *budget = done ? ticket_take_answer(ticket) : NULL;
+    ticket_close(ticket);
+    bool known = !budget; /* in doubt, let the request itself find out */
+    const cJSON *models = json_get(budget, "models");
+    const cJSON *model = NULL;
+    cJSON_ArrayForEach (model, models)
+        known |= strcmp(json_get_string(model, "id"), id) == 0;
+    cJSON_Delete(budget);
+    return known;
+}
+
 static void ask_about_model(struct exchange *exchange, enum request_kind kind)
 {
     struct problem problem = {0};
@@ -80,8 +99,8 @@ static void ask_about_model(struct exchange *exchange, enum request_kind kind)
         .kind = kind, .spec = find_model(exchange, exchange->match.id, &problem.fault)};
     COPY_TEXT(request.model_id, exchange->match.id);
     text_scrub(request.model_id);
-    /* A model can outlive its file, and admission knows it by its id. */
-    if (request.spec || kind == REQUEST_UNLOAD)
+    if (request.spec ||
+        (kind == REQUEST_UNLOAD && is_known_to_admission(exchange, request.model_id)))
         relay_ticket(exchange, &request, 200);
     else
         exchange_fail(exchange, &problem);

@@ -1,5 +1,6 @@
 /* The request of POST /v1/chat/completions. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "server/api/openai.h"
@@ -56,30 +57,28 @@ static struct fields function_of(const struct fields *entry)
     return fields_child(entry, field_required(entry, "function"));
 }
 
-static bool is_allowed(const struct fields *allowed, const char *name)
+static int compare_names(const void *left, const void *right)
 {
-    for (struct fields tool = fields_first(allowed, "tools"); tool.object; fields_next(&tool)) {
-        struct fields function = function_of(&tool);
-        if (strcmp(field_name(&function, "name"), name) == 0)
-            return true;
-    }
-    return false;
+    return strcmp(*(const char *const *)left, *(const char *const *)right);
 }
 
 /* `allowed` narrows the tools, if it has an object. */
 static void read_tools(const struct fields *body, const struct fields *allowed,
                        struct inference *request)
 {
-    enum {
-        TOOLS_MAX = 2048
-    };
-    if (cJSON_GetArraySize(field_array(body, "tools")) > TOOLS_MAX ||
-        cJSON_GetArraySize(field_array(allowed, "tools")) > TOOLS_MAX)
-        fields_refuse(body, "tools", "may hold at most %d tools", TOOLS_MAX);
+    size_t count = (size_t)cJSON_GetArraySize(field_array(allowed, "tools"));
+    const char **names = inference_alloc(request, body, count, sizeof *names);
+    for (struct fields tool = fields_first(allowed, "tools"); tool.object; fields_next(&tool)) {
+        struct fields function = function_of(&tool);
+        names[tool.index] = field_name(&function, "name");
+    }
+    if (!fields_ok(body))
+        return;
+    qsort(names, count, sizeof *names, compare_names);
     for (struct fields tool = fields_first(body, "tools"); tool.object; fields_next(&tool)) {
         struct fields function = function_of(&tool);
         const char *name = field_name(&function, "name");
-        if (!allowed->object || is_allowed(allowed, name))
+        if (!allowed->object || bsearch(&name, names, count, sizeof *names, compare_names))
             inference_add_tool(request, name, &function, "parameters");
     }
 }

@@ -82,7 +82,7 @@ static void await_verdict(struct run *run)
 
 static void on_ticket_failed(struct run *run)
 {
-    bool was_granted = run->stage != STAGE_TICKET;
+    bool was_granted = ticket_engine(run->ticket) != NULL;
     problem_clear(&run->problem);
     explain_ticket(run->ticket, &run->problem);
     end(run, STAGE_FAILED);

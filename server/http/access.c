@@ -24,12 +24,19 @@ struct access {
     struct buf keys; /* of struct key */
 };
 
+/* Its length without the spaces at its end. */
+static size_t trimmed_bytes(const char *text)
+{
+    size_t size_bytes = strlen(text);
+    while (size_bytes > 0 && isspace((unsigned char)text[size_bytes - 1]))
+        size_bytes--;
+    return size_bytes;
+}
+
 static int add_key(struct access *access, const char *line, int line_number, struct fault *fault)
 {
     line += strspn(line, " \t");
-    size_t size_bytes = strlen(line);
-    while (size_bytes > 0 && isspace((unsigned char)line[size_bytes - 1]))
-        size_bytes--;
+    size_t size_bytes = trimmed_bytes(line);
     if (size_bytes == 0 || line[0] == '#')
         return 0;
     const char *path = access->config->api_key_file;
@@ -104,7 +111,7 @@ void access_free(struct access *access)
 static bool is_key(const struct access *access, const char *offered)
 {
     struct key padded = {0};
-    size_t size_bytes = offered ? strcspn(offered, " \t") : 0;
+    size_t size_bytes = offered ? trimmed_bytes(offered) : 0;
     if (size_bytes == 0 || size_bytes > KEY_MAX_BYTES)
         return false;
     memcpy(padded.bytes, offered, size_bytes);

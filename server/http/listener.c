@@ -67,20 +67,25 @@ int listeners_check(const struct config *config, struct fault *fault)
 static int adopt(const struct config *config, struct listener *listener, struct fault *fault)
 {
     const int on = 1;
-    struct sockaddr_storage bound = {0};
+    union {
+        struct sockaddr_in6 v6;
+        struct sockaddr_in v4;
+        struct sockaddr any;
+    } bound;
+    memset(&bound, 0, sizeof bound);
     socklen_t size_bytes = sizeof bound;
     char host[64];
     char port[8];
     /* Connections inherit TCP_NODELAY. */
     if (setsockopt(listener->fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) < 0 ||
-        getsockname(listener->fd, (struct sockaddr *)&bound, &size_bytes) < 0 ||
-        getnameinfo((struct sockaddr *)&bound, size_bytes, host, sizeof host, port, sizeof port,
+        getsockname(listener->fd, &bound.any, &size_bytes) < 0 ||
+        getnameinfo(&bound.any, size_bytes, host, sizeof host, port, sizeof port,
                     NI_NUMERICHOST | NI_NUMERICSERV) != 0)
         return fault_set(fault, FAULT_INVALID, "listen: socket %d is not a TCP socket",
                          listener->fd);
     (void)snprintf(listener->url, sizeof listener->url,
-                   bound.ss_family == AF_INET6 ? "http://[%s]:%s" : "http://%s:%s", host, port);
-    return check_reach(config, (struct sockaddr *)&bound, listener->url, fault);
+                   bound.any.sa_family == AF_INET6 ? "http://[%s]:%s" : "http://%s:%s", host, port);
+    return check_reach(config, &bound.any, listener->url, fault);
 }
 
 static int bind_listener(const struct config *config, const char *text, struct listeners *out,

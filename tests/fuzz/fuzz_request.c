@@ -1,0 +1,61 @@
+/* Any body, to every dialect: it is refused with a reason, or answered in valid JSON. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/api/handlers.h"
+#include "tests/support/replay.h"
+
+static const char TEMPLATE[] = "<|im_start|> <think> </think> <tool_call> </tool_call> tools";
+static const char *const PIECES[] = {
+    "<think>",
+    "Hm.",
+    "</think>",
+    "Caf\xC3\xA9\n",
+    "<tool_call>\n{\"name\": \"f\", ",
+    "\"arguments\": {\"a\": 1}}\n</tool_call>",
+    NULL,
+};
+
+static void require_json(const char *text)
+{
+    cJSON *tree = cJSON_Parse(text);
+    if (!tree)
+        abort();
+    cJSON_Delete(tree);
+}
+
+static void check_answer(char *rest)
+{
+    if (rest[0] == '{') {
+        require_json(rest);
+        return;
+    }
+    while (rest) {
+        const char *line = strsep(&rest, "\n");
+        if (strncmp(line, "data: ", 6) == 0 && strcmp(line + 6, "[DONE]") != 0)
+            require_json(line + 6);
+    }
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
+{
+    struct fault fault;
+    struct buf text = {0};
+    buf_add(&text, data, size_bytes);
+    cJSON *body = json_parse(buf_text(&text), text.size_bytes, &fault);
+    for (const struct route *route = API_ROUTES; body && route->method; route++) {
+        if (route->handle != handle_inference)
+            continue;
+        struct buf out = {0};
+        if (replay(route->detail, body, TEMPLATE, PIECES, &out, &fault) == 0)
+            check_answer(out.data);
+        else if (fault.kind == FAULT_NONE || !fault.message[0])
+            abort();
+        buf_free(&out);
+    }
+    struct route_match match;
+    route_find(API_ROUTES, "GET", buf_text(&text), &match);
+    cJSON_Delete(body);
+    buf_free(&text);
+    return 0;
+}

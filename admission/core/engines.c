@@ -123,10 +123,22 @@ static void raise_if_short(struct core *core, struct holder *holder)
     core->hooks.plan_changed(core, model);
 }
 
+/* So that room for a plan is also room for the dry run that makes it, cached or not. */
+static void cover_dry_run(struct engine_plan *plan, struct engine_need dry_run)
+{
+    for (size_t i = 0; i < plan->step_count; i++) {
+        struct engine_plan_step *step = &plan->steps[i];
+        int64_t short_bytes = MAX(dry_run.host_bytes - step->total.host_bytes, 0);
+        step->total.host_bytes += short_bytes;
+        step->overhead.host_bytes += short_bytes;
+    }
+}
+
 static void on_planned(struct core *core, struct holder *holder, const struct engine_plan *plan)
 {
     struct model *model = holder->model;
     model->plan.dry_run = *plan;
+    cover_dry_run(&model->plan.dry_run, core->device.dry_run);
     model->failure.kind = FAULT_NONE;
     holder->state = HOLDER_PLANNED;
     struct engine_need need = model_need(model, 0);

@@ -133,12 +133,16 @@ static void observe(const struct budget *budget, struct holder *holder,
     holder->peak.device_bytes = MAX(holder->peak.device_bytes, seen.gtt_bytes + seen.vram_bytes);
 }
 
-/* Memory that came free is taken to be this engine's, as far as it has any still out. */
+/* Memory that came free is taken to be this engine's, as far as it has any still out. A load
+ * that ended between two samples may also have taken more than it was last seen with. */
 static void take_back(const struct budget *budget, struct holder *holder, struct charge *freed)
 {
-    for (int term = 0; term < TERM_COUNT; term++) {
+    struct charge most = budget_charge(budget, holder->placed, false);
+    for (int term = 0; term < TERM_LIMIT; term++) {
         int64_t *out_bytes = &holder->in_counters.bytes[term];
-        int64_t back_bytes = MIN(MAX(freed->bytes[term], 0), *out_bytes);
+        int64_t unseen_bytes = holder->loaded ? 0 : MAX(most.bytes[term] - *out_bytes, 0);
+        int64_t back_bytes = MAX(freed->bytes[term], -unseen_bytes);
+        back_bytes = MIN(back_bytes, *out_bytes);
         freed->bytes[term] -= back_bytes;
         *out_bytes = budget->terms[term].state == READING_OK ? *out_bytes - back_bytes : 0;
     }

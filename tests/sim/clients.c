@@ -55,9 +55,10 @@ static void act_on_lease(struct client *client)
     } else if (chance(5)) {
         ask.lease.device_bytes = client->promised.device_bytes + pick(1, 8) * GIB;
     } else {
-        move_lease_memory(client, (struct engine_need){
-                                      pick(client->actual.device_bytes, client->promised.device_bytes),
-                                      pick(client->actual.host_bytes, client->promised.host_bytes)});
+        move_lease_memory(
+            client,
+            (struct engine_need){pick(client->actual.device_bytes, client->promised.device_bytes),
+                                 pick(client->actual.host_bytes, client->promised.host_bytes)});
         ask.lease.held_device_bytes = client->actual.device_bytes;
         ask.lease.held_host_bytes = client->actual.host_bytes;
     }

@@ -110,8 +110,8 @@ static void step_neighbour(void)
 
 static void step(void)
 {
-    int64_t sample_ms =
-        world.sample_stage ? world.sample_next_ms : MAX(core_sample_due_ms(world.core), world.now_ms);
+    int64_t sample_ms = world.sample_stage ? world.sample_next_ms
+                                           : MAX(core_sample_due_ms(world.core), world.now_ms);
     int64_t next_ms = MIN(sample_ms, world.neighbour_next_ms);
     struct engine *engine = NULL;
     struct client *client = NULL;

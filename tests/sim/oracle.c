@@ -98,7 +98,8 @@ static struct engine_need need_of(const struct request *request, bool most)
 {
     const struct sim_model *model = (const struct sim_model *)request->ask.spec;
     if (model)
-        return model->plan.steps[model->spec.options.min_context && !most ? SIM_STEPS - 1 : 0].total;
+        return model->plan.steps[model->spec.options.min_context && !most ? SIM_STEPS - 1 : 0]
+            .total;
     struct engine_need need = {request->ask.lease.device_bytes,
                                MAX(request->ask.lease.host_bytes, 0)};
     need.device_bytes -= ((const struct client *)request)->promised.device_bytes;
@@ -160,13 +161,12 @@ void oracle_before_pass(void)
     int askers = 0;
     const struct request *request;
     TAILQ_FOREACH (request, &world.core->requests, link) {
-        if (request->granted || request->ask.kind == REQUEST_PLAN ||
-            request->ask.kind == REQUEST_UNLOAD)
+        if (request->granted || request->ask.kind == REQUEST_PLAN)
             continue;
         askers++;
         lone_asker = request;
     }
-    if (askers != 1 || is_blurred() || !is_settled() ||
+    if (askers != 1 || lone_asker->ask.kind == REQUEST_UNLOAD || is_blurred() || !is_settled() ||
         (lone_asker->model && lone_asker->model->plan.dry_run.step_count == 0))
         lone_asker = NULL;
     world.evicted_count = 0;

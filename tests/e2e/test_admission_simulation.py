@@ -1,0 +1,91 @@
+"""The seeded simulation of tests/sim, and proof that it sees the faults that it looks for."""
+
+import json
+import os
+from collections import Counter
+
+import pytest
+from harness import BUILD, ROOT, run
+
+
+def test_a_million_events_break_no_promise():
+    total = Counter()
+    for seed in (1, 2, 3):  # bound by limit, host and gtt
+        total.update(json.loads(run([BUILD / "tests/sim", seed, 334_000]).stdout))
+    assert total["events"] >= 1_000_000
+    assert min(total.values()) > 100, total
+
+
+PLANTED_BUGS = {
+    "pending is forgotten": (
+        "budget.c",
+        " - term->pending_bytes;",
+        ";",
+        "over-commit",
+    ),
+    "memory is credited before it is back": (
+        "core/room.c",
+        "soon.bytes[term] = MIN(soon.bytes[term], 0);",
+        ";",
+        "over-commit",
+    ),
+    "a crashed engine stays in the ledger": (
+        "core/engines.c",
+        "holder->state = lags ? HOLDER_RELEASING : HOLDER_GONE;",
+        "holder->state = lags && holder->model->failure.kind ? HOLDER_STUCK : HOLDER_RELEASING;",
+        "leaked reservation",
+    ),
+    "a failed load tells nobody": (
+        "core/failure.c",
+        "if (request->holder != holder)",
+        "if (request->holder != holder || !request->granted)",
+        "unanswered request",
+    ),
+    "every idle model is evicted": (
+        "core/room.c",
+        "if (!fits(budget, asker, *credit, &without))",
+        "if (true)",
+        "pointless eviction",
+    ),
+    "models are evicted though it will not fit": (
+        "core/room.c",
+        "if (choose(&budget, asker, &soon, &victims)) {",
+        "if (choose(&budget, asker, &soon, &victims) || victims.count) {",
+        "pointless eviction",
+    ),
+    "what is in use is also pending": (
+        "core/ledger.c",
+        "holder->need.device_bytes - seen->gtt_bytes - seen->vram_bytes",
+        "holder->need.device_bytes - seen->gtt_bytes / 2",
+        "wrong figure|refusal of what fits",
+    ),
+    "late frees are not waited for": (
+        "core/engines.c",
+        "lags ? HOLDER_RELEASING : HOLDER_GONE;",
+        "HOLDER_GONE;",
+        "refusal of what fits",
+    ),
+    "a busy model counts as idle": (
+        "core/room.c",
+        "holder->state == HOLDER_READY && holder->grants == 0 &&",
+        "holder->state == HOLDER_READY &&",
+        "cut off|wrong figure",
+    ),
+}
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("bug", PLANTED_BUGS)
+def test_it_catches_a_planted_bug(bug, tmp_path):
+    name, right, wrong, violations = PLANTED_BUGS[bug]
+    source = (ROOT / "admission" / name).read_text()
+    assert source.count(right) == 1
+    mutant = tmp_path / "mutant.c"
+    mutant.write_text(source.replace(right, wrong))
+    objects = [*(BUILD / "obj/tests/sim").glob("*.o"), BUILD / "obj/daemon.a"]
+    compiler = [os.environ.get("CC", "cc"), "-std=c11", "-D_GNU_SOURCE", f"-I{ROOT}"]
+    run([*compiler, mutant, *objects, "-lunistring", "-lm", "-o", tmp_path / "sim"])
+
+    result = run([tmp_path / "sim", 2, 334_000], check=False)
+
+    assert result.stdout.partition(":")[0] in violations.split("|"), result

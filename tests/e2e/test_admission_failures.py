@@ -104,11 +104,10 @@ def test_a_hung_engine_that_cannot_be_killed_stays_charged(roomd, tiny_model):
     # A tracer holds a killed process back from its parent, as a wedged driver would.
     ptrace(PTRACE_SEIZE, entry["pid"], PTRACE_O_TRACEEXIT)
     try:
-        assert ask(server, "tiny").read().expect(502)["error"]["code"] == "engine_failed"
+        ask(server, "tiny").read().expect()  # it had not begun, so a new engine answers it
         wait_until(lambda: server.get("/health").json["status"] == "degraded")
         assert str(entry["pid"]) in server.get("/health").expect()["reasons"][0]
-        assert budget(server)["terms"]["limit"]["admitted_bytes"] == entry["required_bytes"]
-        ask(server, "tiny").read().expect()
+        assert budget(server)["terms"]["limit"]["admitted_bytes"] == 2 * entry["required_bytes"]
     finally:
         while os.WIFSTOPPED(os.waitpid(entry["pid"], 0)[1]):
             os.kill(entry["pid"], signal.SIGKILL)

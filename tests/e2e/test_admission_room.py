@@ -37,12 +37,13 @@ def need(module_roomd, weights):
 
 
 @pytest.fixture
-def start(roomd, weights, need):
+def start(roomd, weights, need, tmp_path):
+    for name in "abc":
+        (tmp_path / f"{name}.gguf").symlink_to(weights)
+
     def start(room_for, config=None, planned="", **flags):
         limit = int(need * room_for) + 16 * MIB
-        server = roomd(config=config, memory_limit=limit, **flags)
-        for name in "abc":
-            server.add_model(weights, name)
+        server = roomd(*tmp_path.glob("*.gguf"), config=config, memory_limit=limit, **flags)
         for name in planned:
             plan(server, name)
         return server

@@ -106,21 +106,21 @@ def test_n_more_bytes_admit_a_model_and_fewer_do_not(machine, start, tiny_model)
 
 
 def test_memory_limit_is_exact_and_plans_outlast_a_restart(roomd, tiny_model, tmp_path):
-    state = {"state_dir": tmp_path / "state"}
-    first = roomd(tiny_model, **state)
+    state = {"state_dir": tmp_path / "state", "models": tiny_model.parent}
+    first = roomd(**state)
     planned = plan(first, "tiny")
     need = planned["required_bytes"]
     assert need == sum(sum(part.values()) for part in planned["breakdown"].values())
     first.stop()
 
-    tight = roomd(tiny_model, memory_limit=need - 1, **state)
+    tight = roomd(memory_limit=need - 1, **state)
     error = refusal(ask(tight, "tiny", stream=True).read())
     assert (error["bound_by"], error["over_budget_bytes"]) == ("limit", 1)
     assert not error["retryable"]
     assert tight.get("/events").json["events"][0]["kind"] == "refused"  # no engine was started
     assert tight.get("/health").json["status"] == "ok"
     tight.stop()
-    ask(roomd(tiny_model, memory_limit=need, **state), "tiny").read().expect()
+    ask(roomd(tiny_model, memory_limit=need), "tiny").read().expect()
 
 
 @pytest.mark.parametrize("damage", ["cut", "edited", "newer"])

@@ -47,10 +47,12 @@ class Stream:
 
     def __init__(self, connection):
         self.connection = connection
+        self._response = None
 
-    @cached_property
+    @property  # Python 3.11's cached_property would make all threads wait for one answer
     def response(self):
-        return self.connection.getresponse()
+        self._response = self._response or self.connection.getresponse()
+        return self._response
 
     @property
     def status(self):
@@ -87,7 +89,7 @@ class Stream:
         return [event.json for event in self if event.data not in (None, "[DONE]")]
 
     def close(self):
-        if "response" in self.__dict__:
+        if self._response:
             self.response.close()
         self.connection.close()
 

@@ -45,9 +45,12 @@ static _Noreturn void work_for_daemon(void)
         result = role_trial(&order.options, &fault);
     else if (order.kind == CONTROL_GAUGE)
         result = role_gauge(&order.options, &fault);
-    if (result < 0)
-        channel_fail(&fault);
-    _exit(EXIT_SUCCESS);
+    if (result == 0)
+        _exit(EXIT_SUCCESS);
+    /* However small the allocation, it has cost the whole model. */
+    if (fault.kind == FAULT_NO_MEMORY)
+        fault_set(&fault, FAULT_NO_ROOM, "the engine ran out of memory");
+    channel_fail(&fault);
 }
 
 static void print_trial(enum engine_backend backend)

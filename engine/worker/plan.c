@@ -2,6 +2,7 @@
 
 #include "engine/worker/guard.h"
 #include "engine/worker/serve/serve.h"
+#include "engine/worker/serve/shape.h"
 
 /* docs/backends.md says where each figure comes from. */
 #define PROCESS_BYTES (32 * MIB)
@@ -12,7 +13,7 @@ enum {
     BOOKKEEPING_BYTES_PER_CELL = 192,
     GRAPH_BYTES_PER_LAYER = 256 << 10,
     WORK_BYTES_PER_THREAD = 512 << 10,
-    SCRATCH_SHARE_OF_COMPUTE = 4,
+    SCRATCH_SHARE_OF_COMPUTE = 3,
     SCRATCH_SHARE_OF_BUFFERS = 64,
 };
 
@@ -66,11 +67,37 @@ static struct llama_context_params with_sequences(struct llama_context_params pa
 }
 
 /* A dry run really allocates recurrent state, so it never gets more than two sequences of it. */
+static bool must_extrapolate(const struct llama_model *model, struct llama_context_params params)
+{
+    return params.n_seq_max > 2 &&
+           (llama_model_is_recurrent(model) || llama_model_is_hybrid(model));
+}
+
+/* Some graphs have a part that grows with each sequence, yet hides behind a larger part at one and
+ * two. It is at most the whole of the buffers for two sequences and the shortest context. */
+static int bound_hidden_compute(const struct load *load, struct llama_model *model,
+                                struct engine_need *out, struct fault *fault)
+{
+    struct llama_context_params params = load->tuning;
+    serve_shape_context(model, load->options, load->options->context, &params);
+    *out = (struct engine_need){0};
+    if (!must_extrapolate(model, params))
+        return 0;
+    struct llama_context_params shortest = params;
+    shortest.n_ctx = params.n_ubatch * (params.kv_unified ? 1 : params.n_seq_max);
+    struct engine_plan_step two;
+    if (dry_run(load, model, with_sequences(shortest, 2), &two, fault) < 0)
+        return -1;
+    *out = (struct engine_need){two.compute.device_bytes * params.n_seq_max / 2,
+                                two.compute.host_bytes * params.n_seq_max / 2};
+    return 0;
+}
+
 static int size_buffers(const struct load *load, struct llama_model *model,
                         struct llama_context_params params, struct engine_plan_step *out,
                         struct fault *fault)
 {
-    if (params.n_seq_max <= 2 || !(llama_model_is_recurrent(model) || llama_model_is_hybrid(model)))
+    if (!must_extrapolate(model, params))
         return dry_run(load, model, params, out, fault);
     struct engine_plan_step two;
     if (dry_run(load, model, with_sequences(params, 1), out, fault) < 0 ||
@@ -121,13 +148,16 @@ static struct engine_need overhead(const struct load *load, const struct llama_m
 }
 
 static int plan_step(const struct load *load, struct llama_model *model,
-                     struct engine_plan_step *step, struct fault *fault)
+                     struct engine_need hidden_compute, struct engine_plan_step *step,
+                     struct fault *fault)
 {
     struct llama_context_params params = load->tuning;
     serve_shape_context(model, load->options, step->context, &params);
     if (size_buffers(load, model, params, step, fault) < 0)
         return -1;
     step->overhead = overhead(load, model, &params, step);
+    step->overhead.device_bytes += MAX(hidden_compute.device_bytes - step->compute.device_bytes, 0);
+    step->overhead.host_bytes += MAX(hidden_compute.host_bytes - step->compute.host_bytes, 0);
     step->total = add(plan_buffers(step), step->overhead);
     return 0;
 }
@@ -157,10 +187,14 @@ int plan_make(const struct load *load, void (*pulse)(void), struct engine_plan *
     if (!model)
         return -1;
     list_contexts(load->options, out);
-    int result = 0;
+    const char *unsupported = shape_unsupported(model);
+    struct engine_need hidden_compute = {0};
+    int result = unsupported
+                     ? fault_set(fault, FAULT_BAD_FILE, "%s: %s", load->options->path, unsupported)
+                     : bound_hidden_compute(load, model, &hidden_compute, fault);
     for (size_t i = 0; i < out->step_count && result == 0; i++) {
         pulse();
-        result = plan_step(load, model, &out->steps[i], fault);
+        result = plan_step(load, model, hidden_compute, &out->steps[i], fault);
     }
     llama_model_free(model);
     return result;

@@ -15,6 +15,9 @@ static void end_line(void)
 {
     if (strstr(line, "assigned to device CPU"))
         heard.layers_on_cpu++;
+    /* All that this means is a backend without a driver, which backend_open says better. */
+    if (strstr(line, "ggml_backend_init returned NULL"))
+        line_level = GGML_LOG_LEVEL_INFO;
     if (line_level == GGML_LOG_LEVEL_ERROR) {
         heard.no_room |= failure_says_no_room(line);
         log_error("%s", line);

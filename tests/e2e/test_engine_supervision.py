@@ -5,6 +5,7 @@ import signal
 from pathlib import Path
 
 import pytest
+
 from harness.driver import SCRIPTED, Driver
 from harness.programs import wait_until
 

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "admission/counters/source.h"
 #include "base/clock.h"
 #include "base/units.h"
 #include "server/ctl/command.h"
@@ -20,6 +21,15 @@ enum {
     SAMPLE_MAX_MS = 5000,
     SAMPLE_COST_FACTOR = 50, /* measuring takes about 2% of one core */
 };
+
+static int64_t own_peak_bytes(void)
+{
+    struct buf status = {0};
+    (void)source_load(&status, "/proc/self", "status");
+    int64_t peak_bytes = source_number(buf_text(&status), "VmHWM", SOURCE_KB);
+    buf_free(&status);
+    return peak_bytes;
+}
 
 bool job_start(struct job *job, char *const *argv)
 {
@@ -35,6 +45,8 @@ bool job_start(struct job *job, char *const *argv)
     signal(SIGCHLD, SIG_DFL);
     /* Orphans become our children, and so stay in the measured tree. */
     prctl(PR_SET_CHILD_SUBREAPER, 1);
+    (void)tree_measure("", getpid(), &job->now);
+    job->own_children = job->now.process_count;
 
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
@@ -42,6 +54,7 @@ bool job_start(struct job *job, char *const *argv)
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
     int error = posix_spawnp(&job->pid, argv[0], NULL, &attributes, argv, environ);
     posix_spawnattr_destroy(&attributes);
+    job->own_peak_bytes = own_peak_bytes();
     if (!error)
         return true;
     ctl_say("cannot run '%s': %s", argv[0], strerror(error));
@@ -55,8 +68,9 @@ static void reap(struct job *job)
     struct rusage usage;
     for (pid_t pid; (pid = wait4(-1, &status, WNOHANG, &usage)) > 0;) {
         /* The kernel's high-water mark catches a spike between two measurements. */
-        job->peak.host_bytes =
-            MAX(job->peak.host_bytes, usage.ru_maxrss * KIB - job->largest_file_bytes);
+        int64_t mark_bytes = usage.ru_maxrss * KIB;
+        if (mark_bytes > job->own_peak_bytes + MIB) /* the kernel's counts are approximate */
+            job->peak.host_bytes = MAX(job->peak.host_bytes, mark_bytes - job->largest_file_bytes);
         if (pid != job->pid)
             continue;
         job->ended = true;
@@ -100,4 +114,9 @@ bool job_watch(struct job *job)
     }
     sample(job);
     return !job->ended;
+}
+
+size_t job_process_count(const struct job *job)
+{
+    return job->now.process_count - MIN(job->now.process_count, job->own_children);
 }

@@ -13,6 +13,8 @@ struct job {
     struct tree_usage now;
     struct engine_need peak;
     int64_t largest_file_bytes;
+    int64_t own_peak_bytes; /* the command's high-water mark starts at roomctl's */
+    size_t own_children;    /* that a shell left us, as with 2> >(tee log) */
     int64_t next_sample_ms;
     bool ended;
     int exit_code; /* as a shell gives it */
@@ -24,5 +26,8 @@ bool job_start(struct job *job, char *const *argv);
 
 /* Forwards signals until it has taken the next measurement. False once the command has ended. */
 bool job_watch(struct job *job);
+
+/* How many of its processes the latest measurement found. */
+size_t job_process_count(const struct job *job);
 
 #endif

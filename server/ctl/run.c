@@ -98,8 +98,8 @@ static int supervise(struct lease *lease, char *const *argv)
         warn_of_excess("host", job.peak.host_bytes, lease->need.host_bytes, &warned_of_host);
     }
     lease_release(lease);
-    if (job.now.process_count)
-        ctl_say("%zu of the command's processes run on, without a lease", job.now.process_count);
+    if (job_process_count(&job))
+        ctl_say("%zu of the command's processes run on, without a lease", job_process_count(&job));
     ctl_say("peak: %s device of %s leased, %s host of %s leased",
             size_format(job.peak.device_bytes).text, size_format(lease->need.device_bytes).text,
             size_format(job.peak.host_bytes).text, size_format(lease->need.host_bytes).text);

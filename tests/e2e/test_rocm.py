@@ -4,6 +4,7 @@ import os
 import re
 
 import pytest
+
 from harness import run, with_runtime
 from harness.machine import GIB
 from harness.rocm import install_rocm_doubles

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+
 from harness import BUILD, run
 from harness.machine import GIB, MIB, Machine
 from harness.rocm import install_rocm_doubles
@@ -20,7 +21,7 @@ class Host(Machine):
         self.backends = folder / "backends"
         self.backends.mkdir()
         real = run([BUILD / "with-runtime", "/bin/sh", "-c", 'echo "$ROOMD_BACKEND_DIR"']).stdout
-        for library in Path(real.strip()).glob("libggml-cpu*"):
+        for library in Path(real.strip() or "/usr/lib/ggml").glob("libggml-cpu*"):
             (self.backends / library.name).symlink_to(library)
         self.env = install_rocm_doubles(folder / "rocm")
         self.env["ROOMD_BACKEND_DIR"] = str(self.backends)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 import pytest
+
 from harness import BUILD, free_port, run, wait_until
 from harness.machine import GIB, MIB, Machine
 from harness.programs import DEADLINE_S
@@ -138,7 +139,18 @@ def test_the_whole_tree_is_reported_with_shared_pages_once(server, start):
     assert 128 * MIB < host_peak(stderr) < 256 * MIB
 
 
+def test_only_the_commands_own_leftovers_are_reported(server):
+    words = command_line(server, "--host 1MiB", ["true"])
+    assert "run on" not in run(["bash", "-c", 'exec "$@" 2> >(cat)', "-", *words]).stdout
+    # The background reader ends when this test lets go of the pipe.
+    reader, writer = os.pipe()
+    with open(reader) as stdin, open(writer, "w"):
+        result = finish(server, "sh", "-c", "exec 3<&0; cat <&3 >/dev/null 2>&1 &", stdin=stdin)
+    assert "1 of the command's processes run on" in result.stderr
+
+
 def test_a_short_spike_shows_in_the_peak(server):
+    assert host_peak(finish(server, "true").stderr) < 2 * MIB
     assert host_peak(finish(server, *python("b'x' * (80 << 20)")).stderr) > 64 * MIB
 
 

@@ -5,7 +5,7 @@
 #include "engine/worker/rocm/rocm.h"
 
 /* A function pointer with the name and the type that ROCm's header gives the function. */
-#define LIBRARY_FUNCTION(name) __typeof__(name) *(name)
+#define LIBRARY_FUNCTION(name) __typeof__ (&(name))(name)
 
 struct library_symbol {
     const char *name;

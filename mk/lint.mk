@@ -30,5 +30,6 @@ $(TIDY_TARGETS): tidy/%: %
 format:
 	@clang-format -i $(FILES)
 ifeq ($(origin FILES),file)
+	$(VENV)/bin/ruff check --quiet --select I --fix
 	$(VENV)/bin/ruff format --quiet
 endif

@@ -68,6 +68,7 @@ fuzz-run: $(filter %$(FUZZ),$(FUZZERS))
 	@set -e; for fuzzer in $^; do \
 		seeds=tests/fuzz/corpus/$${fuzzer##*/fuzz_}; test -d $$seeds || seeds=; \
 		mkdir -p $$fuzzer.corpus; echo $$fuzzer; \
-		$$fuzzer -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -artifact_prefix=$$fuzzer. \
+		$$fuzzer -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_funcs=0 \
+			-artifact_prefix=$$fuzzer. \
 			$$fuzzer.corpus $$seeds; \
 	done

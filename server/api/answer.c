@@ -170,6 +170,10 @@ int answer_add(struct answer *answer, const struct engine_event *event,
     if (event->index < 0 || event->index >= answer->choice_count)
         return fault_set(fault, FAULT_ENGINE, "the engine sent result %d of %d", event->index,
                          answer->choice_count);
+    size_t dimensions = answer->request->dimensions;
+    if (event->kind == ENGINE_EVENT_VECTOR && dimensions > event->vector.count)
+        return fault_invalid(fault, "dimensions", "'dimensions' is %zu, but the model has only %zu",
+                             dimensions, event->vector.count);
     struct choice *choice = &answer->choices[event->index];
     answer->out = out;
     answer->held_bytes -= measure_logprobs(choice);
@@ -178,7 +182,8 @@ int answer_add(struct answer *answer, const struct engine_event *event,
     else if (event->kind == ENGINE_EVENT_FINISH)
         add_finish(choice, event);
     else
-        hold(answer, &choice->vector, event->vector.values, event->vector.count * sizeof(float));
+        hold(answer, &choice->vector, event->vector.values,
+             (dimensions ? dimensions : event->vector.count) * sizeof(float));
     answer->held_bytes += measure_logprobs(choice);
     if (answer->out_of_memory)
         return fault_no_memory(fault);

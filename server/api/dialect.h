@@ -41,5 +41,7 @@ int dialect_parse(const struct dialect *dialect, const cJSON *body, struct infer
 
 extern const struct dialect OPENAI_CHAT;
 extern const struct dialect OPENAI_COMPLETIONS;
+extern const struct dialect OPENAI_EMBEDDINGS;
+extern const struct dialect RERANK;
 
 #endif

@@ -16,6 +16,8 @@ struct inference {
      * Otherwise `job.prompts` holds the prompts. */
     struct conversation conversation;
     struct engine_job job;
+    size_t dimensions; /* of each embedding; 0 for the model's own */
+    const void *notes; /* what the dialect keeps for its answer, from inference_alloc */
 
     /* What it owns. */
     cJSON *messages, *tools;

@@ -4,6 +4,31 @@
 
 #include "server/http/exchange.h"
 
+const char *const OPENAI_TOOL_MODES[] = {
+    [TOOL_CHOICE_AUTO] = "auto",
+    [TOOL_CHOICE_NONE] = "none",
+    [TOOL_CHOICE_REQUIRED] = "required",
+    NULL,
+};
+
+const char *const OPENAI_FORMATS[] = {
+    [ANSWER_TEXT] = "text",
+    [ANSWER_JSON_OBJECT] = "json_object",
+    [ANSWER_JSON_SCHEMA] = "json_schema",
+    NULL,
+};
+
+cJSON *openai_vector_list(const struct answer *answer)
+{
+    cJSON *body = cJSON_CreateObject();
+    json_add_text(body, "object", "list");
+    json_add_text(body, "model", answer->request->model);
+    cJSON *usage = cJSON_AddObjectToObject(body, "usage");
+    json_add_int(usage, "prompt_tokens", answer->prompt_tokens);
+    json_add_int(usage, "total_tokens", answer->prompt_tokens);
+    return body;
+}
+
 void openai_read_options(const struct fields *body, struct inference *request)
 {
     request->stream = field_bool(body, "stream", false);

@@ -4,11 +4,18 @@
 
 #include "server/api/dialect.h"
 
+/* For field_choice: the spellings of enum tool_choice and enum answer_format. */
+extern const char *const OPENAI_TOOL_MODES[];
+extern const char *const OPENAI_FORMATS[];
+
 /* stream, stream_options, n, the token limit, stop and the sampling fields. */
 void openai_read_options(const struct fields *body, struct inference *request);
 
 /* The chat request, which is large enough for a file of its own. */
 void openai_chat_parse(const struct fields *body, struct inference *request);
+
+/* The head and usage of an answer that generates no tokens. */
+cJSON *openai_vector_list(const struct answer *answer);
 
 /* What one route calls its answers. */
 struct openai_names {

@@ -85,12 +85,6 @@ static void read_tools(const struct fields *body, const struct fields *allowed,
 
 static void read_tool_use(const struct fields *body, struct inference *request)
 {
-    static const char *const MODES[] = {
-        [TOOL_CHOICE_AUTO] = "auto",
-        [TOOL_CHOICE_NONE] = "none",
-        [TOOL_CHOICE_REQUIRED] = "required",
-        NULL,
-    };
     int mode = TOOL_CHOICE_NAMED;
     const char *name = NULL;
     struct fields choice = {.fault = body->fault};
@@ -98,9 +92,9 @@ static void read_tool_use(const struct fields *body, struct inference *request)
         choice = fields_child(body, "tool_choice");
     struct fields allowed = fields_child(&choice, "allowed_tools");
     if (!choice.object) {
-        mode = field_choice(body, "tool_choice", MODES, TOOL_CHOICE_AUTO);
+        mode = field_choice(body, "tool_choice", OPENAI_TOOL_MODES, TOOL_CHOICE_AUTO);
     } else if (allowed.object) {
-        mode = field_choice(&allowed, "mode", MODES, TOOL_CHOICE_AUTO);
+        mode = field_choice(&allowed, "mode", OPENAI_TOOL_MODES, TOOL_CHOICE_AUTO);
     } else {
         struct fields function = function_of(&choice);
         name = field_name(&function, "name");
@@ -112,17 +106,11 @@ static void read_tool_use(const struct fields *body, struct inference *request)
 
 static void read_format(const struct fields *body, struct conversation *conversation)
 {
-    static const char *const TYPES[] = {
-        [ANSWER_TEXT] = "text",
-        [ANSWER_JSON_OBJECT] = "json_object",
-        [ANSWER_JSON_SCHEMA] = "json_schema",
-        NULL,
-    };
     struct fields format = fields_child(body, "response_format");
     if (!format.object)
         return;
     conversation->format = (enum answer_format)field_choice(
-        &format, field_required(&format, "type"), TYPES, ANSWER_TEXT);
+        &format, field_required(&format, "type"), OPENAI_FORMATS, ANSWER_TEXT);
     if (conversation->format == ANSWER_TEXT)
         return;
     /* llama-server's clients put the schema beside the type. */

@@ -1,9 +1,19 @@
 #include "server/api/dialect.h"
 #include "server/api/handlers.h"
+#include "server/api/messages/messages.h"
+#include "server/api/responses/responses.h"
 
 const struct route API_ROUTES[] = {
     {"POST", "/v1/chat/completions", .handle = handle_inference, .detail = &OPENAI_CHAT},
     {"POST", "/v1/completions", .handle = handle_inference, .detail = &OPENAI_COMPLETIONS},
+    {"POST", "/v1/embeddings", .handle = handle_inference, .detail = &OPENAI_EMBEDDINGS},
+    {"POST", "/v1/rerank", .handle = handle_inference, .detail = &RERANK},
+    {"POST", "/v1/responses", .handle = handle_inference, .detail = &RESPONSES,
+     .envelope = responses_envelope},
+    {"POST", "/v1/messages", .handle = handle_inference, .detail = &MESSAGES,
+     .envelope = messages_envelope},
+    {"POST", "/v1/messages/count_tokens", .handle = handle_inference,
+     .detail = &MESSAGES_COUNT_TOKENS, .envelope = messages_envelope},
     {"GET", "/v1/models", .handle = handle_model_list},
     {"GET", "/v1/models/*", .handle = handle_model},
     {"GET", "/health", .handle = handle_health, .public = true},

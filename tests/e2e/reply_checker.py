@@ -4,8 +4,9 @@ import json
 import subprocess
 from dataclasses import dataclass, field
 
-import harness
 import pytest
+
+import harness
 
 REASONING, CONTENT, CALL_NAME, CALL_ARGUMENTS = range(4)
 CHOICES = ["auto", "none", "required", "named"]

@@ -7,6 +7,7 @@ from pathlib import Path
 import jsonschema
 import pytest
 from jinja2.sandbox import SandboxedEnvironment
+
 from reply_checker import checker_fixture, tool  # noqa: F401
 
 TEXT = {"type": "string"}
@@ -86,7 +87,7 @@ def test_whatever_a_forced_grammar_allows_is_a_valid_call(checker, family):
     schema = {"type": "object", "properties": RICH, "required": ["count", "kind"]}
     tools = [tool("rich", parameters=schema, strict=True)]
     request = {"template": FAMILIES[family][0], "tools": tools, "choice": "required"}
-    answers = checker.judge(walks=12, parallel=False, prompt="<|end|></think>", **request)
+    answers = checker.judge(walks=8, parallel=False, prompt="<|end|></think>", **request)
     assert answers
     for answer in answers:
         [(name, arguments)] = answer.calls

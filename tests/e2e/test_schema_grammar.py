@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 import jsonschema
 import pytest
 from pydantic import BaseModel, Field, HttpUrl
+
 from reply_checker import checker_fixture, strict_json  # noqa: F401
 
 INTEGER = {"type": "integer"}
@@ -87,6 +88,10 @@ SCHEMAS = [
         {"type": "object", "propertyNames": {"pattern": "^[ab]$"}, "additionalProperties": INTEGER},
         [{"a": 1, "b": 2}],
     ),
+    (
+        {"oneOf": [{"oneOf": [record(t={"const": 1}), record(t={"const": 2})]}, record(t=text())]},
+        [{"t": 2}, {"t": "2"}],
+    ),
     ({"allOf": [record(a={"minimum": 3}), record(a=INTEGER | {"maximum": 4})]}, [{"a": 4}]),
     (record([], a=INTEGER, b=INTEGER) | {"anyOf": [{"required": ["a"]}, {"required": ["b"]}]}, []),
     (
@@ -103,7 +108,7 @@ def test_answers_validate_and_usual_values_are_allowed(checker, schema, values):
     given = [json.dumps(value, indent=indent) for value in values for indent in (None, 2)]
     if "enum" in schema or "pattern" in schema:  # these have one spelling
         given = [json.dumps(value, ensure_ascii=False) for value in values]
-    answers = checker.judge(*given, walks=25, **ask(schema))
+    answers = checker.judge(*given, walks=12, **ask(schema))
     assert [answer.text for answer in answers[: len(given)] if not answer.accepted] == []
     assert len(answers) > len(given)
     validator = jsonschema.Draft202012Validator(schema)

@@ -6,7 +6,6 @@
 
 struct branch {
     struct terms terms;
-    unsigned types;
     const char *first_member; /* NULL unless its objects always start with this member */
     const char *tag;          /* NULL, or a required member with listed values */
     struct terms tag_terms;
@@ -17,12 +16,11 @@ static void describe(struct compiler *compiler, struct branch *branch, const cJS
 {
     const struct terms *terms = &branch->terms;
     terms_add(compiler, &branch->terms, schema);
-    branch->types = terms->types & schema_types(compiler->source->schema, schema);
     const cJSON *properties = json_get(terms_with(terms, "properties"), "properties");
-    if (!properties || !cJSON_IsObject(properties) || !(branch->types & SCHEMA_OBJECT))
+    if (!properties || !cJSON_IsObject(properties) || !(terms->types & SCHEMA_OBJECT))
         return;
     for (const cJSON *item = properties->child; item && !branch->tag; item = item->next) {
-        if (!compiler_spend(compiler, 1) || !terms_require(terms, item->string))
+        if (!compiler_spend(compiler, terms->size) || !terms_require(terms, item->string))
             continue;
         if (item == properties->child)
             branch->first_member = item->string;
@@ -36,7 +34,7 @@ static void describe(struct compiler *compiler, struct branch *branch, const cJS
 /* Whether a nested value could be read as part of either. */
 static bool look_alike(struct compiler *compiler, const struct branch *a, const struct branch *b)
 {
-    unsigned shared_types = a->types & b->types;
+    unsigned shared_types = a->terms.types & b->terms.types;
     if (shared_types & SCHEMA_ARRAY)
         return true;
     if (!(shared_types & SCHEMA_OBJECT))
@@ -76,8 +74,7 @@ static bool all_exclusive(struct compiler *compiler, const struct branch *branch
 {
     for (size_t i = 0; i < count; i++)
         for (size_t j = 0; j < i && compiler_spend(compiler, 1); j++)
-            if ((branches[i].types & branches[j].types) &&
-                !terms_exclude(compiler, &branches[i].terms, &branches[j].terms))
+            if (!terms_exclude(compiler, &branches[i].terms, &branches[j].terms))
                 return false;
     return true;
 }
@@ -122,25 +119,19 @@ static int branches_rule(struct compiler *compiler, const struct terms *terms, c
 static int first_choice_rule(struct compiler *compiler, const struct terms *terms,
                              struct context context)
 {
-    static const char *const keywords[] = {"anyOf", "oneOf"};
-    for (size_t i = 0; i < terms->count; i++) {
-        for (size_t k = 0; k < COUNT_OF(keywords); k++) {
-            if ((terms->chosen[i] & (1U << k)) ||
-                !cJSON_IsArray(json_get(terms->schemas[i], keywords[k])))
-                continue;
-            struct terms rest = *terms;
-            rest.chosen[i] |= 1U << k;
-            return branches_rule(compiler, &rest, terms->schemas[i], keywords[k], context);
-        }
-    }
+    struct terms rest = *terms;
+    const char *keyword = NULL;
+    const cJSON *schema = terms_take_choice(&rest, &keyword);
+    if (schema)
+        return branches_rule(compiler, &rest, schema, keyword, context);
     return plain_rule(compiler, terms, context);
 }
 
 int choice_rule(struct compiler *compiler, const struct terms *terms, struct context context)
 {
-    if (compiler->depth == COMPILE_DEPTH_MAX)
+    if (compiler->depth >= COMPILE_DEPTH_MAX)
         compiler_refuse(compiler, terms->schemas[0], "", "is nested too deeply");
-    if (terms->types == 0 || !compiler_spend(compiler, 500))
+    if (terms->types == 0 || !compiler_spend(compiler, 500 + 32 * terms->size))
         return GBNF_NEVER;
     compiler->depth++;
     int rule = first_choice_rule(compiler, terms, context);

@@ -6,7 +6,7 @@
 
 enum {
     TERMS_MAX = 24,
-    COMPILE_DEPTH_MAX = 100,
+    COMPILE_DEPTH_MAX = 200,
     /* libllama follows every reading of the text so far. Choices that look alike multiply those
      * at each level of nesting, so past this many only the first such choice is offered. */
     READINGS_MAX = 32,
@@ -18,6 +18,7 @@ struct terms {
     uint8_t chosen[TERMS_MAX]; /* 1: a branch of its "anyOf" is among the terms; 2: of "oneOf" */
     size_t count;
     unsigned types;
+    int64_t size; /* what one search of them costs */
 };
 
 enum place {
@@ -56,6 +57,8 @@ void compiler_relax(struct compiler *compiler, const cJSON *schema, const char *
 void terms_add(struct compiler *compiler, struct terms *terms, const cJSON *schema);
 /* The first term that has `keyword`, or NULL. */
 const cJSON *terms_with(const struct terms *terms, const char *keyword);
+/* Marks one open "anyOf" or "oneOf" as chosen, and returns the term that has it, or NULL. */
+const cJSON *terms_take_choice(struct terms *terms, const char **out_keyword);
 bool terms_require(const struct terms *terms, const char *name);
 /* The terms of the member `name`, or of any undeclared member if that is NULL. */
 struct terms terms_of_member(struct compiler *compiler, const struct terms *terms,

@@ -30,7 +30,7 @@ struct object {
 static void add_member(struct object *object, const char *name)
 {
     struct compiler *compiler = object->compiler;
-    if (!name || !compiler_spend(compiler, (int64_t)object->count))
+    if (!name || !compiler_spend(compiler, (int64_t)object->count + object->terms->size))
         return;
     for (size_t i = 0; i < object->count; i++)
         if (strcmp(object->members[i].name, name) == 0)

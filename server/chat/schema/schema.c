@@ -90,11 +90,14 @@ static unsigned ask(struct question *question, const cJSON *schema, const char *
         types &= ask(question, schema_resolve(question->root, reference), name);
     const cJSON *item = NULL;
     cJSON_ArrayForEach (item, json_get(schema, "allOf"))
-        types &= ask(question, item, name);
+        if (question->visits <= VISITS_MAX)
+            types &= ask(question, item, name);
     static const char *const unions[] = {"anyOf", "oneOf"};
     for (size_t i = 0; i < COUNT_OF(unions); i++) {
         unsigned any = 0;
         cJSON_ArrayForEach (item, json_get(schema, unions[i])) {
+            if (question->visits > VISITS_MAX)
+                return types;
             /* A branch without the member says nothing about it. */
             unsigned branch = ask(question, item, name);
             any |= name && branch == SCHEMA_ANY ? 0 : branch;
@@ -102,11 +105,6 @@ static unsigned ask(struct question *question, const cJSON *schema, const char *
         types &= any ? any : SCHEMA_ANY;
     }
     return types;
-}
-
-unsigned schema_types(const cJSON *root, const cJSON *schema)
-{
-    return ask(&(struct question){.root = root}, schema, NULL);
 }
 
 unsigned schema_member_types(const cJSON *root, const char *name)

@@ -20,10 +20,8 @@ unsigned schema_type_of(const cJSON *value);
 /* The types that one schema's "type", "enum" and "const" allow; 0 for an unknown type name. */
 unsigned schema_own_types(const cJSON *schema);
 
-/* The types that `schema` may allow, through its references and combinations. */
-unsigned schema_types(const cJSON *root, const cJSON *schema);
-
-/* The same for the member `name` of the object that `root` describes. `root` may be NULL. */
+/* The types that the object schema `root` may allow for a member, through its references and
+ * combinations. `root` may be NULL. */
 unsigned schema_member_types(const cJSON *root, const char *name);
 
 /* What a "$ref" such as "#/$defs/Name" points to, or NULL. */

@@ -64,6 +64,8 @@ void terms_add(struct compiler *compiler, struct terms *terms, const cJSON *sche
                                       cJSON_GetArraySize(json_get(schema, "enum"))))
         return;
     terms->schemas[terms->count++] = schema;
+    terms->size += cJSON_GetArraySize(schema) + cJSON_GetArraySize(json_get(schema, "required")) +
+                   cJSON_GetArraySize(json_get(schema, "properties"));
     check_keywords(compiler, schema);
     narrow_types(compiler, terms, schema);
     const char *reference = json_get_string(schema, "$ref");
@@ -89,6 +91,22 @@ const cJSON *terms_with(const struct terms *terms, const char *keyword)
     return NULL;
 }
 
+const cJSON *terms_take_choice(struct terms *terms, const char **out_keyword)
+{
+    static const char *const keywords[] = {"anyOf", "oneOf"};
+    for (size_t i = 0; i < terms->count; i++) {
+        for (size_t k = 0; k < COUNT_OF(keywords); k++) {
+            if ((terms->chosen[i] & (1U << k)) ||
+                !cJSON_IsArray(json_get(terms->schemas[i], keywords[k])))
+                continue;
+            terms->chosen[i] |= 1U << k;
+            *out_keyword = keywords[k];
+            return terms->schemas[i];
+        }
+    }
+    return NULL;
+}
+
 bool terms_require(const struct terms *terms, const char *name)
 {
     for (size_t i = 0; i < terms->count; i++) {
@@ -103,12 +121,11 @@ bool terms_require(const struct terms *terms, const char *name)
 struct terms terms_of_member(struct compiler *compiler, const struct terms *terms, const char *name)
 {
     struct terms member = {.types = SCHEMA_ANY};
-    for (size_t i = 0; i < terms->count; i++) {
+    bool proceed = compiler_spend(compiler, 2 * terms->size);
+    for (size_t i = 0; proceed && i < terms->count; i++) {
         const cJSON *schema = terms->schemas[i];
         const cJSON *properties = json_get(schema, "properties");
         const cJSON *declared = name ? json_get(properties, name) : NULL;
-        compiler_spend(compiler, 1 + cJSON_GetArraySize(properties) +
-                                     cJSON_GetArraySize(json_get(schema, "required")));
         if (declared)
             terms_add(compiler, &member, declared);
         else if (!json_get(schema, "patternProperties"))
@@ -208,12 +225,14 @@ static bool lists(struct compiler *compiler, const cJSON *schema, const cJSON *v
     const cJSON *list = json_get(schema, "enum");
     if (constant && !equal(compiler, constant, value))
         return false;
-    if (!cJSON_IsArray(list))
+    if (!list || !cJSON_IsArray(list))
         return true;
     const cJSON *item = NULL;
-    cJSON_ArrayForEach (item, list)
-        if (item == value)
-            return compiler_spend(compiler, cJSON_GetArraySize(list) / 2);
+    int64_t passed = 0;
+    for (item = list->child; item && item != value; item = item->next)
+        passed++;
+    if (!compiler_spend(compiler, passed) || item)
+        return item != NULL;
     cJSON_ArrayForEach (item, list)
         if (equal(compiler, item, value))
             return true;
@@ -222,7 +241,8 @@ static bool lists(struct compiler *compiler, const cJSON *schema, const cJSON *v
 
 bool terms_admit(struct compiler *compiler, const struct terms *terms, const cJSON *value)
 {
-    if (!compiler_spend(compiler, 100) || !(terms->types & schema_type_of(value)))
+    if (!compiler_spend(compiler, 100 + 16 * terms->size) ||
+        !(terms->types & schema_type_of(value)))
         return false;
     for (size_t i = 0; i < terms->count; i++)
         if (!lists(compiler, terms->schemas[i], value))
@@ -265,12 +285,34 @@ static bool rules_out(struct compiler *compiler, const struct terms *a, const st
     return false;
 }
 
+/* Whether `a` is a union, and every branch of it excludes `b`. */
+static bool branches_exclude(struct compiler *compiler, const struct terms *a,
+                             const struct terms *b, int depth)
+{
+    struct terms rest = *a;
+    const char *keyword = NULL;
+    const cJSON *schema = depth > 0 ? terms_take_choice(&rest, &keyword) : NULL;
+    if (!schema)
+        return false;
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach (item, json_get(schema, keyword)) {
+        struct terms branch = rest;
+        terms_add(compiler, &branch, item);
+        if (!exclude_within(compiler, &branch, b, depth - 1))
+            return false;
+    }
+    return true;
+}
+
 static bool exclude_within(struct compiler *compiler, const struct terms *a, const struct terms *b,
                            int depth)
 {
+    if (!compiler_spend(compiler, 20 + a->size + b->size))
+        return false;
     unsigned shared_types = a->types & b->types;
     return shared_types == 0 || rules_out(compiler, a, b, shared_types, depth) ||
-           rules_out(compiler, b, a, shared_types, depth);
+           rules_out(compiler, b, a, shared_types, depth) ||
+           branches_exclude(compiler, a, b, depth) || branches_exclude(compiler, b, a, depth);
 }
 
 bool terms_exclude(struct compiler *compiler, const struct terms *a, const struct terms *b)

@@ -128,7 +128,7 @@ static struct terms terms_of_item(struct compiler *compiler, const struct terms 
 {
     struct terms item = {.types = SCHEMA_ANY};
     *out_in_tuple = false;
-    compiler_spend(compiler, index);
+    compiler_spend(compiler, index + 4 * terms->size);
     for (size_t i = 0; i < terms->count; i++) {
         const cJSON *tuple = json_get(terms->schemas[i], "prefixItems");
         const cJSON *rest = json_get(terms->schemas[i], "items");
@@ -164,11 +164,11 @@ static int items_rule(struct compiler *compiler, const struct terms *terms,
     struct buf body = {0};
     if (index >= count.min)
         buf_puts(&body, "\"\"");
-    if (compiler->depth + index > 2 * COMPILE_DEPTH_MAX)
-        compiler_refuse(compiler, terms->schemas[0], "", "has too long a tuple");
-    int rest = GBNF_NEVER;
-    if (item != GBNF_NEVER)
-        rest = items_rule(compiler, terms, count, index + 1, context);
+    if (++compiler->depth > COMPILE_DEPTH_MAX)
+        compiler_refuse(compiler, terms->schemas[0], "",
+                        "is nested too deeply, or too long a tuple");
+    int rest = item == GBNF_NEVER ? item : items_rule(compiler, terms, count, index + 1, context);
+    compiler->depth--;
     if (rest != GBNF_NEVER) {
         gbnf_or(&body);
         buf_printf(&body, "r%d r%d", item, rest);

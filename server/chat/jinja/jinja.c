@@ -10,6 +10,8 @@
 enum {
     SOURCE_MAX_BYTES = MIB,
     INPUT_BYTES_PER_VALUE = 16, /* what a JSON value adds to the limits, beside its text */
+    STEPS_PER_MESSAGE_PAIR = 32,
+    PAIRED_MESSAGES_MAX = 4096,
 };
 
 struct jinja_template {
@@ -107,6 +109,11 @@ struct rendering {
 static void render(struct vm *vm, void *context)
 {
     const struct rendering *rendering = context;
+    /* Some real templates scan the whole conversation once for each message. */
+    int64_t paired = cJSON_GetArraySize(json_get(rendering->variables, "messages"));
+    paired = MIN(paired, PAIRED_MESSAGES_MAX);
+    vm->steps_left += STEPS_PER_MESSAGE_PAIR * paired * paired;
+
     struct dict *scope = execute_scope(vm, import(vm, rendering->variables).dict);
     struct str *text = heap_pin(vm, str_new(vm));
     execute_nodes(vm, scope, rendering->template->nodes, text);

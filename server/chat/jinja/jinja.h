@@ -19,8 +19,8 @@ struct jinja_output {
 };
 
 /* `variables` is an object. Its strings and keys count as the client's text; a cJSON raw item is a
- * string that does not. Fails with FAULT_TOO_LARGE at a limit, and FAULT_INVALID where Jinja
- * raises.
+ * string that does not. Fails with FAULT_TOO_LARGE at a limit on work or size, and FAULT_INVALID
+ * where Jinja raises.
  */
 int jinja_render(const struct jinja_template *template, const cJSON *variables,
                  struct jinja_output *out, struct fault *fault);

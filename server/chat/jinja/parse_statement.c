@@ -250,5 +250,5 @@ struct node *parse_template(struct vm *vm, const char *source, size_t size_bytes
     struct node *nodes = parse_nodes(&parser);
     if (parser.token.kind != TOKEN_END)
         vm_fail(vm, "'%.*s' belongs to no open tag", STR_ARGS(parser.token.value.str));
-    return nodes;
+    return shadow_variables(&parser, nodes);
 }

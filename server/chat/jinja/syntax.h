@@ -148,4 +148,9 @@ struct node *parse_filter(struct parser *parser, struct node *subject);
 
 struct node *parse_template(struct vm *vm, const char *source, size_t size_bytes);
 
+/* ---- shadow.c ---- */
+
+/* `nodes`, after statements that hide the variables which the template replaces. */
+struct node *shadow_variables(struct parser *parser, struct node *nodes);
+
 #endif

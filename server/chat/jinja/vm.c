@@ -7,7 +7,7 @@
 
 enum {
     STACK_MAX_BYTES = 512 * KIB,
-    STEPS_BASE = 30000000,
+    STEPS_BASE = 20000000,
     STEPS_PER_INPUT_BYTE = 32,
     STR_BASE_BYTES = 4 * MIB,
     STR_PER_INPUT_BYTE = 8,
@@ -63,6 +63,6 @@ void vm_fail_no_memory(struct vm *vm)
 void vm_descend(struct vm *vm)
 {
     if (vm->stack_base > (uintptr_t)__builtin_frame_address(0) + STACK_MAX_BYTES)
-        vm_fail_limit(vm, "depth");
+        vm_fail(vm, "the template reached its depth limit");
     vm_charge(vm, 1);
 }

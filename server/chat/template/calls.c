@@ -1,0 +1,142 @@
+#include "server/chat/template/calls.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+enum {
+    SHORT_ID_BYTES = 9,
+    MATCH_DISTANCE_MAX =
+        256, /* how far out of order a result may be, which keeps matching linear */
+};
+
+/* Results leave `items` as they are matched; all before `first` have. */
+struct waiting {
+    const cJSON **items;
+    size_t first, count;
+};
+
+static const char *text_or_empty(const cJSON *object, const char *name)
+{
+    const char *text = json_get_string(object, name);
+    return text ? text : "";
+}
+
+static const char *call_field(const cJSON *call, const char *name)
+{
+    return text_or_empty(json_get(call, "function"), name);
+}
+
+static void add_id(struct turns *turns, cJSON *parent, const char *name, const cJSON *call)
+{
+    static const char alphabet[] = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
+    const char *id = text_or_empty(call, "id");
+    if (!(turns->quirks & QUIRK_SHORT_IDS) ||
+        (strspn(id, alphabet) == SHORT_ID_BYTES && !id[SHORT_ID_BYTES])) {
+        tree_borrow_text(turns->tree, parent, name, id);
+        return;
+    }
+    char brief[SHORT_ID_BYTES + 1] = "";
+    uint64_t hash = XXH3_64bits(id, strlen(id));
+    for (size_t i = 0; i < SHORT_ID_BYTES; i++, hash /= sizeof alphabet - 1)
+        brief[i] = alphabet[hash % (sizeof alphabet - 1)];
+    tree_put(turns->tree, parent, name, cJSON_CreateString(brief));
+}
+
+/* Text that is no JSON object, such as a call that was cut short, becomes the one argument. */
+static void add_arguments(struct turns *turns, cJSON *function, const char *text)
+{
+    if (!*text)
+        text = "{}";
+    if (turns->quirks & QUIRK_STRING_ARGUMENTS) {
+        tree_borrow_text(turns->tree, function, "arguments", text);
+        return;
+    }
+    struct fault fault;
+    cJSON *parsed = json_parse(text, strlen(text), &fault);
+    turns->tree->failed |= !parsed && fault.kind == FAULT_NO_MEMORY;
+    if (!cJSON_IsObject(parsed)) {
+        cJSON_Delete(parsed);
+        parsed = cJSON_CreateObject();
+        tree_borrow_text(turns->tree, parsed, "arguments", text);
+    }
+    tree_put(turns->tree, function, "arguments", parsed);
+}
+
+static void add_call(struct turns *turns, cJSON *list, const cJSON *call)
+{
+    cJSON *entry = tree_put(turns->tree, list, NULL, cJSON_CreateObject());
+    add_id(turns, entry, "id", call);
+    tree_borrow_word(turns->tree, entry, "type", "function");
+    cJSON *function = tree_put(turns->tree, entry, "function", cJSON_CreateObject());
+    tree_borrow_text(turns->tree, function, "name", call_field(call, "name"));
+    add_arguments(turns, function, call_field(call, "arguments"));
+}
+
+/* A result without an id answers the first call that asks. */
+static const cJSON *take_result(struct waiting *waiting, const cJSON *call)
+{
+    while (waiting->first < waiting->count && !waiting->items[waiting->first])
+        waiting->first++;
+    const char *wanted = text_or_empty(call, "id");
+    for (size_t i = waiting->first; i < MIN(waiting->count, waiting->first + MATCH_DISTANCE_MAX);
+         i++) {
+        const cJSON *result = waiting->items[i];
+        const char *id = text_or_empty(result, "tool_call_id");
+        if (result && (!*id || strcmp(id, wanted) == 0)) {
+            waiting->items[i] = NULL;
+            return result;
+        }
+    }
+    return NULL;
+}
+
+/* One message with the calls from `first` up to `end`, then their results in the same order. */
+static void add_round(struct turns *turns, const cJSON *first, const cJSON *end,
+                      struct waiting *waiting)
+{
+    turns_begin(turns, ROLE_ASSISTANT, NULL);
+    cJSON *list = turns_end_with_calls(turns);
+    for (const cJSON *call = first; call && call != end; call = call->next) {
+        add_call(turns, list, call);
+        const cJSON *result = take_result(waiting, call);
+        if (!result)
+            continue;
+        cJSON *message = turns_add_result(turns, json_get_string(result, "content"));
+        add_id(turns, message, "tool_call_id", call);
+        tree_borrow_text(turns->tree, message, "name", call_field(call, "name"));
+    }
+}
+
+void calls_add(struct turns *turns, const cJSON *calls, const cJSON *results, size_t result_count)
+{
+    struct waiting waiting = {.items = calloc(result_count + 1, sizeof(cJSON *)),
+                              .count = result_count};
+    if (!waiting.items) {
+        turns->tree->failed = true;
+        return;
+    }
+    for (size_t i = 0; i < result_count; i++, results = results->next)
+        waiting.items[i] = results;
+
+    for (const cJSON *call = calls ? calls->child : NULL, *next; call; call = next) {
+        next = turns->quirks & (QUIRK_CALLS_AS_TEXT | QUIRK_SINGLE_CALLS) ? call->next : NULL;
+        if (turns->quirks & QUIRK_CALLS_AS_TEXT)
+            buf_printf(passage_open(&turns->content), "Tool call: %s(%s)", call_field(call, "name"),
+                       call_field(call, "arguments"));
+        else
+            add_round(turns, call, next, &waiting);
+    }
+
+    bool begun = false;
+    for (size_t i = 0; i < result_count; i++) {
+        if (!waiting.items[i])
+            continue;
+        if (!begun)
+            turns_begin(turns, ROLE_USER, NULL);
+        begun = true;
+        buf_printf(passage_open(&turns->content), "Tool result:\n%s",
+                   text_or_empty(waiting.items[i], "content"));
+    }
+    free(waiting.items);
+}

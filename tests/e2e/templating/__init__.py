@@ -1,0 +1,1 @@
+"""What the template tests share: the renderer, Jinja2 as its oracle, and conversations."""

@@ -1,0 +1,71 @@
+/* The input is a template, then optionally a NUL and a JSON array of messages. Without messages
+ * the interpreter runs alone; with them, all of prompt_render does. */
+#include <stdlib.h>
+#include <string.h>
+#include <unistr.h>
+
+#include "server/chat/jinja/jinja.h"
+#include "server/chat/prompt.h"
+
+static const char sample[] =
+    "{\"n\":7,\"word\":\" h\xc3\xa9llo\\n<\",\"numbers\":[3,1.5,null,true],"
+    "\"table\":{\"a\":1,\"B\":[\"x\"]},\"messages\":[{\"role\":\"user\",\"content\":\"Hi\"}],"
+    "\"tools\":[{\"type\":\"function\",\"function\":{\"name\":\"find\"}}]}";
+
+static void check_text(const char *text, size_t size_bytes)
+{
+    if (text[size_bytes] || u8_check((const uint8_t *)text, size_bytes))
+        abort();
+}
+
+static void run_interpreter(const char *source, const cJSON *variables)
+{
+    struct fault fault;
+    struct jinja_output out;
+    struct jinja_template *template = jinja_parse(source, strlen(source), &fault);
+    if (template && jinja_render(template, variables, &out, &fault) == 0) {
+        check_text(out.text, out.size_bytes);
+        free(out.text);
+        free(out.from_client);
+    }
+    jinja_free(template);
+}
+
+static void run_prompt(const char *source, const cJSON *messages, const cJSON *tools, size_t seed)
+{
+    struct conversation conversation = {
+        .messages = messages, .tools = seed & 1 ? tools : NULL, .continue_last = seed & 2};
+    struct prompt prompt;
+    struct fault fault;
+    if (prompt_render(&(struct prompt_template){source, "<s>", "</s>"}, &conversation, &prompt,
+                      &fault) < 0)
+        return;
+    check_text(prompt.text, prompt.text_bytes);
+    for (size_t i = 0, end = 0; i < prompt.literal_count; end = prompt.literals[i++].end_bytes) {
+        struct engine_span span = prompt.literals[i];
+        if (span.start_bytes < end || span.end_bytes <= span.start_bytes ||
+            span.end_bytes > prompt.text_bytes)
+            abort();
+    }
+    prompt_free(&prompt);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
+{
+    struct fault fault;
+    struct buf input = {0};
+    buf_add(&input, data, size_bytes);
+    const char *source = buf_text(&input);
+    size_t rest = strlen(source) + 1;
+    cJSON *variables = json_parse(sample, strlen(sample), &fault);
+    cJSON *messages =
+        rest < size_bytes ? json_parse(source + rest, size_bytes - rest, &fault) : NULL;
+    if (cJSON_IsArray(messages) && messages->child)
+        run_prompt(source, messages, json_get(variables, "tools"), size_bytes);
+    else
+        run_interpreter(source, variables);
+    cJSON_Delete(messages);
+    cJSON_Delete(variables);
+    buf_free(&input);
+    return 0;
+}

@@ -1,0 +1,95 @@
+/* What only C can check: threads that share templates, and allocations that fail. */
+#include <pthread.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "server/chat/prompt.h"
+
+static const char request[] =
+    "[{\"role\":\"system\",\"content\":\"S\"},{\"role\":\"developer\",\"content\":\"D\"},"
+    "{\"role\":\"assistant\",\"content\":\"\",\"tool_calls\":[{\"id\":\"a\",\"function\":"
+    "{\"name\":\"f\",\"arguments\":\"{\\\"k\\\":1}\"}}]},"
+    "{\"role\":\"tool\",\"tool_call_id\":\"a\",\"content\":\"R\"}]";
+
+static struct conversation conversation;
+
+/* Each `number` makes a template of its own. Returns the fault's kind; wrong text is INVALID. */
+static enum fault_kind render(long number)
+{
+    char source[256];
+    char expected[64];
+    snprintf(
+        source, sizeof source,
+        "{{ 'n' + '%ld' }}{%% for m in messages %%}|{{ m.content }}{%% for c in m.tool_calls %%}"
+        "{{ c.function.arguments | tojson }}{%% endfor %%}{%% endfor %%}",
+        number);
+    snprintf(expected, sizeof expected, "n%ld|S\n\nD||{\"k\": 1}|R", number);
+    struct prompt prompt;
+    struct fault fault;
+    if (prompt_render(&(struct prompt_template){source, "", ""}, &conversation, &prompt, &fault) <
+        0)
+        return fault.kind;
+    bool right = strcmp(prompt.text, expected) == 0;
+    prompt_free(&prompt);
+    return right ? FAULT_NONE : FAULT_INVALID;
+}
+
+static void *render_many(void *failures)
+{
+    for (long i = 0; i < 200; i++)
+        *(int *)failures += render(i % 3 ? i % 2 : i % 29) != FAULT_NONE;
+    return NULL;
+}
+
+static void test_threads_share_and_evict_templates(void **state)
+{
+    (void)state;
+    pthread_t threads[4];
+    int failures[COUNT_OF(threads)] = {0};
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, render_many, &failures[i]), 0);
+    for (size_t i = 0; i < COUNT_OF(threads); i++) {
+        pthread_join(threads[i], NULL);
+        assert_int_equal(failures[i], 0);
+    }
+}
+
+static long allocations_left;
+
+static void *fail_once(size_t size_bytes)
+{
+    return allocations_left-- == 0 ? NULL : malloc(size_bytes);
+}
+
+static void test_a_failed_json_allocation_never_changes_the_prompt(void **state)
+{
+    (void)state;
+    assert_int_equal(render(0), FAULT_NONE);
+    long failed = 0;
+    cJSON_InitHooks(&(cJSON_Hooks){.malloc_fn = fail_once, .free_fn = free});
+    for (allocations_left = 0; render(0) == FAULT_NO_MEMORY;)
+        allocations_left = ++failed;
+    assert_true(allocations_left >= 0);
+    assert_true(failed > 20);
+    json_init();
+}
+
+int main(void)
+{
+    struct fault fault;
+    json_init();
+    cJSON *messages = json_parse(request, strlen(request), &fault);
+    conversation.messages = messages;
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_threads_share_and_evict_templates),
+        cmocka_unit_test(test_a_failed_json_allocation_never_changes_the_prompt),
+    };
+    int failed = cmocka_run_group_tests(tests, NULL, NULL);
+    cJSON_Delete(messages);
+    return failed;
+}

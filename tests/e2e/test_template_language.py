@@ -33,23 +33,28 @@ STATEMENTS = [
     "{% set a, b = numbers %}",
     "{% set a, b = [1] %}",
     "{% set table.a = 1 %}",
-    "{% set s = namespace(a=[]) %}{% for i in numbers %}{% set s.a = s.a + [i] %}{% endfor %}{{ s.a }}",
+    "{% set s = namespace(a=[]) %}{% for i in numbers %}{% set s.a = s.a + [i] %}"
+    "{% endfor %}{{ s.a }}",
     "{% set a = word ~ 1 %}{% set b = a + 'b' %}{% set c = a + 'c' %}{{ a, b, c, b + b }}",
     "{% set a = [1] + [2] %}{% set b = a + [3] %}{{ a + [4], b, b[:1] + [5], b + b, a }}",
     "{% set x | upper | trim %} a{% set y = 1 %} {% endset %}{{ x }}{{ y }}",
     "{% filter replace('a', 'b') | upper %}a{{ n }}{% endfilter %}",
     "{% with n = 1, m = n %}{{ n, m }}{% endwith %}{{ n }}{% print n %}",
     "{% generation %}{% set n = 1 %}{{ n }}{% endgeneration %}{{ n }}",
-    "{% for i in numbers %}{{ loop.index, loop.index0, loop.revindex, loop.revindex0 }}{% endfor %}",
+    "{% for i in numbers %}{{ loop.index, loop.index0, loop.revindex, loop.revindex0 }}"
+    "{% endfor %}",
     "{% for i in 'ab' %}{{ loop.first, loop.last, loop.length, loop | length }}{% endfor %}",
     "{% for i in numbers if i != 1 %}{{ loop.previtem, loop.nextitem, loop.length }}{% endfor %}",
     "{% for i in [1, 1, 2] %}{{ loop.changed(i) }}{{ loop.cycle('a', 'b') }}{% endfor %}",
-    "{% set s = namespace(on=1) %}{% for i in numbers if s.on %}{% set s.on = 0 %}{{ i }}{% endfor %}",
+    "{% set s = namespace(on=1) %}{% for i in numbers if s.on %}{% set s.on = 0 %}"
+    "{{ i }}{% endfor %}",
     "{% for i in [] %}a{% else %}b{% endfor %}{% for i in nothing %}{% else %}c{% endfor %}",
     "{% for i in numbers %}{% if i == 1 %}{% break %}{% endif %}{{ i }}{% else %}e{% endfor %}",
     "{% for i in numbers %}{% continue %}{% else %}e{% endfor %}",
-    "{% for i in 'ab' %}{% for j in numbers if loop.first %}{{ loop.index }}{% endfor %}{% endfor %}",
-    "{% for i in [1, [2, [3]]] recursive %}{{ loop(i) if i is iterable else loop.depth }}{% endfor %}",
+    "{% for i in 'ab' %}{% for j in numbers if loop.first %}{{ loop.index }}{% endfor %}"
+    "{% endfor %}",
+    "{% for i in [1, [2, [3]]] recursive %}"
+    "{{ loop(i) if i is iterable else loop.depth }}{% endfor %}",
     "{% for i in none %}{% endfor %}",
     "{% break %}",
     "{% set g = numbers | select %}{{ g | first }}{{ g | list }}{{ g | list }}",
@@ -58,9 +63,11 @@ STATEMENTS = [
     "{% macro m(a) %}{{ a, varargs, kwargs }}{% endmacro %}{{ m(1, 2, x=3) }}{{ m(**table) }}",
     "{% macro m(a) %}{% endmacro %}{{ m(1, 2) }}",
     "{% macro m(a) %}{% endmacro %}{{ m(1, a=2) }}",
-    "{% macro m() %}{{ x }}{{ i }}{% endmacro %}{% set x = 1 %}{% for i in 'a' %}{{ m() }}{% endfor %}",
+    "{% macro m() %}{{ x }}{{ i }}{% endmacro %}{% set x = 1 %}{% for i in 'a' %}"
+    "{{ m() }}{% endfor %}",
     "{% macro f(k) %}{{ 1 if k < 2 else k + f(k - 1) | int }}{% endmacro %}{{ f(60) + '<' }}",
-    "{% macro m() %}<{{ caller(1) }}>{% endmacro %}{% call(x, y=2) m() %}{{ x, y, n }}{% endcall %}",
+    "{% macro m() %}<{{ caller(1) }}>{% endmacro %}{% call(x, y=2) m() %}{{ x, y, n }}"
+    "{% endcall %}",
     "{% macro m() %}{{ caller is defined }}{% endmacro %}{{ m() }}",
     "{% macro m() %}{% endmacro %}{% call m() %}{% endcall %}",
     "{% macro m() %}{{ n }}{% endmacro %}{{ m() }}{% set n = 1 %}{{ m() }}",
@@ -187,7 +194,10 @@ def test_ten_megabytes_fit_the_limits_and_a_fixed_multiple_of_memory(name, messa
 
 
 def test_a_template_may_scan_the_conversation_once_for_each_message():
-    source = "{% for m in messages %}{% for o in messages %}{{ 'x' if m is sameas o }}{% endfor %}{% endfor %}"
+    source = (
+        "{% for m in messages %}{% for o in messages %}{{ 'x' if m is sameas o }}"
+        "{% endfor %}{% endfor %}"
+    )
     answer = ask_one(template=source, variables={"messages": list(range(1200))})
     assert answer["text"] == "x" * 1200
 
@@ -195,7 +205,8 @@ def test_a_template_may_scan_the_conversation_once_for_each_message():
 def test_garbage_is_collected_while_values_in_use_survive():
     source = (
         "{% macro churn(k) %}{% for i in range(40) %}{% set t = word * 999 %}{% endfor %}"
-        "{% set s.kept = s.kept + [k ~ word] %}{{ k }}{% endmacro %}{% set s = namespace(kept=[]) %}"
+        "{% set s.kept = s.kept + [k ~ word] %}{{ k }}{% endmacro %}"
+        "{% set s = namespace(kept=[]) %}"
         "{% for k in range(80) if churn(k) %}"
         "{{ [s.kept[-1] ~ k, churn(k), {k: word ~ k}, loop.last] }}{% endfor %}{{ s.kept }}"
     )

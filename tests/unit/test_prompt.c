@@ -59,25 +59,50 @@ static void test_threads_share_and_evict_templates(void **state)
     }
 }
 
-static long allocations_left;
+/* A sanitizer brings its own allocator. */
+#ifdef __has_feature
+#define SANITIZED (__has_feature(address_sanitizer) || __has_feature(thread_sanitizer))
+#else
+#define SANITIZED (__SANITIZE_ADDRESS__ + __SANITIZE_THREAD__)
+#endif
 
-static void *fail_once(size_t size_bytes)
+#if !SANITIZED
+void *__libc_realloc(void *old, size_t size_bytes);
+void *__libc_calloc(size_t count, size_t size_bytes);
+
+/* The allocation that finds this at 0 fails. */
+static _Thread_local volatile long allocations_left = -1;
+
+void *realloc(void *ptr, size_t size)
 {
-    return allocations_left-- == 0 ? NULL : malloc(size_bytes);
+    return allocations_left-- == 0 ? NULL : __libc_realloc(ptr, size);
 }
 
-static void test_a_failed_json_allocation_never_changes_the_prompt(void **state)
+void *malloc(size_t size)
+{
+    return allocations_left-- == 0 ? NULL : __libc_realloc(NULL, size);
+}
+
+void *calloc(size_t nmemb, size_t size)
+{
+    return allocations_left-- == 0 ? NULL : __libc_calloc(nmemb, size);
+}
+
+/* The first sweep goes through parsing and the trial renders, the second through a cached use. */
+static void test_any_failed_allocation_fails_only_that_render(void **state)
 {
     (void)state;
-    assert_int_equal(render(0), FAULT_NONE);
-    long failed = 0;
-    cJSON_InitHooks(&(cJSON_Hooks){.malloc_fn = fail_once, .free_fn = free});
-    for (allocations_left = 0; render(0) == FAULT_NO_MEMORY;)
-        allocations_left = ++failed;
-    assert_true(allocations_left >= 0);
-    assert_true(failed > 20);
-    json_init();
+    for (int sweep = 0; sweep < 2; sweep++) {
+        long failed = 0;
+        for (allocations_left = 0; render(1000) == FAULT_NO_MEMORY;)
+            allocations_left = ++failed;
+        bool none_failed = allocations_left >= 0;
+        allocations_left = -1;
+        assert_true(none_failed && failed > 50);
+        assert_int_equal(render(1000), FAULT_NONE);
+    }
 }
+#endif
 
 int main(void)
 {
@@ -87,7 +112,9 @@ int main(void)
     conversation.messages = messages;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_threads_share_and_evict_templates),
-        cmocka_unit_test(test_a_failed_json_allocation_never_changes_the_prompt),
+#if !SANITIZED
+        cmocka_unit_test(test_any_failed_allocation_fails_only_that_render),
+#endif
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     cJSON_Delete(messages);

@@ -127,7 +127,8 @@ static bool renew(struct lease *lease, struct engine_need held, struct fault *fa
 }
 
 /* What the command holds shows in the counters already. Asking for it a second time could be
- * refused, or evict a model for nothing, so this asks for the rest, and the renewal grows it. */
+ * refused, or evict a model for nothing, so this asks for the rest and reports what is held. A
+ * later renewal, once the daemon has counted that report, grows it back. */
 static bool take_again(struct lease *lease, struct engine_need held, struct fault *fault)
 {
     struct engine_need rest = {MAX(0, lease->need.device_bytes - held.device_bytes),
@@ -135,8 +136,10 @@ static bool take_again(struct lease *lease, struct engine_need held, struct faul
     if (create(lease, rest, 0, CALL_TIMEOUT_MS, fault) != ATTEMPT_GRANTED)
         return false;
     ctl_say("the lease was lost, and is taken again");
+    lease->partial = false;
+    bool renewed = renew(lease, held, fault);
     lease->partial = true;
-    return renew(lease, held, fault);
+    return renewed;
 }
 
 static bool refresh(struct lease *lease, struct engine_need held)

@@ -190,21 +190,26 @@ print("senders", senders)
 def test_it_rides_out_a_restart_and_takes_a_lost_lease_again(roomd, start, tmp_path):
     machine = Machine(tmp_path / "root")
     machine.add_gpu()
-    server = roomd(probe_root=machine, listen=f"127.0.0.1:{free_port()}")
-    process = start(server, flags="--device 20GiB --host 2GiB --ttl 3s")
-    wait_until(lambda: leases(server))
+    server = roomd(probe_root=machine, host_reserve=0, listen=f"127.0.0.1:{free_port()}")
+    holder = python("import os; held = b'x' * (64 << 20); os.read(0, 1)")
+    process = start(server, *holder, flags="--device 20GiB --host 2GiB --ttl 2s --name job")
+    wait_until(lambda: any(lease["held_host_bytes"] > 64 * MIB for lease in leases(server)))
     server.kill()
     assert "cannot renew the lease" in process.stderr.readline()
     server.start()
     while "the lease is renewed" not in (line := process.stderr.readline()):
         assert line
 
-    (old,) = leases(server)
+    # There is room for the rest of the lease, but not for what the job holds a second time.
+    machine.set(available=22 * GIB - 32 * MIB)
+    (old,) = wait_until(
+        lambda: [lease for lease in leases(server) if lease["host_bytes"] == 2 * GIB]
+    )
     server.request("DELETE", f"/leases/{old['id']}").expect()
     wait_until(lambda: [lease for lease in leases(server) if lease["host_bytes"] == 2 * GIB])
     (new,) = leases(server)
     assert new["id"] != old["id"]
-    assert (new["name"], new["device_bytes"]) == ("cat", 20 * GIB)
+    assert (new["name"], new["device_bytes"]) == ("job", 20 * GIB)
     assert end(process)[0] == 0
     assert leases(server) == []
 

@@ -54,10 +54,12 @@ int engines_start(struct core *core, struct model *model, int32_t context, struc
     if (model->holder) {
         own = ledger_refund(&budget, model->holder);
         engine_load(model->holder->engine, context);
-    } else if (launch(core, model, context, fault) < 0) {
-        return -1;
+    } else {
+        launch(core, model, context, fault);
     }
     struct holder *holder = model->holder;
+    if (!holder)
+        return -1;
     holder->state = context ? HOLDER_LOADING : HOLDER_PLANNING;
     holder->context = context;
     holder->need = need;

@@ -1,4 +1,4 @@
-"""When the forecast is wrong: refused allocations, stalls, crashes and engines that will not die."""
+"""When the forecast is wrong: refused allocations, stalls, crashes and unkillable engines."""
 
 import contextlib
 import ctypes
@@ -8,6 +8,7 @@ import signal
 
 import openai
 import pytest
+
 from harness import wait_until
 from harness.machine import GIB, Machine
 from harness.room import ask, budget, events, load, model, plan, refusal, wait_for_queue

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+
 from harness import wait_until
 from harness.machine import GIB, MIB, Machine
 from harness.room import (

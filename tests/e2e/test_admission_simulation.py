@@ -5,6 +5,7 @@ import os
 from collections import Counter
 
 import pytest
+
 from harness import BUILD, ROOT, run
 
 

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from harness import wait_until
 from harness.machine import GIB, KIB, MIB, Machine
 from harness.room import ask, budget, lease, load, plan, refusal

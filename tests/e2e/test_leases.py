@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+
 from harness import wait_until
 from harness.machine import GIB, Machine
 from harness.room import budget, events, lease, refusal, wait_for_queue

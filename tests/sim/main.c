@@ -50,14 +50,15 @@ static struct readings read_counters(void)
 {
     struct engine_need used = world_used();
     world.neighbour_when_read = world.neighbour;
-    return (struct readings){.gtt = {READING_OK, world.gtt_bytes, used.device_bytes},
-                             .vram = {READING_OK, 512 * MIB, 100 * MIB},
-                             .kfd_bank_bytes = world.gtt_bytes,
-                             .hip_uses_gtt = true,
-                             .apu = true,
-                             .host = {READING_OK, RAM_BYTES, RAM_BYTES - need_total_bytes(used)},
-                             .oom_kills = world.oom_kills,
-                             .runtime = {-1, -1}};
+    return (struct readings){
+        .gtt = {READING_OK, world.gtt_bytes, used.device_bytes},
+        .vram = {READING_OK, 512 * MIB, 100 * MIB},
+        .kfd_bank_bytes = world.gtt_bytes,
+        .hip_uses_gtt = true,
+        .apu = true,
+        .host = {READING_OK, RAM_BYTES, .available_bytes = RAM_BYTES - need_total_bytes(used)},
+        .oom_kills = world.oom_kills,
+        .runtime = {-1, -1}};
 }
 
 static void read_processes(struct sample *sample)

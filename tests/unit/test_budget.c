@@ -26,7 +26,7 @@ static struct box strix_halo(double gtt_used_gib, double available_gib)
                      .kfd_bank_bytes = -1,
                      .hip_uses_gtt = true,
                      .apu = true,
-                     .host = {READING_OK, 125 * GIB, GIBS(available_gib)},
+                     .host = {READING_OK, 125 * GIB, .available_bytes = GIBS(available_gib)},
                      .runtime = {-1, -1}}};
 }
 

@@ -197,7 +197,7 @@ struct intake *intake_create(int door_fd, const struct job_rules *rules, struct 
     return NULL;
 }
 
-bool intake_take(struct intake *intake, struct job_list *out, int wait_ms)
+void intake_take(struct intake *intake, struct job_list *out, int wait_ms)
 {
     pthread_mutex_lock(&intake->lock);
     if (wait_ms && TAILQ_EMPTY(&intake->accepted) && !intake->stopping) {
@@ -210,7 +210,11 @@ bool intake_take(struct intake *intake, struct job_list *out, int wait_ms)
     }
     TAILQ_CONCAT(out, &intake->accepted, link);
     pthread_mutex_unlock(&intake->lock);
-    return !intake->stopping;
+}
+
+bool intake_is_stopped(const struct intake *intake)
+{
+    return intake->stopping;
 }
 
 void intake_stop(struct intake *intake)

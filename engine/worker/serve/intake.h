@@ -15,10 +15,11 @@ struct intake;
 struct intake *intake_create(int door_fd, const struct job_rules *rules, struct outlet *outlet,
                              struct fault *fault);
 /* Moves the accepted jobs to the end of `out`, waiting up to `wait_ms` for one. The caller closes
- * them before intake_free. False after intake_stop. */
-bool intake_take(struct intake *intake, struct job_list *out, int wait_ms);
+ * them before intake_free. */
+void intake_take(struct intake *intake, struct job_list *out, int wait_ms);
 /* Any thread. Every job is over from then on. */
 void intake_stop(struct intake *intake);
+bool intake_is_stopped(const struct intake *intake);
 void intake_free(struct intake *intake);
 
 #endif

@@ -77,13 +77,13 @@ int serve_run(struct serve *serve, struct fault *fault)
     static const int waits_ms[] = {[STEP_WORKED] = 0, [STEP_BLOCKED] = 2, [STEP_IDLE] = 500};
     struct job_list arrived = TAILQ_HEAD_INITIALIZER(arrived);
     enum step_result result = STEP_IDLE;
-    bool running = true;
-    while (running) {
+    for (bool stopped = false; !stopped;) {
         /* After a stop, one more step closes the jobs, since all are over. */
-        running = intake_take(serve->intake, &arrived, waits_ms[result]);
+        stopped = intake_is_stopped(serve->intake);
+        intake_take(serve->intake, &arrived, waits_ms[result]);
         result = step(serve, &arrived, fault);
-        if (result == STEP_FAILED)
-            return -1;
+        if (result == STEP_FAILED) /* a stop may cut a batch short */
+            return intake_is_stopped(serve->intake) ? 0 : -1;
         if (result != STEP_IDLE)
             outlet_wake(serve->outlet);
         serve->pulse();

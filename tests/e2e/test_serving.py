@@ -2,10 +2,9 @@
 
 import math
 
-import harness
 import pytest
 
-ENDLESS = {"n": 128, "max_tokens": 2000, "logprobs": 20}  # more than any buffer holds
+import harness
 
 
 def post(server, **fields):
@@ -18,7 +17,9 @@ def texts(server, **fields):
 
 @pytest.fixture(scope="module")
 def one_slot(module_roomd, tiny_model):
-    return module_roomd(tiny_model, parallel=1)
+    return module_roomd(
+        tiny_model, parallel=1, log_level="debug", kv_type="f32", flash_attention="off"
+    )
 
 
 def test_greedy_text_is_llama_servers(real_server, llama_server, real_model):
@@ -26,7 +27,10 @@ def test_greedy_text_is_llama_servers(real_server, llama_server, real_model):
     prompts = [
         {"prompt": "The capital of France is"},
         {"prompt": "<|im_start|>user\nSay hello.<|im_end|>\n<|im_start|>assistant\n"},
-        {"prompt": "<|im_start|>user\nSay hi.<|im_end|>\n<|im_start|>assistant\n", "ignore_eos": True},
+        {
+            "prompt": "<|im_start|>user\nSay hi.<|im_end|>\n<|im_start|>assistant\n",
+            "ignore_eos": True,
+        },
         {"prompt": "one two one two one", "repeat_penalty": 1.3, "frequency_penalty": 0.5},
     ]
     for fields in prompts:
@@ -116,16 +120,18 @@ def test_leaving_frees_the_slot(one_slot):
 
 
 def test_a_reader_that_stops_gives_up_its_slot_and_loses_nothing(one_slot):
-    fields = {"temperature": 0, "max_tokens": 2000, "logit_bias": dict.fromkeys(range(48, 58), 60)}
+    fields = {"temperature": 0, "max_tokens": 500, "logit_bias": dict.fromkeys(range(48, 58), 60)}
     [wanted] = texts(one_slot, **fields)
-    body = {"model": "tiny", "prompt": "HELLO"} | ENDLESS | fields
+    # This is more than the buffers on the way can hold.
+    body = {"model": "tiny", "prompt": "HELLO", "n": 128, "logprobs": 20} | fields
     with one_slot.stream("/v1/completions", body) as slow:
         assert slow.status == 200
         assert post(one_slot, prompt="B", max_tokens=3).expect()["usage"]["completion_tokens"] == 3
+        one_slot.wait_for_log("its reader is behind")
         got = {}
         for event in slow:
             for choice in event.json["choices"] if event.data else []:
                 got[choice["index"]] = got.get(choice["index"], "") + choice["text"]
-            if len(got) > 6:
+            if len(got) > 20:
                 break
-    assert [got[index] for index in range(6)] == [wanted] * 6
+    assert [got[index] for index in range(20)] == [wanted] * 20

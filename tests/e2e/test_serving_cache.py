@@ -5,9 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness import wait_until
+
 KINDS = ["dense", "swa", "hybrid", "recurrent"]
-CONTEXT = 1024
-TOLERANCE = 0.05  # of a log-probability: the cache holds 16-bit numbers, summed in varying order
+CONTEXT = 512
+TOLERANCE = 0.002  # of a log-probability
+# With 16-bit attention, the order of cells alone moves these models' figures by up to 0.1.
+EXACT = {"context": CONTEXT, "kv_type": "f32", "flash_attention": "off"}
 
 
 def text(seed, length):
@@ -65,9 +69,9 @@ class Pair:
 @pytest.fixture(scope="module")
 def servers(module_roomd, make_model):
     models = [make_model(kind, kind=kind) for kind in KINDS]
-    batches = {"context": CONTEXT, "batch_size": 128, "ubatch_size": 64}
+    batches = EXACT | {"batch_size": 128, "ubatch_size": 64, "log_level": "debug"}
     return {
-        "plain": module_roomd(*models, context=CONTEXT, parallel=1),
+        "plain": module_roomd(*models, parallel=1, **EXACT),
         "unified": module_roomd(*models, kv_layout="unified", **batches),
         "split": module_roomd(*models, kv_layout="split", **batches),
     }
@@ -81,7 +85,7 @@ def pair(request, servers):
 
 
 def test_a_conversation_is_prefilled_once_despite_other_requests(pair):
-    prompt = text(1, 300)
+    prompt = text(1, 200)
     prompt += pair.ask(prompt)["choices"][0]["text"]
     for seed in range(10, 16):
         complete(pair.server, pair.kind, text(seed, 20))
@@ -94,36 +98,44 @@ def test_a_conversation_is_prefilled_once_despite_other_requests(pair):
 
 
 def test_one_system_prompt_is_prefilled_once(pair):
-    system = text(4, 400)
-    prompts = [system + letter + text(letter, 80) for letter in "ABCD"]
+    system = text(4, 200)
+    prompts = [system + letter + text(letter, 50) for letter in "ABCD"]
     # As one request they arrive together, whatever the machine's load.
     answer = complete(pair.server, pair.kind, prompts)
     assert cached(answer) == 3 * len(system)
     for prompt, choice in zip(prompts, answer["choices"], strict=True):
         pair.check(prompt, {"choices": [choice]}, 12)
-    assert cached(pair.ask(system + "E" + text(5, 80))) == len(system)
+    assert cached(pair.ask(system + "E" + text(5, 50))) == len(system)
 
 
 def test_choices_share_their_prompt(pair):
-    answer = pair.ask(text(6, 700), n=6)
-    assert answer["timings"]["prompt_n"] <= 700 + 5 * 8
+    answer = pair.ask(text(6, 300), n=6)
+    assert answer["timings"]["prompt_n"] <= 300 + 5 * 8
 
 
 def test_requests_that_overflow_the_pool_all_finish(pair):
-    prompts = [text(7, 100 * (i % 3)) + text(20 + i, 180) for i in range(12)]
-    pair.ask_together(prompts, [40 + 70 * (i % 3) for i in range(12)])
+    prompts = [text(7, 50 * (i % 3)) + text(20 + i, 100) for i in range(12)]
+    pair.ask_together(prompts, [10 + 20 * (i % 3) for i in range(12)])
+
+
+@pytest.mark.parametrize("kind", ["dense", "swa", "hybrid"])
+def test_a_paused_sequence_resumes_where_it_was(servers, kind):
+    pair = Pair(kind, servers["unified"], servers["plain"])
+    pauses = pair.server.log.count("the KV pool is full")
+    pair.ask(text(8, 100), max_tokens=130, n=4)
+    wait_until(lambda: pair.server.log.count("the KV pool is full") > pauses, "a pause")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_random_branching_conversations(pair, seed):
     chance = random.Random(seed)
-    known = [text(seed, 300)]
+    known = [text(seed, 200)]
     for _ in range(15):
         prompts = []
         for _ in range(chance.randint(1, 7)):
             stem = chance.choice(known[-8:])
             kept = chance.choice([len(stem), len(stem) - 3, chance.randint(0, len(stem))])
-            prompts.append(stem[:kept][:700] + text(chance.random(), chance.randint(1, 120)))
-        answers = pair.ask_together(prompts, [chance.choice([1, 9, 60, 200]) for _ in prompts])
+            prompts.append(stem[:kept][:300] + text(chance.random(), chance.randint(1, 80)))
+        answers = pair.ask_together(prompts, [chance.choice([1, 9, 60, 120]) for _ in prompts])
         known += [p + a["choices"][0]["text"] for p, a in zip(prompts, answers, strict=True)]

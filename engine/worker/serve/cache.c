@@ -20,7 +20,7 @@ static int warm_up(struct cache *cache, struct fault *fault)
 }
 
 int cache_init(struct cache *cache, struct llama_context *context, struct batch *batch,
-               int32_t slot_tokens, bool split, struct fault *fault)
+               int32_t slot_tokens, const struct engine_options *options, struct fault *fault)
 {
     const struct llama_model *model = llama_get_model(context);
     size_t slot_count = llama_n_seq_max(context);
@@ -30,13 +30,13 @@ int cache_init(struct cache *cache, struct llama_context *context, struct batch 
         .memory = llama_get_memory(context),
         .batch = batch,
         .slot_tokens = slot_tokens,
-        .pool_cells = split || recurrent ? 0 : (int32_t)llama_n_ctx(context),
-        .split = split,
+        .pool_cells = options->kv_split || recurrent ? 0 : (int32_t)llama_n_ctx(context),
+        .split = options->kv_split,
         .rewinds = !recurrent && !llama_model_is_hybrid(model),
         .window_tokens = llama_model_n_swa(model),
         .slots = calloc(slot_count, sizeof *cache->slots),
         .shared = calloc(slot_count * slot_count, sizeof *cache->shared),
-        .checkpoints = {context, (size_t)shape_checkpoint_bytes(model)},
+        .checkpoints = {context, (size_t)shape_checkpoint_bytes(model, options)},
     };
     if (!cache->slots || !cache->shared)
         return fault_no_memory(fault);

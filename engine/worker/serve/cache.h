@@ -3,7 +3,7 @@
 #ifndef ENGINE_WORKER_SERVE_CACHE_H
 #define ENGINE_WORKER_SERVE_CACHE_H
 
-#include "base/fault.h"
+#include "engine/protocol.h"
 #include "engine/worker/serve/batch.h"
 #include "engine/worker/serve/checkpoints.h"
 
@@ -43,7 +43,7 @@ struct placement {
 
 /* Also warms the model up, and finds out whether it rewinds. Free it after a failure too. */
 int cache_init(struct cache *cache, struct llama_context *context, struct batch *batch,
-               int32_t slot_tokens, bool split, struct fault *fault);
+               int32_t slot_tokens, const struct engine_options *options, struct fault *fault);
 void cache_free(struct cache *cache);
 
 int32_t cache_common_prefix(const llama_token *a, const llama_token *b, int32_t most);

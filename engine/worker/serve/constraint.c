@@ -6,6 +6,10 @@
 #include "engine/worker/guard.h"
 #include "engine/worker/serve/logits.h"
 
+enum {
+    LIKELY_TOKENS = 512
+};
+
 struct cloning {
     const struct llama_sampler *original;
     struct llama_sampler *copy;
@@ -65,6 +69,24 @@ static int mask(struct constraint *constraint, float *logits, llama_token_data *
     return 0;
 }
 
+/* The rest of the row is left alone if its likeliest tokens already give a draw all it looks at. */
+static int mask_row(struct constraint *constraint, float *logits,
+                    const struct engine_sampling *sampling, struct sampler_scratch *scratch,
+                    struct fault *fault)
+{
+    llama_token_data *candidates = scratch->candidates;
+    size_t count = logits_top(logits, scratch->vocabulary, LIKELY_TOKENS, candidates);
+    if (mask(constraint, logits, candidates, count, fault))
+        return -1;
+    size_t allowed = 0, wanted = sampler_top_count(sampling, scratch->vocabulary);
+    for (size_t i = 0; i < count; i++)
+        allowed += candidates[i].logit > -INFINITY;
+    if (wanted && allowed >= wanted)
+        return 0;
+    count = logits_from(logits, scratch->vocabulary, -FLT_MAX, candidates);
+    return mask(constraint, logits, candidates, count, fault);
+}
+
 int constraint_draw(struct constraint *constraint, const struct lexicon *lexicon, float *logits,
                     const struct engine_sampling *sampling, uint64_t key,
                     struct sampler_scratch *scratch, llama_token *out, struct fault *fault)
@@ -85,8 +107,7 @@ int constraint_draw(struct constraint *constraint, const struct lexicon *lexicon
     if (mask(constraint, logits, &(llama_token_data){*out, logits[*out], 0}, 1, fault))
         return -1;
     if (logits[*out] == -INFINITY) {
-        size_t count = logits_from(logits, scratch->vocabulary, -FLT_MAX, scratch->candidates);
-        if (mask(constraint, logits, scratch->candidates, count, fault))
+        if (mask_row(constraint, logits, sampling, scratch, fault))
             return -1;
         *out = sampler_draw(logits, sampling, sampler_key(key, UINT32_MAX), scratch);
     }

@@ -69,7 +69,7 @@ struct generator *generator_create(const struct serve_setup *setup, const struct
     generator->pace.ubatch_tokens = (int32_t)llama_n_ubatch(context);
     if (batch_init(&generator->batch, generator->pace.batch_tokens, fault) ||
         cache_init(&generator->cache, context, &generator->batch, setup->sequence_tokens,
-                   setup->options->kv_split, fault) ||
+                   setup->options, fault) ||
         scheduler_init(&generator->scheduler, &generator->cache, rules, fault) ||
         init_sampling(generator, setup, rules->lexicon->token_count, fault)) {
         generator_free(generator);

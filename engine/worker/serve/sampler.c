@@ -141,23 +141,28 @@ static size_t gather(const float *logits, float largest, const struct engine_sam
     return logits_keep_mass(scratch->candidates, count, sampling->top_p * mass);
 }
 
+size_t sampler_top_count(const struct engine_sampling *sampling, int32_t vocabulary)
+{
+    if (sampling->temperature < FLT_MIN)
+        return 1;
+    return sampling->top_k >= 1 && sampling->top_k < vocabulary ? (size_t)sampling->top_k : 0;
+}
+
 llama_token sampler_draw(const float *logits, const struct engine_sampling *sampling, uint64_t key,
                          struct sampler_scratch *scratch)
 {
     llama_token_data *candidates = scratch->candidates;
-    bool greedy = sampling->temperature < FLT_MIN;
-    bool has_top_k = !greedy && sampling->top_k >= 1 && sampling->top_k < scratch->vocabulary;
-    size_t count = logits_top(logits, scratch->vocabulary, has_top_k ? (size_t)sampling->top_k : 1,
-                              candidates);
+    size_t top_count = sampler_top_count(sampling, scratch->vocabulary);
+    size_t count = logits_top(logits, scratch->vocabulary, MAX(top_count, 1), candidates);
     if (!count)
         return LLAMA_TOKEN_NULL;
     llama_token_data best = candidates[0];
     for (size_t i = 1; i < count; i++)
         if (candidates[i].logit > best.logit)
             best = candidates[i];
-    if (greedy || isinf(best.logit))
+    if (top_count == 1 || isinf(best.logit))
         return best.id;
-    count = has_top_k ? narrow(candidates, count, best.logit, sampling)
+    count = top_count ? narrow(candidates, count, best.logit, sampling)
                       : gather(logits, best.logit, sampling, scratch);
     return race(candidates, count, best.logit, sampling->temperature, key);
 }

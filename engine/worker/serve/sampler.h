@@ -30,6 +30,9 @@ void sampler_penalize(float *logits, const struct engine_sampling *sampling,
 /* Derives a key, whose draws are independent of those of any other key or `branch`. */
 uint64_t sampler_key(uint64_t key, uint64_t branch);
 
+/* How many of the largest logits a draw looks at; 0 for all. */
+size_t sampler_top_count(const struct engine_sampling *sampling, int32_t vocabulary);
+
 /* LLAMA_TOKEN_NULL if every token is banned. */
 llama_token sampler_draw(const float *logits, const struct engine_sampling *sampling, uint64_t key,
                          struct sampler_scratch *scratch);

@@ -17,6 +17,9 @@ enum {
     SCORING_OUTPUTS = 16,  /* so that an echoed prompt is scored several tokens a step */
     EMBEDDING_SEQUENCES = 32,
     SAMPLING_THREADS_MAX = 8,
+    CHECKPOINTS_BASE_BYTES = 48 << 20,
+    CHECKPOINTS_PER_SLOT = 3,
+    WEIGHTS_PER_CHECKPOINT_BYTE = 25,
     THREAD_BYTES = 256 << 10,
 };
 
@@ -109,10 +112,40 @@ int32_t shape_sampling_threads(const struct engine_options *options, int32_t com
     return MAX(1, MIN(MIN(parallel_of(options), compute_threads), SAMPLING_THREADS_MAX));
 }
 
-/* A state's size is known only once there is a context, but it grows with the model. */
-int64_t shape_checkpoint_bytes(const struct llama_model *model)
+static int64_t architecture_number(const struct llama_model *model, const char *name)
 {
-    return keeps_state(model) ? 48 * MIB + (int64_t)(llama_model_size(model) / 25) : 0;
+    return strtoll(architecture_value(model, name).text, NULL, 10);
+}
+
+/* Roughly one checkpoint, as if every layer kept state; 0 if the header does not tell. A wrong
+ * guess only changes how many checkpoints fit. */
+static double state_bytes(const struct llama_model *model)
+{
+    double head = (double)architecture_number(model, "attention.key_length_swa");
+    if (head <= 0)
+        head = (double)architecture_number(model, "attention.key_length");
+    double window_bytes =
+        head * 2 * sizeof(ggml_fp16_t) * llama_model_n_head_kv(model) * llama_model_n_swa(model);
+    double recurrent_bytes = (double)architecture_number(model, "ssm.inner_size") * sizeof(float) *
+                             ((double)architecture_number(model, "ssm.state_size") +
+                              (double)architecture_number(model, "ssm.conv_kernel"));
+    if (recurrent_bytes <= 0 && (llama_model_is_recurrent(model) || llama_model_is_hybrid(model)))
+        return 0;
+    return MAX(window_bytes + recurrent_bytes, 0) * llama_model_n_layer(model);
+}
+
+int64_t shape_checkpoint_bytes(const struct llama_model *model,
+                               const struct engine_options *options)
+{
+    if (!keeps_state(model))
+        return 0;
+    double one_bytes = MIN(state_bytes(model), (double)llama_model_size(model));
+    double share_bytes =
+        CHECKPOINTS_BASE_BYTES + (double)llama_model_size(model) / WEIGHTS_PER_CHECKPOINT_BYTE;
+    if (one_bytes)
+        share_bytes = MIN(share_bytes, CHECKPOINTS_BASE_BYTES +
+                                           one_bytes * CHECKPOINTS_PER_SLOT * parallel_of(options));
+    return (int64_t)MAX(share_bytes, one_bytes);
 }
 
 /* Only an input whose result is read from its last token can be fed in several batches. */
@@ -189,7 +222,7 @@ int64_t serve_host_bytes(const struct llama_model *model, const struct engine_op
     int64_t thread_bytes = sampler_scratch_bytes(vocabulary) + THREAD_BYTES;
     return common_bytes + token_bytes + row_bytes * shape_outputs_max(options) +
            thread_bytes * shape_sampling_threads(options, params->n_threads) +
-           shape_checkpoint_bytes(model);
+           shape_checkpoint_bytes(model, options);
 }
 
 static void fill(double *value, double fallback)

@@ -11,7 +11,8 @@ int32_t shape_outputs_max(const struct engine_options *options);
 /* The threads that sample, the engine thread included. */
 int32_t shape_sampling_threads(const struct engine_options *options, int32_t compute_threads);
 /* The ceiling on checkpoints: 0 for a model that can rewind. */
-int64_t shape_checkpoint_bytes(const struct llama_model *model);
+int64_t shape_checkpoint_bytes(const struct llama_model *model,
+                               const struct engine_options *options);
 /* NULL, or why no job but counting tokens can run on this model. */
 const char *shape_unsupported(const struct llama_model *model);
 /* The model's settings, then the GGUF's, then ours: no field is left unset. */

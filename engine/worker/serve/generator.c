@@ -160,7 +160,7 @@ static void note_in_cache(struct generator *generator)
  * call leaves less in them, or asks less of them. False once nothing is left to try. */
 static bool ease_memory(struct generator *generator)
 {
-    log_debug("libllama found no cells for %d tokens", generator->lineup.tokens);
+    log_info("libllama found no cells for %d tokens", generator->lineup.tokens);
     if (reuse_drop_idle(&generator->cache))
         return true;
     if (generator->lineup.prefill_tokens > 1 &&

@@ -118,8 +118,8 @@ static void pause_sequence(struct scheduler *scheduler, struct sequence *sequenc
         (sequence->count - sequence->charged_tokens) * (int64_t)sizeof(llama_token);
     job_charge(sequence->job, sequence->job->charged_bytes + more_bytes);
     sequence->charged_tokens = sequence->count;
-    log_debug("pausing a sequence of %d tokens: %s", sequence->count,
-              sequence->stalled_since_ms ? "its reader is behind" : "the KV pool is full");
+    log_info("pausing a sequence of %d tokens: %s", sequence->count,
+             sequence->stalled_since_ms ? "its reader is behind" : "the KV pool is full");
     sequence->stalled_since_ms = 0;
     vacate(scheduler, sequence);
     enqueue(scheduler, sequence);

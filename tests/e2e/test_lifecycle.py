@@ -177,6 +177,7 @@ def test_waiting_and_leaving_during_a_load(roomd, tiny_model, tmp_path):
     assert stayer.chunks()[-1]["choices"][0]["finish_reason"] == "length"
 
 
+@pytest.mark.slow  # it has to fill the kernel's socket buffers
 def test_client_that_stops_reading_loses_the_model(roomd, endless_model):
     server = roomd(endless_model, client_timeout="200ms")
     with server.stream(CHAT, chat(max_tokens=None, logprobs=True, top_logprobs=20)) as stream:

@@ -175,6 +175,15 @@ def test_content_parts_are_joined(tiny_server):
     assert joined["usage"]["prompt_tokens"] == split["usage"]["prompt_tokens"]
 
 
+def test_continuing_the_last_message(tiny_server):
+    def prompt_tokens(*more, **fields):
+        ask = chat(messages=[*chat()["messages"], *more], **fields)
+        return tiny_server.post(CHAT, ask).expect()["usage"]["prompt_tokens"]
+
+    begun = {"role": "assistant", "content": "123"}
+    assert prompt_tokens(begun, continue_final_message=True) == prompt_tokens() + 3
+
+
 def test_template_file_and_kwargs(roomd, tiny_model, tmp_path):
     template = tmp_path / "own.jinja"
     template.write_text("{{ a }}{{ b }}{{ messages[0].content }}", encoding="utf-8-sig")

@@ -33,8 +33,8 @@ def parse_options():
     options = parser.parse_args()
     if unknown := set(options.names) - set(WORKLOADS):
         parser.error(f"no workload {', '.join(unknown)}; there are {', '.join(WORKLOADS)}")
-    if options.rounds < (1 if options.quick else 3):
-        parser.error("a median needs 3 rounds; with --quick, 1 will do")
+    if options.rounds < 1:
+        parser.error("--rounds must be 1 or more")
     return options
 
 

@@ -190,7 +190,7 @@ def test_ten_megabytes_fit_the_limits_and_a_fixed_multiple_of_memory(name, messa
     messages = long_conversation(10**7, message_bytes)
     answer = ask_one(template=own_template(name), messages=messages, tools=[WEATHER])
     assert len(answer["text"].encode()) > 0.99 * 10**7
-    assert answer["peak_kib"] * 1024 < 30 * 10**7
+    assert 10**7 < answer["peak_kib"] * 1024 < 25 * 10**7
 
 
 def test_a_template_may_scan_the_conversation_once_for_each_message():

@@ -7,9 +7,9 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <time.h>
 
+#include "base/file.h"
 #include "base/units.h"
 #include "server/chat/jinja/jinja.h"
 #include "server/chat/prompt.h"
@@ -69,6 +69,17 @@ static int run_prompt(const cJSON *request, cJSON *answer, struct fault *fault)
     return 0;
 }
 
+/* Not ru_maxrss, which starts at the parent's size. */
+static int64_t peak_kib(void)
+{
+    struct buf status = {0};
+    file_read("/proc/self/status", MIB, &status);
+    const char *field = strstr(buf_text(&status), "VmHWM:");
+    int64_t size_kib = field ? strtoll(field + strlen("VmHWM:"), NULL, 10) : -1;
+    buf_free(&status);
+    return size_kib;
+}
+
 static void answer_line(const char *line, size_t size_bytes)
 {
     struct fault fault;
@@ -79,9 +90,7 @@ static void answer_line(const char *line, size_t size_bytes)
         (json_get(request, "variables") ? run_jinja : run_prompt)(request, answer, &fault) < 0)
         json_add_text(answer, "error", fault.message);
     json_add_int(answer, "cpu_us", clock() - start);
-    struct rusage usage = {0};
-    getrusage(RUSAGE_SELF, &usage);
-    json_add_int(answer, "peak_kib", usage.ru_maxrss);
+    json_add_int(answer, "peak_kib", peak_kib());
     cJSON_Delete(request);
     struct buf out = {0};
     json_print(answer, &out);

@@ -14,6 +14,10 @@ struct dict_table {
     struct dict_entry entries[];
 };
 
+enum {
+    SHORT_KEY_BYTES = 32
+};
+
 struct dict *dict_new(struct vm *vm, struct dict *outer)
 {
     struct dict *dict = heap_alloc(vm, OBJECT_DICT, sizeof *dict, 0);
@@ -59,9 +63,12 @@ static struct dict_entry *find(struct vm *vm, const struct dict *dict, struct va
     }
     for (size_t i = 0; i < dict->count; i++) {
         struct value held = dict->entries[i].key;
-        if (held.type == T_STR && key.type == T_STR && held.str->size_bytes != key.str->size_bytes)
-            continue;
-        if (value_equal(vm, held, key))
+        /* Nearly every key is a short name, so those are settled here. */
+        bool names =
+            held.type == T_STR && key.type == T_STR && key.str->size_bytes <= SHORT_KEY_BYTES;
+        if (names ? held.str->size_bytes == key.str->size_bytes &&
+                        memcmp(held.str->data, key.str->data, key.str->size_bytes) == 0
+                  : value_equal(vm, held, key))
             return &dict->entries[i];
     }
     return NULL;
@@ -102,7 +109,7 @@ void dict_set(struct vm *vm, struct dict *dict, struct value key, struct value v
         entry->value = value;
         return;
     }
-    if (dict->count == dict->capacity)
+    if (!dict->entries || dict->count == dict->capacity)
         grow(vm, dict);
     if (dict->capacity > SMALL_CAPACITY)
         *find_slot(vm, dict, key) = (uint32_t)dict->count + 1;

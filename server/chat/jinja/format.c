@@ -21,13 +21,18 @@ struct reader {
     size_t at;
 };
 
+static bool is_one_of(char byte, const char *choices)
+{
+    return byte && strchr(choices, byte);
+}
+
 /* Takes and returns the next byte if it is one of `choices`; else 0. */
 static char take(struct reader *reader, const char *choices)
 {
     if (reader->at == reader->text->size_bytes)
         return 0;
     char byte = reader->text->data[reader->at];
-    if (!byte || !strchr(choices, byte))
+    if (!is_one_of(byte, choices))
         return 0;
     reader->at++;
     return byte;
@@ -46,7 +51,7 @@ static struct str *take_until(struct reader *reader, const char *stops)
 {
     size_t start = reader->at;
     while (reader->at < reader->text->size_bytes &&
-           !memchr(stops, reader->text->data[reader->at], strlen(stops)))
+           !is_one_of(reader->text->data[reader->at], stops))
         reader->at++;
     vm_charge(reader->vm, reader->at - start);
     return str_view(reader->vm, reader->text, start, reader->at);

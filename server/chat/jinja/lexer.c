@@ -44,7 +44,7 @@ static void skip_while(const struct lexer *lexer, size_t *at, bool (*member)(ucs
 /* Passes the end of a `tag` ('{', '%' or '#') and the white space that it takes with it. */
 static bool skip_close(const struct lexer *lexer, size_t *at, char tag)
 {
-    char close[] = {'-', tag == '{' ? '}' : tag, '}', '\0'};
+    char close[] = {'-', (char)(tag == '{' ? '}' : tag), '}', '\0'};
     if (skip_text(lexer, at, close)) {
         skip_while(lexer, at, str_char_is_space);
         return true;

@@ -126,16 +126,33 @@ def test_a_paused_sequence_resumes_where_it_was(servers, kind):
     wait_until(lambda: pair.server.log.count("the KV pool is full") > pauses, "a pause")
 
 
+def branches(chance, known, most):
+    """Prompts that continue, rewrite the end of, or part early from recent ones."""
+    prompts = []
+    for _ in range(chance.randint(1, most)):
+        stem = chance.choice(known[-8:])
+        kept = chance.choice([len(stem), len(stem) - 3, chance.randint(0, len(stem))])
+        prompts.append(stem[:kept][:300] + text(chance.random(), chance.randint(1, 120)))
+    return prompts
+
+
+def test_a_scattered_window_survives_long_prefills(servers):
+    pair = Pair("swa", servers["unified"], servers["plain"])
+    pair.server.post("/models/swa/unload").expect()
+    chance, known = random.Random(0), [text(0, 200)]
+    for _ in range(12):
+        prompts = branches(chance, known, 5)
+        answer = complete(pair.server, "swa", prompts, 2)
+        for prompt, choice in zip(prompts, answer["choices"], strict=True):
+            pair.check(prompt, {"choices": [choice]}, 2)
+            known.append(prompt + choice["text"])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_random_branching_conversations(pair, seed):
-    chance = random.Random(seed)
-    known = [text(seed, 200)]
+    chance, known = random.Random(seed), [text(seed, 200)]
     for _ in range(15):
-        prompts = []
-        for _ in range(chance.randint(1, 7)):
-            stem = chance.choice(known[-8:])
-            kept = chance.choice([len(stem), len(stem) - 3, chance.randint(0, len(stem))])
-            prompts.append(stem[:kept][:300] + text(chance.random(), chance.randint(1, 80)))
-        answers = pair.ask_together(prompts, [chance.choice([1, 9, 60, 120]) for _ in prompts])
+        prompts = branches(chance, known, 7)
+        answers = pair.ask_together(prompts, [chance.choice([1, 9, 40, 90]) for _ in prompts])
         known += [p + a["choices"][0]["text"] for p, a in zip(prompts, answers, strict=True)]

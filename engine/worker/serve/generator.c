@@ -163,12 +163,10 @@ static bool ease_memory(struct generator *generator)
     log_info("libllama found no cells for %d tokens", generator->lineup.tokens);
     if (reuse_drop_idle(&generator->cache))
         return true;
-    if (generator->lineup.prefill_tokens > 1 &&
-        generator->pace.batch_tokens > 2 * generator->cache.slot_count) {
-        struct pace *pace = &generator->pace;
-        pace->batch_tokens = MAX(MIN(pace->batch_tokens, generator->lineup.tokens) / 2,
-                                 2 * generator->cache.slot_count);
-        pace->ubatch_tokens = MIN(pace->ubatch_tokens, pace->batch_tokens);
+    struct lineup *lineup = &generator->lineup;
+    int32_t least_tokens = generator->cache.slot_count + 1;
+    if (lineup->prefill_tokens > 1 && lineup->tokens_max > least_tokens) {
+        lineup->tokens_max = MAX(MIN(lineup->tokens, lineup->tokens_max) / 2, least_tokens);
         return true;
     }
     if (generator->scheduler.running_count < 2)
@@ -179,6 +177,7 @@ static bool ease_memory(struct generator *generator)
 
 static enum step_result compute(struct generator *generator, struct fault *fault)
 {
+    generator->lineup.tokens_max = generator->batch.capacity;
     for (;;) {
         lineup_plan(&generator->lineup, &generator->scheduler, &generator->pace);
         if (!generator->lineup.tokens)

@@ -91,12 +91,20 @@ static void add_sequences(struct lineup *lineup, struct scheduler *scheduler,
             add_part(lineup, cache, sequence, 1);
     }
     int32_t decoding = lineup->tokens;
-    int32_t most_tokens = decoding + pace_prefill_tokens(pace, decoding);
+    int32_t most_tokens = MIN(decoding + pace_prefill_tokens(pace, decoding), lineup->tokens_max);
+    /* While libllama finds cells for a later micro-batch, it drops window cells that an earlier
+     * one still needs. So under a window, no prompt's tokens may spread over two: a step is one
+     * micro-batch, and has one prompt where libllama would cut several to equal lengths. */
+    if (cache->window_tokens)
+        most_tokens = MIN(most_tokens, MAX(pace->ubatch_tokens, decoding + 1));
+    bool one_prompt = cache->window_tokens && (cache->split || !cache->rewinds);
     while (lineup->tokens < most_tokens && lineup->outputs < lineup->outputs_max) {
         const struct sequence *sequence = next_prompt(lineup, scheduler);
         if (!sequence)
             break;
         add_part(lineup, cache, sequence, most_tokens - lineup->tokens);
+        if (one_prompt)
+            break;
     }
     lineup->prefill_tokens = lineup->tokens - decoding;
 }

@@ -15,7 +15,7 @@ struct part {
 struct lineup {
     struct part *parts; /* by slot */
     int32_t tokens, prefill_tokens, outputs;
-    int32_t outputs_max;
+    int32_t tokens_max, outputs_max; /* tokens_max is more than the slots */
     uint64_t turn;
 };
 

@@ -184,14 +184,17 @@ static bool fits(const struct scheduler *scheduler, const struct sequence *seque
     if (!cache->pool_cells || !scheduler->running_count)
         return true;
     int64_t cells = cache_busy_cells(cache) + sequence->count + SPARE_CELLS;
+    /* Windows are never shared, and their own pool is no larger. */
+    int64_t window_cells = MIN(sequence->count, cache->window_tokens) + SPARE_CELLS;
     int32_t shared = 0;
     for (int32_t slot = 0; slot < cache->slot_count; slot++) {
         if (!scheduler->running[slot])
             continue;
         cells += scheduler->running[slot]->count - cache->slots[slot].count + SPARE_CELLS;
+        window_cells += MIN(scheduler->running[slot]->count, cache->window_tokens) + SPARE_CELLS;
         shared = MAX(shared, MIN(placement->reused, cache_shared(cache, placement->source, slot)));
     }
-    return cells - shared <= cache->pool_cells;
+    return MAX(cells - shared, window_cells) <= cache->pool_cells;
 }
 
 static int seat(struct scheduler *scheduler, struct sequence *sequence,

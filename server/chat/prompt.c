@@ -125,7 +125,7 @@ int prompt_render(const struct prompt_template *template, const struct conversat
         result = render(known, template, conversation, &output, fault);
         known_template_release(known);
     }
-    if (result == 0)
+    if (output.text)
         result = finish(&output, messages_continued(conversation), out, fault);
     free(output.text);
     free(output.from_client);

@@ -60,7 +60,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
     cJSON *variables = json_parse(sample, strlen(sample), &fault);
     cJSON *messages =
         rest < size_bytes ? json_parse(source + rest, size_bytes - rest, &fault) : NULL;
-    if (cJSON_IsArray(messages) && messages->child)
+    if (cJSON_IsArray(messages) && cJSON_GetArraySize(messages) > 0)
         run_prompt(source, messages, json_get(variables, "tools"), size_bytes);
     else
         run_interpreter(source, variables);

@@ -92,7 +92,7 @@ static void grow(struct vm *vm, struct dict *dict)
     size_t index_bytes = capacity > SMALL_CAPACITY ? 2 * capacity * sizeof(uint32_t) : 0;
     struct dict_table *table =
         heap_alloc(vm, OBJECT_BYTES, sizeof *table, capacity * sizeof *dict->entries + index_bytes);
-    if (dict->count > 0)
+    if (dict->entries)
         memcpy(table->entries, dict->entries, dict->count * sizeof *dict->entries);
     memset(table->entries + capacity, 0, index_bytes);
     dict->table = table;

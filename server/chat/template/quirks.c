@@ -22,7 +22,7 @@
 #define TOOL(fields) "[{\"type\":\"function\",\"function\":{\"name\":" fields "}}]"
 #define FULL_TOOL(name)                                                                            \
     TOOL("\"" name "\",\"description\":\"Finds\",\"parameters\":{\"type\":\"object\","             \
-                   "\"properties\":{\"topic\":{\"type\":\"string\","                               \
+         "\"properties\":{\"topic\":{\"type\":\"string\","                                         \
          "\"description\":\"A topic\"}},\"required\":[\"topic\"]}")
 
 enum {

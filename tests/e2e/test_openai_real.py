@@ -8,6 +8,7 @@ import pydantic
 import pytest
 
 from harness import REAL_MODEL
+from harness.tool_use import VISITORS_TEMPLATE
 
 MODEL = REAL_MODEL.stem
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
@@ -69,16 +70,7 @@ def test_typed_parsing(real_server):
 
 def test_tool_round_trip(roomd, real_model, tmp_path):
     template = tmp_path / "tools.jinja"
-    template.write_text(
-        "{% if tools %}<|im_start|>system\nTools: {{ tools[0].function.name }}<|im_end|>\n"
-        "{% endif %}{% for m in messages %}"
-        "<|im_start|>{{ 'user' if m.role == 'tool' else m.role }}\n{{ m.content }}"
-        "{% for call in m.tool_calls or [] %}<tool_call>\n{{ call.function | tojson }}\n"
-        "</tool_call>{% endfor %}<|im_end|>\n{% endfor %}"
-        "{% if add_generation_prompt %}<|im_start|>assistant\n"
-        # The model never learnt tools, and would copy its own call without this start.
-        "{% if messages[-1].role == 'tool' %}The number of visitors was{% endif %}{% endif %}"
-    )
+    template.write_text(VISITORS_TEMPLATE)
     create = roomd(real_model, context=512, chat_template=template).openai.chat.completions.create
     ask = GREEDY | {"tools": [openai.pydantic_function_tool(Capital, name="visitors")]}
     messages = [{"role": "user", "content": "How many people visited Paris today?"}]

@@ -8,25 +8,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from harness import END_OF_TURN
 from harness.answers import CHAT, chat, error_of, replay
-
-TEMPLATE = (
-    "{% for tool in tools or [] %}{{ tool | tojson }}{% endfor %}"
-    "{% for m in messages %}<|im_start|>{{ m.role }}\n"
-    "{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}"
-    "{% for call in m.tool_calls or [] %}<tool_call>\n{{ call.function | tojson }}\n</tool_call>"
-    "{% endfor %}<|im_end|>\n{% endfor %}<|im_start|>assistant\n{{ '' }}"
-)
-SAID = (
-    "<think>\nTwo places.\n</think>\n\nLooking."
-    '\n<tool_call>\n{"name": "weather", "arguments": {"city": "Köln"}}\n</tool_call>'
-    '\n<tool_call>\n{"name": "time", "arguments": {"city": "Oslo"}}\n</tool_call>'
-)
-CITY = {
-    "type": "object",
-    "properties": {"city": {"enum": ["Köln", "Oslo"]}},
-    "required": ["city"],
-    "additionalProperties": False,
-}
+from harness.tool_use import CITY, SAID, TEMPLATE
 
 
 def named(name, **more):

@@ -36,7 +36,8 @@ int cache_init(struct cache *cache, struct llama_context *context, struct batch 
         .window_tokens = llama_model_n_swa(model),
         .slots = calloc(slot_count, sizeof *cache->slots),
         .shared = calloc(slot_count * slot_count, sizeof *cache->shared),
-        .checkpoints = {context, (size_t)shape_checkpoint_bytes(model, options)},
+        .checkpoints = {.context = context,
+                        .ceiling_bytes = (size_t)shape_checkpoint_bytes(model, options)},
     };
     if (!cache->slots || !cache->shared)
         return fault_no_memory(fault);

@@ -135,3 +135,19 @@ def test_a_reader_that_stops_gives_up_its_slot_and_loses_nothing(one_slot):
             if len(got) > 20:
                 break
     assert [got[index] for index in range(20)] == [wanted] * 20
+
+
+@pytest.mark.parametrize(("kind", "pooling"), [("dense", "last"), ("hybrid", "mean")])
+def test_embeddings_are_the_same_batched_or_in_parts(roomd, make_model, kind, pooling):
+    model = make_model("embedder", kind=kind, context=256)
+    exact = {"pooling": pooling, "kv_type": "f32", "flash_attention": "off"}
+    small, whole = roomd(model, ubatch_size=64, **exact), roomd(model, **exact)
+
+    def embed(server, inputs):
+        answer = server.post("/v1/embeddings", {"model": "embedder", "input": inputs}).expect()
+        return [entry["embedding"] for entry in answer["data"]]
+
+    inputs = ["AB", "0123456789" * 10, "CDE", "F", "01234567" * 32]
+    for text, vector in zip(inputs, embed(small, inputs), strict=True):
+        assert vector == pytest.approx(embed(whole, text)[0], abs=1e-3)
+        assert math.hypot(*vector) == pytest.approx(1, abs=1e-4)

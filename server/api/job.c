@@ -37,8 +37,7 @@ static const char *pick_template(struct job *job, const struct model_settings *s
                   "cannot read chat_template %s: %s", settings->chat_template, strerror(-result));
         return NULL;
     }
-    const char *source = buf_text(&job->template_file);
-    return strncmp(source, "\xEF\xBB\xBF", 3) == 0 ? source + 3 : source;
+    return buf_text(&job->template_file);
 }
 
 static int merge_kwargs(struct job *job, const char *own, struct fault *fault)

@@ -1,4 +1,5 @@
 /* One inference request from its body to its last byte: ticket, job, events, answer. */
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -9,6 +10,7 @@
 enum {
     VERDICT_WAIT_MS = 10000, /* for admission to say why an engine went away */
     EVENTS_PER_TURN = 64,    /* between looks at the client and the ticket */
+    LARGE_REQUEST_BYTES = 1 << 20,
 };
 
 enum stage {
@@ -95,6 +97,19 @@ static void on_ticket_failed(struct run *run)
     }
 }
 
+/* Rendering can take tens of times a request's size for a moment, so large ones take turns. */
+static int start_job(struct run *run)
+{
+    static pthread_mutex_t large_turn = PTHREAD_MUTEX_INITIALIZER;
+    bool large = run->exchange->charged_bytes > LARGE_REQUEST_BYTES;
+    if (large)
+        pthread_mutex_lock(&large_turn);
+    int result = job_start(&run->job, &run->request, run->spec, run->ticket, &run->problem.fault);
+    if (large)
+        pthread_mutex_unlock(&large_turn);
+    return result;
+}
+
 static void check_ticket(struct run *run)
 {
     enum ticket_state state = ticket_state(run->ticket);
@@ -106,7 +121,7 @@ static void check_ticket(struct run *run)
     if (state != TICKET_GRANTED || run->stage != STAGE_TICKET)
         return;
     run->stage = STAGE_JOB;
-    if (job_start(&run->job, &run->request, run->spec, run->ticket, &run->problem.fault) == 0)
+    if (start_job(run) == 0)
         run->events_ready = true;
     else if (run->problem.fault.kind == FAULT_ENGINE)
         await_verdict(run);

@@ -38,6 +38,8 @@ struct model_settings {
     char *rope_scaling;                                      /* auto, none, linear, yarn */
     double rope_freq_base, rope_freq_scale;                  /* 0: the GGUF's */
     int32_t yarn_orig_context;
+    char *speculation; /* auto, off */
+    int32_t max_draft;
     char *pooling;                /* auto, mean, cls, last, rank */
     struct text_list environment; /* NAME=value */
     char *chat_template;          /* a Jinja file */

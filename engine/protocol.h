@@ -88,6 +88,7 @@ struct engine_options {
     double rope_freq_base, rope_freq_scale;
     int32_t yarn_orig_context;
     const char *pooling; /* "auto", "mean", "cls", "last" or "rank"; any but "auto" embeds */
+    int32_t max_draft;   /* 0: no speculation */
     struct engine_sampling sampling;
 };
 
@@ -217,6 +218,7 @@ struct engine_event {
             enum engine_finish reason;
             int32_t stop_index; /* ENGINE_FINISH_STOP: which of the job's stops */
             int32_t cached_tokens, prefilled_tokens, generated_tokens;
+            int32_t drafted_tokens, accepted_tokens;
             double prefill_ms, generate_ms;
         } finish;
         struct {

@@ -85,6 +85,8 @@ static void lay_event(struct codec *codec, void *message)
         CODEC_PLAIN(codec, event->finish.cached_tokens);
         CODEC_PLAIN(codec, event->finish.prefilled_tokens);
         CODEC_PLAIN(codec, event->finish.generated_tokens);
+        CODEC_PLAIN(codec, event->finish.drafted_tokens);
+        CODEC_PLAIN(codec, event->finish.accepted_tokens);
         CODEC_PLAIN(codec, event->finish.prefill_ms);
         CODEC_PLAIN(codec, event->finish.generate_ms);
         break;

@@ -50,6 +50,7 @@ static struct engine_options options_of(const struct model_settings *settings,
         .rope_freq_scale = settings->rope_freq_scale,
         .yarn_orig_context = settings->yarn_orig_context,
         .pooling = settings->pooling,
+        .max_draft = strcmp(settings->speculation, "off") ? settings->max_draft : 0,
         .sampling = {.temperature = settings->temperature,
                      .top_k = settings->top_k,
                      .top_p = settings->top_p,
@@ -73,7 +74,8 @@ static uint64_t key_of(const struct model_spec *spec, uint64_t identity, const c
         options->backend,        options->context,         options->min_context,
         options->parallel,       options->kv_split,        options->batch_size,
         options->ubatch_size,    options->threads,         options->threads_batch,
-        options->rope_freq_base, options->rope_freq_scale, options->yarn_orig_context};
+        options->rope_freq_base, options->rope_freq_scale, options->yarn_orig_context,
+        options->max_draft};
     const char *const texts[] = {runtime,          options->path,         options->pci,
                                  options->kv_type, options->rope_scaling, options->flash_attention,
                                  options->pooling};

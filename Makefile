@@ -90,6 +90,7 @@ $(BUILD)/obj/%.o: %.cpp $(BUILD)/obj/flags.txt
 	$(call say,CXX) $(CXX) $(ALL_CPPFLAGS) $(ALL_CXXFLAGS) -MD -MP -c -o $@ $<
 
 $(call objects,$(WORKER_SOURCES)): | check-runtime
+$(call objects,server/page/page.c): $(wildcard server/page/*)
 
 # These two files change only when their text does, so that new flags rebuild everything and a
 # deleted source leaves its archive.

@@ -30,8 +30,10 @@ static void on_leases_changed(struct core *core)
 
 static void publish_health(struct admission *admission, bool real_sample)
 {
+    struct budget budget = core_budget(admission->core, false);
     pthread_mutex_lock(&admission->health_lock);
     report_health(admission->core, &admission->health);
+    history_add(&admission->history, admission->core->now_ms, budget_headroom(&budget));
     if (real_sample)
         admission->beat_ms = admission->core->now_ms;
     pthread_mutex_unlock(&admission->health_lock);
@@ -241,4 +243,12 @@ cJSON *admission_health(struct admission *admission, bool *out_serving)
     for (size_t i = 0; i < health.reason_count; i++)
         json_add_text(reasons, NULL, health.reasons[i]);
     return object;
+}
+
+cJSON *admission_history(struct admission *admission)
+{
+    pthread_mutex_lock(&admission->health_lock);
+    struct history history = admission->history;
+    pthread_mutex_unlock(&admission->health_lock);
+    return history_describe(&history);
 }

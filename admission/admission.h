@@ -23,6 +23,10 @@ void admission_stop(struct admission *admission);
 /* The body of /health, from the latest reading: it waits for nothing. The caller owns it.
  * *out_serving is false when stopping or stuck. */
 cJSON *admission_health(struct admission *admission, bool *out_serving);
+/* The body of /budget/history, likewise. */
+cJSON *admission_history(struct admission *admission);
+/* Adds to the answer of a REQUEST_BUDGET the catalog's models that nobody has asked for. */
+void admission_add_unasked(cJSON *budget, struct catalog *catalog);
 
 struct ticket;
 

@@ -119,6 +119,7 @@ struct budget budget_compute(const struct budget_policy *policy, const struct re
         struct term_figures *term = &budget.terms[i];
         term->pending_bytes = ledger->pending.bytes[i];
         term->observed_bytes = ledger->observed.bytes[i];
+        term->leased_bytes = ledger->leased.bytes[i];
         term->headroom_bytes = term->free_bytes - term->reserve_bytes - term->pending_bytes;
     }
     add_allocator_term(&budget);

@@ -49,4 +49,10 @@ int catalog_list(struct catalog *catalog, struct catalog_entry **out, size_t *ou
                  struct fault *fault);
 void catalog_list_free(struct catalog_entry *entries, size_t count);
 
+/* Shows `visit` the models of the last scan, in the same order, without touching the disk.
+ * `visit` may not call the catalog. */
+void catalog_visit(struct catalog *catalog,
+                   void (*visit)(void *owner, const char *id, const struct model_settings *),
+                   void *owner);
+
 #endif

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "admission/admission.h"
+#include "admission/history.h"
 #include "admission/report/report.h"
 #include "admission/sampler.h"
 #include "admission/store/store.h"
@@ -34,6 +35,7 @@ struct admission {
 
     pthread_mutex_t health_lock;
     struct health health;
+    struct history history;
     int64_t beat_ms; /* when a real sample was last taken in */
 };
 

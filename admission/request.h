@@ -42,6 +42,7 @@ struct admission_request {
     char model_id[MODEL_ID_BYTES];
     struct lease_request lease;
     int64_t after_event; /* only events with a larger sequence number */
+    bool as_metrics;     /* REQUEST_BUDGET: the answer is one string, for Prometheus */
 };
 
 enum ticket_state {

@@ -174,3 +174,16 @@ void catalog_list_free(struct catalog_entry *entries, size_t count)
         model_spec_unref(entries[i].spec);
     free(entries);
 }
+
+void catalog_visit(struct catalog *catalog,
+                   void (*visit)(void *owner, const char *id, const struct model_settings *),
+                   void *owner)
+{
+    pthread_mutex_lock(&catalog->index_lock);
+    for (size_t i = 0; i < catalog->index.count; i++) {
+        const struct index_entry *entry = &catalog->index.entries[i];
+        if (entry->name == entry->model->id)
+            visit(owner, entry->name, entry->model->settings);
+    }
+    pthread_mutex_unlock(&catalog->index_lock);
+}

@@ -8,6 +8,7 @@
 #include "admission/budget.h"
 #include "admission/events.h"
 #include "admission/request.h"
+#include "base/exposition.h"
 
 enum {
     ENGINES_MAX = 64, /* running, ending, or waiting for their memory to come back */
@@ -164,6 +165,7 @@ struct core {
     int64_t pressure_since_ms; /* CLOCK_NEVER while the host reserve is whole */
 
     int64_t refusals[TERM_COUNT];
+    struct histogram load_times;
     struct events events;
 };
 

@@ -159,6 +159,7 @@ static void on_ready(struct core *core, struct holder *holder, const struct engi
     holder->progress = 1;
     holder->ready_ms = holder->last_used_ms = core->now_ms;
     holder->model->failure.kind = FAULT_NONE;
+    histogram_observe(&core->load_times, core->now_ms - holder->started_ms);
     note(core, EVENT_READY, holder_name(holder),
          "'%s' is ready after %.1f s, with %d of %d layers on the GPU (%s: %s)",
          holder_name(holder), (double)(core->now_ms - holder->started_ms) / 1000,

@@ -67,6 +67,8 @@ static void count_holder(struct ledger *ledger, const struct budget *budget,
     observed.bytes[TERM_LIMIT] = 0;
     charge_add(&ledger->pending, &pending, 1);
     charge_add(&ledger->observed, &observed, 1);
+    charge_add(&ledger->leased, &pending, lease);
+    charge_add(&ledger->leased, &observed, lease);
 }
 
 struct budget core_budget(const struct core *core, bool lease)

@@ -58,6 +58,8 @@ void refusal_send(struct core *core, struct request *request, const char *name)
     if (request->ask.spec)
         COPY_TEXT(request->fault.param, "model");
     request->retry_after_s = verdict->retryable ? RETRY_AFTER_S : 0;
-    record(core, request, name);
+    /* A plan is only a question, so nobody was turned away. */
+    if (request->ask.kind != REQUEST_PLAN)
+        record(core, request, name);
     request_fail(core, request);
 }

@@ -39,6 +39,13 @@ static void add_pool_inputs(cJSON *object, const struct budget *budget, enum ter
                        readings->runtime.free_bytes);
 }
 
+static void add_shares(cJSON *object, const struct term_figures *figures)
+{
+    json_add_int(object, "model_bytes",
+                 figures->pending_bytes + figures->observed_bytes - figures->leased_bytes);
+    json_add_int(object, "lease_bytes", figures->leased_bytes);
+}
+
 static void add_inputs(cJSON *object, const struct budget *budget, enum term term)
 {
     const struct readings *readings = &budget->readings;
@@ -59,6 +66,7 @@ static void add_inputs(cJSON *object, const struct budget *budget, enum term ter
     case TERM_LIMIT:
         json_add_int(object, "limit_bytes", figures->total_bytes);
         json_add_int(object, "admitted_bytes", figures->pending_bytes);
+        add_shares(object, figures);
         return;
     case TERM_ALLOCATOR:
         json_add_int(object, "refused_bytes", figures->total_bytes);
@@ -71,6 +79,7 @@ static void add_inputs(cJSON *object, const struct budget *budget, enum term ter
     json_add_int(object, "pending_bytes", figures->pending_bytes);
     json_add_int(object, "held_bytes", figures->observed_bytes);
     json_add_int(object, "unowned_bytes", MAX(used_bytes - figures->observed_bytes, 0));
+    add_shares(object, figures);
 }
 
 void report_terms(cJSON *object, const struct budget *budget)

@@ -9,6 +9,9 @@
 cJSON *report_answer(const struct core *core, const struct counted_gpu *gpu,
                      const struct request *request);
 
+/* `budget` is the body of /budget. */
+void report_metrics(struct buf *out, const struct core *core, const cJSON *budget);
+
 /* These add members to `object`. */
 void report_need(cJSON *object, struct engine_need need);
 void report_breakdown(cJSON *object, const struct engine_plan_step *step);

@@ -1,6 +1,8 @@
 /* The state of the box: models, leases, the queue and recent events. */
+#include <string.h>
 #include <time.h>
 
+#include "admission/admission.h"
 #include "admission/report/report.h"
 
 static void add_seconds(cJSON *object, const char *name, int64_t span_ms)
@@ -44,6 +46,12 @@ static void add_engine(cJSON *object, const struct core *core, const struct hold
     }
 }
 
+static void add_residency(cJSON *object, const struct model_settings *settings)
+{
+    cJSON_AddBoolToObject(object, "pinned", settings->pinned);
+    json_add_int(object, "priority", settings->priority);
+}
+
 static void add_model(cJSON *object, const struct core *core, const struct model *model)
 {
     const struct holder *holder = shown_engine(core, model);
@@ -55,12 +63,42 @@ static void add_model(cJSON *object, const struct core *core, const struct model
     report_int_or_null(object, "required_bytes", holder || model->plan.dry_run.step_count,
                        need_total_bytes(holder ? holder->need : model_need(model, 0)));
     report_int_or_null(object, "peak_bytes", holder || peak_bytes, peak_bytes);
-    cJSON_AddBoolToObject(object, "pinned", model->spec->settings->pinned);
-    json_add_int(object, "priority", model->spec->settings->priority);
+    add_residency(object, model->spec->settings);
     if (holder)
         add_engine(object, core, holder);
     else if (model->failure.kind != FAULT_NONE)
         json_add_text(object, "error", model->failure.message);
+}
+
+struct unasked {
+    cJSON *models;
+    int asked_count;
+    const char *backend;
+};
+
+static void add_if_unasked(void *owner, const char *id, const struct model_settings *settings)
+{
+    const struct unasked *list = owner;
+    const cJSON *asked = list->models->child;
+    for (int i = 0; i < list->asked_count; i++, asked = asked->next)
+        if (strcmp(json_get_string(asked, "id"), id) == 0)
+            return;
+    cJSON *object = json_append_object(list->models);
+    json_add_text(object, "id", id);
+    json_add_text(object, "state", "unloaded");
+    cJSON_AddNullToObject(object, "pid");
+    json_add_text(object, "backend", list->backend);
+    cJSON_AddNullToObject(object, "required_bytes");
+    cJSON_AddNullToObject(object, "peak_bytes");
+    add_residency(object, settings);
+}
+
+void admission_add_unasked(cJSON *budget, struct catalog *catalog)
+{
+    cJSON *models = cJSON_GetObjectItemCaseSensitive(budget, "models");
+    struct unasked list = {models, cJSON_GetArraySize(models),
+                           json_get_string(json_get(budget, "device"), "backend")};
+    catalog_visit(catalog, add_if_unasked, &list);
 }
 
 static void add_lease(cJSON *object, const struct core *core, const struct holder *holder)
@@ -153,6 +191,17 @@ static void add_events(cJSON *object, const struct core *core, int64_t after)
     }
 }
 
+/* Deletes `budget`. */
+static cJSON *to_metrics(const struct core *core, cJSON *budget)
+{
+    struct buf text = {0};
+    report_metrics(&text, core, budget);
+    cJSON *answer = text.failed ? NULL : cJSON_CreateString(text.data);
+    buf_free(&text);
+    cJSON_Delete(budget);
+    return answer;
+}
+
 cJSON *report_answer(const struct core *core, const struct counted_gpu *gpu,
                      const struct request *request)
 {
@@ -191,5 +240,5 @@ cJSON *report_answer(const struct core *core, const struct counted_gpu *gpu,
         add_events(object, core, ask->after_event);
         break;
     }
-    return object;
+    return ask->as_metrics ? to_metrics(core, object) : object;
 }

@@ -14,6 +14,8 @@ void handle_model(struct exchange *exchange);
 
 void handle_health(struct exchange *exchange);
 void handle_budget(struct exchange *exchange);
+void handle_history(struct exchange *exchange);
+void handle_metrics(struct exchange *exchange);
 void handle_events(struct exchange *exchange);
 void handle_plan(struct exchange *exchange);
 void handle_load(struct exchange *exchange);
@@ -32,6 +34,9 @@ struct model_spec *find_model(const struct exchange *exchange, const char *name,
 /* Waits for admission's answer to `request`, and sends it with `status` or as an error. */
 void relay_ticket(struct exchange *exchange, const struct admission_request *request,
                   unsigned status);
+/* The same, but `send` takes over an answer that is not an error. */
+void relay_ticket_through(struct exchange *exchange, const struct admission_request *request,
+                          unsigned status, void (*send)(struct exchange *, unsigned, cJSON *));
 
 /* Fills an empty `problem` from a failed ticket. */
 void explain_ticket(const struct ticket *ticket, struct problem *problem);

@@ -30,11 +30,17 @@ static enum ticket_state await_ticket(struct exchange *exchange, struct ticket *
 void relay_ticket(struct exchange *exchange, const struct admission_request *request,
                   unsigned status)
 {
+    relay_ticket_through(exchange, request, status, exchange_send_json);
+}
+
+void relay_ticket_through(struct exchange *exchange, const struct admission_request *request,
+                          unsigned status, void (*send)(struct exchange *, unsigned, cJSON *))
+{
     struct problem problem = {0};
     struct ticket *ticket = ticket_open(exchange->admission, request, &problem.fault);
     enum ticket_state state = ticket ? await_ticket(exchange, ticket) : TICKET_FAILED;
     if (state == TICKET_DONE) {
-        exchange_send_json(exchange, status, ticket_take_answer(ticket));
+        send(exchange, status, ticket_take_answer(ticket));
     } else if (state == TICKET_FAILED) {
         if (ticket)
             explain_ticket(ticket, &problem);
@@ -50,11 +56,6 @@ void handle_health(struct exchange *exchange)
     bool serving = false;
     cJSON *health = admission_health(exchange->admission, &serving);
     exchange_send_json(exchange, serving ? 200 : 503, health);
-}
-
-void handle_budget(struct exchange *exchange)
-{
-    relay_ticket(exchange, &(struct admission_request){.kind = REQUEST_BUDGET}, 200);
 }
 
 void handle_events(struct exchange *exchange)

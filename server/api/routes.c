@@ -2,6 +2,7 @@
 #include "server/api/handlers.h"
 #include "server/api/messages/messages.h"
 #include "server/api/responses/responses.h"
+#include "server/page/page.h"
 
 const struct route API_ROUTES[] = {
     {"POST", "/v1/chat/completions", .handle = handle_inference, .detail = &OPENAI_CHAT},
@@ -18,6 +19,11 @@ const struct route API_ROUTES[] = {
     {"GET", "/v1/models/*", .handle = handle_model},
     {"GET", "/health", .handle = handle_health, .public = true},
     {"GET", "/budget", .handle = handle_budget},
+    {"GET", "/budget/history", .handle = handle_history},
+    {"GET", "/metrics", .handle = handle_metrics},
+    {"GET", "/openapi.json", .handle = handle_openapi},
+    {"GET", "/", .handle = handle_page, .public = true},
+    {"GET", "/page/*", .handle = handle_page, .public = true},
     {"GET", "/events", .handle = handle_events},
     {"GET", "/models/*/plan", .handle = handle_plan},
     {"POST", "/models/*/load", .handle = handle_load},

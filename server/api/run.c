@@ -6,6 +6,7 @@
 #include "server/api/dialect.h"
 #include "server/api/handlers.h"
 #include "server/api/job.h"
+#include "server/http/traffic.h"
 
 enum {
     VERDICT_WAIT_MS = 10000, /* for admission to say why an engine went away */
@@ -33,6 +34,7 @@ struct run {
     struct problem problem;
     enum stage stage;
     int64_t verdict_deadline_ms;
+    int64_t first_token_ms; /* since the request arrived, or -1 */
     bool admitted, accepted, retried, begun;
     bool events_ready; /* the job may have events that its descriptor does not show */
 };
@@ -57,9 +59,26 @@ static void end(struct run *run, enum stage stage)
     run->stage = stage;
 }
 
+static void count(const struct run *run)
+{
+    enum traffic_outcome cut_short =
+        run->stage == STAGE_FAILED ? TRAFFIC_FAILED : TRAFFIC_CANCELLED;
+    traffic_count_run(&(struct traffic_run){
+        .model = run->spec->id,
+        .outcome = run->stage == STAGE_DONE ? TRAFFIC_DONE : cut_short,
+        .prompt_tokens = run->answer.prompt_tokens,
+        .cached_tokens = run->answer.cached_tokens,
+        .generated_tokens = run->answer.generated_tokens,
+        .first_token_ms = run->first_token_ms,
+        .duration_ms = clock_now_ms() - run->exchange->started_ms,
+    });
+}
+
 static void free_run(void *owner)
 {
     struct run *run = owner;
+    if (run->spec && run->request.job.task != ENGINE_TASK_COUNT_TOKENS)
+        count(run);
     let_go(run);
     answer_free(&run->answer);
     job_free(&run->job);
@@ -145,6 +164,8 @@ static void on_job_failed(struct run *run, const struct engine_event *event)
 
 static void on_event(struct run *run, const struct engine_event *event, struct buf *out)
 {
+    if (event->kind == ENGINE_EVENT_TEXT && run->first_token_ms < 0)
+        run->first_token_ms = clock_now_ms() - run->exchange->started_ms;
     if (event->kind == ENGINE_EVENT_ACCEPTED) {
         run->accepted = true;
         run->answer.prompt_tokens = event->prompt_tokens;
@@ -268,6 +289,7 @@ void handle_inference(struct exchange *exchange)
         return;
     }
     run->exchange = exchange;
+    run->first_token_ms = -1;
     run->dialect = exchange->match.route->detail;
     if (prepare(run) < 0)
         run->stage = STAGE_FAILED;

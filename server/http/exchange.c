@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "server/http/clients.h"
+#include "server/http/traffic.h"
 
 enum {
     STREAM_BLOCK_BYTES = 16384
@@ -66,6 +67,8 @@ static void queue(struct exchange *exchange, unsigned status, const char *conten
     exchange->answered = MHD_queue_response(exchange->connection, status, response) == MHD_YES;
     MHD_destroy_response(response);
     const struct route *route = exchange->match.route;
+    if (exchange->answered)
+        traffic_count_request(route, status);
     if (route)
         log_debug("%s %s: %u after %lld ms", route->method, route->pattern, status,
                   (long long)(clock_now_ms() - exchange->started_ms));
@@ -97,6 +100,17 @@ void exchange_send(struct exchange *exchange, unsigned status, const char *conte
                    struct buf *body)
 {
     queue(exchange, status, content_type, buffer_response(exchange, body));
+}
+
+void exchange_send_file(struct exchange *exchange, const char *content_type, const char *text)
+{
+    allow_time_to_read(exchange, strlen(text));
+    struct MHD_Response *response = fixed_response(text);
+    add_header(response, "Content-Security-Policy",
+               "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+               "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+               "require-trusted-types-for 'script'; trusted-types 'none'");
+    queue(exchange, MHD_HTTP_OK, content_type, response);
 }
 
 void exchange_send_json(struct exchange *exchange, unsigned status, cJSON *body)

@@ -21,11 +21,11 @@ struct exchange {
     struct admission *admission;
     struct setup *setup;
     struct route_match match;
+    int64_t started_ms;
 
     /* The rest is for server/http alone. */
     struct MHD_Connection *connection;
     struct client *client;
-    int64_t started_ms;
     size_t received_bytes;
     size_t charged_bytes;
     struct buf body;
@@ -58,6 +58,8 @@ bool exchange_wait(struct exchange *exchange, struct pollfd *fds, size_t count,
 /* Empties `body`. One that has failed becomes a 503. */
 void exchange_send(struct exchange *exchange, unsigned status, const char *content_type,
                    struct buf *body);
+/* `text` lasts as long as the program. A browser lets it use nothing from another origin. */
+void exchange_send_file(struct exchange *exchange, const char *content_type, const char *text);
 /* Deletes `body`. */
 void exchange_send_json(struct exchange *exchange, unsigned status, cJSON *body);
 /* In the route's envelope. Clears `problem`. */

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "server/http/body.h"
 #include "server/http/clients.h"
+#include "server/http/traffic.h"
 
 enum {
     SURPLUS_CONNECTIONS = 64, /* accepted past the limit, to be told so */
@@ -76,6 +77,8 @@ static void on_completed(void *owner, struct MHD_Connection *connection, void **
     if (!exchange)
         return;
     *context = NULL;
+    if (!exchange->answered)
+        traffic_count_request(exchange->match.route, TRAFFIC_CLIENT_LEFT);
     if (exchange->source.close)
         exchange->source.close(exchange->source.owner);
     buf_free(&exchange->events);

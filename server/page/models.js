@@ -1,0 +1,141 @@
+// The models: their state, whether each would fit, and the buttons.
+import { ApiError, explain, read, request } from "./api.js";
+import { $, count, join, put, size, span, syncRows, template } from "./dom.js";
+
+// A model's first plan starts an engine for a dry run. The page asks for this many by itself, each
+// once; the rest get a button. Later plans come from the daemon's cache.
+const FIRST_PLANS_MAX = 32;
+const PLAN_LIFE_MS = 5000;
+const PLAN_TIMEOUT_MS = 300000;
+const TONES = { ready: "good", loading: "warn", draining: "warn", unloading: "warn", failed: "bad" };
+
+const notes = new Map(); // by id: what the page has learned about a model, or is doing to it
+let models = [];
+let firstPlans = 0;
+let planning = false;
+
+const path = (id, action) => `models/${encodeURIComponent(id)}/${action}`;
+const hasEngine = (model) => model.state !== "unloaded" && model.state !== "failed";
+
+function noteOf(id) {
+  if (!notes.has(id)) notes.set(id, {});
+  return notes.get(id);
+}
+
+function describeFit({ plan, planError }) {
+  if (planError) return [planError.message, "bad"];
+  if (!plan) return ["", ""];
+  if (plan.fits) {
+    const victims = plan.would_evict.map(({ name }) => name).join(", ");
+    return victims ? [`Fits by evicting ${victims}`, "warn"] : ["Fits now", "good"];
+  }
+  if (!plan.bound_by) return ["No counter covers it", "bad"];
+  const about = plan.over_budget_is_estimate ? "About " : "";
+  const over = `${about}${size(plan.over_budget_bytes)} over, bound by ${plan.bound_by}`;
+  return [join(over, plan.fits_with_context && `fits at context ${count(plan.fits_with_context)}`), "bad"];
+}
+
+function describeFacts(model) {
+  const need = model.required_bytes !== null && `Needs ${size(model.required_bytes)}`;
+  if (!hasEngine(model)) return join(need, model.pinned && "pinned");
+  if (model.context === null) return "Working out what it needs";
+  if (model.state === "loading") return join(need, `${Math.floor(model.progress * 100)}% loaded`);
+  return join(
+    need,
+    `peak ${size(model.peak_bytes)}`,
+    `context ${count(model.context)}`,
+    model.requests ? `answering ${model.requests}` : `idle ${span(model.idle_seconds)}`,
+    model.pinned && "pinned",
+  );
+}
+
+function fillRow(row, model) {
+  const note = noteOf(model.id);
+  const running = hasEngine(model);
+  const facts = describeFacts(model);
+  const [fit, tone] = running || model.error ? ["", ""] : describeFit(note);
+  const state = running && model.context === null ? "planning" : model.state;
+  put($(".name", row), model.id);
+  put($(".state", row), state, TONES[state] ?? "");
+  put($(".facts", row), facts && fit ? `${facts} ·` : facts);
+  put($(".fit", row), fit, tone);
+  put($(".error", row), note.error ?? model.error ?? "");
+  $("progress", row).hidden = state !== "loading";
+  $("progress", row).value = model.progress ?? 0;
+
+  const check = $(".check", row);
+  const untried = !note.asked && firstPlans >= FIRST_PLANS_MAX;
+  check.hidden = model.state !== "unloaded" || model.required_bytes !== null || !(note.asked || untried);
+  check.disabled = Boolean(note.checking);
+  check.onclick = () => fetchPlan(model.id);
+
+  const toggle = $(".toggle", row);
+  const action = running ? "unload" : "load";
+  put(toggle, running ? "Unload" : "Load");
+  toggle.setAttribute("aria-label", `${toggle.textContent} ${model.id}`);
+  toggle.disabled = Boolean(note.acting) || (running && !["ready", "draining"].includes(state));
+  toggle.onclick = () => act(model.id, action);
+}
+
+function draw() {
+  syncRows($("#models"), models, ({ id }) => id, template("#model-row"), fillRow);
+}
+
+async function act(id, action) {
+  const note = Object.assign(noteOf(id), { acting: true, error: null });
+  draw();
+  try {
+    await request(path(id, action), { method: "POST" });
+  } catch (error) {
+    note.error = explain(error);
+  }
+  note.acting = false;
+  draw();
+}
+
+async function fetchPlan(id) {
+  const note = Object.assign(noteOf(id), { asked: true, checking: true });
+  let plan = null;
+  let planError = null;
+  try {
+    plan = await read(path(id, "plan"), PLAN_TIMEOUT_MS);
+  } catch (error) {
+    if (error instanceof ApiError && error.detail.code === "no_room") plan = error.detail;
+    else if (error instanceof ApiError) planError = error;
+  }
+  Object.assign(note, { plan, planError, checking: false, plannedAt: performance.now() });
+  draw();
+}
+
+function isDue(model) {
+  const note = noteOf(model.id);
+  if (model.state !== "unloaded" || note.acting || note.checking) return false;
+  if (model.required_bytes === null) return !note.asked && firstPlans < FIRST_PLANS_MAX;
+  return !note.asked || performance.now() - note.plannedAt > PLAN_LIFE_MS;
+}
+
+// One at a time, and no dry run while real work waits for room.
+async function refreshPlans(quiet) {
+  if (planning) return;
+  planning = true;
+  for (const model of models.filter(isDue)) {
+    if (!isDue(model) || (model.required_bytes === null && !quiet)) continue;
+    firstPlans += model.required_bytes === null;
+    await fetchPlan(model.id);
+  }
+  planning = false;
+}
+
+// Returns the models that it shows.
+export function showModels(budget) {
+  const byId = new Map();
+  // While a file changes, the budget lists two versions. The newer is later.
+  for (const model of budget.models) {
+    if (hasEngine(model) || !byId.has(model.id)) byId.set(model.id, model);
+    if (model.state === "loading") noteOf(model.id).error = null;
+  }
+  models = [...byId.values()].sort((a, b) => a.id.localeCompare(b.id, "en", { numeric: true }));
+  draw();
+  refreshPlans(budget.waiting.length === 0);
+  return models;
+}

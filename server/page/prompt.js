@@ -1,0 +1,93 @@
+// The box to try a prompt: one message, streamed.
+import { ApiError, explain, request } from "./api.js";
+import { $, count, join, put, syncRows } from "./dom.js";
+
+const MAX_TOKENS = 2048;
+
+let chosen = false;
+let running = null;
+
+export function offerModels(models) {
+  const select = $("#prompt-model");
+  syncRows(select, models, ({ id }) => id, () => new Option(), (option, { id }) => {
+    option.value = id;
+    put(option, id);
+  });
+  // Until the user chooses, prefer one that needs no load.
+  const ready = models.find(({ state }) => state === "ready");
+  if (ready && !chosen && document.activeElement !== select) select.value = ready.id;
+}
+
+async function* chunksOf(response) {
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let rest = "";
+  for (let piece = await reader.read(); !piece.done; piece = await reader.read()) {
+    const lines = (rest + piece.value).split("\n");
+    rest = lines.pop();
+    for (const line of lines) {
+      if (line === "data: [DONE]") return;
+      if (line.startsWith("data: ")) yield JSON.parse(line.slice("data: ".length));
+    }
+  }
+  throw new Error("the stream ended early");
+}
+
+// Follows the text unless the reader has scrolled up.
+function extend(node, text) {
+  const atEnd = node.scrollHeight - node.scrollTop - node.clientHeight < 24;
+  if (text) node.append(text);
+  if (atEnd) node.scrollTop = node.scrollHeight;
+}
+
+// Returns the closing status line.
+async function converse(signal) {
+  const body = JSON.stringify({
+    model: $("#prompt-model").value,
+    messages: [{ role: "user", content: $("#prompt").value }],
+    max_tokens: MAX_TOKENS,
+    stream: true,
+  });
+  const response = await request("v1/chat/completions", { method: "POST", body, signal });
+  put($("#reply-status"), "Answering…");
+  let summary = "";
+  for await (const { error, choices, timings } of chunksOf(response)) {
+    if (error) throw new ApiError(error);
+    extend($("#reasoning"), choices[0]?.delta.reasoning_content);
+    extend($("#reply"), choices[0]?.delta.content);
+    if (!timings) continue;
+    summary = join(
+      `${count(timings.predicted_n)} tokens`,
+      `${timings.predicted_per_second.toFixed(1)} tokens/s`,
+      choices[0]?.finish_reason === "length" && "cut at the length limit",
+    );
+  }
+  return summary;
+}
+
+function setRunning(controller) {
+  running = controller;
+  $("#send").hidden = Boolean(running);
+  $("#stop").hidden = !running;
+}
+
+$("#try").onsubmit = async (event) => {
+  event.preventDefault();
+  if (running) return;
+  chosen = true;
+  setRunning(new AbortController());
+  put($("#reasoning"), "");
+  put($("#reply"), "");
+  put($("#reply-status"), "Waiting for the model…", "");
+  try {
+    put($("#reply-status"), await converse(running.signal));
+  } catch (error) {
+    if (running.signal.aborted) put($("#reply-status"), "Stopped.");
+    else put($("#reply-status"), explain(error), "bad");
+  }
+  setRunning(null);
+};
+$("#stop").onclick = () => running?.abort();
+$("#prompt-model").onchange = () => (chosen = true);
+$("#prompt").onkeydown = (event) => {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) $("#try").requestSubmit();
+};

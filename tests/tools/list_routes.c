@@ -1,0 +1,9 @@
+/* Prints the daemon's route table: method, pattern, and whether it needs a key. */
+#include "server/api/handlers.h"
+
+int main(void)
+{
+    for (const struct route *route = API_ROUTES; route->method; route++)
+        printf("%s %s %s\n", route->method, route->pattern, route->public ? "public" : "keyed");
+    return 0;
+}

@@ -8,7 +8,7 @@ export ROOMD_BUILD := $(BUILD)
 
 parallel = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 
-.PHONY: setup model run test-setup test test-slow e2e bench
+.PHONY: setup model run test-setup test test-slow test-monitoring e2e bench
 
 setup:
 	@scripts/get-packages build
@@ -35,6 +35,12 @@ test: test-setup
 test-slow: test-setup
 	@$(MAKE) $(parallel) test-programs
 	@$(MAKE) e2e ARGS=$(call quote,-m slow $(ARGS))
+
+test-monitoring: test-setup
+	@scripts/get-packages monitoring
+	@scripts/get-python monitoring
+	@$(MAKE) $(parallel) test-programs
+	@$(MAKE) e2e ARGS=$(call quote,-m monitoring $(ARGS))
 
 # A file's tests share servers, so they stay in one process.
 e2e:

@@ -13,7 +13,7 @@ import harness  # noqa: E402
 def pytest_collection_modifyitems(config, items):
     """Leaves out what a sanitizer would break, and slow tests that `-m` did not ask for."""
     flags = harness.BUILD / "obj/flags.txt"
-    unwanted = set() if "slow" in config.option.markexpr else {"slow"}
+    unwanted = {mark for mark in ("slow", "monitoring") if mark not in config.option.markexpr}
     if flags.exists() and "-fsanitize" in flags.read_text():
         unwanted.add("unsanitized")
     left_out = [item for item in items if unwanted & {mark.name for mark in item.iter_markers()}]

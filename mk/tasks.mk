@@ -47,5 +47,6 @@ e2e:
 	$(DEPS)/venv/bin/pytest --quiet --numprocesses $(JOBS) --maxprocesses 8 --dist loadfile $(ARGS)
 
 bench: setup
-	@$(MAKE) $(parallel) all $(BUILD)/llama-server $(BUILD)/tests/tools/worker/make_model
+	@$(MAKE) $(parallel) all $(BUILD)/llama-server \
+		$(addprefix $(BUILD)/tests/tools/worker/,make_model bare_loop)
 	@PYTHONPATH=tests:tests/e2e python3 -m bench $(BENCH) $(ARGS)

@@ -4,6 +4,7 @@ parses afterwards, so that the client is never what limits a figure."""
 import bisect
 import http.client
 import io
+import itertools
 import json
 import selectors
 import time
@@ -39,6 +40,11 @@ class Answer:
     @property
     def first_event_s(self):
         return self.arrivals[bisect.bisect(self.arrivals, (self.raw.index(b"data: {") + 1,))][1]
+
+    def gaps_s(self, from_s, to_s):
+        """The silences that overlap a span of time."""
+        times = [time_s for _, time_s in self.arrivals]
+        return [b - a for a, b in itertools.pairwise(times) if b > from_s and a < to_s]
 
     @property
     def end_s(self):

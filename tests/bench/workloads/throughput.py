@@ -1,7 +1,9 @@
 """Total tokens a second, with 128 tokens for each stream after a one-token prompt."""
 
+from contextlib import nullcontext
 from functools import partial
 
+import harness
 from bench.case import BASELINE, Case
 from bench.load import stream_all
 
@@ -24,26 +26,33 @@ def generate(server, streams, tokens):
 
 
 def measure(streams, tokens, server):
+    if isinstance(server, list):
+        return {"tok/s": float(harness.run([*server, streams, tokens]).stdout)}
     generate(server, streams, tokens // 4)  # loads the model and warms the kernels
     return generate(server, streams, tokens)
 
 
 def cases(setup):
     model = setup.model()
-    for streams in setup.streams or ([1, 16] if setup.device else [1, 4]):
+    bare_loop = harness.with_runtime("tests/tools/worker/bare_loop", model, setup.backend)
+    for streams in setup.streams or ([1, 16, 32] if setup.device else [1, 4]):
         pool = CONTEXT_PER_STREAM * streams
-        theirs = {"parallel": streams, "ctx_size": pool}
+        theirs = {"parallel": streams, "ctx_size": pool}  # naming --parallel gives split KV
         servers = {
             BASELINE: setup.llama_server(model, **theirs),
             "roomd": setup.roomd(model, parallel=streams, context=pool),
         }
-        if streams > 1:
-            servers["roomd --kv-layout split"] = setup.roomd(
-                model, parallel=streams, context=CONTEXT_PER_STREAM, kv_layout="split"
-            )
         if setup.device:
-            servers[f"{BASELINE} --backend-sampling"] = setup.llama_server(
-                model, backend_sampling=True, **theirs
+            servers[f"{BASELINE} --backend-sampling --cache-ram 0"] = setup.llama_server(
+                model, backend_sampling=True, cache_ram=0, **theirs
             )
+            servers["roomd --kv-layout split --speculation off"] = setup.roomd(
+                model,
+                parallel=streams,
+                context=CONTEXT_PER_STREAM,
+                kv_layout="split",
+                speculation="off",
+            )
+            servers["bare loop"] = partial(nullcontext, bare_loop)
         tokens = 16 if setup.quick else 128
         yield Case(f"{model.stem}, {streams} at once", servers, partial(measure, streams, tokens))

@@ -1,0 +1,44 @@
+"""A 16K prompt arrives while 8 streams decode: their worst gap, and its prefill speed."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from bench.case import BASELINE, Case
+from bench.load import stream_all
+from bench.workloads.prefill import first_tokens, prompt
+
+STREAMS = 8
+ANSWER_TOKENS = 400
+HEAD_START_S = 0.3
+
+
+def measure(tokens, server):
+    first_tokens(server, [prompt(0, tokens // 4)])  # loads the model and warms the kernels
+    bodies = [
+        {"prompt": [300 + i], "seed": i, "max_tokens": ANSWER_TOKENS, "ignore_eos": True}
+        for i in range(STREAMS)
+    ]
+    with ThreadPoolExecutor() as pool:
+        streams = pool.submit(stream_all, server, "/v1/completions", bodies)
+        time.sleep(HEAD_START_S)
+        prefill_s = first_tokens(server, [prompt(1, tokens)])
+        answers, _ = streams.result()
+    end_s = HEAD_START_S + prefill_s
+    return {
+        "worst gap, ms": 1000 * max(max(each.gaps_s(HEAD_START_S, end_s)) for each in answers),
+        "prefill tok/s": tokens / prefill_s,
+    }
+
+
+def cases(setup):
+    model = setup.model()
+    tokens = 16384 if setup.device and not setup.quick else 1024
+    slots, context = STREAMS + 1, tokens + 1024
+    ours = {"parallel": slots, "speculation": "off"}
+    servers = {
+        BASELINE: setup.llama_server(model, parallel=slots, ctx_size=slots * context),
+        "roomd": setup.roomd(model, context=context + STREAMS * ANSWER_TOKENS, **ours),
+        "roomd --kv-layout split": setup.roomd(model, context=context, kv_layout="split", **ours),
+    }
+    yield Case(f"{tokens} among {STREAMS} streams", servers, partial(measure, tokens))

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import harness
 
+from .router import LlamaRouter
+
 BASELINE = "llama-server"
 
 
@@ -64,3 +66,7 @@ class Setup:
     def llama_server(self, model, **flags):
         flags = {"device": self.device or "none", "threads": self.threads, "alias": "bench"} | flags
         return lambda: harness.LlamaServer(tempfile.mkdtemp(dir=self.folder), model, **flags)
+
+    def llama_router(self, models, **flags):
+        flags = {"device": self.device or "none", "threads": self.threads} | flags
+        return lambda: LlamaRouter(tempfile.mkdtemp(dir=self.folder), models, **flags)

@@ -17,7 +17,8 @@
 #define HOST_PATTERN "([a-z0-9_.-]+|\\[[0-9a-f:.]+\\])"
 
 enum {
-    DEFAULT_PORT = 8151
+    DEFAULT_PORT = 8151,
+    PEER_MAX_BYTES = 200,
 };
 
 static bool matches(const char *pattern, const char *text)
@@ -96,6 +97,33 @@ int check_host(const char *text, struct buf *out, struct fault *fault)
         return fault_set(fault, FAULT_INVALID,
                          "'%.200s' is not a host name: write it like box.lan, or * for all", text);
     return add_lower(out, text, *text == '[' ? strcspn(text, "]") + 1 : strcspn(text, ":"));
+}
+
+int check_peer(const char *text, struct buf *out, struct fault *fault)
+{
+    if (strlen(text) > PEER_MAX_BYTES ||
+        !matches("^(https?://)?" HOST_PATTERN "(:[0-9]{1,5})?/?$", text))
+        return fault_set(fault, FAULT_INVALID,
+                         "'%.200s' is not another roomd's address: write it like "
+                         "http://10.0.0.2:8151",
+                         text);
+    buf_puts(out, strstr(text, "://") ? "" : "http://");
+    add_lower(out, text, strlen(text) - matches("/$", text));
+    if (!matches("^https:|:[0-9]+/?$", text))
+        buf_printf(out, ":%d", DEFAULT_PORT);
+    return 0;
+}
+
+int check_lend_address(const char *text, struct buf *out, struct fault *fault)
+{
+    struct in_addr address;
+    if (inet_pton(AF_INET, text, &address) != 1 || address.s_addr == INADDR_ANY)
+        return fault_set(fault, FAULT_INVALID,
+                         "'%.200s' is not the IPv4 address of one interface: write it like "
+                         "10.0.0.2, with no port",
+                         text);
+    buf_puts(out, text);
+    return 0;
 }
 
 int check_pci(const char *text, struct buf *out, struct fault *fault)

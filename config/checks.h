@@ -8,6 +8,9 @@
 setting_check check_listen;
 setting_check check_origin;
 setting_check check_host;
+/* Gives "http://host:port". */
+setting_check check_peer;
+setting_check check_lend_address;
 setting_check check_pci;
 setting_check check_readable;
 setting_check check_model_name;

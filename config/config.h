@@ -10,7 +10,8 @@
 #include "base/fault.h"
 
 enum {
-    MODEL_NAME_MAX_BYTES = 255 /* of a section's name or an alias */
+    MODEL_NAME_MAX_BYTES = 255, /* of a section's name or an alias */
+    MODEL_PEERS_MAX = 4,
 };
 
 /* `items` is never NULL, and ends with NULL. */
@@ -44,6 +45,9 @@ struct model_settings {
     struct text_list environment; /* NAME=value */
     char *chat_template;          /* a Jinja file */
     char *chat_template_kwargs;   /* a JSON object */
+    struct text_list peers;       /* "http://host:port" */
+    char *peer_key_file;
+    int64_t peer_timeout_ms;
     /* NAN: the GGUF's own */
     double temperature, top_k, top_p, min_p;
     double repeat_penalty, repeat_last_n, presence_penalty, frequency_penalty;
@@ -65,6 +69,7 @@ struct config {
     int64_t host_reserve_bytes; /* -1: 3% of RAM, within 256 MiB and 4 GiB */
     int64_t memory_limit_bytes; /* -1: none */
     char *probe_root;
+    char *lend_address; /* IPv4; unset: lend nothing */
     char *engine_program;
     char *log_level; /* error, warning, info, debug */
     int32_t max_queue;

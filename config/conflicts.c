@@ -14,6 +14,17 @@ static int blame(const struct source *source, const struct layer *section, const
     return source_blame(source, found, fault);
 }
 
+static int check_peers(const struct text_list *peers, struct fault *fault)
+{
+    if (peers->count > MODEL_PEERS_MAX)
+        return fault_set(fault, FAULT_INVALID, "a model has at most %d peers", MODEL_PEERS_MAX);
+    for (size_t i = 0; i < peers->count; i++)
+        for (size_t j = 0; j < i; j++)
+            if (strcasecmp(peers->items[i], peers->items[j]) == 0)
+                return fault_set(fault, FAULT_INVALID, "%s is listed twice", peers->items[i]);
+    return 0;
+}
+
 static int check_model(const struct model_settings *model, const struct source *source,
                        const struct layer *section, struct fault *fault)
 {
@@ -31,7 +42,7 @@ static int check_model(const struct model_settings *model, const struct source *
                   pairs[i].bound_key, pairs[i].bound, *model->name ? " for " : "", model->name);
         return blame(source, section, pairs[i].key, fault);
     }
-    return 0;
+    return check_peers(&model->peers, fault) < 0 ? blame(source, section, "peers", fault) : 0;
 }
 
 /* Only earlier sections' aliases count, so that the second use is the one blamed. */

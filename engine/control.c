@@ -3,6 +3,18 @@
 #include "base/units.h"
 #include "engine/codec.h"
 
+static void lay_split(struct codec *codec, struct engine_split *split)
+{
+    CODEC_PLAIN(codec, split->room);
+    codec_count(codec, &split->peer_count, ENGINE_PEERS_MAX);
+    for (size_t i = 0; i < split->peer_count; i++) {
+        CODEC_CHARS(codec, split->peers[i].endpoint);
+        codec_bool(codec, &split->peers[i].on_gpu);
+        CODEC_PLAIN(codec, split->peers[i].lender);
+        CODEC_PLAIN(codec, split->peers[i].room);
+    }
+}
+
 static void lay_options(struct codec *codec, struct engine_options *options)
 {
     codec_text(codec, &options->path);
@@ -25,6 +37,8 @@ static void lay_options(struct codec *codec, struct engine_options *options)
     codec_optional_text(codec, &options->pooling);
     codec_int(codec, &options->max_draft, 0, UINT8_MAX);
     CODEC_PLAIN(codec, options->sampling);
+    lay_split(codec, &options->split);
+    codec_optional_text(codec, &options->lend_address);
 }
 
 static void lay_need(struct codec *codec, struct engine_need *need)
@@ -46,6 +60,7 @@ static void lay_plan(struct codec *codec, struct engine_plan *plan)
         lay_need(codec, &step->kv);
         lay_need(codec, &step->compute);
         lay_need(codec, &step->overhead);
+        CODEC_PLAIN(codec, step->shares);
     }
 }
 
@@ -60,6 +75,7 @@ static void lay_model(struct codec *codec, struct engine_model *model)
     codec_text(codec, &model->tool_template);
     codec_text(codec, &model->bos_token);
     codec_text(codec, &model->eos_token);
+    CODEC_PLAIN(codec, model->rpc_port);
 }
 
 static void lay_device(struct codec *codec, struct engine_device *device)
@@ -73,6 +89,8 @@ static void lay_device(struct codec *codec, struct engine_device *device)
     CODEC_CHARS(codec, device->runtime);
     CODEC_PLAIN(codec, device->memory);
     lay_need(codec, &device->dry_run);
+    lay_need(codec, &device->lender);
+    CODEC_CHARS(codec, device->rpc_runtime);
 }
 
 static void lay_message(struct codec *codec, void *data)

@@ -16,3 +16,10 @@ bool engine_device_is_software(const char *name)
 {
     return strcasestr(name, "llvmpipe") || strcasestr(name, "SwiftShader");
 }
+
+int64_t engine_room_over_bytes(struct engine_room room, struct engine_need need)
+{
+    int64_t over_bytes = MAX(need.host_bytes - room.host_bytes,
+                             need.device_bytes + need.host_bytes - room.total_bytes);
+    return need.device_bytes ? MAX(over_bytes, need.device_bytes - room.device_bytes) : over_bytes;
+}

@@ -21,6 +21,8 @@ enum {
     ENGINE_PLAN_STEPS_MAX = 16,
     ENGINE_SMALLEST_HALVED_CONTEXT = 2048,
     PCI_ADDRESS_BYTES = 16, /* "0000:c5:00.0" */
+    ENGINE_PEERS_MAX = 4,
+    RPC_ENDPOINT_BYTES = 24, /* "192.168.100.200:65535" */
 };
 
 /* ---- The device ---- */
@@ -48,6 +50,15 @@ struct engine_need {
     int64_t host_bytes;
 };
 
+/* The largest need that a host would admit. */
+struct engine_room {
+    int64_t device_bytes, host_bytes, total_bytes;
+    int64_t taken_bytes; /* what it would gain if everyone else let go */
+};
+
+/* How far a need passes the room; 0 or less if it fits. */
+int64_t engine_room_over_bytes(struct engine_room room, struct engine_need need);
+
 /* Whether a Vulkan device of this name is a program on the CPU. */
 bool engine_device_is_software(const char *name);
 
@@ -62,6 +73,8 @@ struct engine_device {
     char runtime[128]; /* changes whenever libllama or the backend's library does */
     struct engine_memory memory;
     struct engine_need dry_run; /* a ceiling for an engine that only plans */
+    struct engine_need lender;  /* an RPC server that holds nothing yet */
+    char rpc_runtime[96];       /* the same on hosts that can share a model */
 };
 
 /* ---- A model ---- */
@@ -70,6 +83,21 @@ struct engine_device {
 struct engine_sampling {
     double temperature, top_k, top_p, min_p;
     double repeat_penalty, repeat_last_n, presence_penalty, frequency_penalty;
+};
+
+/* Another host's live RPC server. */
+struct engine_peer {
+    char endpoint[RPC_ENDPOINT_BYTES];
+    bool on_gpu;
+    struct engine_need lender;
+    struct engine_room room;
+};
+
+/* The hosts that a model's layers are split over. With no peers, it all stays here. */
+struct engine_split {
+    struct engine_room room; /* this host's */
+    struct engine_peer peers[ENGINE_PEERS_MAX];
+    size_t peer_count;
 };
 
 /* In the tuning fields, 0 and NULL leave the choice to the engine or the GGUF. */
@@ -90,14 +118,27 @@ struct engine_options {
     const char *pooling; /* "auto", "mean", "cls", "last" or "rank"; any but "auto" embeds */
     int32_t max_draft;   /* 0: no speculation */
     struct engine_sampling sampling;
+    struct engine_split split;
+    /* Not NULL: no model, but an RPC server on this IPv4 address. It is started with any
+     * load_context but 0, and its engine_model has only `rpc_port`. */
+    const char *lend_address;
 };
 
-/* What one context size takes. The parts add up to `total`. */
+/* A peer's part of a split model. */
+struct engine_share {
+    int64_t layers;
+    int64_t stored_bytes; /* weights and KV */
+    int64_t compute_bytes;
+    struct engine_need total;
+};
+
+/* What one context size takes on this host. The parts add up to `total`. */
 struct engine_plan_step {
     int32_t context;
     struct engine_need total;
     struct engine_need weights, kv, compute;
     struct engine_need overhead; /* what a dry run misses: process, runtime, logits, caches */
+    struct engine_share shares[ENGINE_PEERS_MAX];
 };
 
 /* Largest first: the wanted context, its halves down to 2,048, and min_context in its place. */
@@ -123,6 +164,7 @@ struct engine_model {
     const char *chat_template;  /* "" where the GGUF has none */
     const char *tool_template;  /* its "tool_use" variant, or "" */
     const char *bos_token, *eos_token;
+    int32_t rpc_port;
 };
 
 /* ---- A job: one request, on a socket of its own ---- */

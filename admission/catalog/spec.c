@@ -85,6 +85,8 @@ static uint64_t key_of(const struct model_spec *spec, uint64_t identity, const c
         key = mix_text(key, texts[i]);
     for (char **variable = spec->settings->environment.items; *variable; variable++)
         key = mix_text(key, *variable);
+    for (char **peer = spec->settings->peers.items; *peer; peer++)
+        key = mix_text(key, *peer);
     return key;
 }
 

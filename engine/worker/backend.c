@@ -13,12 +13,14 @@
 #include "engine/pci.h"
 #include "engine/worker/guard.h"
 
-static const struct {
-    const char *registry, *title;
+static const struct backend_names {
+    const char *registry, *title, *library;
 } names[ENGINE_BACKEND_COUNT] = {
-    [ENGINE_BACKEND_AUTO] = {"", "auto"},           [ENGINE_BACKEND_HIP] = {"ROCm", "HIP"},
-    [ENGINE_BACKEND_VULKAN] = {"Vulkan", "Vulkan"}, [ENGINE_BACKEND_CUDA] = {"CUDA", "CUDA"},
-    [ENGINE_BACKEND_CPU] = {"CPU", "CPU"},
+    [ENGINE_BACKEND_AUTO] = {"", "auto", "auto"},
+    [ENGINE_BACKEND_HIP] = {"ROCm", "HIP", "hip"},
+    [ENGINE_BACKEND_VULKAN] = {"Vulkan", "Vulkan", "vulkan"},
+    [ENGINE_BACKEND_CUDA] = {"CUDA", "CUDA", "cuda"},
+    [ENGINE_BACKEND_CPU] = {"CPU", "CPU", "cpu"},
 };
 
 struct search {
@@ -49,10 +51,11 @@ static void consider(const char *path, struct search *search)
         dlclose(library);
 }
 
-static void search_folder(const char *folder, enum engine_backend backend, struct search *search)
+static void search_folder(const char *folder, const struct backend_names *backend,
+                          struct search *search)
 {
     char pattern[32];
-    (void)snprintf(pattern, sizeof pattern, "libggml-%s*.so", engine_backend_name(backend));
+    (void)snprintf(pattern, sizeof pattern, "libggml-%s*.so", backend->library);
     DIR *entries = opendir(folder);
     if (!entries)
         return;
@@ -66,7 +69,7 @@ static void search_folder(const char *folder, enum engine_backend backend, struc
 }
 
 /* ggml's own search loads every backend that it finds, so its usual places are tried first. */
-static void search_beside_ggml(enum engine_backend backend, struct search *search)
+static void search_beside_ggml(const struct backend_names *backend, struct search *search)
 {
     static const char *const places[] = {"ggml/backends0", "ggml", ".", "../bin"};
     Dl_info ggml;
@@ -90,10 +93,10 @@ static void load_library(void *path)
         ggml_backend_load_all();
 }
 
-static ggml_backend_reg_t load_backend(enum engine_backend backend, struct fault *fault)
+static ggml_backend_reg_t load_backend(const struct backend_names *backend, struct fault *fault)
 {
-    const char *title = names[backend].title;
-    ggml_backend_reg_t registry = ggml_backend_reg_by_name(names[backend].registry);
+    const char *title = backend->title;
+    ggml_backend_reg_t registry = ggml_backend_reg_by_name(backend->registry);
     if (registry)
         return registry;
     struct search search = {0};
@@ -109,15 +112,20 @@ static ggml_backend_reg_t load_backend(enum engine_backend backend, struct fault
                   search.obstacle.message);
         return NULL;
     }
-    bool ask_ggml = !told && backend == ENGINE_BACKEND_CPU;
+    bool ask_ggml = !told && backend == &names[ENGINE_BACKEND_CPU];
     if ((search.best_score || ask_ggml) && guard_run(load_library, search.best_path, fault) < 0)
         return NULL;
-    registry = ggml_backend_reg_by_name(names[backend].registry);
+    registry = ggml_backend_reg_by_name(backend->registry);
     if (!registry && search.best_score)
         fault_set(fault, FAULT_ENGINE, "the %s backend finds no usable driver", title);
     else if (!registry)
         fault_set(fault, FAULT_ENGINE, "the runtime has no %s backend", title);
     return registry;
+}
+
+ggml_backend_reg_t backend_load_rpc(struct fault *fault)
+{
+    return load_backend(&(struct backend_names){"RPC", "RPC", "rpc"}, fault);
 }
 
 void backend_describe(ggml_backend_dev_t device, struct engine_device *out)
@@ -166,9 +174,9 @@ static ggml_backend_dev_t choose_device(ggml_backend_reg_t registry, const char 
 
 ggml_backend_dev_t backend_open(enum engine_backend backend, const char *pci, struct fault *fault)
 {
-    ggml_backend_reg_t registry = load_backend(ENGINE_BACKEND_CPU, fault);
+    ggml_backend_reg_t registry = load_backend(&names[ENGINE_BACKEND_CPU], fault);
     if (registry)
-        registry = load_backend(backend, fault);
+        registry = load_backend(&names[backend], fault);
     if (!registry)
         return NULL;
     llama_backend_init();

@@ -10,6 +10,9 @@
  * a Strix Halo, then a discrete GPU, then another integrated one. NULL with a fault. */
 ggml_backend_dev_t backend_open(enum engine_backend backend, const char *pci, struct fault *fault);
 
+/* After backend_open. NULL with a fault. */
+ggml_backend_reg_t backend_load_rpc(struct fault *fault);
+
 /* Fills in the device's address, name, architecture and kind. */
 void backend_describe(ggml_backend_dev_t device, struct engine_device *out);
 

@@ -112,11 +112,24 @@ size_t guard_state_set(llama_context *context, const uint8_t *data, size_t size_
         [&] { return llama_state_seq_set_data_ext(context, data, size_bytes, sequence, flags); });
 }
 
-int guard_breakdown(const llama_context *context, engine_plan_step *out, struct fault *fault)
+int guard_breakdown(const llama_context *context, const ggml_backend_dev_t *peers,
+                    engine_plan_step *out, struct fault *fault)
 {
     out->weights = out->kv = out->compute = engine_need{};
+    for (engine_share &share : out->shares)
+        share = engine_share{};
     return guarded(fault, FAULT_ENGINE, [&] {
         for (const auto &entry : llama_get_memory_breakdown(context)) {
+            size_t peer = 0;
+            while (peers[peer] != nullptr &&
+                   ggml_backend_dev_buffer_type(peers[peer]) != entry.first)
+                peer++;
+            if (peers[peer] != nullptr) {
+                out->shares[peer].stored_bytes =
+                    static_cast<int64_t>(entry.second.model + entry.second.context);
+                out->shares[peer].compute_bytes = static_cast<int64_t>(entry.second.compute);
+                continue;
+            }
             auto pool =
                 is_on_device(entry.first) ? &engine_need::device_bytes : &engine_need::host_bytes;
             out->weights.*pool += static_cast<int64_t>(entry.second.model);

@@ -40,9 +40,10 @@ size_t guard_state_get(struct llama_context *context, uint8_t *out, size_t size_
 size_t guard_state_set(struct llama_context *context, const uint8_t *data, size_t size_bytes,
                        llama_seq_id sequence, llama_state_seq_flags flags);
 
-/* Fills the weights, kv and compute of *out from libllama's account of a context's buffers. */
-int guard_breakdown(const struct llama_context *context, struct engine_plan_step *out,
-                    struct fault *fault);
+/* Fills the weights, kv and compute of *out from libllama's account of a context's buffers.
+ * Those on `peers`, a list that ends with NULL, go to its shares instead. */
+int guard_breakdown(const struct llama_context *context, const ggml_backend_dev_t *peers,
+                    struct engine_plan_step *out, struct fault *fault);
 
 #ifdef __cplusplus
 }

@@ -8,7 +8,12 @@
 #include "engine/worker/guard.h"
 #include "engine/worker/plan.h"
 #include "engine/worker/process.h"
+#include "engine/worker/rpc.h"
 #include "engine/worker/transcript.h"
+
+enum {
+    DEVICE_SHARES = 128 /* at least llama_max_devices() */
+};
 
 struct choice {
     const char *name;
@@ -70,9 +75,11 @@ static int check_sizes(const struct engine_options *options, struct fault *fault
     return 0;
 }
 
-static int default_threads(void)
+int load_threads(int32_t wanted)
 {
     cpu_set_t allowed;
+    if (wanted > 0)
+        return wanted;
     if (sched_getaffinity(0, sizeof allowed, &allowed) < 0)
         return GGML_DEFAULT_N_THREADS;
     return cores_usable("", &allowed);
@@ -84,7 +91,7 @@ int load_prepare(struct load *load, const struct engine_options *options, struct
     struct llama_context_params *tuning = &load->tuning;
     if (check_sizes(options, fault) < 0 || choose_named_settings(options, tuning, fault) < 0)
         return -1;
-    int threads = options->threads > 0 ? options->threads : default_threads();
+    int threads = load_threads(options->threads);
     int batch_threads = options->threads_batch > 0 ? options->threads_batch : threads;
     tuning->n_threads = MIN(threads, GGML_MAX_N_THREADS);
     tuning->n_threads_batch = MIN(batch_threads, GGML_MAX_N_THREADS);
@@ -95,7 +102,17 @@ int load_prepare(struct load *load, const struct engine_options *options, struct
 
     ggml_backend_dev_t device = backend_open(options->backend, options->pci, fault);
     load->gpu = options->backend == ENGINE_BACKEND_CPU ? NULL : device;
+    for (size_t i = 0; device && i < options->split.peer_count; i++)
+        device = load->peers[i] = rpc_connect(options->split.peers[i].endpoint, fault);
     return device ? 0 : -1;
+}
+
+int32_t load_lent_layers(const struct load *load)
+{
+    int32_t layers = 0;
+    for (size_t i = 0; i < ENGINE_PEERS_MAX; i++)
+        layers += load->lent_layers[i];
+    return layers;
 }
 
 struct opening {
@@ -139,16 +156,43 @@ static bool keep_going(float progress, void *unused)
     return true;
 }
 
+/* libllama fills the CPU and then the devices in order, and counts the output as a last layer.
+ * That stays on this host, so that no logits cross the network. */
+static void place_layers(const struct load *load, struct llama_model_params *params)
+{
+    /* The model keeps pointers to these. */
+    static ggml_backend_dev_t devices[ENGINE_PEERS_MAX + 2];
+    static float shares[DEVICE_SHARES];
+    static struct llama_model_tensor_buft_override output[2];
+    int32_t lent = load_lent_layers(load);
+    size_t count = 0;
+    for (; lent && load->peers[count]; count++) {
+        devices[count] = load->peers[count];
+        shares[count] = (float)load->lent_layers[count];
+    }
+    devices[count] = load->gpu;
+    params->devices = devices;
+    params->n_gpu_layers = load->gpu ? -1 : 0;
+    if (!lent)
+        return;
+    params->tensor_split = shares;
+    if (load->gpu) {
+        shares[count] = (float)(load->layers - lent + 1);
+        return;
+    }
+    shares[count - 1]++;
+    params->n_gpu_layers = lent + 1;
+    output[0] = (struct llama_model_tensor_buft_override){"^(output|token_embd|cls)",
+                                                          ggml_backend_cpu_buffer_type()};
+    params->tensor_buft_overrides = output;
+}
+
 /* A dry run has no `progress`. */
 static struct llama_model *read_model(const struct load *load, llama_progress_callback progress,
                                       struct transcript *out_heard)
 {
-    /* The model keeps a pointer to this list. */
-    static ggml_backend_dev_t devices[2];
-    devices[0] = load->gpu;
     struct llama_model_params params = llama_model_default_params();
-    params.devices = devices;
-    params.n_gpu_layers = load->gpu ? -1 : 0;
+    place_layers(load, &params);
     params.no_alloc = !progress;
     params.progress_callback = progress ? progress : keep_going;
     /* Mapped weights look like free memory, and are reported to hang HIP loads. */

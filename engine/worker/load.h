@@ -11,9 +11,16 @@ struct load {
     const struct engine_options *options;
     ggml_backend_dev_t gpu; /* NULL on the CPU */
     struct llama_context_params tuning;
+    ggml_backend_dev_t peers[ENGINE_PEERS_MAX + 1]; /* ends with NULL */
+    int32_t layers, lent_layers[ENGINE_PEERS_MAX];  /* 0 until a split is chosen */
 };
 
-/* Checks the options, and starts the backend. */
+/* The CPU threads to run when `wanted` is set, or is 0. */
+int load_threads(int32_t wanted);
+/* The layers that are on peers. */
+int32_t load_lent_layers(const struct load *load);
+
+/* Checks the options, starts the backend and connects to the peers. */
 int load_prepare(struct load *load, const struct engine_options *options, struct fault *fault);
 
 /* These return NULL with FAULT_NO_ROOM, FAULT_BAD_FILE, FAULT_INVALID or FAULT_ENGINE. */

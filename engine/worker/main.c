@@ -39,7 +39,9 @@ static _Noreturn void work_for_daemon(void)
 
     struct fault fault;
     int result = 0;
-    if (order.kind == CONTROL_OPEN)
+    if (order.kind == CONTROL_OPEN && order.options.lend_address)
+        result = role_lend(&order.options, &fault);
+    else if (order.kind == CONTROL_OPEN)
         result = role_serve(&order.options, order.context, &fault);
     else if (order.kind == CONTROL_TRY)
         result = role_trial(&order.options, &fault);

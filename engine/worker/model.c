@@ -5,16 +5,19 @@
 #include "engine/worker/guard.h"
 #include "engine/worker/plan.h"
 #include "engine/worker/roles.h"
+#include "engine/worker/split.h"
 #include "engine/worker/watch.h"
 
 /* The rest of a load is the context and the warm-up. */
 #define WEIGHTS_SHARE 0.95F
 
-static int plan_and_wait(const struct load *load, int32_t *out_context, struct fault *fault)
+static int plan_and_wait(struct load *load, int32_t *out_context, struct fault *fault)
 {
     struct control_message message = {.kind = CONTROL_PLAN};
     channel_signal(CONTROL_READING);
-    if (plan_make(load, watch_pulse, &message.plan, fault) < 0)
+    int result = load->peers[0] ? split_plan(load, watch_pulse, &message.plan, fault)
+                                : plan_make(load, watch_pulse, &message.plan, fault);
+    if (result < 0)
         return -1;
     channel_send(&message);
     malloc_trim(0);
@@ -50,7 +53,7 @@ static int describe(const struct load *load, const struct serve_setup *setup,
     const struct llama_model *model = llama_get_model(setup->context);
     const struct llama_vocab *vocab = llama_model_get_vocab(model);
     struct engine_plan_step held;
-    if (guard_breakdown(setup->context, &held, fault) < 0)
+    if (guard_breakdown(setup->context, load->peers, &held, fault) < 0)
         return -1;
     if (load->gpu && !held.weights.device_bytes)
         return fault_set(fault, FAULT_ENGINE, "libllama put no weights on %s",
@@ -59,7 +62,7 @@ static int describe(const struct load *load, const struct serve_setup *setup,
         .task = serve_task(model, load->options),
         .context = setup->sequence_tokens,
         .layers = llama_model_n_layer(model),
-        .device_layers = load->gpu ? llama_model_n_layer(model) : 0,
+        .device_layers = load->gpu ? llama_model_n_layer(model) - load_lent_layers(load) : 0,
         .buffers = plan_buffers(&held),
         .chat_template = llama_model_chat_template(model, NULL),
         .tool_template = llama_model_chat_template(model, "tool_use"),

@@ -39,6 +39,11 @@ struct engine_need plan_dry_run_need(enum engine_backend backend)
     return add(runtimes[backend], (struct engine_need){.host_bytes = PLAN_DRY_RUN_BYTES});
 }
 
+struct engine_need plan_lender_need(enum engine_backend backend)
+{
+    return add(runtimes[backend], (struct engine_need){.host_bytes = PROCESS_BYTES});
+}
+
 static int dry_run(const struct load *load, struct llama_model *model,
                    struct llama_context_params params, struct engine_plan_step *out,
                    struct fault *fault)
@@ -46,15 +51,20 @@ static int dry_run(const struct load *load, struct llama_model *model,
     struct llama_context *context = load_context(load, model, params, fault);
     if (!context)
         return -1;
-    int result = guard_breakdown(context, out, fault);
+    int result = guard_breakdown(context, load->peers, out, fault);
     llama_free(context);
     return result;
 }
 
+static void extend_bytes(int64_t *one_bytes, int64_t two_bytes, int64_t sequences)
+{
+    *one_bytes += MAX(two_bytes - *one_bytes, 0) * (sequences - 1);
+}
+
 static void extend(struct engine_need *one, struct engine_need two, int64_t sequences)
 {
-    one->device_bytes += MAX(two.device_bytes - one->device_bytes, 0) * (sequences - 1);
-    one->host_bytes += MAX(two.host_bytes - one->host_bytes, 0) * (sequences - 1);
+    extend_bytes(&one->device_bytes, two.device_bytes, sequences);
+    extend_bytes(&one->host_bytes, two.host_bytes, sequences);
 }
 
 static struct llama_context_params with_sequences(struct llama_context_params params,
@@ -105,6 +115,10 @@ static int size_buffers(const struct load *load, struct llama_model *model,
         return -1;
     extend(&out->kv, two.kv, params.n_seq_max);
     extend(&out->compute, two.compute, params.n_seq_max);
+    for (size_t i = 0; load->peers[i]; i++) {
+        extend_bytes(&out->shares[i].stored_bytes, two.shares[i].stored_bytes, params.n_seq_max);
+        extend_bytes(&out->shares[i].compute_bytes, two.shares[i].compute_bytes, params.n_seq_max);
+    }
     return 0;
 }
 
@@ -115,12 +129,35 @@ static int64_t staging_bytes(const struct load *load, const struct llama_model *
     double size_bytes = (double)llama_model_size(model);
     double weight_bytes = size_bytes / (double)MAX(llama_model_n_params(model), 1);
     bool quantized = weight_bytes < 2;
-    if (!load->gpu && !quantized)
+    if (!load->gpu && !quantized && !load->peers[0])
         return 0;
     double output_bytes = (double)llama_vocab_n_tokens(llama_model_get_vocab(model)) *
                           llama_model_n_embd(model) * MAX(weight_bytes, 8.5 / 8);
     double layer_bytes = size_bytes / MAX(llama_model_n_layer(model), 1);
-    return (int64_t)MAX(output_bytes, layer_bytes * 2 / 3);
+    /* One that goes to a peer is copied once more, into a message. */
+    return (int64_t)MAX(output_bytes, layer_bytes * 2 / 3 * (load->peers[0] ? 2 : 1));
+}
+
+static int64_t gpu_scratch_bytes(int64_t stored_bytes, int64_t compute_bytes)
+{
+    return SCRATCH_FLOOR_BYTES + compute_bytes / SCRATCH_SHARE_OF_COMPUTE +
+           stored_bytes / SCRATCH_SHARE_OF_BUFFERS;
+}
+
+/* An RPC server receives each tensor whole, and none is larger than its layer. */
+static void total_share(const struct engine_peer *peer, const struct llama_model *model,
+                        struct engine_share *share)
+{
+    int64_t buffer_bytes = share->stored_bytes + share->compute_bytes;
+    int64_t layer_bytes = (int64_t)llama_model_size(model) / MAX(llama_model_n_layer(model), 1);
+    share->total = peer->lender;
+    share->total.host_bytes += share->layers * GRAPH_BYTES_PER_LAYER +
+                               MAX(layer_bytes, share->stored_bytes / MAX(share->layers, 1));
+    if (peer->on_gpu)
+        share->total.device_bytes +=
+            buffer_bytes + gpu_scratch_bytes(share->stored_bytes, share->compute_bytes);
+    else
+        share->total.host_bytes += buffer_bytes + share->compute_bytes / SCRATCH_SHARE_OF_COMPUTE;
 }
 
 static struct engine_need overhead(const struct load *load, const struct llama_model *model,
@@ -141,9 +178,8 @@ static struct engine_need overhead(const struct load *load, const struct llama_m
     need.host_bytes = MAX(need.host_bytes, staging_excess_bytes);
     need.host_bytes += PROCESS_BYTES + tokens * VOCABULARY_BYTES_PER_TOKEN;
     if (load->gpu)
-        need.device_bytes +=
-            SCRATCH_FLOOR_BYTES + step->compute.device_bytes / SCRATCH_SHARE_OF_COMPUTE +
-            (step->weights.device_bytes + step->kv.device_bytes) / SCRATCH_SHARE_OF_BUFFERS;
+        need.device_bytes += gpu_scratch_bytes(step->weights.device_bytes + step->kv.device_bytes,
+                                               step->compute.device_bytes);
     return need;
 }
 
@@ -159,6 +195,10 @@ static int plan_step(const struct load *load, struct llama_model *model,
     step->overhead.device_bytes += MAX(hidden_compute.device_bytes - step->compute.device_bytes, 0);
     step->overhead.host_bytes += MAX(hidden_compute.host_bytes - step->compute.host_bytes, 0);
     step->total = add(plan_buffers(step), step->overhead);
+    for (size_t i = 0; load->peers[i]; i++) {
+        step->shares[i].layers = load->lent_layers[i];
+        total_share(&load->options->split.peers[i], model, &step->shares[i]);
+    }
     return 0;
 }
 
@@ -187,6 +227,8 @@ int plan_make(const struct load *load, void (*pulse)(void), struct engine_plan *
     if (!model)
         return -1;
     list_contexts(load->options, out);
+    if (load->peers[0])
+        out->step_count = 1;
     const char *unsupported = shape_unsupported(model);
     struct engine_need hidden_compute = {0};
     int result = unsupported

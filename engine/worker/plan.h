@@ -15,6 +15,9 @@ int plan_make(const struct load *load, void (*pulse)(void), struct engine_plan *
 /* A ceiling for an engine that only plans. */
 struct engine_need plan_dry_run_need(enum engine_backend backend);
 
+/* What an RPC server takes before it is given anything. */
+struct engine_need plan_lender_need(enum engine_backend backend);
+
 /* A step's weights, kv and compute together. */
 struct engine_need plan_buffers(const struct engine_plan_step *step);
 

@@ -6,6 +6,8 @@
 
 /* Plans the model unless `context` is given, then loads and serves it. */
 int role_serve(const struct engine_options *options, int32_t context, struct fault *fault);
+/* Runs an RPC server on the backend's device. */
+int role_lend(const struct engine_options *options, struct fault *fault);
 /* Describes the backend's device, and checks a small computation on it. */
 int role_trial(const struct engine_options *options, struct fault *fault);
 /* Answers each question with the device's memory. */

@@ -74,6 +74,8 @@ static void name_runtime(struct engine_device *device)
 #endif
     (void)snprintf(device->runtime, sizeof device->runtime, "libllama %s, ggml %s, files %llx",
                    version, ggml_version(), (unsigned long long)stamp);
+    (void)snprintf(device->rpc_runtime, sizeof device->rpc_runtime, "ggml %s (%s)", ggml_version(),
+                   ggml_commit());
 }
 
 /* A matrix times a vector, in small integers that every float format holds exactly. */
@@ -138,6 +140,7 @@ int role_trial(const struct engine_options *options, struct fault *fault)
     about->backend = options->backend;
     about->memory = ggml_memory(device);
     about->dry_run = plan_dry_run_need(options->backend);
+    about->lender = plan_lender_need(options->backend);
     backend_describe(device, about);
     name_runtime(about);
     if (options->backend == ENGINE_BACKEND_HIP)

@@ -4,7 +4,7 @@
 
 #include <getopt.h>
 
-#include "server/ctl/client.h"
+#include "base/client.h"
 
 enum {
     CTL_EXIT_USAGE = 2,

@@ -5,7 +5,7 @@
 #include <pthread.h>
 
 #include "admission/request.h"
-#include "server/ctl/client.h"
+#include "base/client.h"
 
 /* Fill the first four fields and zero the rest. */
 struct lease {

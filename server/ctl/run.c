@@ -1,4 +1,5 @@
 /* roomctl run: a command under a lease. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -106,6 +107,17 @@ static int supervise(struct lease *lease, char *const *argv)
     return job.exit_code;
 }
 
+/* What the flags leave unset comes from the environment. */
+static struct client *open_client(struct client_settings settings, struct fault *fault)
+{
+    const char *url = getenv("ROOMD_URL");
+    if (!settings.url)
+        settings.url = url && *url ? url : CLIENT_DEFAULT_URL;
+    settings.key_variable = "ROOMD_API_KEY";
+    settings.key_advice = "give --api-key-file or set ROOMD_API_KEY";
+    return client_open(&settings, fault);
+}
+
 static int run(struct client_settings *settings, int argc, char **argv)
 {
     struct lease lease = {.ttl_ms = TTL_DEFAULT_MS};
@@ -131,7 +143,7 @@ static int run(struct client_settings *settings, int argc, char **argv)
         COPY_TEXT(lease.name, basename(command[0])[0] ? basename(command[0]) : "command");
     text_flatten(lease.name);
 
-    struct client *client = client_open(settings, &fault);
+    struct client *client = open_client(*settings, &fault);
     if (!client) {
         ctl_say("%s", fault.message);
         return CTL_EXIT_USAGE;

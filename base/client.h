@@ -1,22 +1,27 @@
-/* roomctl's requests to the daemon. */
-#ifndef SERVER_CTL_CLIENT_H
-#define SERVER_CTL_CLIENT_H
+/* JSON requests to a roomd, from roomctl or from another roomd. */
+#ifndef BASE_CLIENT_H
+#define BASE_CLIENT_H
+
+#include <stdatomic.h>
 
 #include "base/json.h"
 
 #define CLIENT_DEFAULT_URL "http://127.0.0.1:8151"
 
-/* From the flags. NULL leaves it to the environment. */
 struct client_settings {
     const char *url;
-    const char *api_key_file;
+    const char *api_key_file; /* or NULL */
+    const char *key_variable; /* of the environment, for want of a file; or NULL */
+    const char *key_advice;   /* a literal: how the user gives a key */
 };
 
 struct client;
 
-/* Checks the settings and connects to nothing. Call it before threads start. */
+/* Checks the settings and connects to nothing. */
 struct client *client_open(const struct client_settings *settings, struct fault *fault);
 void client_close(struct client *client);
+/* From now on a call gives up within a second of *flag turning true. NULL undoes it. */
+void client_cancel_on(struct client *client, const atomic_bool *flag);
 
 struct answer {
     long status;        /* 0 if no answer came */

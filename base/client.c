@@ -1,4 +1,4 @@
-#include "server/ctl/client.h"
+#include "base/client.h"
 
 #include <curl/curl.h>
 #include <stdlib.h>
@@ -17,6 +17,8 @@ enum {
 struct client {
     struct buf base_url; /* without a trailing slash */
     struct curl_slist *headers;
+    const char *key_advice;
+    const atomic_bool *cancel;
 };
 
 static void cut_suffix(struct buf *text, const char *suffix)
@@ -75,11 +77,13 @@ static int add_key(struct client *client, const char *text, const char *origin, 
     return result;
 }
 
-static int set_key(struct client *client, const char *key_file, struct fault *fault)
+static int set_key(struct client *client, const struct client_settings *settings,
+                   struct fault *fault)
 {
+    const char *key_file = settings->api_key_file;
     if (!key_file) {
-        const char *key = getenv("ROOMD_API_KEY");
-        return key && key[0] ? add_key(client, key, "ROOMD_API_KEY", fault) : 0;
+        const char *key = settings->key_variable ? getenv(settings->key_variable) : NULL;
+        return key && key[0] ? add_key(client, key, settings->key_variable, fault) : 0;
     }
     struct buf text = {0};
     int result = file_read(key_file, KEY_FILE_MAX_BYTES, &text);
@@ -98,10 +102,8 @@ struct client *client_open(const struct client_settings *settings, struct fault 
         fault_no_memory(fault);
         return NULL;
     }
-    const char *url = settings->url ? settings->url : getenv("ROOMD_URL");
-    if (!url || (!settings->url && !url[0]))
-        url = CLIENT_DEFAULT_URL;
-    if (set_url(client, url, fault) < 0 || set_key(client, settings->api_key_file, fault) < 0 ||
+    client->key_advice = settings->key_advice;
+    if (set_url(client, settings->url, fault) < 0 || set_key(client, settings, fault) < 0 ||
         add_header(client, "Content-Type: application/json", fault) < 0) {
         client_close(client);
         return NULL;
@@ -117,6 +119,18 @@ void client_close(struct client *client)
     buf_free(&client->base_url);
     free(client);
     curl_global_cleanup();
+}
+
+void client_cancel_on(struct client *client, const atomic_bool *flag)
+{
+    client->cancel = flag;
+}
+
+static int is_cancelled(void *flag, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
+                        curl_off_t sent)
+{
+    (void)to_get, (void)got, (void)to_send, (void)sent;
+    return *(const atomic_bool *)flag;
 }
 
 static size_t collect(const char *data, size_t item_bytes, size_t count, void *context)
@@ -136,7 +150,7 @@ static CURLcode transfer(const struct client *client, const char *method, const 
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, method);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, client->headers);
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "roomctl/" ROOMD_VERSION);
+    curl_easy_setopt(curl, CURLOPT_USERAGENT, "roomd/" ROOMD_VERSION);
     /* The shell's http_proxy is for the internet, and must not see the key. */
     curl_easy_setopt(curl, CURLOPT_PROXY, "");
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
@@ -144,6 +158,9 @@ static CURLcode transfer(const struct client *client, const char *method, const 
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)timeout_ms);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, out_text);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, is_cancelled);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, client->cancel);
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, (long)!client->cancel);
     if (body)
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body);
     CURLcode code = curl_easy_perform(curl);
@@ -157,9 +174,8 @@ static void explain_status(const struct client *client, struct answer *answer)
 {
     const char *message = json_get_string(json_get(answer->body, "error"), "message");
     if (answer->status == 401)
-        fault_set(&answer->fault, FAULT_INVALID,
-                  "%s wants a valid key: give --api-key-file or set ROOMD_API_KEY",
-                  client->base_url.data);
+        fault_set(&answer->fault, FAULT_INVALID, "%s wants a valid key: %s", client->base_url.data,
+                  client->key_advice);
     else if (message)
         fault_set(&answer->fault, FAULT_INVALID, "%s", message);
     else

@@ -54,3 +54,14 @@ install_packages() {
     *) false ;;
     esac >&2
 }
+
+# The host's own Debian mirror. On Ubuntu, the one that its software-sources templates name.
+debian_mirror() {
+    # shellcheck disable=SC2016 # apt expands these
+    {
+        echo "${DEBIAN_MIRROR-}"
+        apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian'
+        apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep '/debian/$'
+        sed -n 's/^BaseURI: \(.*\/debian\/\)$/\1/p' /usr/share/python-apt/templates/Debian.info
+    } 2>/dev/null | awk 'NF && !found++' || true
+}

@@ -12,6 +12,12 @@ enum {
     STUCK_AFTER_MS = 30000,
 };
 
+struct reconfiguration {
+    struct config *config;
+    struct catalog_entry *entries;
+    size_t entry_count;
+};
+
 static void on_engine_report(void *holder, const struct engine_report *report)
 {
     const struct admission *admission = ((struct holder *)holder)->core->hooks.owner;
@@ -91,6 +97,15 @@ static void take_sample(struct admission *admission, int64_t now_ms)
     publish_health(admission, true);
 }
 
+static void reconfigure(struct admission *admission, struct reconfiguration *change)
+{
+    core_reconfigure(admission->core, change->config, change->entries, change->entry_count);
+    config_unref(admission->reloaded);
+    admission->reloaded = change->config;
+    catalog_list_free(change->entries, change->entry_count);
+    free(change);
+}
+
 static void handle(struct admission *admission, const struct message *message, int64_t now_ms)
 {
     struct core *core = admission->core;
@@ -107,6 +122,9 @@ static void handle(struct admission *admission, const struct message *message, i
         break;
     case MESSAGE_SAMPLED:
         take_sample(admission, now_ms);
+        break;
+    case MESSAGE_RECONFIGURE:
+        reconfigure(admission, message->subject);
         break;
     case MESSAGE_CLOSE:
         core_close(core, now_ms);
@@ -147,6 +165,7 @@ static void destroy(struct admission *admission)
     if (admission->core)
         core_free(admission->core);
     mailbox_close(&admission->mailbox);
+    config_unref(admission->reloaded);
     config_unref(admission->config);
     free(admission);
 }
@@ -184,6 +203,7 @@ struct admission *admission_start(struct config *config, const struct engine_dev
         return NULL;
     }
     admission->config = config_ref(config);
+    admission->max_queue = config->max_queue;
     admission->mailbox = (struct mailbox){-1, -1};
     admission->sample_asked_ms = CLOCK_NEVER;
     pthread_mutex_init(&admission->health_lock, NULL);
@@ -192,6 +212,22 @@ struct admission *admission_start(struct config *config, const struct engine_dev
     store_close(&admission->store);
     destroy(admission);
     return NULL;
+}
+
+int admission_reconfigure(struct admission *admission, struct config *config,
+                          struct catalog *catalog, struct fault *fault)
+{
+    struct reconfiguration *change = calloc(1, sizeof *change);
+    if (!change)
+        return fault_no_memory(fault);
+    if (catalog_list(catalog, &change->entries, &change->entry_count, fault) < 0) {
+        free(change);
+        return -1;
+    }
+    change->config = config_ref(config);
+    admission->max_queue = config->max_queue;
+    mailbox_send(&admission->mailbox, (struct message){MESSAGE_RECONFIGURE, .subject = change});
+    return 0;
 }
 
 void admission_close_door(struct admission *admission)

@@ -12,6 +12,10 @@ struct admission;
 /* Binds the counters, restores the stored leases and starts the thread. */
 struct admission *admission_start(struct config *config, const struct engine_device *device,
                                   struct fault *fault);
+/* Tickets opened after this are decided under `config`. An engine whose model is not in `catalog`,
+ * or would now start otherwise, ends once it is idle. Reads the disk. A failure changes nothing. */
+int admission_reconfigure(struct admission *admission, struct config *config,
+                          struct catalog *catalog, struct fault *fault);
 /* From now on, waiting and new requests for memory get FAULT_STOPPING. Grants run on. */
 void admission_close_door(struct admission *admission);
 /* Fails every grant with FAULT_STOPPING and ends the engines. */

@@ -17,6 +17,7 @@ struct model_spec {
      * runtime: it changes whenever a plan or a running engine would be stale. */
     uint64_t key;
     const struct model_settings *settings;
+    int64_t generation;            /* of the config that it was made from */
     struct engine_options options; /* with the context resolved */
     int64_t tensor_bytes;          /* a lower bound on its need */
     int32_t trained_context;       /* 0 if the file does not say */

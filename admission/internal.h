@@ -16,7 +16,7 @@ enum {
 };
 
 struct admission {
-    struct config *config;
+    struct config *config; /* the first; the store borrows its folder */
     struct mailbox mailbox;
     struct store store;
     struct sampler *sampler;
@@ -24,11 +24,12 @@ struct admission {
 
     /* The thread's own. */
     struct core *core;
+    struct config *reloaded; /* the one that the core borrows, or NULL for the first */
     struct sample sample;
     int64_t sample_asked_ms; /* CLOCK_NEVER while none is under way */
     bool quitting;
 
-    atomic_int queued;
+    atomic_int queued, max_queue;
     atomic_bool closed;
     /* Spec keys that the core has a plan for, by key modulo the size. It only saves a read. */
     _Atomic uint64_t planned_keys[PLANNED_KEYS_MAX];

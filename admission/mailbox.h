@@ -10,6 +10,7 @@ enum message_kind {
     MESSAGE_WITHDRAW, /* subject: a ticket, which the thread then frees */
     MESSAGE_ENGINE,   /* subject: a holder; report */
     MESSAGE_SAMPLED,
+    MESSAGE_RECONFIGURE, /* subject: a reconfiguration, which the thread then frees */
     MESSAGE_CLOSE,
     MESSAGE_REVOKE,
     MESSAGE_QUIT,

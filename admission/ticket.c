@@ -40,7 +40,7 @@ struct ticket *ticket_open(struct admission *admission, const struct admission_r
                            struct fault *fault)
 {
     int places = request_takes_memory(request->kind);
-    int32_t max_queue = admission->config->max_queue;
+    int32_t max_queue = admission->max_queue;
     bool full = atomic_fetch_add(&admission->queued, places) >= max_queue && places;
     struct ticket *ticket = full ? NULL : create(admission, request);
     if (ticket) {

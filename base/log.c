@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/text.h"
 
@@ -10,11 +11,12 @@ enum {
     MESSAGE_MAX_BYTES = 2048
 };
 
+static const char *const level_names[] = {"error", "warning", "info", "debug"};
+
 static void write_stderr(enum log_level level, const char *message, const char *const *fields)
 {
-    static const char *const names[] = {"error", "warning", "info", "debug"};
     (void)fields;
-    (void)fprintf(stderr, "%s: %s\n", names[level], message);
+    (void)fprintf(stderr, "%s: %s\n", level_names[level], message);
 }
 
 static _Atomic enum log_level threshold = LOG_LEVEL_INFO;
@@ -23,6 +25,13 @@ static log_sink *current_sink = write_stderr;
 void log_set_level(enum log_level level)
 {
     threshold = level;
+}
+
+void log_set_level_by_name(const char *name)
+{
+    for (size_t level = 0; level < COUNT_OF(level_names); level++)
+        if (strcmp(name, level_names[level]) == 0)
+            log_set_level((enum log_level)level);
 }
 
 void log_set_sink(log_sink *sink)

@@ -16,6 +16,8 @@ enum log_level {
 typedef void log_sink(enum log_level level, const char *message, const char *const *fields);
 
 void log_set_level(enum log_level level);
+/* "error", "warning", "info" or "debug". */
+void log_set_level_by_name(const char *name);
 /* Sends messages to `sink` instead of stderr. Call it before threads start. */
 void log_set_sink(log_sink *sink);
 

@@ -155,6 +155,27 @@ struct config *config_load(int argc, char *const *argv, enum config_action *out_
     return config;
 }
 
+struct config *config_reload(int argc, char *const *argv, const struct config *running,
+                             struct buf *out_ignored, struct fault *fault)
+{
+    enum config_action action;
+    struct config *config = config_load(argc, argv, &action, fault);
+    if (!config)
+        return NULL;
+    config->generation = running->generation + 1;
+    for (const struct setting *row = settings_table; row < settings_table + settings_count; row++) {
+        if (!row->needs_restart || value_is_same(row, config, running))
+            continue;
+        buf_printf(out_ignored, "%s%s", out_ignored->size_bytes ? ", " : "", row->key);
+        if (value_take_from(row, config, running, &((struct owned_config *)config)->pool, fault) <
+            0) {
+            config_unref(config);
+            return NULL;
+        }
+    }
+    return config;
+}
+
 struct config *config_ref(struct config *config)
 {
     ((struct owned_config *)config)->references++;

@@ -7,6 +7,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
+#include "base/buf.h"
 #include "base/fault.h"
 
 enum {
@@ -55,6 +56,7 @@ struct model_settings {
 
 struct config {
     char *file;              /* that it was read from, or "" */
+    int64_t generation;      /* how many reloads came before it */
     struct text_list listen; /* "127.0.0.1:8151" or "[::1]:8151": numeric, with a port */
     struct text_list models;
     char *state_dir;
@@ -100,6 +102,15 @@ enum config_action {
  */
 struct config *config_load(int argc, char *const *argv, enum config_action *out_action,
                            struct fault *fault);
+
+/* Reads the same flags and their file again. The settings that need a restart keep the values that
+ * they have in `running`; the keys of those that differ are appended to `out_ignored`. */
+struct config *config_reload(int argc, char *const *argv, const struct config *running,
+                             struct buf *out_ignored, struct fault *fault);
+
+/* FAULT_INVALID if other machines could reach `address` without a key. It is written as in
+ * `listen`. */
+int config_check_exposure(const struct config *config, const char *address, struct fault *fault);
 
 /* Reference counting, from any thread. config_load returns the first reference.
  * config_unref accepts NULL. */

@@ -77,20 +77,22 @@ static int check_aliases(const struct config *config, const struct model_setting
     return 0;
 }
 
+int config_check_exposure(const struct config *config, const char *address, struct fault *fault)
+{
+    if (*config->api_key_file || config->allow_keyless || listen_is_loopback(address))
+        return 0;
+    return fault_set(fault, FAULT_INVALID,
+                     "%s is beyond loopback: set api_key_file, or allow_keyless to let in anyone "
+                     "who can reach it",
+                     address);
+}
+
 static int check_exposure(const struct config *config, const struct source *source,
                           struct fault *fault)
 {
-    if (*config->api_key_file || config->allow_keyless)
-        return 0;
-    for (char **address = config->listen.items; *address; address++) {
-        if (listen_is_loopback(*address))
-            continue;
-        fault_set(fault, FAULT_INVALID,
-                  "%s is beyond loopback: set api_key_file, or allow_keyless to let in anyone "
-                  "who can reach it",
-                  *address);
-        return blame(source, &source->roomd, "listen", fault);
-    }
+    for (char **address = config->listen.items; *address; address++)
+        if (config_check_exposure(config, *address, fault) < 0)
+            return blame(source, &source->roomd, "listen", fault);
     return 0;
 }
 

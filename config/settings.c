@@ -97,7 +97,8 @@ static void print_flags(FILE *out, enum setting_scope scope)
                       row->choices ? row->choices : operands[row->type], row->list ? "..." : "");
         if (*row->initial)
             (void)fprintf(out, "  (default: %s)", row->initial);
-        (void)fprintf(out, "\n        %s\n", row->help);
+        (void)fprintf(out, "\n        %s%s\n", row->help,
+                      row->needs_restart ? ". A change needs a restart" : "");
     }
 }
 

@@ -49,6 +49,7 @@ struct setting {
     const char *choices; /* "a, b, c" */
     enum setting_list list;
     setting_check *check;
+    bool needs_restart; /* a reload leaves it as it is */
 };
 
 extern const struct setting settings_table[];

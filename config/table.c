@@ -6,6 +6,7 @@
 #include "config/settings.h"
 
 #define DAEMON(field) .scope = SCOPE_DAEMON, .offset = offsetof(struct config, field)
+#define AT_START(field) DAEMON(field), .needs_restart = true
 #define MODEL(field) .scope = SCOPE_MODEL, .offset = offsetof(struct model_settings, field)
 #define ONE_MODEL(field) .scope = SCOPE_ONE_MODEL, .offset = offsetof(struct model_settings, field)
 
@@ -27,11 +28,11 @@ enum {
 };
 
 const struct setting settings_table[] = {
-    {"listen", DAEMON(listen), TEXT(check_listen), DEFAULT("127.0.0.1:8151"), .list = LIST_COMMAS,
+    {"listen", AT_START(listen), TEXT(check_listen), DEFAULT("127.0.0.1:8151"), .list = LIST_COMMAS,
      .help = "Addresses to serve on; port 0 takes any free port"},
     {"models", DAEMON(models), PATH, DEFAULT("models"), .list = LIST_LINES,
      .help = "Folders to search for GGUF files"},
-    {"state_dir", DAEMON(state_dir), PATH, DEFAULT(""),
+    {"state_dir", AT_START(state_dir), PATH, DEFAULT(""),
      .help = "Folder for saved state; unset: systemd's, else ~/.local/state/roomd"},
     {"api_key_file", DAEMON(api_key_file), PATH, DEFAULT(""), .check = check_readable,
      .help = "File of API keys; required to listen beyond loopback"},
@@ -40,11 +41,11 @@ const struct setting settings_table[] = {
      .help = "Origins of web pages that may call the API, or * for all"},
     {"allowed_hosts", DAEMON(allowed_hosts), TEXT(check_host), DEFAULT(""), .list = LIST_COMMAS,
      .help = "Host names that a request without a key may use, or * for all"},
-    {"backend", DAEMON(backend), CHOICE("auto, hip, vulkan, cuda, cpu"), DEFAULT("auto"),
+    {"backend", AT_START(backend), CHOICE("auto, hip, vulkan, cuda, cpu"), DEFAULT("auto"),
      .help = "Where models run"},
-    {"gpu", DAEMON(gpu), TEXT(check_pci), DEFAULT(""),
+    {"gpu", AT_START(gpu), TEXT(check_pci), DEFAULT(""),
      .help = "PCI address of the GPU, such as 0000:c5:00.0"},
-    {"gpu_pool", DAEMON(gpu_pool), CHOICE("auto, gtt, vram"), DEFAULT("auto"),
+    {"gpu_pool", AT_START(gpu_pool), CHOICE("auto, gtt, vram"), DEFAULT("auto"),
      .help = "The pool that HIP allocates from"},
     {"gpu_reserve", DAEMON(gpu_reserve_bytes), SIZE, DEFAULT("1GiB"),
      .help = "GPU memory to leave free"},
@@ -52,17 +53,17 @@ const struct setting settings_table[] = {
      .help = "RAM to leave free; auto is 3% of RAM, within 256 MiB and 4 GiB"},
     {"memory_limit", DAEMON(memory_limit_bytes), SIZE, DEFAULT_WORD("none", -1),
      .help = "Fixed limit on the need of everything admitted"},
-    {"lend_address", DAEMON(lend_address), TEXT(check_lend_address), DEFAULT(""),
+    {"lend_address", AT_START(lend_address), TEXT(check_lend_address), DEFAULT(""),
      .help = "IPv4 address on which to lend memory to peers, unauthenticated; unset: lend none"},
-    {"probe_root", DAEMON(probe_root), PATH, DEFAULT(""),
+    {"probe_root", AT_START(probe_root), PATH, DEFAULT(""),
      .help = "Read the proc/ and sys/ counters under this folder"},
-    {"engine_program", DAEMON(engine_program), PATH, DEFAULT(""),
+    {"engine_program", AT_START(engine_program), PATH, DEFAULT(""),
      .help = "The roomd-engine to run; unset: the one installed with roomd"},
     {"log_level", DAEMON(log_level), CHOICE("error, warning, info, debug"), DEFAULT("info"),
      .help = "How much to log"},
     {"max_queue", DAEMON(max_queue), INT(1, 1000), DEFAULT("256"),
      .help = "Requests held at once; more get 429"},
-    {"max_connections", DAEMON(max_connections), INT(1, 16384), DEFAULT("512"),
+    {"max_connections", AT_START(max_connections), INT(1, 16384), DEFAULT("512"),
      .help = "Connections open at once"},
     {"client_timeout", DAEMON(client_timeout_ms), DURATION(1), DEFAULT("60s"),
      .help = "How long a client may stay idle or stalled"},

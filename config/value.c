@@ -236,3 +236,39 @@ void value_clear_list(const struct setting *setting, void *owner)
         *(struct text_list *)(void *)((char *)owner + setting->offset) =
             (struct text_list){no_items, 0};
 }
+
+/* A single text is a list of one. */
+static struct text_list texts_of(const struct setting *setting, const void *owner)
+{
+    void *field = (char *)owner + setting->offset;
+    return setting->list ? *(struct text_list *)field : (struct text_list){(char **)field, 1};
+}
+
+bool value_is_same(const struct setting *setting, const void *owner, const void *other)
+{
+    if (setting->type == SETTING_INT)
+        return memcmp((const char *)owner + setting->offset, (const char *)other + setting->offset,
+                      sizeof(int32_t)) == 0;
+    struct text_list ours = texts_of(setting, owner);
+    struct text_list theirs = texts_of(setting, other);
+    bool equal = ours.count == theirs.count;
+    for (size_t i = 0; equal && i < ours.count; i++)
+        equal = strcmp(ours.items[i], theirs.items[i]) == 0;
+    return equal;
+}
+
+int value_take_from(const struct setting *setting, void *owner, const void *from, struct pool *pool,
+                    struct fault *fault)
+{
+    void *field = (char *)owner + setting->offset;
+    if (setting->type == SETTING_INT) {
+        memcpy(field, (const char *)from + setting->offset, sizeof(int32_t));
+        return 0;
+    }
+    value_clear_list(setting, owner);
+    struct text_list texts = texts_of(setting, from);
+    for (size_t i = 0; i < texts.count; i++)
+        if (store_text(setting, field, texts.items[i], NULL, pool, fault) < 0)
+            return -1;
+    return 0;
+}

@@ -10,11 +10,13 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "server/preload.h"
+#include "server/pulse.h"
 #include "systemd/service.h"
 
 enum {
     TICK_MS = 250,
     DRAIN_TICK_MS = 10,
+    STOP_SLACK_MS = 30000,
     FAREWELL_MS = 3000, /* for the errors of answers that were cut short to be written */
 };
 
@@ -23,34 +25,22 @@ struct lifecycle {
     struct http *http;
     int signal_fd;
     struct preload preload;
-    int64_t next_feed_ms;
+    bool wants_reload;
 };
 
 int lifecycle_catch_signals(struct fault *fault)
 {
-    sigset_t stops;
-    sigemptyset(&stops);
-    sigaddset(&stops, SIGTERM);
-    sigaddset(&stops, SIGINT);
-    sigprocmask(SIG_BLOCK, &stops, NULL);
-    int fd = signalfd(-1, &stops, SFD_CLOEXEC);
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGHUP);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    int fd = signalfd(-1, &signals, SFD_CLOEXEC);
     return fd >= 0 ? fd : fault_set(fault, FAULT_SYSTEM, "signalfd: %s", strerror(errno));
 }
 
-static void feed_watchdog(struct lifecycle *life)
-{
-    int64_t interval_ms = service_watchdog_interval_ms();
-    if (interval_ms == 0 || clock_now_ms() < life->next_feed_ms)
-        return;
-    bool serving = false;
-    cJSON_Delete(admission_health(life->server->admission, &serving));
-    if (!serving)
-        return;
-    service_feed_watchdog();
-    life->next_feed_ms = clock_now_ms() + interval_ms / 2;
-}
-
-/* Returns whether a signal came. */
+/* Returns whether a signal to stop came. */
 static bool tick(struct lifecycle *life, int timeout_ms)
 {
     struct pollfd fds[] = {{.fd = life->signal_fd, .events = POLLIN},
@@ -60,7 +50,10 @@ static bool tick(struct lifecycle *life, int timeout_ms)
         preload_advance(&life->preload);
     http_expire(life->http);
     struct signalfd_siginfo caught;
-    return fds[0].revents && read(life->signal_fd, &caught, sizeof caught) > 0;
+    if (!fds[0].revents || read(life->signal_fd, &caught, sizeof caught) <= 0)
+        return false;
+    life->wants_reload |= caught.ssi_signo == SIGHUP;
+    return caught.ssi_signo != SIGHUP;
 }
 
 /* Returns whether every answer ended before the time was up or another signal came. */
@@ -77,23 +70,46 @@ static bool await_answers(struct lifecycle *life, int64_t timeout_ms)
 static void drain(struct lifecycle *life)
 {
     struct server *server = life->server;
-    service_stopping();
+    const struct config *config = server->setup->config;
+    service_stopping(config->drain_timeout_ms + 2 * config->release_timeout_ms + STOP_SLACK_MS);
+    service_status("Stopping; requests under way: %d", http_busy_count(life->http));
     admission_close_door(server->admission);
     log_info("stopping; requests under way: %d", http_busy_count(life->http));
-    if (await_answers(life, server->setup->config->drain_timeout_ms))
+    if (await_answers(life, config->drain_timeout_ms))
         return;
     log_warn("cutting short the requests still under way: %d", http_busy_count(life->http));
     admission_revoke_all(server->admission);
     await_answers(life, FAREWELL_MS);
 }
 
-void lifecycle_run(struct server *server, struct http *http, int signal_fd)
+static void reload(struct lifecycle *life, const struct origin *origin)
+{
+    life->wants_reload = false;
+    service_reloading();
+    struct fault fault;
+    if (reload_settings(life->server, origin, &fault) == 0) {
+        preload_stop(&life->preload);
+        preload_start(&life->preload, life->server);
+    } else {
+        log_error("not reloaded, so the old settings stay: %s", fault.message);
+    }
+    service_ready();
+}
+
+int lifecycle_run(struct server *server, const struct origin *origin, struct http *http,
+                  int signal_fd, struct fault *fault)
 {
     struct lifecycle life = {.server = server, .http = http, .signal_fd = signal_fd};
+    struct pulse pulse;
+    if (pulse_start(&pulse, server->admission, &origin->listeners.items[0], fault) < 0)
+        return -1;
     service_ready();
     preload_start(&life.preload, server);
     while (!tick(&life, TICK_MS))
-        feed_watchdog(&life);
+        if (life.wants_reload)
+            reload(&life, origin);
+    pulse_stop(&pulse);
     preload_stop(&life.preload);
     drain(&life);
+    return 0;
 }

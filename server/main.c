@@ -31,24 +31,10 @@ static void tune_process(void)
         setrlimit(RLIMIT_NOFILE, &files);
     }
     signal(SIGPIPE, SIG_IGN);
-    signal(SIGHUP, SIG_IGN);
+    signal(SIGHUP, SIG_IGN); /* until there is something to reload */
 }
 
-static void set_log_level(const char *name)
-{
-    static const char *const NAMES[] = {
-        [LOG_LEVEL_ERROR] = "error",
-        [LOG_LEVEL_WARN] = "warning",
-        [LOG_LEVEL_INFO] = "info",
-        [LOG_LEVEL_DEBUG] = "debug",
-    };
-    for (size_t level = 0; level < COUNT_OF(NAMES); level++) {
-        if (strcmp(name, NAMES[level]) == 0)
-            log_set_level((enum log_level)level);
-    }
-}
-
-/* What the settings' own reader cannot know: the key file, and who could connect. */
+/* What the settings' own reader cannot know: the key file, and how many listeners there may be. */
 static int check_access(const struct config *config, struct fault *fault)
 {
     struct access *access = access_create(config, fault);
@@ -72,9 +58,10 @@ static int find_device(const struct config *config, struct engine_device *out, s
     return 0;
 }
 
-static int serve(struct config *config, const struct engine_device *device,
-                 struct listeners *listeners, struct fault *fault)
+static int serve(struct origin *origin, struct config *config, struct fault *fault)
 {
+    const struct engine_device *device = &origin->device;
+    struct listeners *listeners = &origin->listeners;
     struct server server = {.lock = PTHREAD_MUTEX_INITIALIZER};
     struct http *http = NULL;
     int signal_fd = lifecycle_catch_signals(fault);
@@ -85,11 +72,11 @@ static int serve(struct config *config, const struct engine_device *device,
         server.admission = admission_start(config, device, fault);
     if (server.admission)
         http = http_start(&server, API_ROUTES, listeners, fault);
-    int result = http ? 0 : -1;
+    int result = -1;
     if (http) {
         for (size_t i = 0; i < listeners->count; i++)
-            log_info("listening on %s", listeners->items[i].url);
-        lifecycle_run(&server, http, signal_fd);
+            log_info("listening on http://%s", listeners->items[i].name);
+        result = lifecycle_run(&server, origin, http, signal_fd, fault);
     }
     http_stop(http);
     admission_stop(server.admission);
@@ -98,22 +85,21 @@ static int serve(struct config *config, const struct engine_device *device,
     return result;
 }
 
-static int run(struct config *config)
+static int run(int argc, char **argv, struct config *config)
 {
     struct fault fault;
-    struct listeners listeners;
-    struct engine_device device;
+    struct origin origin = {.argc = argc, .argv = argv};
     tune_process();
-    if (listeners_open(config, &listeners, &fault) < 0)
+    if (listeners_open(config, &origin.listeners, &fault) < 0)
         return fail(&fault, fault.kind == FAULT_INVALID ? EX_CONFIG : EX_OSERR);
     int exit_code = EX_OK;
-    if (find_device(config, &device, &fault) < 0)
+    if (find_device(config, &origin.device, &fault) < 0)
         exit_code = fail(&fault, EX_UNAVAILABLE);
-    else if (serve(config, &device, &listeners, &fault) < 0)
+    else if (serve(&origin, config, &fault) < 0)
         exit_code = fail(&fault, fault.kind == FAULT_INVALID ? EX_CONFIG : EX_OSERR);
     else
         log_info("stopped");
-    listeners_close(&listeners);
+    listeners_close(&origin.listeners);
     return exit_code;
 }
 
@@ -126,7 +112,7 @@ int main(int argc, char **argv)
     struct config *config = config_load(argc, argv, &action, &fault);
     if (!config)
         return fail(&fault, EX_CONFIG);
-    set_log_level(config->log_level);
+    log_set_level_by_name(config->log_level);
     int exit_code = EX_OK;
     if (action == CONFIG_HELP)
         config_print_help(stdout);
@@ -137,7 +123,7 @@ int main(int argc, char **argv)
     else if (action == CONFIG_CHECK)
         puts("the settings are valid");
     else
-        exit_code = run(config);
+        exit_code = run(argc, argv, config);
     config_unref(config);
     return exit_code;
 }

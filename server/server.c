@@ -32,6 +32,15 @@ void setup_unref(struct setup *setup)
     free(setup);
 }
 
+void server_install(struct server *server, struct setup *setup)
+{
+    pthread_mutex_lock(&server->lock);
+    struct setup *old = server->setup;
+    server->setup = setup;
+    pthread_mutex_unlock(&server->lock);
+    setup_unref(old);
+}
+
 struct setup *server_setup(struct server *server)
 {
     pthread_mutex_lock(&server->lock);

@@ -27,6 +27,8 @@ struct server {
     struct setup *setup;
 };
 
+/* Takes over `setup`. Requests under way keep the one that they began with. */
+void server_install(struct server *server, struct setup *setup);
 /* A new reference to the current setup. */
 struct setup *server_setup(struct server *server);
 

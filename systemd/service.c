@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <stdarg.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -79,6 +78,11 @@ int service_take_sockets(int *out_fds, size_t max_count, struct fault *fault)
     return count;
 }
 
+bool service_is_supervised(void)
+{
+    return getenv("NOTIFY_SOCKET") != NULL;
+}
+
 void service_ready(void)
 {
     (void)sd_notify(false, "READY=1");
@@ -89,9 +93,9 @@ void service_reloading(void)
     (void)sd_notifyf(false, "RELOADING=1\nMONOTONIC_USEC=%" PRId64, clock_now_us());
 }
 
-void service_stopping(void)
+void service_stopping(int64_t within_ms)
 {
-    (void)sd_notify(false, "STOPPING=1");
+    (void)sd_notifyf(false, "STOPPING=1\nEXTEND_TIMEOUT_USEC=%" PRId64 "000", within_ms);
 }
 
 void service_status(const char *format, ...)

@@ -2,6 +2,7 @@
 #ifndef SYSTEMD_SERVICE_H
 #define SYSTEMD_SERVICE_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -18,10 +19,14 @@ int service_take_sockets(int *out_fds, size_t max_count, struct fault *fault);
 
 /* The rest is thread-safe. */
 
+/* Whether anyone listens to the calls below. */
+bool service_is_supervised(void);
+
 /* Serving: after the start, and again after each service_reloading. */
 void service_ready(void);
 void service_reloading(void);
-void service_stopping(void);
+/* Asks for `within_ms` to stop in, if that is more than the unit allows. */
+void service_stopping(int64_t within_ms);
 /* The line that `systemctl status` shows. It may quote outside text. */
 void service_status(const char *format, ...) PRINTF_LIKE(1, 2);
 

@@ -106,6 +106,7 @@ struct model_spec *spec_create(const char *id, const struct model_files *files,
     struct model_spec *spec = &owned->spec;
     COPY_TEXT(spec->id, id);
     spec->settings = settings;
+    spec->generation = config->generation;
     spec->options = options_of(settings, files->trained_context);
     spec->options.path = memcpy(owned->path, files->path, path_bytes);
     spec->options.backend = device->backend;

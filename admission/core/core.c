@@ -12,6 +12,14 @@ enum {
     TIGHT_BELOW_MIB = 8192,
 };
 
+static void take_config(struct core *core, const struct config *config)
+{
+    core->config = config;
+    core->policy.gpu_reserve_bytes = config->gpu_reserve_bytes;
+    core->policy.host_reserve_bytes = config->host_reserve_bytes;
+    core->policy.memory_limit_bytes = config->memory_limit_bytes;
+}
+
 struct core *core_create(const struct config *config, const struct engine_device *device,
                          const struct readings *first, const struct core_hooks *hooks,
                          int64_t now_ms)
@@ -20,13 +28,10 @@ struct core *core_create(const struct config *config, const struct engine_device
     if (!core)
         return NULL;
     core->hooks = *hooks;
-    core->config = config;
     core->device = *device;
-    core->policy = (struct budget_policy){.backend = device->backend,
-                                          .integrated = device->integrated,
-                                          .gpu_reserve_bytes = config->gpu_reserve_bytes,
-                                          .host_reserve_bytes = config->host_reserve_bytes,
-                                          .memory_limit_bytes = config->memory_limit_bytes};
+    core->policy.backend = device->backend;
+    core->policy.integrated = device->integrated;
+    take_config(core, config);
     core->readings = *first;
     core->now_ms = core->sampled_ms = now_ms;
     core->oom_kill_seen_ms = INT64_MIN;
@@ -34,6 +39,14 @@ struct core *core_create(const struct config *config, const struct engine_device
     TAILQ_INIT(&core->models);
     TAILQ_INIT(&core->requests);
     return core;
+}
+
+void core_reconfigure(struct core *core, const struct config *config,
+                      const struct catalog_entry *entries, size_t entry_count)
+{
+    take_config(core, config);
+    models_review(core, entries, entry_count);
+    core->wants_sample = true;
 }
 
 void core_free(struct core *core)

@@ -29,7 +29,7 @@ struct model {
     struct model_plan plan;
     struct holder *holder; /* its engine, unless that is on its way out */
     int users;             /* holders and requests that point here */
-    bool superseded;       /* by a newer version */
+    bool superseded;       /* by a newer version, or no longer served */
     struct fault failure;  /* of its last engine, or FAULT_NONE */
     int crashes;           /* in a row */
     int64_t retry_at_ms;
@@ -173,6 +173,9 @@ struct core {
 struct core *core_create(const struct config *config, const struct engine_device *device,
                          const struct readings *first, const struct core_hooks *hooks,
                          int64_t now_ms);
+/* Borrows `config` in place of the last one. `entries` are all the models that it serves. */
+void core_reconfigure(struct core *core, const struct config *config,
+                      const struct catalog_entry *entries, size_t entry_count);
 /* With no request listed, and every engine exited. */
 void core_free(struct core *core);
 

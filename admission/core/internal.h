@@ -25,6 +25,9 @@ void ledger_observe(struct core *core, const struct sample *sample);
 /* Finds or makes the record, and counts a user. NULL if memory ran out. */
 struct model *model_acquire(struct core *core, struct model_spec *spec);
 void model_release(struct core *core, struct model *model);
+/* Supersedes each record whose version is not among `entries`, and gives the rest their new specs.
+ */
+void models_review(struct core *core, const struct catalog_entry *entries, size_t entry_count);
 /* The steps of its plan that it may load with. */
 size_t model_step_count(const struct model *model);
 

@@ -13,31 +13,57 @@ static void drop_if_stale(struct core *core, struct model *model)
     free(model);
 }
 
+/* `current` is the version now served under the record's id, or NULL. May free the record. */
+static void review(struct core *core, struct model *model, struct model_spec *current)
+{
+    model->superseded = !current || current->key != model->spec->key;
+    if (model->superseded) {
+        drop_if_stale(core, model);
+        return;
+    }
+    /* The same key may come with new residency settings. */
+    struct model_spec *old = model->spec;
+    model->spec = model_spec_ref(current);
+    model_spec_unref(old);
+}
+
+void models_review(struct core *core, const struct catalog_entry *entries, size_t entry_count)
+{
+    for (struct model *model = TAILQ_FIRST(&core->models), *next; model; model = next) {
+        next = TAILQ_NEXT(model, link);
+        struct model_spec *current = NULL;
+        for (size_t i = 0; i < entry_count && !current; i++)
+            if (strcmp(entries[i].id, model->spec->id) == 0)
+                current = entries[i].spec;
+        review(core, model, current);
+    }
+}
+
 struct model *model_acquire(struct core *core, struct model_spec *spec)
 {
+    /* A request that began before a reload is served as it asked, and undoes nothing. */
+    bool outdated = spec->generation < core->config->generation;
     struct model *found = NULL;
     for (struct model *model = TAILQ_FIRST(&core->models), *next; model; model = next) {
         next = TAILQ_NEXT(model, link);
         if (strcmp(model->spec->id, spec->id) != 0)
             continue;
-        model->superseded = model->spec->key != spec->key;
-        if (!model->superseded)
+        if (model->spec->key == spec->key) {
             found = model;
-        else
-            drop_if_stale(core, model);
+            found->users++;
+        }
+        if (!outdated)
+            review(core, model, spec);
     }
-    if (!found) {
-        found = calloc(1, sizeof *found);
-        if (!found)
-            return NULL;
-        TAILQ_INSERT_TAIL(&core->models, found, link);
-    }
-    /* The same key may come with new residency settings. */
-    struct model_spec *old = found->spec;
+    if (found)
+        return found;
+    found = calloc(1, sizeof *found);
+    if (!found)
+        return NULL;
     found->spec = model_spec_ref(spec);
-    if (old)
-        model_spec_unref(old);
-    found->users++;
+    found->superseded = outdated;
+    found->users = 1;
+    TAILQ_INSERT_TAIL(&core->models, found, link);
     return found;
 }
 

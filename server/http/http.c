@@ -232,7 +232,7 @@ struct http *http_start(struct server *server, const struct route *routes,
         http->daemons[i] = start_daemon(http, listener->fd);
         listener->fd = -1;
         if (!http->daemons[i]) {
-            fault_set(fault, FAULT_SYSTEM, "cannot start serving %s", listener->url);
+            fault_set(fault, FAULT_SYSTEM, "cannot start serving %s", listener->name);
             http_stop(http);
             return NULL;
         }

@@ -9,27 +9,8 @@
 
 #include "systemd/service.h"
 
-static bool is_loopback(const struct sockaddr *address)
-{
-    if (address->sa_family == AF_INET6)
-        return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)address)->sin6_addr);
-    in_addr_t host = ntohl(((const struct sockaddr_in *)address)->sin_addr.s_addr);
-    return host >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-}
-
-static int check_reach(const struct config *config, const struct sockaddr *address,
-                       const char *name, struct fault *fault)
-{
-    if (is_loopback(address) || config->api_key_file[0] || config->allow_keyless)
-        return 0;
-    return fault_set(fault, FAULT_INVALID,
-                     "listen: other machines can reach %s, and there is no key: set api_key_file, "
-                     "or set allow_keyless to serve anyone who can connect",
-                     name);
-}
-
 /* `text` is HOST:PORT or [HOST]:PORT. */
-static struct addrinfo *resolve(const struct config *config, const char *text, struct fault *fault)
+static struct addrinfo *resolve(const char *text, struct fault *fault)
 {
     const char *colon = strrchr(text, ':');
     int brackets = text[0] == '[';
@@ -44,54 +25,48 @@ static struct addrinfo *resolve(const struct config *config, const char *text, s
         fault_set(fault, FAULT_INVALID, "listen: cannot use %s: %s", text, gai_strerror(error));
         return NULL;
     }
-    if (check_reach(config, found->ai_addr, text, fault) == 0)
-        return found;
-    freeaddrinfo(found);
-    return NULL;
+    return found;
 }
 
 int listeners_check(const struct config *config, struct fault *fault)
 {
     if (config->listen.count == 0 || config->listen.count > LISTENERS_MAX)
         return fault_set(fault, FAULT_INVALID, "listen: give 1 to %d addresses", LISTENERS_MAX);
-    for (char **text = config->listen.items; *text; text++) {
-        struct addrinfo *address = resolve(config, *text, fault);
-        if (!address)
+    return 0;
+}
+
+int listeners_check_exposure(const struct listeners *listeners, const struct config *config,
+                             struct fault *fault)
+{
+    for (size_t i = 0; i < listeners->count; i++)
+        if (config_check_exposure(config, listeners->items[i].name, fault) < 0)
             return -1;
-        freeaddrinfo(address);
-    }
     return 0;
 }
 
 /* Readies a listening socket, ours or systemd's. */
-static int adopt(const struct config *config, struct listener *listener, struct fault *fault)
+static int adopt(struct listener *listener, struct fault *fault)
 {
     const int on = 1;
-    union {
-        struct sockaddr_in6 v6;
-        struct sockaddr_in v4;
-        struct sockaddr any;
-    } bound;
-    memset(&bound, 0, sizeof bound);
-    socklen_t size_bytes = sizeof bound;
+    struct sockaddr *bound = (struct sockaddr *)&listener->address;
+    listener->address_bytes = sizeof listener->address;
     char host[64];
     char port[8];
     /* Connections inherit TCP_NODELAY. */
     if (setsockopt(listener->fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) < 0 ||
-        getsockname(listener->fd, &bound.any, &size_bytes) < 0 ||
-        getnameinfo(&bound.any, size_bytes, host, sizeof host, port, sizeof port,
+        getsockname(listener->fd, bound, &listener->address_bytes) < 0 ||
+        getnameinfo(bound, listener->address_bytes, host, sizeof host, port, sizeof port,
                     NI_NUMERICHOST | NI_NUMERICSERV) != 0)
         return fault_set(fault, FAULT_INVALID, "listen: socket %d is not a TCP socket",
                          listener->fd);
-    (void)snprintf(listener->url, sizeof listener->url,
-                   bound.any.sa_family == AF_INET6 ? "http://[%s]:%s" : "http://%s:%s", host, port);
-    return check_reach(config, &bound.any, listener->url, fault);
+    (void)snprintf(listener->name, sizeof listener->name,
+                   listener->address.ss_family == AF_INET6 ? "[%s]:%s" : "%s:%s", host, port);
+    return 0;
 }
 
-static int bind_listener(const struct config *config, const char *text, struct listeners *out,
-                         struct fault *fault)
+static int bind_listener(const char *text, struct listeners *out, struct fault *fault)
 {
-    struct addrinfo *address = resolve(config, text, fault);
+    struct addrinfo *address = resolve(text, fault);
     if (!address)
         return -1;
     const int on = 1;
@@ -117,9 +92,11 @@ int listeners_open(const struct config *config, struct listeners *out, struct fa
     for (int i = 0; i < passed_count; i++)
         out->items[out->count++].fd = passed[i];
     for (size_t i = 0; passed_count == 0 && result == 0 && i < config->listen.count; i++)
-        result = bind_listener(config, config->listen.items[i], out, fault);
+        result = bind_listener(config->listen.items[i], out, fault);
     for (size_t i = 0; result == 0 && i < out->count; i++)
-        result = adopt(config, &out->items[i], fault);
+        result = adopt(&out->items[i], fault);
+    if (result == 0)
+        result = listeners_check_exposure(out, config, fault);
     if (result < 0)
         listeners_close(out);
     return result;

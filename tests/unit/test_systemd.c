@@ -45,8 +45,8 @@ static void notifies_the_manager(void **state)
     assert_contains(received(fd), "RELOADING=1\nMONOTONIC_USEC=");
     service_feed_watchdog();
     assert_string_equal(received(fd), "WATCHDOG=1");
-    service_stopping();
-    assert_string_equal(received(fd), "STOPPING=1");
+    service_stopping(1500);
+    assert_string_equal(received(fd), "STOPPING=1\nEXTEND_TIMEOUT_USEC=1500000");
     close(fd);
 }
 

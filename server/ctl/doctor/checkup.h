@@ -2,6 +2,8 @@
 #ifndef SERVER_CTL_DOCTOR_CHECKUP_H
 #define SERVER_CTL_DOCTOR_CHECKUP_H
 
+#include <pwd.h>
+
 #include "admission/counters/amdgpu.h"
 #include "base/json.h"
 #include "config/config.h"
@@ -14,6 +16,8 @@ enum finding_status {
 
 struct checkup {
     const struct config *config;
+    const struct passwd *account; /* that runs roomd; NULL if ours has no entry */
+    bool for_service;             /* the settings are the system service's */
     struct readings readings;
     struct amdgpu gpu; /* the chosen one; its address is "" if there is none */
     cJSON *findings;   /* of {check, status, message, fix} */
@@ -34,5 +38,7 @@ void checkup_print(const struct checkup *checkup, struct buf *out);
 void check_kernel(struct checkup *checkup);
 /* ROCm's and ggml's side, through roomd-engine. */
 void check_runtime(struct checkup *checkup);
+/* The model folders. It runs last, as it may leave the process with other groups. */
+void check_models(struct checkup *checkup);
 
 #endif

@@ -16,7 +16,7 @@ quote = '$(subst ','\'',$(1))'
 # Prints a short line in place of the command, unless V=1.
 say = $(if $(V),,@printf '  %-4s %s\n' $(1) $@;) mkdir -p $(@D);
 
-include mk/runtime.mk
+include mk/runtime.mk mk/install.mk
 
 # Flags. CFLAGS, CXXFLAGS, CPPFLAGS and LDFLAGS are the user's, and come last.
 

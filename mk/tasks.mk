@@ -8,7 +8,7 @@ export ROOMD_BUILD := $(BUILD)
 
 parallel = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 
-.PHONY: setup model run test-setup test test-slow test-monitoring e2e bench
+.PHONY: setup model run test-setup test test-slow test-vm test-monitoring e2e bench
 
 setup:
 	@scripts/get-packages build
@@ -41,6 +41,10 @@ test-monitoring: test-setup
 	@scripts/get-python monitoring
 	@$(MAKE) $(parallel) test-programs
 	@$(MAKE) e2e ARGS=$(call quote,-m monitoring $(ARGS))
+test-vm: test-setup
+	@scripts/get-packages vm
+	@$(MAKE) $(parallel) deb $(BUILD)/llama-server $(BUILD)/tests/tools/worker/make_model
+	$(DEPS)/venv/bin/pytest --verbose --timeout 1800 tests/vm $(ARGS)
 
 # A file's tests share servers, so they stay in one process.
 e2e:

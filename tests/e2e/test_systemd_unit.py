@@ -23,7 +23,7 @@ def values(key):
 def unit(tmp_path):
     """The unit with a program that exists, since roomd is not installed here."""
     path = tmp_path / "roomd.service"
-    path.write_text(UNIT.replace("ExecStart=roomd ", "ExecStart=/bin/true "))
+    path.write_text(UNIT.replace("=roomd --", "=/bin/true --"))
     return path
 
 

@@ -1,0 +1,55 @@
+"""One guest for all the tests, with the package installed."""
+
+import re
+import shutil
+
+import pytest
+
+from harness import BUILD, DEPS, REAL_MODEL, ROOT, run, write_model
+from vm.guest import PAYLOAD, Guest
+
+SETTINGS = """
+[roomd]
+context = 512
+[model big]
+context = 8192
+"""
+
+
+@pytest.fixture(scope="session")
+def booted(tmp_path_factory):
+    package = max(BUILD.glob("roomd_*.deb"), key=lambda path: path.stat().st_mtime)
+    depends = run(["dpkg-deb", "--field", package, "Depends"]).stdout
+    run(["tests/vm/get-image", *re.findall(r"\blib[\w.+-]+", depends)], cwd=ROOT, timeout=None)
+
+    payload = tmp_path_factory.mktemp("payload")
+    shutil.copy(package, payload / "roomd.deb")
+    shutil.copy(REAL_MODEL, payload / "big.gguf")
+    write_model(payload / "tiny.gguf", ascii=True)
+    # llama-server's launcher looks for the runtime relative to itself.
+    shutil.copytree(DEPS / "runtime", payload / "deps/runtime", symlinks=True)
+    (payload / "build").mkdir()
+    for name in ("with-runtime", "llama-server"):
+        shutil.copy(BUILD / name, payload / "build")
+    payload.chmod(0o755)
+
+    guest = Guest(tmp_path_factory.mktemp("guest"), payload)
+    try:
+        guest.boot()
+        guest.run(f"dpkg --install {PAYLOAD}/roomd.deb; cp {PAYLOAD}/*.gguf /var/lib/roomd/models")
+        yield guest
+    finally:
+        guest.close()
+
+
+@pytest.fixture
+def guest(booted):
+    """The service has just started, with nothing left over from another test."""
+    booted.run(f"""
+        systemctl stop roomd.socket roomd.service
+        rm -rf /run/systemd/system/roomd.service.d
+        echo '{SETTINGS}' >/etc/roomd/roomd.conf
+        systemctl daemon-reload; systemctl reset-failed; systemctl start roomd
+    """)
+    yield booted
+    print(booted.run("journalctl --lines 40 --no-pager"))

@@ -41,4 +41,4 @@ export function span(seconds) {
 }
 
 export const count = (number) => number.toLocaleString("en");
-export const join = (...parts) => parts.filter(Boolean).join(" · ");
+export const join = (...parts) => parts.filter(Boolean).join("\u00a0· ");

@@ -39,21 +39,20 @@ export function showMemory({ headroom_bytes, bound_by, terms }) {
   put($("#headroom"), size(headroom_bytes), headroom_bytes > 0 ? "" : "bad");
   put($("#bound"), bound_by ? `Bound by ${bound_by}, ${TERMS[bound_by]}` : "No counter can be read");
 
-  const all = Object.entries(terms).map(([name, term]) => ({ name, term }));
+  const all = Object.entries(terms).map(([name, term]) => ({ name, term, binding: false }));
   const drawn = all.filter(({ term }) => "model_bytes" in term);
   // The allocator has no bar, so then the tightest pool gets the large one.
   drawn.sort((a, b) => a.term.headroom_bytes - b.term.headroom_bytes);
   const first = drawn.find(({ name }) => name === bound_by) ?? drawn[0];
-  const rows = all.filter((each) => drawn.includes(each) && each !== first);
-  if (first) rows.unshift({ ...first, binding: true });
-  syncRows($("#terms"), rows, ({ name }) => name, template("#term-row"), (row, item) =>
-    fillTerm(row, { binding: false, ...item }));
+  if (first) first.binding = true;
+  const rows = [first, ...all.filter((each) => drawn.includes(each) && each !== first)].filter(Boolean);
+  syncRows($("#terms"), rows, ({ name }) => name, template("#term-row"), fillTerm);
 
   const notes = all.map(({ name, term }) => {
     if (term.state === "unreadable") return `${name} is unreadable`;
     return "refused_bytes" in term && `the allocator refused a need of ${size(term.refused_bytes)}`;
   });
-  put($("#idle-terms"), join(...notes), "warn");
+  put($("#term-notes"), join(...notes), "warn");
 }
 
 export function showHistory({ step_seconds, lowest_headroom_bytes: points }) {

@@ -2,17 +2,19 @@
 import { ApiError, explain, read, request } from "./api.js";
 import { $, count, join, put, size, span, syncRows, template } from "./dom.js";
 
-// A model's first plan starts an engine for a dry run. The page asks for this many by itself, each
-// once; the rest get a button. Later plans come from the daemon's cache.
+// A model's first plan starts an engine for a dry run. The page asks for this many by itself; the
+// rest get a button. Later plans come from the daemon's cache.
 const FIRST_PLANS_MAX = 32;
 const PLAN_LIFE_MS = 5000;
 const PLAN_TIMEOUT_MS = 300000;
 const TONES = { ready: "good", loading: "warn", draining: "warn", unloading: "warn", failed: "bad" };
 
 const notes = new Map(); // by id: what the page has learned about a model, or is doing to it
-let models = [];
+let known = [];
+let models = []; // those that are shown
 let firstPlans = 0;
 let planning = false;
+let queueIsEmpty = true;
 
 const path = (id, action) => `models/${encodeURIComponent(id)}/${action}`;
 const hasEngine = (model) => model.state !== "unloaded" && model.state !== "failed";
@@ -30,6 +32,8 @@ function describeFit({ plan, planError }) {
     return victims ? [`Fits by evicting ${victims}`, "warn"] : ["Fits now", "good"];
   }
   if (!plan.bound_by) return ["No counter covers it", "bad"];
+  // A plan evicts nothing for its dry run, but a load would, so this is not a verdict.
+  if (plan.retryable) return [`No room to plan it now; it needs at least ${size(plan.required_bytes)}`, "warn"];
   const about = plan.over_budget_is_estimate ? "About " : "";
   const over = `${about}${size(plan.over_budget_bytes)} over, bound by ${plan.bound_by}`;
   return [join(over, plan.fits_with_context && `fits at context ${count(plan.fits_with_context)}`), "bad"];
@@ -64,9 +68,7 @@ function fillRow(row, model) {
   $("progress", row).value = model.progress ?? 0;
 
   const check = $(".check", row);
-  const untried = !note.asked && firstPlans >= FIRST_PLANS_MAX;
-  check.hidden = model.state !== "unloaded" || model.required_bytes !== null || !(note.asked || untried);
-  check.disabled = Boolean(note.checking);
+  check.hidden = model.state !== "unloaded" || Boolean(note.acting || note.asked) || isDue(model);
   check.onclick = () => fetchPlan(model.id);
 
   const toggle = $(".toggle", row);
@@ -110,17 +112,19 @@ async function fetchPlan(id) {
 function isDue(model) {
   const note = noteOf(model.id);
   if (model.state !== "unloaded" || note.acting || note.checking) return false;
-  if (model.required_bytes === null) return !note.asked && firstPlans < FIRST_PLANS_MAX;
-  return !note.asked || performance.now() - note.plannedAt > PLAN_LIFE_MS;
+  if (model.required_bytes === null && !queueIsEmpty) return false; // real work comes first
+  if (!note.asked) return model.required_bytes !== null || firstPlans < FIRST_PLANS_MAX;
+  // An engine that failed shows in the state. Any other answer costs none to get again.
+  return performance.now() - note.plannedAt > PLAN_LIFE_MS;
 }
 
-// One at a time, and no dry run while real work waits for room.
-async function refreshPlans(quiet) {
+// One at a time.
+async function refreshPlans() {
   if (planning) return;
   planning = true;
-  for (const model of models.filter(isDue)) {
-    if (!isDue(model) || (model.required_bytes === null && !quiet)) continue;
-    firstPlans += model.required_bytes === null;
+  for (const model of known.filter(isDue)) {
+    if (!isDue(model)) continue;
+    firstPlans += model.required_bytes === null && !noteOf(model.id).asked;
     await fetchPlan(model.id);
   }
   planning = false;
@@ -134,8 +138,12 @@ export function showModels(budget) {
     if (hasEngine(model) || !byId.has(model.id)) byId.set(model.id, model);
     if (model.state === "loading") noteOf(model.id).error = null;
   }
-  models = [...byId.values()].sort((a, b) => a.id.localeCompare(b.id, "en", { numeric: true }));
+  // The daemon remembers a model whose file is gone.
+  const gone = (model) => !hasEngine(model) && noteOf(model.id).planError?.detail.code === "model_not_found";
+  known = [...byId.values()];
+  models = known.filter((model) => !gone(model)).sort((a, b) => a.id.localeCompare(b.id, "en", { numeric: true }));
+  queueIsEmpty = budget.waiting.every(({ name }) => notes.get(name)?.checking);
   draw();
-  refreshPlans(budget.waiting.length === 0);
+  refreshPlans();
   return models;
 }

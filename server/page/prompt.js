@@ -13,8 +13,10 @@ export function offerModels(models) {
     option.value = id;
     put(option, id);
   });
-  // Until the user chooses, prefer one that needs no load.
-  const ready = models.find(({ state }) => state === "ready");
+  // Until the user chooses, prefer one that needs no load. The small ones tend to be for embeddings.
+  const [ready] = models
+    .filter(({ state }) => state === "ready")
+    .sort((a, b) => b.required_bytes - a.required_bytes);
   if (ready && !chosen && document.activeElement !== select) select.value = ready.id;
 }
 

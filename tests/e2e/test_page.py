@@ -88,21 +88,26 @@ def test_buttons_fit_queue_and_refusals(roomd, visit, tiny_model):
     tab.wait_for(row("tiny"), "ready")
     assert loaded(server) == {"tiny"}
     server.add_model(tiny_model, "late")
+    tab.wait_for(row("late"), "No room to plan it now")
+    tab.click(f"{row('tiny')} .toggle")
+    tab.wait_for(row("late"), "Fits now")
+    load(server, "tiny").expect()
     tab.wait_for(row("late"), "Fits by evicting tiny")
 
     with busy(server, "tiny"), ask(server, "late"):
         tab.wait_for("#queue", "A model waiting for room")
         tab.wait_for(row("tiny"), "draining")
     load(server, "tiny").expect()
-    tab.wait_for(row("tiny"), "ready")
-    tab.click(f"{row('tiny')} .toggle")
-    tab.wait_for(row("tiny"), "unloaded")
+    server.post("/models/tiny/unload").expect()
 
     lease(server, host=need).expect(201)
     tab.wait_for(row("late"), "over, bound by limit")
     tab.click(f"{row('late')} .toggle")
     tab.wait_for("#refusals", "no room")
+    tab.wait_for(row("late"), "no room")
     assert events(server, "refused")[0]["message"] in tab.text(row("late"))
+    (server.models_dir / "late.gguf").unlink()
+    wait_until(lambda: tab.text("#models .name") == "tiny")
 
 
 def test_a_load_shows_its_progress(roomd, visit, real_model):
@@ -233,8 +238,8 @@ def test_many_models_without_room_for_a_dry_run(roomd, visit, tiny_model):
         shutil.copy(tiny_model, server.models_dir / f"m{number}.gguf")
     tab = visit(server)
     tab.wait_for(row("m31"), "over, bound by limit")
-    wait_for_requests(tab, "/budget", 7)
-    assert sum(url.endswith("/plan") for url in tab.requests()) == 32
+    wait_for_requests(tab, "/budget", 2)
+    assert len({url for url in tab.requests() if url.endswith("/plan")}) == 32
     tab.click(f"{row('m33')} .check")
     tab.wait_for(row("m33"), "About")
     assert server.get("/events").json["events"] == budget(server)["waiting"] == []

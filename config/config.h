@@ -36,6 +36,7 @@ struct model_settings {
     int32_t priority;
     int64_t max_wait_ms;
     int32_t batch_size, ubatch_size, threads, threads_batch; /* 0: the engine's choice */
+    char *load_mode;                                         /* auto, buffered, direct */
     char *flash_attention;                                   /* auto, on, off */
     char *rope_scaling;                                      /* auto, none, linear, yarn */
     double rope_freq_base, rope_freq_scale;                  /* 0: the GGUF's */

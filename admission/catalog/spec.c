@@ -44,6 +44,7 @@ static struct engine_options options_of(const struct model_settings *settings,
         .ubatch_size = settings->ubatch_size,
         .threads = settings->threads,
         .threads_batch = settings->threads_batch,
+        .load_mode = settings->load_mode,
         .flash_attention = settings->flash_attention,
         .rope_scaling = settings->rope_scaling,
         .rope_freq_base = settings->rope_freq_base,
@@ -78,7 +79,7 @@ static uint64_t key_of(const struct model_spec *spec, uint64_t identity, const c
         options->max_draft};
     const char *const texts[] = {runtime,          options->path,         options->pci,
                                  options->kv_type, options->rope_scaling, options->flash_attention,
-                                 options->pooling};
+                                 options->pooling, options->load_mode};
     uint64_t key = XXH3_64bits_withSeed(numbers, sizeof numbers, identity);
     key = XXH3_64bits_withSeed(&options->sampling, sizeof options->sampling, key);
     for (size_t i = 0; i < COUNT_OF(texts); i++)

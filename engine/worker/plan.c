@@ -6,6 +6,7 @@
 
 /* docs/backends.md says where each figure comes from. */
 #define PROCESS_BYTES (32 * MIB)
+#define DIRECT_UPLOAD_BYTES (4 * 64 * MIB)
 #define SCRATCH_FLOOR_BYTES (64 * MIB)
 
 enum {

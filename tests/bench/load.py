@@ -11,6 +11,7 @@ import time
 from dataclasses import dataclass, field
 
 SILENCE_LIMIT_S = 600
+FLOWING_EVENTS = 20
 
 
 @dataclass
@@ -61,8 +62,10 @@ def encode(server, path, body):
     return head.encode() + content
 
 
-def stream_all(server, path, bodies):
-    """Streams the requests at once. Returns their Answers, and this thread's share of a core."""
+def stream_all(server, path, bodies, on_flowing=None):
+    """Streams the requests at once. Returns their Answers, and this thread's share of a core.
+
+    `on_flowing` is told the time, once, when every answer is under way."""
     requests = [(server.connect(), encode(server, path, body)) for body in bodies]
     answers = [Answer() for _ in bodies]
     with selectors.DefaultSelector() as selector:
@@ -79,6 +82,11 @@ def stream_all(server, path, bodies):
                     key.data.arrivals.append((len(key.data.raw), time.perf_counter() - start_s))
                 else:
                     selector.unregister(key.fileobj).fileobj.close()
+            if on_flowing and all(
+                answer.raw.count(b"data: {") > FLOWING_EVENTS for answer in answers
+            ):
+                on_flowing(time.perf_counter() - start_s)
+                on_flowing = None
         busy = (time.thread_time() - start_cpu_s) / (time.perf_counter() - start_s)
     for answer in answers:
         answer.parse()

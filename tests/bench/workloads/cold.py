@@ -1,5 +1,7 @@
 """From a request for a model that is not loaded to its first token. The file is in page cache."""
 
+from functools import partial
+
 from bench.case import BASELINE, Case
 from bench.load import stream_all
 from harness import room
@@ -14,10 +16,9 @@ def measure(server):
 
 def cases(setup):
     model = setup.model()
-    start = setup.roomd(model, context=CONTEXT)
 
-    def planned():
-        server = start()
+    def planned(**flags):
+        server = setup.roomd(model, context=CONTEXT, **flags)()
         room.plan(server, "bench")
         return server
 
@@ -27,7 +28,8 @@ def cases(setup):
         f"{BASELINE} --fit off --no-warmup": setup.llama_router(
             models, ctx_size=CONTEXT, fit="off", no_warmup=True
         ),
-        "roomd, first ever": start,
+        "roomd, first ever": setup.roomd(model, context=CONTEXT),
         "roomd": planned,
+        "roomd --load-mode direct": partial(planned, load_mode="direct"),
     }
     yield Case(f"{model.stem}, cold", servers, measure)

@@ -1,6 +1,6 @@
 """A 16K prompt arrives while 8 streams decode: their worst gap, and its prefill speed."""
 
-import time
+import queue
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -10,23 +10,23 @@ from bench.workloads.prefill import first_tokens, prompt
 
 STREAMS = 8
 ANSWER_TOKENS = 400
-HEAD_START_S = 0.3
 
 
 def measure(tokens, server):
-    first_tokens(server, [prompt(0, tokens // 4)])  # loads the model and warms the kernels
+    first_tokens(server, [prompt(0, tokens // 16)])  # loads the model and warms the kernels
     bodies = [
         {"prompt": [300 + i], "seed": i, "max_tokens": ANSWER_TOKENS, "ignore_eos": True}
         for i in range(STREAMS)
     ]
+    flowing = queue.SimpleQueue()
     with ThreadPoolExecutor() as pool:
-        streams = pool.submit(stream_all, server, "/v1/completions", bodies)
-        time.sleep(HEAD_START_S)
+        streams = pool.submit(stream_all, server, "/v1/completions", bodies, flowing.put)
+        from_s = flowing.get(timeout=600)
         prefill_s = first_tokens(server, [prompt(1, tokens)])
         answers, _ = streams.result()
-    end_s = HEAD_START_S + prefill_s
+    end_s = from_s + prefill_s
     return {
-        "worst gap, ms": 1000 * max(max(each.gaps_s(HEAD_START_S, end_s)) for each in answers),
+        "worst gap, ms": 1000 * max(max(each.gaps_s(from_s, end_s)) for each in answers),
         "prefill tok/s": tokens / prefill_s,
     }
 

@@ -22,7 +22,7 @@ def first_tokens(server, prompts):
 
 
 def measure_alone(tokens, server):
-    first_tokens(server, [prompt(0, tokens)])  # loads the model and warms the kernels
+    first_tokens(server, [prompt(0, tokens // 4)])  # loads the model and warms the kernels
     return {"prefill tok/s": tokens / first_tokens(server, [prompt(1, tokens)])}
 
 
@@ -43,8 +43,11 @@ def cases(setup):
         f"{BASELINE} --ubatch-size 2048 --cache-ram 0": setup.llama_server(
             model, cache_ram=0, **large, **theirs
         ),
-        "roomd": setup.roomd(model, context=context),
-        "roomd --ubatch-size 2048": setup.roomd(model, context=context, **large),
+        "roomd": setup.roomd(model, parallel=1, context=context),
+        "roomd --ubatch-size 1024": setup.roomd(
+            model, parallel=1, context=context, ubatch_size=1024
+        ),
+        "roomd --ubatch-size 2048": setup.roomd(model, parallel=1, context=context, **large),
     }
     yield Case(f"one prompt of {tokens}", servers, partial(measure_alone, tokens))
 
@@ -54,8 +57,8 @@ def cases(setup):
         f"{BASELINE} --parallel 1 --ubatch-size 2048 --cache-ram 0": setup.llama_server(
             model, cache_ram=0, **large, **theirs
         ),
-        f"{BASELINE} --ubatch-size 2048 --cache-ram 0": setup.llama_server(
-            model, parallel=AGENTS, ctx_size=AGENTS * context, cache_ram=0, **large
+        f"{BASELINE} --kv-unified --ubatch-size 2048 --cache-ram 0": setup.llama_server(
+            model, parallel=AGENTS, ctx_size=AGENTS * context, kv_unified=True, cache_ram=0, **large
         ),
         "roomd": setup.roomd(model, parallel=AGENTS, context=2 * context),
     }

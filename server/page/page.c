@@ -20,6 +20,7 @@
 #define EMBED(stem, extension, type)                                                               \
     extern const char page_##stem[];                                                               \
     __asm__(".pushsection .rodata\n"                                                               \
+            ".globl page_" #stem "\n"                                                              \
             "page_" #stem ": .incbin \"server/page/" #stem "." extension "\"\n"                    \
             ".byte 0\n"                                                                            \
             ".popsection");

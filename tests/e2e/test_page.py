@@ -114,17 +114,27 @@ def test_a_load_shows_its_progress(roomd, visit, real_model):
     server = roomd(real_model, context=2048)
     name = real_model.stem
     plan(server, name)
-    with server.send("POST", f"/models/{name}/load"):
+
+    def pause_a_load():
+        server.post(f"/models/{name}/unload").expect()
+        loading = server.send("POST", f"/models/{name}/load")
         pid = wait_until(lambda: model(server, name)["pid"])
         os.kill(pid, signal.SIGSTOP)
-        try:
-            tab = visit(server)
-            tab.wait_for(row(name), "% loaded")
-            shown = tab.each("progress", "node => node.value")
-            assert shown == [model(server, name)["progress"]]
-        finally:
-            os.kill(pid, signal.SIGCONT)
-        tab.wait_for(row(name), "ready")
+        if model(server, name)["state"] == "loading":
+            return loading, pid
+        os.kill(pid, signal.SIGCONT)
+        loading.close()
+        return None
+
+    loading, pid = wait_until(pause_a_load)
+    try:
+        tab = visit(server)
+        tab.wait_for(row(name), "% loaded")
+        assert tab.each("progress", "node => node.value") == [model(server, name)["progress"]]
+    finally:
+        os.kill(pid, signal.SIGCONT)
+    loading.read().expect()
+    tab.wait_for(row(name), "ready")
     assert tab.each("progress", "node => 1") == []
 
 

@@ -60,6 +60,7 @@ struct answer {
     struct choice *choices;
     int choice_count, finished_count;
     int64_t prompt_tokens, cached_tokens, prefilled_tokens, generated_tokens;
+    int64_t drafted_tokens, accepted_tokens;
     double prefill_ms, generate_ms;
 
     /* The rest is for answer.c. */

@@ -90,6 +90,10 @@ static void add_timings(cJSON *body, const struct answer *answer)
     json_add_int(timings, "cache_n", answer->cached_tokens);
     add_phase(timings, "prompt", answer->prefilled_tokens, answer->prefill_ms);
     add_phase(timings, "predicted", answer->generated_tokens, answer->generate_ms);
+    if (answer->drafted_tokens) {
+        json_add_int(timings, "draft_n", answer->drafted_tokens);
+        json_add_int(timings, "draft_n_accepted", answer->accepted_tokens);
+    }
 }
 
 static void label_choice(cJSON *entry, const struct choice *choice, bool finished)

@@ -28,6 +28,12 @@ static void drop_stalest(struct checkpoints *store)
     drop(store, stalest);
 }
 
+void checkpoints_make_room(struct checkpoints *store, size_t size_bytes)
+{
+    while (store->count == CHECKPOINTS_MAX || store->size_bytes + size_bytes > store->ceiling_bytes)
+        drop_stalest(store);
+}
+
 struct checkpoint *checkpoints_find(struct checkpoints *store, const llama_token *tokens,
                                     int32_t count)
 {
@@ -51,8 +57,7 @@ struct checkpoint *checkpoints_save(struct checkpoints *store, llama_seq_id sequ
     size_t size_bytes = guard_state_size(store->context, sequence, flags);
     if (!size_bytes || size_bytes > store->ceiling_bytes)
         return NULL;
-    while (store->count == CHECKPOINTS_MAX || store->size_bytes + size_bytes > store->ceiling_bytes)
-        drop_stalest(store);
+    checkpoints_make_room(store, size_bytes);
     /* Mapped, so that a dropped one leaves the process at once and the ceiling holds. */
     uint8_t *data = mmap(NULL, size_bytes, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);

@@ -36,6 +36,8 @@ struct checkpoint *checkpoints_find(struct checkpoints *store, const llama_token
 /* After a failure, the sequence must be cleared. */
 bool checkpoints_restore(struct checkpoints *store, struct checkpoint *checkpoint,
                          llama_seq_id sequence);
+/* Drops some until `size_bytes`, which is within the ceiling, is left under it. */
+void checkpoints_make_room(struct checkpoints *store, size_t size_bytes);
 void checkpoints_clear(struct checkpoints *store);
 
 #endif

@@ -8,6 +8,7 @@
 #include "engine/worker/serve/lineup.h"
 #include "engine/worker/serve/reuse.h"
 #include "engine/worker/serve/shape.h"
+#include "engine/worker/serve/speculator.h"
 
 enum {
     LOGITS_PER_HELPER = 200000 /* scanning fewer takes less time than waking a thread */
@@ -17,7 +18,7 @@ enum {
 struct harvest {
     struct sequence *sequence;
     float **rows;
-    int32_t row_count;
+    int32_t row_count, drafts;
 };
 
 struct generator {
@@ -27,6 +28,7 @@ struct generator {
     struct scheduler scheduler;
     struct lineup lineup;
     struct pace pace;
+    struct speculator *speculator;
     struct crew *crew;
     struct sampler_scratch *scratches; /* by member of the crew */
     size_t scratch_count;
@@ -55,6 +57,14 @@ static int init_sampling(struct generator *generator, const struct serve_setup *
     return 0;
 }
 
+static int init_speculation(struct generator *generator, const struct serve_setup *setup,
+                            struct fault *fault)
+{
+    generator->speculator =
+        speculator_create(setup, &generator->scheduler, &generator->lineup, fault);
+    return generator->speculator ? 0 : -1;
+}
+
 struct generator *generator_create(const struct serve_setup *setup, const struct job_rules *rules,
                                    struct fault *fault)
 {
@@ -71,7 +81,8 @@ struct generator *generator_create(const struct serve_setup *setup, const struct
         cache_init(&generator->cache, context, &generator->batch, setup->sequence_tokens,
                    setup->options, fault) ||
         scheduler_init(&generator->scheduler, &generator->cache, rules, fault) ||
-        init_sampling(generator, setup, rules->lexicon->token_count, fault)) {
+        init_sampling(generator, setup, rules->lexicon->token_count, fault) ||
+        init_speculation(generator, setup, fault)) {
         generator_free(generator);
         return NULL;
     }
@@ -82,6 +93,7 @@ void generator_free(struct generator *generator)
 {
     if (!generator)
         return;
+    speculator_free(generator->speculator);
     crew_free(generator->crew);
     for (size_t i = 0; i < generator->scratch_count; i++)
         sampler_scratch_free(&generator->scratches[i]);
@@ -113,6 +125,11 @@ static void advance(void *data, size_t index, size_t member)
 {
     struct generator *generator = data;
     const struct harvest *harvest = &generator->harvests[index];
+    if (harvest->drafts) {
+        sequence_verify(harvest->sequence, harvest->rows, harvest->drafts,
+                        &generator->scratches[member]);
+        return;
+    }
     for (int32_t i = 0; i < harvest->row_count && !harvest->sequence->failure.kind; i++)
         sequence_advance(harvest->sequence, harvest->rows[i], &generator->scratches[member]);
 }
@@ -128,7 +145,8 @@ static void sample(struct generator *generator)
         if (!part->outputs)
             continue;
         struct sequence *sequence = generator->scheduler.running[slot];
-        generator->harvests[count++] = (struct harvest){sequence, rows, part->outputs};
+        generator->harvests[count++] =
+            (struct harvest){sequence, rows, part->outputs, part->drafts};
         grammars += sequence->job->grammar != NULL;
         for (int32_t i = end - part->outputs; i < end; i++)
             *rows++ = llama_get_logits_ith(generator->context, i);
@@ -148,7 +166,7 @@ static void note_in_cache(struct generator *generator)
         int32_t held = cache->slots[slot].count;
         if (part->filler)
             cache_truncate(cache, slot, held);
-        else if (part->tokens)
+        else if (part->tokens && !part->drafts)
             cache_append(cache, slot, generator->scheduler.running[slot]->tokens + held,
                          part->tokens);
         if (part->checkpoint)
@@ -178,19 +196,21 @@ static bool ease_memory(struct generator *generator)
 static enum step_result compute(struct generator *generator, struct fault *fault)
 {
     generator->lineup.tokens_max = generator->batch.capacity;
-    for (;;) {
+    for (int32_t most_drafts = INT32_MAX;; most_drafts = 0) {
         lineup_plan(&generator->lineup, &generator->scheduler, &generator->pace);
         if (!generator->lineup.tokens)
             return STEP_BLOCKED;
+        int32_t drafts = speculator_plan(generator->speculator, most_drafts);
         fill_batch(generator);
         int64_t start_us = clock_now_us();
         enum batch_result result = batch_run(&generator->batch, generator->context, fault);
         if (result == BATCH_DONE) {
-            pace_note(&generator->pace, generator->lineup.prefill_tokens,
-                      clock_now_us() - start_us);
+            if (!drafts)
+                pace_note(&generator->pace, generator->lineup.prefill_tokens,
+                          clock_now_us() - start_us);
             return STEP_WORKED;
         }
-        if (result == BATCH_FAILED || !ease_memory(generator))
+        if (result == BATCH_FAILED || (!drafts && !ease_memory(generator)))
             return STEP_FAILED;
     }
 }
@@ -212,11 +232,13 @@ enum step_result generator_step(struct generator *generator, struct job_list *ar
     if (result == STEP_WORKED) {
         note_in_cache(generator);
         sample(generator);
+        speculator_settle(generator->speculator);
     }
     return result;
 }
 
 void generator_shed(struct generator *generator)
 {
+    speculator_shed(generator->speculator);
     checkpoints_clear(&generator->cache.checkpoints);
 }

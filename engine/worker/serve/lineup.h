@@ -8,6 +8,7 @@
 /* One slot's share of a step: its next `tokens`, of which the last `outputs` want logits. */
 struct part {
     int32_t tokens, outputs;
+    int32_t drafts;  /* the last of those tokens and outputs, which the speculator adds */
     bool checkpoint; /* it ends where a later request may want to resume */
     bool filler;     /* one token, only to close a gap between slots; removed afterwards */
 };

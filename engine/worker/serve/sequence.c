@@ -93,6 +93,8 @@ static void finish(struct sequence *sequence, enum engine_finish reason)
             .cached_tokens = sequence->cached_tokens,
             .prefilled_tokens = sequence->prompt_count - sequence->cached_tokens,
             .generated_tokens = sequence->count - sequence->prompt_count,
+            .drafted_tokens = sequence->drafted_tokens,
+            .accepted_tokens = sequence->accepted_tokens,
             .prefill_ms = (double)(sequence->prefilled_us - sequence->started_us) / 1000,
             .generate_ms = (double)(clock_now_us() - sequence->prefilled_us) / 1000,
         }};
@@ -234,4 +236,19 @@ void sequence_advance(struct sequence *sequence, float *logits, struct sampler_s
         finish(sequence, ENGINE_FINISH_LENGTH);
     else
         generate(sequence, logits, scores, scratch);
+}
+
+void sequence_verify(struct sequence *sequence, float *const *rows, int32_t drafts,
+                     struct sampler_scratch *scratch)
+{
+    sequence->drafted_tokens += drafts;
+    for (int32_t i = 0; i < drafts; i++) {
+        llama_token guess = sequence->tokens[sequence->count];
+        sequence_advance(sequence, rows[i], scratch);
+        if (sequence->finished || sequence->failure.kind ||
+            sequence->tokens[sequence->count - 1] != guess)
+            return;
+        sequence->accepted_tokens++;
+    }
+    sequence_advance(sequence, rows[drafts], scratch);
 }

@@ -6,6 +6,7 @@
 #include "engine/worker/serve/constraint.h"
 #include "engine/worker/serve/filter.h"
 #include "engine/worker/serve/job.h"
+#include "engine/worker/serve/lookup.h"
 
 struct sequence {
     struct job *job;
@@ -19,11 +20,12 @@ struct sequence {
     struct fault failure; /* set if it cannot go on */
 
     int64_t started_us, prefilled_us;
-    int32_t cached_tokens;
+    int32_t cached_tokens, drafted_tokens, accepted_tokens;
 
     llama_token *own_tokens;
     struct filter filter;
     struct constraint constraint;
+    struct lookup lookup;
 
     /* The scheduler's. */
     TAILQ_ENTRY(sequence) link;
@@ -46,5 +48,9 @@ bool sequence_echo(struct sequence *sequence);
 int32_t sequence_first_output(const struct sequence *sequence);
 /* Takes the logits of that position, and may change them. */
 void sequence_advance(struct sequence *sequence, float *logits, struct sampler_scratch *scratch);
+/* Advances over a row of logits for its last token and one for each of the `drafts` tokens that
+ * follow it in own_tokens, for as long as it draws those. */
+void sequence_verify(struct sequence *sequence, float *const *rows, int32_t drafts,
+                     struct sampler_scratch *scratch);
 
 #endif

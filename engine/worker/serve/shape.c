@@ -104,7 +104,7 @@ static int32_t parallel_of(const struct engine_options *options)
 
 int32_t shape_outputs_max(const struct engine_options *options)
 {
-    return MAX(parallel_of(options), SCORING_OUTPUTS);
+    return MAX(MAX(parallel_of(options), SCORING_OUTPUTS), 1 + options->max_draft);
 }
 
 int32_t shape_sampling_threads(const struct engine_options *options, int32_t compute_threads)

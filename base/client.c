@@ -4,14 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/file.h"
+#include "base/keys.h"
 #include "base/units.h"
 #include "base/version.h"
 
 enum {
     CONNECT_TIMEOUT_MS = 5000,
     ANSWER_MAX_BYTES = 32 * MIB,
-    KEY_FILE_MAX_BYTES = MIB,
 };
 
 struct client {
@@ -57,40 +56,22 @@ static int add_header(struct client *client, const char *header, struct fault *f
     return 0;
 }
 
-/* Uses the first line that is neither blank nor a comment. */
-static int add_key(struct client *client, const char *text, const char *origin, struct fault *fault)
-{
-    static const char bom[] = "\xEF\xBB\xBF";
-    if (strncmp(text, bom, strlen(bom)) == 0)
-        text += strlen(bom);
-    while (*(text += strspn(text, " \t\r\n")) == '#')
-        text += strcspn(text, "\r\n");
-    size_t key_bytes = strcspn(text, "\r\n");
-    while (key_bytes && strchr(" \t", text[key_bytes - 1]))
-        key_bytes--;
-    if (!key_bytes)
-        return fault_set(fault, FAULT_INVALID, "%s holds no key", origin);
-    struct buf header = {0};
-    buf_printf(&header, "Authorization: Bearer %.*s", (int)key_bytes, text);
-    int result = header.failed ? fault_no_memory(fault) : add_header(client, header.data, fault);
-    buf_free(&header);
-    return result;
-}
-
 static int set_key(struct client *client, const struct client_settings *settings,
                    struct fault *fault)
 {
-    const char *key_file = settings->api_key_file;
-    if (!key_file) {
-        const char *key = settings->key_variable ? getenv(settings->key_variable) : NULL;
-        return key && key[0] ? add_key(client, key, settings->key_variable, fault) : 0;
+    struct buf keys = {0};
+    int result = 0;
+    if (settings->api_key_file)
+        result = keys_read(settings->api_key_file, &keys, fault);
+    else if (settings->key_variable)
+        result = keys_from_environment(settings->key_variable, &keys, fault);
+    if (result == 0 && keys.size_bytes) {
+        char header[sizeof "Authorization: Bearer " + KEY_MAX_BYTES];
+        (void)snprintf(header, sizeof header, "Authorization: Bearer %s",
+                       ((const struct key *)keys.data)->text);
+        result = add_header(client, header, fault);
     }
-    struct buf text = {0};
-    int result = file_read(key_file, KEY_FILE_MAX_BYTES, &text);
-    result = result < 0 ? fault_set(fault, FAULT_BAD_FILE, "cannot read the key file %s: %s",
-                                    key_file, strerror(-result))
-                        : add_key(client, buf_text(&text), key_file, fault);
-    buf_free(&text);
+    buf_free(&keys);
     return result;
 }
 

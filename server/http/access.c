@@ -1,90 +1,16 @@
 #include "server/http/access.h"
 
 #include <arpa/inet.h>
-#include <ctype.h>
 #include <netdb.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/file.h"
-
-enum {
-    KEY_MAX_BYTES = 512,
-    KEYS_MAX = 1024,
-    KEY_FILE_MAX_BYTES = 1 << 20,
-};
-
-/* Padded with zeros, so that comparing takes the same time whatever the keys' lengths. */
-struct key {
-    unsigned char bytes[KEY_MAX_BYTES];
-};
+#include "base/keys.h"
 
 struct access {
     const struct config *config;
     struct buf keys; /* of struct key */
 };
-
-/* Its length without the spaces at its end. */
-static size_t trimmed_bytes(const char *text)
-{
-    size_t size_bytes = strlen(text);
-    while (size_bytes > 0 && isspace((unsigned char)text[size_bytes - 1]))
-        size_bytes--;
-    return size_bytes;
-}
-
-static int add_key(struct access *access, const char *line, int line_number, struct fault *fault)
-{
-    line += strspn(line, " \t");
-    size_t size_bytes = trimmed_bytes(line);
-    if (size_bytes == 0 || line[0] == '#')
-        return 0;
-    const char *path = access->config->api_key_file;
-    if (size_bytes > KEY_MAX_BYTES || access->keys.size_bytes == KEYS_MAX * sizeof(struct key))
-        return fault_set(fault, FAULT_INVALID,
-                         "%s:%d: api_key_file holds at most %d keys of %d bytes each", path,
-                         line_number, KEYS_MAX, KEY_MAX_BYTES);
-    for (size_t i = 0; i < size_bytes; i++) {
-        if (!isgraph((unsigned char)line[i]))
-            return fault_set(fault, FAULT_INVALID,
-                             "%s:%d: a key is printable ASCII without spaces, one to a line", path,
-                             line_number);
-    }
-    struct key key = {0};
-    memcpy(key.bytes, line, size_bytes);
-    buf_add(&access->keys, &key, sizeof key);
-    return access->keys.failed ? fault_no_memory(fault) : 0;
-}
-
-static int parse_keys(struct access *access, struct buf *file, struct fault *fault)
-{
-    const char *path = access->config->api_key_file;
-    if (strlen(buf_text(file)) != file->size_bytes)
-        return fault_set(fault, FAULT_INVALID, "api_key_file %s is not UTF-8 text", path);
-    char *rest = file->data;
-    if (rest && strncmp(rest, "\xEF\xBB\xBF", 3) == 0)
-        rest += 3;
-    for (int line_number = 1; rest; line_number++) {
-        if (add_key(access, strsep(&rest, "\n"), line_number, fault) < 0)
-            return -1;
-    }
-    if (access->keys.size_bytes == 0)
-        return fault_set(fault, FAULT_INVALID, "api_key_file %s holds no key", path);
-    return 0;
-}
-
-static int read_keys(struct access *access, struct fault *fault)
-{
-    const char *path = access->config->api_key_file;
-    struct buf file = {0};
-    int result = file_read(path, KEY_FILE_MAX_BYTES, &file);
-    if (result < 0)
-        fault_set(fault, FAULT_INVALID, "cannot read api_key_file %s: %s", path, strerror(-result));
-    else
-        result = parse_keys(access, &file, fault);
-    buf_free(&file);
-    return result;
-}
 
 struct access *access_create(const struct config *config, struct fault *fault)
 {
@@ -94,7 +20,7 @@ struct access *access_create(const struct config *config, struct fault *fault)
         return NULL;
     }
     access->config = config;
-    if (config->api_key_file[0] && read_keys(access, fault) < 0) {
+    if (config->api_key_file[0] && keys_read(config->api_key_file, &access->keys, fault) < 0) {
         access_free(access);
         return NULL;
     }
@@ -110,17 +36,15 @@ void access_free(struct access *access)
 
 static bool is_key(const struct access *access, const char *offered)
 {
-    struct key padded = {0};
-    size_t size_bytes = offered ? trimmed_bytes(offered) : 0;
-    if (size_bytes == 0 || size_bytes > KEY_MAX_BYTES)
+    struct key padded;
+    if (!offered || !key_set(&padded, offered))
         return false;
-    memcpy(padded.bytes, offered, size_bytes);
     const struct key *keys = (const struct key *)access->keys.data;
     bool found = false;
     for (size_t k = 0; k < access->keys.size_bytes / sizeof *keys; k++) {
         volatile unsigned char difference = 0; /* volatile: the loop may not stop early */
         for (size_t i = 0; i < KEY_MAX_BYTES; i++)
-            difference |= keys[k].bytes[i] ^ padded.bytes[i];
+            difference |= (unsigned char)(keys[k].text[i] ^ padded.text[i]);
         found |= difference == 0;
     }
     return found;

@@ -22,6 +22,7 @@ struct model_spec {
     int64_t tensor_bytes;          /* a lower bound on its need */
     int32_t trained_context;       /* 0 if the file does not say */
     int64_t created_s;             /* Unix time */
+    bool what_if;                  /* from model_spec_what_if: only for REQUEST_PLAN */
 };
 
 struct catalog;
@@ -35,6 +36,10 @@ void catalog_free(struct catalog *catalog);
  * folder has changed. The caller owns a reference to the result, which is the same spec while the
  * files stay as they are. FAULT_NOT_FOUND, or FAULT_BAD_FILE with file and cause. */
 struct model_spec *catalog_find(struct catalog *catalog, const char *name, struct fault *fault);
+
+/* The model as it would be with exactly this context. The caller owns a reference. */
+struct model_spec *model_spec_what_if(struct model_spec *spec, int32_t context,
+                                      struct fault *fault);
 
 struct model_spec *model_spec_ref(struct model_spec *spec);
 /* Accepts NULL. */

@@ -14,6 +14,7 @@ struct owned_spec {
     struct model_spec spec; /* first, so that its pointer is ours too */
     atomic_uint references;
     struct config *config;
+    struct model_spec *original; /* that a what-if borrows its texts and settings from */
     char pci[PCI_ADDRESS_BYTES];
     char path[];
 };
@@ -119,6 +120,25 @@ struct model_spec *spec_create(const char *id, const struct model_files *files,
     return spec;
 }
 
+struct model_spec *model_spec_what_if(struct model_spec *spec, int32_t context, struct fault *fault)
+{
+    if (context == spec->options.context && !spec->options.min_context)
+        return model_spec_ref(spec);
+    struct owned_spec *owned = calloc(1, sizeof *owned);
+    if (!owned) {
+        fault_no_memory(fault);
+        return NULL;
+    }
+    owned->references = 1;
+    owned->original = model_spec_ref(spec);
+    owned->spec = *spec;
+    owned->spec.what_if = true;
+    owned->spec.options.context = context;
+    owned->spec.options.min_context = 0;
+    owned->spec.key = XXH3_64bits_withSeed(&context, sizeof context, spec->key);
+    return &owned->spec;
+}
+
 struct model_spec *model_spec_ref(struct model_spec *spec)
 {
     ((struct owned_spec *)spec)->references++;
@@ -131,5 +151,6 @@ void model_spec_unref(struct model_spec *spec)
     if (!owned || --owned->references)
         return;
     config_unref(owned->config);
+    model_spec_unref(owned->original);
     free(owned);
 }

@@ -12,9 +12,29 @@ struct asker loads_asker(const struct model *model, struct engine_need need)
                           .max_wait_ms = model->spec->settings->max_wait_ms};
 }
 
-static bool fits_with_idle(const struct core *core, const struct model *model, size_t step)
+static struct charge own_charge(const struct core *core, const struct holder *holder)
+{
+    struct budget budget = core_budget(core, false);
+    return ledger_refund(&budget, holder);
+}
+
+/* A what-if would take the place of the model's running engine, and so has that engine's room. */
+static struct asker step_asker(const struct core *core, const struct model *model, size_t step)
 {
     struct asker asker = loads_asker(model, model_need(model, step));
+    const struct model *real;
+    TAILQ_FOREACH (real, &core->models, link) {
+        if (!model->spec->what_if || !real->holder || strcmp(real->spec->id, asker.name) != 0)
+            continue;
+        asker.model = real;
+        asker.demand.owned = own_charge(core, real->holder);
+    }
+    return asker;
+}
+
+static bool fits_with_idle(const struct core *core, const struct model *model, size_t step)
+{
+    struct asker asker = step_asker(core, model, step);
     return room_with_idle(core, &asker).outcome == OUTCOME_FITS;
 }
 
@@ -117,12 +137,6 @@ static void step_unplanned(struct core *core, struct request *request, struct cl
         refuse_unplanned(core, request, &asker);
 }
 
-static struct charge own_charge(const struct core *core, const struct holder *holder)
-{
-    struct budget budget = core_budget(core, false);
-    return ledger_refund(&budget, holder);
-}
-
 /* The engine that planned goes on to load if it can at once, which saves a start-up. */
 static void step_planned(struct core *core, struct request *request, const struct claims *claims)
 {
@@ -199,7 +213,7 @@ void loads_step_plan(struct core *core, struct request *request, const struct cl
     size_t step = holder ? 0 : choose_step(core, model);
     while (holder && step + 1 < plan->step_count && plan->steps[step].context != holder->context)
         step++;
-    struct asker asker = loads_asker(model, model_need(model, step));
+    struct asker asker = step_asker(core, model, step);
     if (holder)
         asker.demand.owned = own_charge(core, holder);
     forecast_step(core, model, step, &asker, &request->forecast);

@@ -8,7 +8,8 @@ static void drop_if_stale(struct core *core, struct model *model)
 {
     if (model->users > 0 || !model->superseded)
         return;
-    TAILQ_REMOVE(&core->models, model, link);
+    if (!model->spec->what_if)
+        TAILQ_REMOVE(&core->models, model, link);
     model_spec_unref(model->spec);
     free(model);
 }
@@ -39,8 +40,20 @@ void models_review(struct core *core, const struct catalog_entry *entries, size_
     }
 }
 
+/* Unlisted and stale from the start: it replaces nothing, is never stored or shown, and ends with
+ * its request and its dry run. */
+static struct model *create_what_if(struct model_spec *spec)
+{
+    struct model *model = malloc(sizeof *model);
+    if (model)
+        *model = (struct model){.spec = model_spec_ref(spec), .users = 1, .superseded = true};
+    return model;
+}
+
 struct model *model_acquire(struct core *core, struct model_spec *spec)
 {
+    if (spec->what_if)
+        return create_what_if(spec);
     /* A request that began before a reload is served as it asked, and undoes nothing. */
     bool outdated = spec->generation < core->config->generation;
     struct model *found = NULL;

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import link_model
+from harness import link_model, wait_until
 from harness.answers import COMPLETIONS, completion, error_of
 
 
@@ -81,3 +81,25 @@ def test_bad_lease_fields(tiny_server, name, values):
     for value in values:
         answer = tiny_server.post("/leases", {"name": "a", "host_bytes": 1, name: value})
         assert error_of(answer, 400, "invalid_request")["param"] == name
+
+
+def test_a_what_if_plan_leaves_no_trace(roomd, tiny_model):
+    server = roomd(tiny_model, context=512, pinned=True, memory_limit="400MiB")
+    cold = server.get("/models/tiny/plan?context=98304").expect()
+    assert server.get("/budget").expect()["models"] == []
+    loaded = server.post("/models/tiny/load").expect()
+    (stored,) = wait_until(lambda: list(server.state_dir.glob("plans/*.json")), "the stored plan")
+    before = stored.read_bytes()
+
+    plan = server.get("/models/tiny/plan?context=98304").expect()
+    assert (plan["context"], plan["fits"], plan["would_evict"]) == (98304, True, [])
+    configured = server.get("/models/tiny/plan").expect()
+    # It fits only in the room of the engine that it would replace.
+    assert plan["required_bytes"] == cold["required_bytes"] > plan["headroom_bytes"]
+    assert configured["context"] == 512
+    (model,) = server.get("/budget").expect()["models"]
+    assert (model["state"], model["pid"], model["context"]) == ("ready", loaded["pid"], 512)
+    for context in ("", "0", "-1", "8k", 2**20 + 1):
+        error_of(server.get(f"/models/tiny/plan?context={context}"), 400, "invalid_request")
+    server.stop()
+    assert [path.read_bytes() for path in server.state_dir.glob("plans/*")] == [before]

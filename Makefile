@@ -20,7 +20,7 @@ include mk/runtime.mk mk/install.mk
 
 # Flags. CFLAGS, CXXFLAGS, CPPFLAGS and LDFLAGS are the user's, and come last.
 
-PACKAGES := libmicrohttpd libcjson libsystemd inih libxxhash libcurl
+PACKAGES := libmicrohttpd libcjson libsystemd inih libxxhash libcurl gnutls
 CFLAGS ?= -O2 -g
 CXXFLAGS ?= $(CFLAGS)
 WERROR ?= -Werror

@@ -129,6 +129,7 @@ static CURLcode transfer(const struct client *client, const char *method, const 
     if (!curl)
         return CURLE_OUT_OF_MEMORY;
     curl_easy_setopt(curl, CURLOPT_URL, url);
+    curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, method);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, client->headers);
     curl_easy_setopt(curl, CURLOPT_USERAGENT, "roomd/" ROOMD_VERSION);
@@ -142,8 +143,8 @@ static CURLcode transfer(const struct client *client, const char *method, const 
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, is_cancelled);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, client->cancel);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, (long)!client->cancel);
-    if (body)
-        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body);
+    if (body || strcmp(method, "POST") == 0)
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, body ? body : "");
     CURLcode code = curl_easy_perform(curl);
     if (code == CURLE_OK)
         curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, out_status);
@@ -162,6 +163,18 @@ static void explain_status(const struct client *client, struct answer *answer)
     else
         fault_set(&answer->fault, FAULT_INVALID, "%s answered with status %ld: is it roomd?",
                   client->base_url.data, answer->status);
+}
+
+bool answer_is_outage(const struct answer *answer)
+{
+    const char *code = json_get_string(json_get(answer->body, "error"), "code");
+    return !answer->status || (code && strcmp(code, "shutting_down") == 0);
+}
+
+bool answer_is_refusal(const struct answer *answer)
+{
+    return (answer->status == 503 || answer->status == 429) && !answer_is_outage(answer) &&
+           json_get_string(json_get(answer->body, "error"), "code");
 }
 
 bool client_call(const struct client *client, const char *method, const char *path, cJSON *body,

@@ -29,8 +29,13 @@ struct answer {
     struct fault fault; /* what went wrong, unless the status is 2xx */
 };
 
+/* Whether the daemon had no room for the request, in memory or in its queue. */
+bool answer_is_refusal(const struct answer *answer);
+/* Whether there is no daemon, or only one that is stopping. */
+bool answer_is_outage(const struct answer *answer);
+
 /* One request on a connection of its own, so no descriptor outlives it. Takes over `body`, which
- * may be NULL. True for a 2xx status. Any thread may call it. */
+ * may be NULL. True for a 2xx status. A timeout of 0 is none. Any thread may call it. */
 bool client_call(const struct client *client, const char *method, const char *path, cJSON *body,
                  int64_t timeout_ms, struct answer *out);
 

@@ -4,12 +4,20 @@
 
 #include "base/text.h"
 
-int command_next_option(struct client_settings *settings, int argc, char **argv,
-                        const struct option *options)
+static const char *coming_flag(char *const *argv)
+{
+    argv += MAX(optind, 1);
+    while (*argv && !((*argv)[0] == '-' && (*argv)[1]))
+        argv++;
+    return *argv;
+}
+
+static int next_option(struct client_settings *settings, int argc, char **argv, const char *letters,
+                       const struct option *options)
 {
     for (;;) {
-        const char *word = argv[MAX(optind, 1)];
-        int option = getopt_long(argc, argv, "+:h", options, NULL);
+        const char *word = coming_flag(argv);
+        int option = getopt_long(argc, argv, letters, options, NULL);
         switch (option) {
         case OPTION_URL:
             settings->url = optarg;
@@ -29,6 +37,28 @@ int command_next_option(struct client_settings *settings, int argc, char **argv,
             return option;
         }
     }
+}
+
+struct client *command_open_client(struct client_settings settings, struct fault *fault)
+{
+    const char *url = getenv("ROOMD_URL");
+    if (!settings.url)
+        settings.url = url && *url ? url : CLIENT_DEFAULT_URL;
+    settings.key_variable = "ROOMD_API_KEY";
+    settings.key_advice = "give --api-key-file or set ROOMD_API_KEY";
+    return client_open(&settings, fault);
+}
+
+int command_next_option(struct client_settings *settings, int argc, char **argv,
+                        const struct option *options)
+{
+    return next_option(settings, argc, argv, "+:h", options);
+}
+
+int command_next_option_anywhere(struct client_settings *settings, int argc, char **argv,
+                                 const struct option *options)
+{
+    return next_option(settings, argc, argv, ":h", options);
 }
 
 int command_print_help(const char *help)

@@ -19,7 +19,8 @@ struct command {
     int (*run)(struct client_settings *settings, int argc, char **argv);
 };
 
-extern const struct command run_command, doctor_command;
+extern const struct command status_command, models_command, plan_command, load_command,
+    unload_command, events_command, pull_command, run_command, doctor_command;
 
 enum {
     OPTION_END = -1,     /* the operands start at argv[optind] */
@@ -42,6 +43,12 @@ enum {
  * operand. Set optind to 0 before the first call. */
 int command_next_option(struct client_settings *settings, int argc, char **argv,
                         const struct option *options);
+/* The same, for a command whose flags may also follow its operands. */
+int command_next_option_anywhere(struct client_settings *settings, int argc, char **argv,
+                                 const struct option *options);
+
+/* What the flags leave unset comes from the environment. */
+struct client *command_open_client(struct client_settings settings, struct fault *fault);
 
 /* Prints `help` and the common flags. Returns 0. */
 int command_print_help(const char *help);

@@ -51,7 +51,6 @@ enum attempt {
 static enum attempt judge(struct lease *lease, struct answer *answer)
 {
     const cJSON *error = json_get(answer->body, "error");
-    const char *code = json_get_string(error, "code");
     const char *id = json_get_string(answer->body, "id");
     if (answer->status / 100 == 2 && is_id(id)) {
         COPY_TEXT(lease->id, id);
@@ -59,9 +58,9 @@ static enum attempt judge(struct lease *lease, struct answer *answer)
     }
     if (answer->status / 100 == 2)
         fault_set(&answer->fault, FAULT_INVALID, "the answer has no lease id: is it roomd?");
-    if (!answer->status || (code && strcmp(code, "shutting_down") == 0))
+    if (answer_is_outage(answer))
         return ATTEMPT_UNREACHABLE;
-    if (!code || (answer->status != 503 && answer->status != 429))
+    if (!answer_is_refusal(answer))
         return ATTEMPT_REJECTED;
     return cJSON_IsFalse(json_get(error, "retryable")) ? ATTEMPT_NEVER : ATTEMPT_LATER;
 }

@@ -6,8 +6,8 @@
 #include "server/ctl/command.h"
 
 static const struct command *const commands[] = {
-    &run_command,
-    &doctor_command,
+    &status_command, &models_command, &plan_command, &load_command,   &unload_command,
+    &events_command, &pull_command,   &run_command,  &doctor_command,
 };
 
 static int print_help(void)

@@ -108,16 +108,6 @@ static int supervise(struct lease *lease, char *const *argv)
 }
 
 /* What the flags leave unset comes from the environment. */
-static struct client *open_client(struct client_settings settings, struct fault *fault)
-{
-    const char *url = getenv("ROOMD_URL");
-    if (!settings.url)
-        settings.url = url && *url ? url : CLIENT_DEFAULT_URL;
-    settings.key_variable = "ROOMD_API_KEY";
-    settings.key_advice = "give --api-key-file or set ROOMD_API_KEY";
-    return client_open(&settings, fault);
-}
-
 static int run(struct client_settings *settings, int argc, char **argv)
 {
     struct lease lease = {.ttl_ms = TTL_DEFAULT_MS};
@@ -143,7 +133,7 @@ static int run(struct client_settings *settings, int argc, char **argv)
         COPY_TEXT(lease.name, basename(command[0])[0] ? basename(command[0]) : "command");
     text_flatten(lease.name);
 
-    struct client *client = open_client(*settings, &fault);
+    struct client *client = command_open_client(*settings, &fault);
     if (!client) {
         ctl_say("%s", fault.message);
         return CTL_EXIT_USAGE;

@@ -86,7 +86,8 @@ def test_bad_lease_fields(tiny_server, name, values):
 def test_a_what_if_plan_leaves_no_trace(roomd, tiny_model):
     server = roomd(tiny_model, context=512, pinned=True, memory_limit="400MiB")
     cold = server.get("/models/tiny/plan?context=98304").expect()
-    assert server.get("/budget").expect()["models"] == []
+    (model,) = server.get("/budget").expect()["models"]
+    assert (model["state"], model["required_bytes"]) == ("unloaded", None)
     loaded = server.post("/models/tiny/load").expect()
     (stored,) = wait_until(lambda: list(server.state_dir.glob("plans/*.json")), "the stored plan")
     before = stored.read_bytes()

@@ -37,13 +37,13 @@ int file_read(const char *path, size_t max_bytes, struct buf *out)
     return result;
 }
 
-static int write_all(int fd, const char *data, size_t size_bytes)
+int file_write_all(int fd, const void *data, size_t size_bytes)
 {
-    while (size_bytes) {
-        ssize_t wrote_bytes = write(fd, data, size_bytes);
+    for (const char *at = data; size_bytes;) {
+        ssize_t wrote_bytes = write(fd, at, size_bytes);
         if (wrote_bytes < 0)
-            return -1;
-        data += wrote_bytes;
+            return -errno;
+        at += wrote_bytes;
         size_bytes -= (size_t)wrote_bytes;
     }
     return 0;
@@ -69,7 +69,7 @@ int file_replace(const char *path, const void *data, size_t size_bytes)
     if (fd < 0)
         return -errno;
     int result = 0;
-    if (write_all(fd, data, size_bytes) < 0 || fsync(fd) < 0 || rename(draft, path) < 0) {
+    if (file_write_all(fd, data, size_bytes) < 0 || fsync(fd) < 0 || rename(draft, path) < 0) {
         result = -errno;
         unlink(draft);
     }

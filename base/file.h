@@ -9,6 +9,8 @@
 /* Appends the file to `out`. -EFBIG if it holds more than `max_bytes`. Works on /proc and /sys. */
 int file_read(const char *path, size_t max_bytes, struct buf *out);
 
+int file_write_all(int fd, const void *data, size_t size_bytes);
+
 /* Replaces `path` atomically and durably with a file that only its owner can read. */
 int file_replace(const char *path, const void *data, size_t size_bytes);
 

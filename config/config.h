@@ -33,6 +33,7 @@ struct model_settings {
     char *kv_type;
     bool pinned, preload;
     int64_t idle_ttl_ms; /* 0: stay */
+    bool save_conversations;
     int32_t priority;
     int64_t max_wait_ms;
     int32_t batch_size, ubatch_size, threads, threads_batch; /* 0: the engine's choice */
@@ -85,6 +86,8 @@ struct config {
     int64_t release_timeout_ms; /* for an engine to exit, and again for its memory to come back */
     int64_t priority_hold_ms;   /* how long after use a model is safe from lower priorities */
     int64_t drain_timeout_ms;   /* for answers under way, when stopping */
+    int64_t save_quota_bytes;
+    int64_t save_timeout_ms;
 
     struct model_settings defaults;
     struct model_settings *sections; /* each complete, with the defaults filled in */

@@ -68,6 +68,12 @@ static void take_line(struct child *child)
     child->line_bytes = 0;
     if (!*line)
         return;
+    const char *news = after(line, "info: " ENGINE_NOTICE);
+    const char *notice = news ? news : after(line, "warning: " ENGINE_NOTICE);
+    if (notice) {
+        log_write(news ? LOG_LEVEL_INFO : LOG_LEVEL_WARN, NULL, "%s: %s", child->name, notice);
+        return;
+    }
     log_debug("%s[%d]: %s", child->name, (int)child->pid, line);
     if (after(line, "info: "))
         return;

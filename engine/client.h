@@ -40,6 +40,7 @@ enum engine_report_kind {
     ENGINE_PROGRESS, /* progress, a few times a second at most */
     ENGINE_READY,    /* model */
     ENGINE_FAILED,   /* failure: at most once, and never after engine_stop; the process is ending */
+    ENGINE_SAVING,   /* at most once, after engine_stop: SIGKILL is put off by saving.timeout_ms */
     ENGINE_EXITED,   /* always the last; it never comes if the process cannot be killed */
 };
 
@@ -86,7 +87,7 @@ void engine_load(struct engine *engine, int32_t context);
 /* Asks it to give back the memory that it can rebuild. */
 void engine_shed(struct engine *engine);
 /* Ends it, with any jobs that it still has. */
-void engine_stop(struct engine *engine);
+void engine_stop(struct engine *engine, enum engine_parting parting);
 /* After ENGINE_EXITED, and once no thread can still call engine_stream_open on it. */
 void engine_free(struct engine *engine);
 

@@ -38,6 +38,10 @@ static void lay_options(struct codec *codec, struct engine_options *options)
     codec_optional_text(codec, &options->pooling);
     codec_int(codec, &options->max_draft, 0, UINT8_MAX);
     CODEC_PLAIN(codec, options->sampling);
+    codec_optional_text(codec, &options->saving.state_dir);
+    CODEC_PLAIN(codec, options->saving.key);
+    CODEC_PLAIN(codec, options->saving.quota_bytes);
+    CODEC_PLAIN(codec, options->saving.timeout_ms);
     lay_split(codec, &options->split);
     codec_optional_text(codec, &options->lend_address);
 }
@@ -107,6 +111,9 @@ static void lay_message(struct codec *codec, void *data)
     case CONTROL_TRY:
     case CONTROL_GAUGE:
         lay_options(codec, &message->options);
+        break;
+    case CONTROL_STOP:
+        CODEC_ENUM(codec, message->parting, ENGINE_PARTING_COUNT);
         break;
     case CONTROL_PLAN:
         lay_plan(codec, &message->plan);

@@ -24,15 +24,16 @@ enum control_kind {
     CONTROL_GAUGE, /* likewise; answered by MEMORY, each time */
     CONTROL_LOAD,  /* context */
     CONTROL_SHED,
-    CONTROL_STOP,
+    CONTROL_STOP, /* parting */
 
     /* From the engine. */
     CONTROL_READING, /* until PLAN, a crash is the model file's fault */
     CONTROL_PLAN,
     CONTROL_PROGRESS,
     CONTROL_READY,
-    CONTROL_PULSE, /* the work has advanced, or there is none to do */
-    CONTROL_BUSY,  /* it has not, but the process is computing: shaders, perhaps */
+    CONTROL_PULSE,  /* the work has advanced, or there is none to do */
+    CONTROL_BUSY,   /* it has not, but the process is computing: shaders, perhaps */
+    CONTROL_SAVING, /* after STOP: it needs the time for saving */
     CONTROL_FAILED,
     CONTROL_DEVICE,
     CONTROL_MEMORY,
@@ -46,6 +47,7 @@ struct control_message {
         const char *version;
         struct engine_options options;
         struct engine_plan plan;
+        enum engine_parting parting;
         float progress;
         struct engine_model model;
         struct fault failed;

@@ -100,6 +100,24 @@ struct engine_split {
     size_t peer_count;
 };
 
+/* Where conversations outlast the engine. */
+struct engine_saving {
+    const char *state_dir; /* NULL: nowhere */
+    uint64_t key;          /* changes whenever a saved state would be stale */
+    int64_t quota_bytes, timeout_ms;
+};
+
+/* What a stopping engine does with its conversations. */
+enum engine_parting {
+    ENGINE_PARTING_DROP,
+    ENGINE_PARTING_SAVE,
+    ENGINE_PARTING_FLUSH, /* saves, and waits for the disk: a cgroup is charged for dirty pages */
+    ENGINE_PARTING_COUNT
+};
+
+/* A message of the engine's log that starts with this goes into the daemon's at the same level. */
+#define ENGINE_NOTICE "notice: "
+
 /* In the tuning fields, 0 and NULL leave the choice to the engine or the GGUF. */
 struct engine_options {
     const char *path; /* the GGUF, or the first part of a split one */
@@ -119,6 +137,7 @@ struct engine_options {
     const char *pooling; /* "auto", "mean", "cls", "last" or "rank"; any but "auto" embeds */
     int32_t max_draft;   /* 0: no speculation */
     struct engine_sampling sampling;
+    struct engine_saving saving;
     struct engine_split split;
     /* Not NULL: no model, but an RPC server on this IPv4 address. It is started with any
      * load_context but 0, and its engine_model has only `rpc_port`. */

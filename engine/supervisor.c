@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/units.h"
 #include "engine/child.h"
 #include "engine/fd.h"
@@ -40,11 +41,12 @@ struct engine {
     /* From the owner. */
     _Atomic int32_t wanted_context;
     atomic_bool shed_wanted, stop_wanted;
+    _Atomic enum engine_parting parting;
 
     /* The supervising thread's. */
     struct child child;
     enum phase phase;
-    bool reading;
+    bool reading, saving;
     int64_t advanced_ms, deadline_ms;
     struct engine_plan plan;
     struct engine_model model;
@@ -126,12 +128,22 @@ static void take_model(struct engine *engine, const struct engine_model *model)
     report(engine, (struct engine_report){.kind = ENGINE_READY, .model = kept});
 }
 
+static void take_saving(struct engine *engine)
+{
+    if (engine->saving || engine->deadline_ms == CLOCK_NEVER)
+        return;
+    engine->saving = true;
+    engine->deadline_ms = clock_now_ms() + engine->launch.options->saving.timeout_ms;
+    report(engine, (struct engine_report){.kind = ENGINE_SAVING});
+}
+
 static void take_message(struct engine *engine, const struct control_message *message)
 {
     enum control_kind kind = message->kind;
-    if (engine->phase == PHASE_ENDING)
-        return;
-    if (kind == CONTROL_PULSE) {
+    if (engine->phase == PHASE_ENDING) {
+        if (kind == CONTROL_SAVING)
+            take_saving(engine);
+    } else if (kind == CONTROL_PULSE) {
         note_advance(engine);
     } else if (kind == CONTROL_BUSY) {
         note_busy(engine);
@@ -159,7 +171,8 @@ static void take_wishes(struct engine *engine)
     struct child *child = &engine->child;
     if (engine->stop_wanted && engine->phase != PHASE_ENDING) {
         if (engine->phase == PHASE_READY)
-            child_send(child, &(struct control_message){.kind = CONTROL_STOP});
+            child_send(child,
+                       &(struct control_message){.kind = CONTROL_STOP, .parting = engine->parting});
         else
             child_kill(child);
         engine->phase = PHASE_ENDING;
@@ -178,6 +191,9 @@ static void take_lateness(struct engine *engine)
 {
     struct fault fault;
     double idle_s = (double)(clock_now_ms() - engine->advanced_ms) / 1000;
+    if (engine->saving)
+        log_warn("%s: save_timeout ran out; what is not saved yet will be prefilled again",
+                 engine->name);
     if (engine->phase == PHASE_READY)
         fault_set(&fault, FAULT_ENGINE, "the engine hung for %.1f s and was killed", idle_s);
     else
@@ -309,8 +325,9 @@ void engine_shed(struct engine *engine)
     eventfd_write(engine->wake_fd, 1);
 }
 
-void engine_stop(struct engine *engine)
+void engine_stop(struct engine *engine, enum engine_parting parting)
 {
+    engine->parting = parting;
     engine->stop_wanted = true;
     eventfd_write(engine->wake_fd, 1);
 }

@@ -71,7 +71,8 @@ static void drain(struct lifecycle *life)
 {
     struct server *server = life->server;
     const struct config *config = server->setup->config;
-    service_stopping(config->drain_timeout_ms + 2 * config->release_timeout_ms + STOP_SLACK_MS);
+    service_stopping(config->drain_timeout_ms + config->save_timeout_ms +
+                     2 * config->release_timeout_ms + STOP_SLACK_MS);
     service_status("Stopping; requests under way: %d", http_busy_count(life->http));
     admission_close_door(server->admission);
     log_info("stopping; requests under way: %d", http_busy_count(life->http));

@@ -30,6 +30,7 @@ static void tune_process(void)
         files.rlim_cur = MAX(files.rlim_cur, MIN(files.rlim_max, 65536));
         setrlimit(RLIMIT_NOFILE, &files);
     }
+    signal(SIGXFSZ, SIG_IGN);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGHUP, SIG_IGN); /* until there is something to reload */
 }

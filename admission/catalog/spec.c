@@ -69,15 +69,23 @@ static uint64_t mix_text(uint64_t key, const char *text)
     return XXH3_64bits_withSeed(text, strlen(text) + 1, key);
 }
 
+static uint64_t mix_list(uint64_t key, const struct text_list *list)
+{
+    for (char **item = list->items; *item; item++)
+        key = mix_text(key, *item);
+    return key;
+}
+
 static uint64_t key_of(const struct model_spec *spec, uint64_t identity, const char *runtime)
 {
     const struct engine_options *options = &spec->options;
-    const double numbers[] = {
-        options->backend,        options->context,         options->min_context,
-        options->parallel,       options->kv_split,        options->batch_size,
-        options->ubatch_size,    options->threads,         options->threads_batch,
-        options->rope_freq_base, options->rope_freq_scale, options->yarn_orig_context,
-        options->max_draft};
+    const double numbers[] = {options->backend,         options->context,
+                              options->min_context,     options->parallel,
+                              options->kv_split,        options->batch_size,
+                              options->ubatch_size,     options->threads,
+                              options->threads_batch,   options->rope_freq_base,
+                              options->rope_freq_scale, options->yarn_orig_context,
+                              options->max_draft,       spec->settings->save_conversations};
     const char *const texts[] = {runtime,          options->path,         options->pci,
                                  options->kv_type, options->rope_scaling, options->flash_attention,
                                  options->pooling, options->load_mode};
@@ -85,11 +93,24 @@ static uint64_t key_of(const struct model_spec *spec, uint64_t identity, const c
     key = XXH3_64bits_withSeed(&options->sampling, sizeof options->sampling, key);
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         key = mix_text(key, texts[i]);
-    for (char **variable = spec->settings->environment.items; *variable; variable++)
-        key = mix_text(key, *variable);
-    for (char **peer = spec->settings->peers.items; *peer; peer++)
-        key = mix_text(key, *peer);
-    return key;
+    return mix_list(mix_list(key, &spec->settings->environment), &spec->settings->peers);
+}
+
+/* Only what changes the bytes of a saved state: it outlasts a new context, path or tuning. */
+static struct engine_saving saving_of(const struct engine_options *options,
+                                      const struct config *config, uint64_t identity,
+                                      const char *runtime)
+{
+    const double numbers[] = {options->backend, options->kv_split ? options->parallel : 0,
+                              options->rope_freq_base, options->rope_freq_scale,
+                              options->yarn_orig_context};
+    const char *const texts[] = {runtime, options->kv_type, options->rope_scaling,
+                                 options->flash_attention};
+    uint64_t key = XXH3_64bits_withSeed(numbers, sizeof numbers, identity);
+    for (size_t i = 0; i < COUNT_OF(texts); i++)
+        key = mix_text(key, texts[i]);
+    return (struct engine_saving){config->state_dir, key, config->save_quota_bytes,
+                                  config->save_timeout_ms};
 }
 
 struct model_spec *spec_create(const char *id, const struct model_files *files,
@@ -113,6 +134,10 @@ struct model_spec *spec_create(const char *id, const struct model_files *files,
     spec->options.path = memcpy(owned->path, files->path, path_bytes);
     spec->options.backend = device->backend;
     spec->options.pci = owned->pci;
+    if (settings->save_conversations && config->save_quota_bytes)
+        spec->options.saving =
+            saving_of(&spec->options, config, mix_list(files->identity, &settings->environment),
+                      device->runtime);
     spec->tensor_bytes = files->tensor_bytes;
     spec->trained_context = files->trained_context;
     spec->created_s = files->modified_s;

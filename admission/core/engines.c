@@ -74,15 +74,31 @@ int engines_start(struct core *core, struct model *model, int32_t context, struc
     return 0;
 }
 
+static enum engine_parting choose_parting(const struct core *core, const struct holder *holder)
+{
+    if (holder->state != HOLDER_READY || !holder->launched->options.saving.state_dir)
+        return ENGINE_PARTING_DROP;
+    struct budget budget = core_budget(core, false);
+    const struct term_figures *host = &budget.terms[TERM_HOST];
+    if (host->state == READING_OK && host->headroom_bytes < 0) {
+        log_warn("not saving the conversations of '%s': host headroom is %s", holder_name(holder),
+                 size_format(host->headroom_bytes).text);
+        return ENGINE_PARTING_DROP;
+    }
+    bool limited = budget.terms[TERM_CGROUP].state == READING_OK;
+    return limited && !core->closed ? ENGINE_PARTING_FLUSH : ENGINE_PARTING_SAVE;
+}
+
 void engines_stop(struct core *core, struct holder *holder)
 {
     if (holder->state >= HOLDER_STOPPING)
         return;
+    enum engine_parting parting = choose_parting(core, holder);
     holder->state = HOLDER_STOPPING;
     holder->deadline_ms = core->now_ms + core->config->release_timeout_ms + KILL_GRACE_MS;
     holder->draining = false;
     holder->model->holder = NULL;
-    engine_stop(holder->engine);
+    engine_stop(holder->engine, parting);
 }
 
 void engines_collect(struct core *core, struct holder *holder)
@@ -206,6 +222,10 @@ void core_engine_report(struct core *core, struct holder *holder,
     }
     if (report->kind == ENGINE_PROGRESS) {
         holder->progress = report->progress;
+        return;
+    }
+    if (report->kind == ENGINE_SAVING) {
+        holder->deadline_ms += holder->launched->options.saving.timeout_ms;
         return;
     }
     core->wants_sample = true;

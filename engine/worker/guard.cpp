@@ -112,6 +112,21 @@ size_t guard_state_set(llama_context *context, const uint8_t *data, size_t size_
         [&] { return llama_state_seq_set_data_ext(context, data, size_bytes, sequence, flags); });
 }
 
+size_t guard_state_save(llama_context *context, const char *path, llama_seq_id sequence)
+{
+    const llama_token none = 0;
+    return bytes_or_zero(
+        [&] { return llama_state_seq_save_file(context, path, sequence, &none, 0); });
+}
+
+size_t guard_state_load(llama_context *context, const char *path, llama_seq_id sequence)
+{
+    llama_token none = 0;
+    size_t count = 0;
+    return bytes_or_zero(
+        [&] { return llama_state_seq_load_file(context, path, sequence, &none, 0, &count); });
+}
+
 int guard_breakdown(const llama_context *context, const ggml_backend_dev_t *peers,
                     engine_plan_step *out, struct fault *fault)
 {

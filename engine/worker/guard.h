@@ -39,6 +39,9 @@ size_t guard_state_get(struct llama_context *context, uint8_t *out, size_t size_
                        llama_seq_id sequence, llama_state_seq_flags flags);
 size_t guard_state_set(struct llama_context *context, const uint8_t *data, size_t size_bytes,
                        llama_seq_id sequence, llama_state_seq_flags flags);
+/* Likewise llama_state_seq_save_file and _load_file, with no tokens in the file. */
+size_t guard_state_save(struct llama_context *context, const char *path, llama_seq_id sequence);
+size_t guard_state_load(struct llama_context *context, const char *path, llama_seq_id sequence);
 
 /* Fills the weights, kv and compute of *out from libllama's account of a context's buffers.
  * Those on `peers`, a list that ends with NULL, go to its shares instead. */

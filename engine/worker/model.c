@@ -96,6 +96,11 @@ static int open_for_serving(const struct load *load, int32_t context, struct ser
     return 0;
 }
 
+static void announce_saving(void)
+{
+    channel_signal(CONTROL_SAVING);
+}
+
 int role_serve(const struct engine_options *options, int32_t context, struct fault *fault)
 {
     struct load load;
@@ -110,5 +115,8 @@ int role_serve(const struct engine_options *options, int32_t context, struct fau
         return -1;
     watch_serve(serve, options->backend == ENGINE_BACKEND_VULKAN);
     channel_send(&ready);
-    return serve_run(serve, fault);
+    if (serve_run(serve, fault) < 0)
+        return -1;
+    serve_part(serve, watch_parting(), announce_saving);
+    return 0;
 }

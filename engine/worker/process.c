@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -69,6 +70,10 @@ void process_prepare(void)
      * ignores the limit, but not the filter. */
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     write_setting("/proc/self/coredump_filter", "0");
+
+    /* Saved conversations are private, and a limit on their size must only fail the write. */
+    umask(S_IRWXG | S_IRWXO);
+    (void)signal(SIGXFSZ, SIG_IGN);
 
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {

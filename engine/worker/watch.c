@@ -21,6 +21,7 @@ enum {
 static atomic_bool pulsed, stop_wanted;
 static _Atomic float load_progress;
 static _Atomic int32_t load_context;
+static _Atomic enum engine_parting parting;
 static sem_t load_asked;
 
 /* Also keeps a PROGRESS from following READY. */
@@ -68,6 +69,7 @@ static void obey(const struct control_message *command)
     } else if (command->kind == CONTROL_STOP) {
         if (!serving)
             _exit(EXIT_SUCCESS);
+        parting = command->parting;
         stop_wanted = true;
         serve_stop(serving);
     }
@@ -135,4 +137,9 @@ void watch_serve(struct serve *serve, bool compiles_shaders)
 bool watch_stop_wanted(void)
 {
     return atomic_load_explicit(&stop_wanted, memory_order_relaxed);
+}
+
+enum engine_parting watch_parting(void)
+{
+    return parting;
 }

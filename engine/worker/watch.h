@@ -18,5 +18,7 @@ int32_t watch_await_load(void);
  * `compiles_shaders`, computing without one still counts as being busy. */
 void watch_serve(struct serve *serve, bool compiles_shaders);
 bool watch_stop_wanted(void);
+/* What the stop said. */
+enum engine_parting watch_parting(void);
 
 #endif

@@ -58,8 +58,9 @@ void engine_shed(struct engine *engine)
     (void)engine;
 }
 
-void engine_stop(struct engine *engine)
+void engine_stop(struct engine *engine, enum engine_parting parting)
 {
+    (void)parting;
     if (engine->phase >= PHASE_ENDING)
         return;
     if (engine->phase == PHASE_READY)

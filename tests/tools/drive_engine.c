@@ -175,9 +175,9 @@ static void run_engine(void)
         else if (!strncmp(command, "shed", 4))
             engine_shed(engine);
         else
-            engine_stop(engine);
+            engine_stop(engine, ENGINE_PARTING_DROP);
     }
-    engine_stop(engine);
+    engine_stop(engine, ENGINE_PARTING_DROP);
     sem_wait(&exited);
     engine_free(engine);
 }

@@ -159,6 +159,8 @@ static void copy(struct cache *cache, int32_t slot, int32_t source)
     cache->slots[slot].count = from->count;
     for (int32_t other = 0; other < cache->slot_count; other++)
         set_shared(cache, slot, other, cache_shared(cache, source, other));
+    if (!cache->copy_pending)
+        cache->copy_pending_since = cache->clock;
     cache->copy_pending = cache->split;
 }
 
@@ -178,10 +180,10 @@ void cache_rewind(struct cache *cache, int32_t slot, int32_t count)
         restore(cache, slot, count);
 }
 
-/* A pending copy would overwrite a restored window, or carry it off, so a batch goes first. */
+/* A pending copy would overwrite a restored state, or carry it off, so a batch goes first. */
 static int settle_copies(struct cache *cache, int32_t slot, struct fault *fault)
 {
-    if (!cache->copy_pending || !cache->window_tokens)
+    if (!cache->copy_pending)
         return 0;
     cache->copy_pending = false;
     batch_add(cache->batch, any_token, cache->slots[slot].count, slot, false);
@@ -199,7 +201,7 @@ int cache_claim(struct cache *cache, const struct placement *placement, int32_t 
     if (copied)
         copy(cache, slot, placement->source);
     if (!reaches(cache, slot, reused)) {
-        if (settle_copies(cache, slot, fault))
+        if (cache->window_tokens && settle_copies(cache, slot, fault))
             return -1;
         restore(cache, slot, reused);
         return 0;
@@ -233,4 +235,23 @@ void cache_checkpoint(struct cache *cache, int32_t slot)
     const struct slot *from = &cache->slots[slot];
     if (from->count)
         checkpoints_save(&cache->checkpoints, slot, from->tokens, from->count);
+}
+
+bool cache_awaits_copy(const struct cache *cache, int32_t slot)
+{
+    return cache->copy_pending && cache->slots[slot].used_at >= cache->copy_pending_since;
+}
+
+int cache_empty(struct cache *cache, int32_t slot, struct fault *fault)
+{
+    cut(cache, slot, 0);
+    int result = settle_copies(cache, slot, fault);
+    cut(cache, slot, 0);
+    return result;
+}
+
+void cache_adopt(struct cache *cache, int32_t slot, int32_t count)
+{
+    cache->slots[slot].count = count;
+    cache->used_cells = count_cells(cache, false);
 }

@@ -30,8 +30,12 @@ struct cache {
     int32_t *shared;
     int32_t used_cells;
     uint64_t clock;
-    bool copy_pending; /* libllama copies between split slots only at its next batch */
+    bool copy_pending;           /* libllama copies between split slots only at its next batch */
+    uint64_t copy_pending_since; /* by `clock` */
     struct checkpoints checkpoints;
+    /* NULL, or told before an idle slot is cut to `kept` tokens for the sake of its cells. */
+    void (*before_trim)(void *data, int32_t slot, int32_t kept);
+    void *trim_data;
 };
 
 /* How a request would start. Valid until the cache changes. */
@@ -69,5 +73,12 @@ void cache_truncate(struct cache *cache, int32_t slot, int32_t count);
 void cache_rewind(struct cache *cache, int32_t slot, int32_t count);
 /* Lets later requests resume from the slot's present end. */
 void cache_checkpoint(struct cache *cache, int32_t slot);
+
+/* Whether an idle slot may hold a copy that libllama has yet to make. */
+bool cache_awaits_copy(const struct cache *cache, int32_t slot);
+/* Readies an idle slot for a state from outside. */
+int cache_empty(struct cache *cache, int32_t slot, struct fault *fault);
+/* Notes that it now has that state, and its tokens. */
+void cache_adopt(struct cache *cache, int32_t slot, int32_t count);
 
 #endif

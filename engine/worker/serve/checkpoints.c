@@ -45,16 +45,16 @@ struct checkpoint *checkpoints_find(struct checkpoints *store, const llama_token
     return NULL;
 }
 
-struct checkpoint *checkpoints_save(struct checkpoints *store, llama_seq_id sequence,
-                                    const llama_token *tokens, int32_t count)
+struct checkpoint *checkpoints_add(struct checkpoints *store, const llama_token *tokens,
+                                   int32_t count, size_t size_bytes,
+                                   bool (*fill)(uint8_t *out, size_t size_bytes, void *source),
+                                   void *source)
 {
     struct checkpoint *known = checkpoints_find(store, tokens, count);
     if (known && known->position == count) {
         known->used_at = ++store->clock;
         return known;
     }
-    const llama_state_seq_flags flags = LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY;
-    size_t size_bytes = guard_state_size(store->context, sequence, flags);
     if (!size_bytes || size_bytes > store->ceiling_bytes)
         return NULL;
     checkpoints_make_room(store, size_bytes);
@@ -63,7 +63,7 @@ struct checkpoint *checkpoints_save(struct checkpoints *store, llama_seq_id sequ
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
     if (data == MAP_FAILED)
         return NULL;
-    if (guard_state_get(store->context, data, size_bytes, sequence, flags) != size_bytes) {
+    if (!fill(data, size_bytes, source)) {
         munmap(data, size_bytes);
         return NULL;
     }
@@ -74,6 +74,27 @@ struct checkpoint *checkpoints_save(struct checkpoints *store, llama_seq_id sequ
         (struct checkpoint){count, hash_tokens(tokens, count), ++store->clock, data, size_bytes};
     store->size_bytes += size_bytes;
     return &store->items[at];
+}
+
+struct live_state {
+    struct llama_context *context;
+    llama_seq_id sequence;
+};
+
+static bool copy_live_state(uint8_t *out, size_t size_bytes, void *source)
+{
+    const struct live_state *live = source;
+    return guard_state_get(live->context, out, size_bytes, live->sequence,
+                           LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY) == size_bytes;
+}
+
+struct checkpoint *checkpoints_save(struct checkpoints *store, llama_seq_id sequence,
+                                    const llama_token *tokens, int32_t count)
+{
+    size_t size_bytes =
+        guard_state_size(store->context, sequence, LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY);
+    return checkpoints_add(store, tokens, count, size_bytes, copy_live_state,
+                           &(struct live_state){store->context, sequence});
 }
 
 bool checkpoints_restore(struct checkpoints *store, struct checkpoint *checkpoint,

@@ -30,6 +30,11 @@ struct checkpoints {
  * This and checkpoints_clear invalidate earlier results. */
 struct checkpoint *checkpoints_save(struct checkpoints *store, llama_seq_id sequence,
                                     const llama_token *tokens, int32_t count);
+/* Likewise, for a state of this size that `fill` supplies. */
+struct checkpoint *checkpoints_add(struct checkpoints *store, const llama_token *tokens,
+                                   int32_t count, size_t size_bytes,
+                                   bool (*fill)(uint8_t *out, size_t size_bytes, void *source),
+                                   void *source);
 /* The latest one within these tokens, or NULL. */
 struct checkpoint *checkpoints_find(struct checkpoints *store, const llama_token *tokens,
                                     int32_t count);

@@ -26,10 +26,9 @@ static double loss(const struct cache *cache, int32_t slot, int32_t kept)
     return (idle->count - kept) / (double)(1 + cache->clock - idle->used_at);
 }
 
-/* The next turn of a conversation replaces the last one, so nothing of value is lost. */
-static bool continues(const struct slot *slot, int32_t matched)
+bool reuse_continues(int32_t prompt_count, int32_t matched)
 {
-    return matched >= slot->prompt_count - MIN(TEMPLATE_TAIL_TOKENS, slot->prompt_count / 4);
+    return matched >= prompt_count - MIN(TEMPLATE_TAIL_TOKENS, prompt_count / 4);
 }
 
 static int32_t match(const struct slot *slot, const llama_token *tokens, int32_t count)
@@ -62,7 +61,7 @@ struct placement reuse_place(struct cache *cache, const llama_token *tokens, int
             option.source = best.source;
             option.reused = best.reused;
         }
-        if (!continues(&cache->slots[i], matched))
+        if (!reuse_continues(cache->slots[i].prompt_count, matched))
             cost += loss(cache, i, matched);
         if (cost < least_cost) {
             least_cost = cost;
@@ -86,6 +85,13 @@ static int32_t cheapest_idle(const struct cache *cache)
     return cheapest;
 }
 
+static void trim(struct cache *cache, int32_t slot, int32_t kept)
+{
+    if (cache->before_trim)
+        cache->before_trim(cache->trim_data, slot, kept);
+    cache_rewind(cache, slot, kept);
+}
+
 bool reuse_free_cells(struct cache *cache, int32_t cells)
 {
     while (cache->pool_cells && cache->used_cells + cells > cache->pool_cells) {
@@ -94,7 +100,7 @@ bool reuse_free_cells(struct cache *cache, int32_t cells)
             return false;
         int32_t excess = MAX(cache->used_cells + cells - cache->pool_cells, TRIM_LEAST_TOKENS);
         int32_t kept = cache_resumable(cache, slot, MAX(0, cache->slots[slot].count - excess));
-        cache_rewind(cache, slot, kept);
+        trim(cache, slot, kept);
     }
     return true;
 }
@@ -103,6 +109,6 @@ bool reuse_drop_idle(struct cache *cache)
 {
     bool dropped = false;
     for (int32_t slot; (slot = cheapest_idle(cache)) >= 0; dropped = true)
-        cache_truncate(cache, slot, 0);
+        trim(cache, slot, 0);
     return dropped;
 }

@@ -7,6 +7,10 @@
 /* Fewer tokens than this are prefilled again rather than copied or waited for. */
 int32_t reuse_least_tokens(const struct cache *cache);
 
+/* Whether a request that matches this much of an earlier prompt is that conversation's next turn.
+ * It replaces the last one, so nothing of value is lost. */
+bool reuse_continues(int32_t prompt_count, int32_t matched);
+
 /* Chooses among the idle slots, of which there is one at least, for a request that may reuse the
  * first `count` of `tokens`. */
 struct placement reuse_place(struct cache *cache, const llama_token *tokens, int32_t count);

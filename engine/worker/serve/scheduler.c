@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "engine/worker/saved/keeper.h"
 #include "engine/worker/serve/reuse.h"
 
 enum {
@@ -197,10 +198,14 @@ static bool fits(const struct scheduler *scheduler, const struct sequence *seque
     return MAX(cells - shared, window_cells) <= cache->pool_cells;
 }
 
-static int seat(struct scheduler *scheduler, struct sequence *sequence,
-                const struct placement *placement, struct fault *fault)
+static int seat(struct scheduler *scheduler, struct sequence *sequence, struct placement *placement,
+                struct fault *fault)
 {
     struct cache *cache = scheduler->cache;
+    /* Restored cells are shared with nobody. */
+    bool may_restore = fits(scheduler, sequence, &(struct placement){0});
+    if (keeper_prepare(scheduler->keeper, sequence, may_restore, placement, fault))
+        return -1;
     TAILQ_REMOVE(&scheduler->waiting, sequence, link);
     sequence->slot = placement->slot;
     scheduler->running[placement->slot] = sequence;

@@ -91,6 +91,12 @@ int serve_run(struct serve *serve, struct fault *fault)
     return 0;
 }
 
+void serve_part(struct serve *serve, enum engine_parting parting, void (*announce)(void))
+{
+    if (serve->generator && parting != ENGINE_PARTING_DROP)
+        generator_save(serve->generator, parting == ENGINE_PARTING_FLUSH, announce);
+}
+
 void serve_stop(struct serve *serve)
 {
     intake_stop(serve->intake);

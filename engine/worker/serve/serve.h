@@ -36,6 +36,8 @@ struct serve *serve_create(const struct serve_setup *setup, struct fault *fault)
 /* Runs on the engine thread until serve_stop. -1 means that the engine cannot go on; the fault
  * is FAULT_NO_ROOM if libllama could not allocate. Open jobs are closed with no event. */
 int serve_run(struct serve *serve, struct fault *fault);
+/* After serve_run has returned 0: saves the conversations, calling `announce` before each. */
+void serve_part(struct serve *serve, enum engine_parting parting, void (*announce)(void));
 /* Any thread. */
 void serve_stop(struct serve *serve);
 /* Any thread: frees the host memory that can be rebuilt. */

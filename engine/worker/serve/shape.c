@@ -21,6 +21,9 @@ enum {
     CHECKPOINTS_PER_SLOT = 3,
     WEIGHTS_PER_CHECKPOINT_BYTE = 25,
     THREAD_BYTES = 256 << 10,
+    SAVING_BASE_BYTES = 6 << 20, /* the checksum's buffers, or a layer's recurrent state */
+    USUAL_KV_HEADS = 8,
+    USUAL_HEAD_WIDTH = 128,
 };
 
 static double meta_number(const struct llama_model *model, const char *key)
@@ -148,6 +151,28 @@ int64_t shape_checkpoint_bytes(const struct llama_model *model,
     return (int64_t)MAX(share_bytes, one_bytes);
 }
 
+bool shape_passes_original_context(const struct llama_context *context)
+{
+    const struct llama_model *model = llama_get_model(context);
+    int64_t original = architecture_number(model, "rope.scaling.original_context_length");
+    return original > 0 && llama_n_ctx_seq(context) > original;
+}
+
+/* libllama passes a saved state through host memory, one layer's keys or values at a time. */
+static int64_t saving_bytes(const struct llama_model *model, enum ggml_type type, int64_t tokens)
+{
+    int64_t head = MAX(architecture_number(model, "attention.key_length"),
+                       architecture_number(model, "attention.value_length"));
+    if (head <= 0)
+        head = llama_model_n_head(model) > 0 ? llama_model_n_embd(model) / llama_model_n_head(model)
+                                             : USUAL_HEAD_WIDTH;
+    /* libllama tells only of the first layer, which in a hybrid may have no attention. */
+    int64_t heads =
+        llama_model_n_head_kv(model) > 0 ? llama_model_n_head_kv(model) : USUAL_KV_HEADS;
+    int64_t row_bytes = head * heads * (int64_t)ggml_type_size(type) / ggml_blck_size(type);
+    return SAVING_BASE_BYTES + (llama_model_is_recurrent(model) ? 0 : row_bytes * tokens);
+}
+
 /* Only an input whose result is read from its last token can be fed in several batches. */
 static bool pools_in_parts(const struct llama_model *model, enum llama_pooling_type pooling)
 {
@@ -220,6 +245,8 @@ int64_t serve_host_bytes(const struct llama_model *model, const struct engine_op
     /* A slot's tokens are held by the cache and by its sequence. */
     int64_t token_bytes = 2 * (int64_t)sizeof(llama_token) * sequence_tokens * params->n_seq_max;
     int64_t thread_bytes = sampler_scratch_bytes(vocabulary) + THREAD_BYTES;
+    if (options->saving.state_dir)
+        common_bytes += saving_bytes(model, params->type_k, sequence_tokens);
     return common_bytes + token_bytes + row_bytes * shape_outputs_max(options) +
            thread_bytes * shape_sampling_threads(options, params->n_threads) +
            shape_checkpoint_bytes(model, options);

@@ -13,6 +13,8 @@ int32_t shape_sampling_threads(const struct engine_options *options, int32_t com
 /* The ceiling on checkpoints: 0 for a model that can rewind. */
 int64_t shape_checkpoint_bytes(const struct llama_model *model,
                                const struct engine_options *options);
+/* Whether the context is past the model's original one, where some switch their RoPE factors. */
+bool shape_passes_original_context(const struct llama_context *context);
 /* NULL, or why no job but counting tokens can run on this model. */
 const char *shape_unsupported(const struct llama_model *model);
 /* The model's settings, then the GGUF's, then ours: no field is left unset. */

@@ -1,0 +1,374 @@
+#include "engine/worker/saved/keeper.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/units.h"
+#include "engine/worker/saved/record.h"
+#include "engine/worker/saved/shelf.h"
+#include "engine/worker/serve/reuse.h"
+#include "engine/worker/serve/shape.h"
+
+/* A file is written and read whole, so what it gains must also be some part of its length. */
+enum {
+    FILE_LEAST_TOKENS = 256,
+    OPENING_TOKENS = 64, /* the least that a restore gains */
+    RESTORE_LEAST_PART = 32,
+    NEW_LEAST_TOKENS = 16,
+    NEW_LEAST_PART = 128,
+    LOST_LEAST_PART = 8,
+    STALL_MAX_MS = 500,
+    RETRY_AFTER_MS = 60000,
+    FIRST_BYTES_PER_MS = 1 << 20,
+    TIMED_LEAST_BYTES = 16 << 20,
+};
+
+struct keeper {
+    const struct scheduler *scheduler;
+    struct cache *cache;
+    void (*pulse)(void);
+    struct shelf shelf;
+    uint64_t key;
+    int64_t timeout_ms;
+    double bytes_per_ms; /* of saving */
+    int64_t retry_at_ms;
+    bool flush;
+};
+
+/* The file that lets `tokens` resume latest. */
+struct search {
+    const struct keeper *keeper;
+    const llama_token *tokens;
+    int32_t count;
+    int32_t least_resumed; /* -1: any file will do; else it must pay to restore it over this */
+
+    struct record record; /* open if `resumed` is not 0 */
+    char name[SHELF_NAME_BYTES];
+    int32_t matched, resumed;
+};
+
+static struct shelf_group group_of(const struct keeper *keeper, const llama_token *tokens)
+{
+    return (struct shelf_group){keeper->key, XXH3_64bits(tokens, OPENING_TOKENS * sizeof *tokens)};
+}
+
+static void discard_damaged(const struct keeper *keeper, const char *name)
+{
+    log_warn(ENGINE_NOTICE "removing the saved conversation %s: it is damaged or outdated", name);
+    shelf_remove(&keeper->shelf, name);
+}
+
+static int32_t least_gain(int32_t file_tokens)
+{
+    return MAX(OPENING_TOKENS, file_tokens / RESTORE_LEAST_PART);
+}
+
+static bool pays(const struct search *search, const struct record *record, int32_t resumed)
+{
+    const struct cache *cache = search->keeper->cache;
+    int32_t count = record->footer.token_count;
+    if (search->least_resumed < 0)
+        return true;
+    return resumed - search->least_resumed >= least_gain(count) && count <= cache->slot_tokens &&
+           (!cache->pool_cells || cache_busy_cells(cache) + count <= cache->pool_cells);
+}
+
+static void consider(int shelf_fd, const char *name, void *data)
+{
+    struct search *search = data;
+    struct record record;
+    int result = record_open(&record, shelf_fd, name, search->keeper->key);
+    if (result == -EBADMSG)
+        discard_damaged(search->keeper, name);
+    if (result < 0)
+        return;
+    int32_t matched = record_match(&record, search->tokens, search->count);
+    int32_t resumed = record_resumable(&record, search->keeper->cache, matched);
+    bool better = resumed > search->resumed ||
+                  (resumed && resumed == search->resumed &&
+                   record.footer.token_count < search->record.footer.token_count);
+    if (!better || !pays(search, &record, resumed)) {
+        record_close(&record);
+        return;
+    }
+    if (search->resumed)
+        record_close(&search->record);
+    search->record = record;
+    search->matched = matched;
+    search->resumed = resumed;
+    COPY_TEXT(search->name, name);
+}
+
+static struct search find(const struct keeper *keeper, const llama_token *tokens, int32_t count,
+                          int32_t least_resumed)
+{
+    struct search search = {keeper, tokens, count, least_resumed, .resumed = 0};
+    if (count - MAX(least_resumed, 0) >= OPENING_TOKENS)
+        shelf_visit(&keeper->shelf, group_of(keeper, tokens), consider, &search);
+    return search;
+}
+
+static void mark_used(const struct record *record)
+{
+    futimens(record->fd, NULL);
+}
+
+static bool is_worth_saving(const struct keeper *keeper, int32_t index)
+{
+    const struct slot *slot = &keeper->cache->slots[index];
+    if (slot->count < FILE_LEAST_TOKENS || cache_awaits_copy(keeper->cache, index))
+        return false;
+    struct search saved = find(keeper, slot->tokens, slot->count, -1);
+    if (!saved.resumed)
+        return true;
+    /* Of several answers to one prompt, one is enough. */
+    bool answered = saved.record.footer.prompt_count >= slot->prompt_count &&
+                    saved.matched >= slot->prompt_count &&
+                    reuse_continues(slot->prompt_count, saved.resumed);
+    bool covered = answered || slot->count - saved.resumed <
+                                   MAX(NEW_LEAST_TOKENS, slot->count / NEW_LEAST_PART);
+    if (covered)
+        mark_used(&saved.record);
+    record_close(&saved.record);
+    return !covered;
+}
+
+struct succession {
+    const struct keeper *keeper;
+    const struct slot *slot;
+    const struct record *successor; /* NULL until it is written */
+};
+
+/* An earlier turn's file is the first to give way to its successor, and goes once that is there. */
+static void supersede(int shelf_fd, const char *name, void *data)
+{
+    const struct succession *change = data;
+    const struct slot *slot = change->slot;
+    struct record old;
+    if (record_open(&old, shelf_fd, name, change->keeper->key) < 0)
+        return;
+    if (old.footer.prompt_count <= slot->prompt_count &&
+        reuse_continues(old.footer.prompt_count, record_match(&old, slot->tokens, slot->count))) {
+        if (!change->successor)
+            futimens(old.fd, (struct timespec[2]){0});
+        else if (old.footer.footer_hash != change->successor->footer.footer_hash)
+            unlinkat(shelf_fd, name, 0);
+    }
+    record_close(&old);
+}
+
+static int write_file(const struct keeper *keeper, int32_t index, int64_t size_bytes)
+{
+    struct succession change = {keeper, &keeper->cache->slots[index], NULL};
+    struct shelf_group group = group_of(keeper, change.slot->tokens);
+    shelf_visit(&keeper->shelf, group, supersede, &change);
+    struct shelf_draft draft;
+    int result = shelf_open_draft(&keeper->shelf, size_bytes, &draft);
+    if (result < 0)
+        return result;
+    struct record record;
+    result = record_write(&record, draft.path, keeper->key, keeper->cache, index, keeper->pulse);
+    if (result == 0) {
+        result = shelf_publish(&draft, group, record.footer.footer_hash);
+        change.successor = &record;
+        if (result == 0)
+            shelf_visit(&keeper->shelf, group, supersede, &change);
+        if (keeper->flush)
+            fdatasync(record.fd);
+        record_close(&record);
+    }
+    shelf_close_draft(&draft);
+    return result;
+}
+
+static double ms_since(int64_t start_us)
+{
+    return (double)(clock_now_us() - start_us) / 1000;
+}
+
+static void report_failure(const struct keeper *keeper, int32_t slot, int64_t size_bytes, int error)
+{
+    log_warn(ENGINE_NOTICE "cannot save a conversation of %d tokens (%s) in %s: %s",
+             keeper->cache->slots[slot].count, size_format(size_bytes).text, keeper->shelf.path,
+             error == EDQUOT ? "save_quota has no room for it" : strerror(error));
+}
+
+static void save(struct keeper *keeper, int32_t slot, int64_t size_bytes)
+{
+    int32_t count = keeper->cache->slots[slot].count;
+    int64_t start_us = clock_now_us();
+    int result = write_file(keeper, slot, size_bytes);
+    if (result < 0) {
+        report_failure(keeper, slot, size_bytes, -result);
+        keeper->retry_at_ms = clock_now_ms() + RETRY_AFTER_MS;
+        return;
+    }
+    double took_ms = ms_since(start_us);
+    if (size_bytes >= TIMED_LEAST_BYTES)
+        keeper->bytes_per_ms = (keeper->bytes_per_ms + (double)size_bytes / took_ms) / 2;
+    log_info(ENGINE_NOTICE "saved a conversation of %d tokens (%s) in %.1f ms", count,
+             size_format(size_bytes).text, took_ms);
+}
+
+static bool is_streaming(const struct scheduler *scheduler)
+{
+    for (int32_t slot = 0; slot < scheduler->cache->slot_count; slot++) {
+        const struct sequence *sequence = scheduler->running[slot];
+        if (sequence && sequence->count > sequence->prompt_count)
+            return true;
+    }
+    return false;
+}
+
+/* An idle slot is about to be cut to `kept` tokens. Small cuts add up against its prompt. */
+static void save_before_loss(void *data, int32_t index, int32_t kept)
+{
+    struct keeper *keeper = data;
+    const struct slot *slot = &keeper->cache->slots[index];
+    if (MAX(slot->count, slot->prompt_count) - kept < least_gain(slot->count) ||
+        slot->count < FILE_LEAST_TOKENS || clock_now_ms() < keeper->retry_at_ms)
+        return;
+    int64_t size_bytes = record_size_bytes(keeper->cache, index);
+    int64_t most_ms =
+        MIN(keeper->timeout_ms, is_streaming(keeper->scheduler) ? STALL_MAX_MS : INT_MAX);
+    if ((double)size_bytes <= keeper->bytes_per_ms * (double)most_ms &&
+        is_worth_saving(keeper, index))
+        save(keeper, index, size_bytes);
+}
+
+/* Saves the conversation in a slot that `tokens` will take over, unless they go on with it. */
+static void save_displaced(struct keeper *keeper, int32_t index, const llama_token *tokens,
+                           int32_t count)
+{
+    const struct slot *slot = &keeper->cache->slots[index];
+    int32_t kept = cache_common_prefix(slot->tokens, tokens, MIN(slot->count, count));
+    if (!reuse_continues(slot->prompt_count, kept) &&
+        slot->count - kept >= slot->count / LOST_LEAST_PART)
+        save_before_loss(keeper, index, kept);
+}
+
+static int restore(struct keeper *keeper, const struct search *found, struct placement *placement,
+                   struct fault *fault)
+{
+    struct cache *cache = keeper->cache;
+    int32_t slot = placement->slot;
+    int64_t start_us = clock_now_us();
+    int result = record_verify(&found->record, cache, keeper->pulse);
+    if (result == -EBADMSG)
+        discard_damaged(keeper, found->name);
+    else if (result < 0)
+        log_warn(ENGINE_NOTICE "cannot read the saved conversation %s: %s", found->name,
+                 strerror(-result));
+    if (result < 0)
+        return 0;
+    double verify_ms = ms_since(start_us);
+    if (cache_empty(cache, slot, fault))
+        return -1;
+    bool has_cells = reuse_free_cells(cache, found->record.footer.token_count);
+    start_us = clock_now_us();
+    if (!has_cells || !record_load(&found->record, cache, slot, found->resumed)) {
+        log_warn(ENGINE_NOTICE "libllama could not restore the conversation %s", found->name);
+        *placement = reuse_place(cache, found->tokens, found->count);
+        return 0;
+    }
+    int32_t matched = cache_common_prefix(cache->slots[slot].tokens, found->tokens, found->matched);
+    *placement = (struct placement){slot, slot, cache_resumable(cache, slot, matched),
+                                    MAX(matched, placement->matched)};
+    log_info(ENGINE_NOTICE "restored %d tokens of a conversation in %.1f ms", placement->reused,
+             verify_ms + ms_since(start_us));
+    return 0;
+}
+
+int keeper_prepare(struct keeper *keeper, const struct sequence *sequence, bool may_restore,
+                   struct placement *placement, struct fault *fault)
+{
+    if (!keeper)
+        return 0;
+    int32_t count = sequence_first_output(sequence);
+    struct search found =
+        find(keeper, sequence->tokens, may_restore ? count : 0, placement->reused);
+    if (found.resumed) /* before the save makes room */
+        mark_used(&found.record);
+    save_displaced(keeper, placement->slot, sequence->tokens, count);
+    if (!found.resumed)
+        return 0;
+    int result = restore(keeper, &found, placement, fault);
+    record_close(&found.record);
+    return result;
+}
+
+/* The slot that was used last, of those that hold anything; or -1. */
+static int32_t latest_slot(const struct cache *cache)
+{
+    int32_t latest = -1;
+    for (int32_t i = 0; i < cache->slot_count; i++) {
+        const struct slot *slot = &cache->slots[i];
+        if (slot->count && (latest < 0 || slot->used_at > cache->slots[latest].used_at))
+            latest = i;
+    }
+    return latest;
+}
+
+void keeper_save_all(struct keeper *keeper, bool flush, void (*announce)(void))
+{
+    if (!keeper)
+        return;
+    struct cache *cache = keeper->cache;
+    keeper->flush = flush;
+    for (int32_t i = 0; i < cache->slot_count; i++) {
+        const struct slot *slot = &cache->slots[i];
+        /* The stop cut its batch short, which leaves a window or a recurrent state unknown. */
+        bool unsound = slot->busy && !cache_rewinds_freely(cache);
+        cache_truncate(cache, i, unsound ? 0 : slot->count);
+        if (slot->busy)
+            cache_release(cache, i);
+    }
+    /* Later saves must not push out earlier ones, which are worth more. */
+    int64_t left_bytes = keeper->shelf.quota_bytes;
+    for (int32_t slot; (slot = latest_slot(cache)) >= 0; cache_truncate(cache, slot, 0)) {
+        if (!is_worth_saving(keeper, slot))
+            continue;
+        int64_t size_bytes = record_size_bytes(cache, slot);
+        if (size_bytes > left_bytes) {
+            report_failure(keeper, slot, size_bytes, EDQUOT);
+            continue;
+        }
+        left_bytes -= size_bytes;
+        announce();
+        save(keeper, slot, size_bytes);
+    }
+}
+
+int keeper_attach(struct scheduler *scheduler, const struct serve_setup *setup, struct fault *fault)
+{
+    const struct engine_saving *saving = &setup->options->saving;
+    if (!saving->state_dir)
+        return 0;
+    struct keeper *keeper = malloc(sizeof *keeper);
+    if (!keeper)
+        return fault_no_memory(fault);
+    *keeper = (struct keeper){
+        .scheduler = scheduler,
+        .cache = scheduler->cache,
+        .pulse = setup->pulse,
+        .key = saving->key + shape_passes_original_context(setup->context),
+        .timeout_ms = saving->timeout_ms,
+        .bytes_per_ms = FIRST_BYTES_PER_MS,
+    };
+    shelf_open(&keeper->shelf, saving->state_dir, saving->quota_bytes);
+    scheduler->keeper = keeper;
+    scheduler->cache->before_trim = save_before_loss;
+    scheduler->cache->trim_data = keeper;
+    return 0;
+}
+
+void keeper_free(struct keeper *keeper)
+{
+    free(keeper);
+}

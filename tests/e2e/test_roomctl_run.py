@@ -10,11 +10,11 @@ import sys
 
 import pytest
 
-from harness import BUILD, free_port, run, wait_until
+from harness import free_port, run, wait_until
 from harness.machine import GIB, MIB, Machine
 from harness.programs import DEADLINE_S
+from harness.roomctl import ROOMCTL
 
-ROOMCTL = BUILD / "roomctl"
 UNITS = {"B": 1, "KiB": 1 << 10, "MiB": MIB, "GiB": GIB}
 
 

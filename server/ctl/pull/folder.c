@@ -55,6 +55,9 @@ int folder_of_settings(const char *file, struct buf *out, struct fault *fault)
             home = services[i].home;
         }
     }
+    /* In its settings, ~ is the service's home. */
+    if (home == services[1].home)
+        setenv("HOME", home, true);
     if (first_folder(file, out, fault) < 0) {
         fault->kind = FAULT_INVALID;
         return -1;

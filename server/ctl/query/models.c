@@ -17,13 +17,13 @@ static cJSON *find(const cJSON *models, const char *id)
     return model;
 }
 
-/* A model that has outlived its file is listed for as long as it has an engine. */
+/* A model that has outlived its file is listed for as long as it has an engine or an error. */
 static void join(cJSON *models, const cJSON *records)
 {
     const cJSON *record = NULL;
     cJSON_ArrayForEach (record, records) {
         cJSON *model = find(models, text_of(record, "id"));
-        if (!model && json_get(record, "pid"))
+        if (!model && (json_get(record, "pid") || json_get(record, "error")))
             model = json_append_object(models);
         for (const cJSON *member = record->child; model && member; member = member->next) {
             cJSON_DeleteItemFromObjectCaseSensitive(model, member->string);

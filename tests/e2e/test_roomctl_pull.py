@@ -1,0 +1,211 @@
+"""roomctl pull, against a mock hub."""
+
+import random
+from pathlib import Path
+
+import pytest
+
+from harness import run, wait_until
+from harness.answers import COMPLETIONS, completion
+from harness.hub import REPOSITORY, Hub
+from harness.programs import DEADLINE_S
+from harness.roomctl import ROOMCTL, in_background, on_terminal
+
+CONTENT = random.Random(1).randbytes(200_000)
+HALF = len(CONTENT) // 2
+PARTS = [f"Q8_0/m-Q8_0-0000{n}-of-00002.gguf" for n in (1, 2)]
+SHELF = [
+    *PARTS,
+    *(f"m-{quant}.gguf" for quant in ("Q4_K_M", "Q4_K", "BF16", "F16", "UD-Q2_K_XL")),
+    *("mmproj-m-F16.gguf", "mmproj-m-F32.gguf", "imatrix.gguf", "README.md"),
+    *("a/m-Q6_K.gguf", "b/m-Q6_K.gguf", "ü #1?/m 100%.Q5_0.GGUF"),
+]
+
+
+@pytest.fixture(autouse=True)
+def hub(monkeypatch, tmp_path):
+    with Hub() as hub:
+        hub.files = {"m.gguf": CONTENT}
+        monkeypatch.setenv("HF_ENDPOINT", hub.url + "/")
+        monkeypatch.setenv("no_proxy", "*")
+        monkeypatch.delenv("HF_TOKEN", raising=False)
+        yield hub
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "my models"
+
+
+def words(folder, quant=""):
+    return ["pull", f"{REPOSITORY}:{quant}".rstrip(":"), "--dir", folder]
+
+
+def pull(folder, quant="", code=0, **env):
+    result = run([ROOMCTL, *words(folder, quant)], check=False, env=env)
+    assert result.returncode == code, result.stderr
+    return result
+
+
+def contents(folder):
+    """Every file, hidden ones too."""
+    base = folder / REPOSITORY
+    return {str(p.relative_to(base)): p.read_bytes() for p in base.rglob("*") if p.is_file()}
+
+
+def wait_for_half(folder):
+    wait_until(lambda: list(contents(folder).values()) == [CONTENT[:HALF]], "half of the file")
+
+
+@pytest.mark.parametrize(
+    ("quant", "paths"),
+    [
+        ("", ["m-Q4_K_M.gguf"]),
+        ("q4_k", ["m-Q4_K.gguf"]),
+        ("F16", ["m-F16.gguf"]),
+        ("Q2_K_XL", ["m-UD-Q2_K_XL.gguf"]),
+        ("Q8_0", PARTS),
+        ("b/m-Q6_K", ["b/m-Q6_K.gguf"]),
+        ("m-BF16.gguf", ["m-BF16.gguf"]),
+        ("Q5_0", SHELF[-1:]),
+    ],
+)
+def test_choice(hub, folder, quant, paths):
+    hub.files = {path: path.encode() for path in SHELF}
+    assert pull(folder, quant).stdout == f"{folder}/{REPOSITORY}/{paths[0]}\n"
+    assert contents(folder) == {path: path.encode() for path in paths}
+
+
+def test_missing_and_ambiguous_choices_are_listed(hub, folder):
+    hub.files = dict.fromkeys(SHELF, b"x" * 1024)
+    missing = pull(folder, "F32", code=2)
+    assert "no model matches 'F32'" in missing.stderr and "mmproj" not in missing.stdout
+    assert ["Q8_0/m-Q8_0", "2.0", "KiB", "2"] in map(str.split, missing.stdout.splitlines())
+    ambiguous = pull(folder, "Q6_K", code=2).stdout.splitlines()
+    assert [line.split()[0] for line in ambiguous] == ["NAME", "a/m-Q6_K", "b/m-Q6_K"]
+    del hub.files[PARTS[1]]
+    assert "lacks part 2 of 2" in pull(folder, "Q8_0", code=69).stderr
+    assert not folder.exists()
+
+
+def test_names_stay_in_the_folder(hub, folder, tmp_path):
+    paths = ("../../../out.gguf", f"{tmp_path}/out.gguf", "a/../../../../out.gguf", "\x1b[2J.gguf")
+    hub.files = dict.fromkeys(paths, CONTENT)
+    assert "holds no GGUF model" in pull(folder, code=69).stderr
+    hub.files = {"link/m.gguf": CONTENT}
+    (folder / REPOSITORY).mkdir(parents=True)
+    (folder / REPOSITORY / "link").symlink_to(tmp_path)
+    assert "symlink is in the way" in pull(folder, code=1).stderr
+    for source in ("../x", "a/..", "a/b/c", "a", "a/b?c"):
+        result = run([ROOMCTL, "pull", source, "--dir", folder], check=False)
+        assert result.returncode == 2 and "is not a repository" in result.stderr
+    assert list(tmp_path.iterdir()) == [folder] and not hub.downloads
+
+
+def test_the_token_goes_only_to_the_hub(hub, folder):
+    hub.token = "hf_s3cret"
+    assert "is gated" in pull(folder, code=69).stderr
+    for token, code in (("hf_s3cret2", 69), ("hf_s3cret x", 2), (" hf_s3cret\r\n", 0)):
+        result = pull(folder, code=code, HF_TOKEN=token)
+        assert "s3cret" not in result.stdout + result.stderr
+    (headers,) = hub.storage_headers
+    assert "s3cret" not in headers and contents(folder) == hub.files
+
+
+@pytest.mark.parametrize(
+    ("mishaps", "offsets"),
+    [(["cut", 503], [0, HALF, HALF]), (["cut", "no range"], [0, HALF])],
+)
+def test_retries(hub, folder, mishaps, offsets):
+    hub.mishaps["m.gguf"] = mishaps
+    pull(folder)
+    assert [offset for _, offset in hub.downloads] == offsets and contents(folder) == hub.files
+
+
+@pytest.mark.parametrize("between", ["nothing", "damage", "new version"])
+def test_resume_after_a_kill(hub, folder, tmp_path, between):
+    hub.mishaps["m.gguf"] = ["hold"]
+    with in_background(words(folder), tmp_path / "log"):
+        wait_for_half(folder)
+    (partial,) = (folder / REPOSITORY).iterdir()
+    assert partial.name.startswith(".")
+    if between == "damage":
+        partial.write_bytes(bytes(HALF))
+    if between == "new version":
+        hub.files["m.gguf"] = CONTENT[::-1]
+    pull(folder)
+    offsets = {"nothing": [HALF], "damage": [HALF, 0], "new version": [0]}[between]
+    assert [offset for _, offset in hub.downloads[1:]] == offsets and contents(folder) == hub.files
+
+
+@pytest.mark.parametrize(
+    ("sent", "cause"),
+    [(CONTENT[::-1], "SHA-256"), (CONTENT * 2, "longer")],
+    ids=["other", "longer"],
+)
+def test_wrong_bytes_replace_nothing(hub, folder, sent, cause):
+    hub.files["m.gguf"] = b"the old version"
+    pull(folder)
+    hub.files["m.gguf"], hub.mishaps["m.gguf"] = CONTENT, [sent]
+    assert cause in pull(folder, code=1).stderr
+    assert contents(folder) == {"m.gguf": b"the old version"}
+
+
+def test_checks_before_a_download(hub, folder):
+    hub.listed["m.gguf"] = {"sha256": "*" * 64}
+    assert "no size or SHA-256" in pull(folder, code=69).stderr
+    parts = [f"m-{n:05}-of-01000.gguf" for n in range(1, 1001)]
+    hub.files, hub.listed = dict.fromkeys(parts, b"x"), dict.fromkeys(parts, {"size": 1 << 40})
+    assert "no room on the disk" in pull(folder, code=75).stderr
+    unknown = run([ROOMCTL, "pull", "hf.co/acme/none", "--dir", folder], check=False)
+    assert unknown.returncode == 69 and "401 for acme/none" in unknown.stderr
+    assert not hub.downloads and not contents(folder)
+
+
+def test_two_pulls_at_once(hub, folder, tmp_path):
+    hub.mishaps["m.gguf"] = ["hold"]
+    with in_background(words(folder), tmp_path / "one") as one:
+        wait_for_half(folder)
+        with in_background(words(folder), tmp_path / "two") as two:
+            wait_until(lambda: "waiting for another pull" in (tmp_path / "two").read_text())
+            hub.release.set()
+            assert (one.wait(DEADLINE_S), two.wait(DEADLINE_S)) == (0, 0)
+    assert len(hub.downloads) == 1 and contents(folder) == hub.files
+
+
+def test_a_split_model_is_served_only_when_whole(hub, roomd, make_model):
+    parts = sorted(make_model("tiny", splits=3).parent.glob("*.gguf"))
+    hub.files = {part.name: part.read_bytes() for part in parts}
+    hub.mishaps[parts[2].name] = [404]
+    server = roomd()
+    pull(server.models_dir, code=69)
+    server.post(COMPLETIONS, completion()).expect(404)
+    pull(server.models_dir)
+    server.post(COMPLETIONS, completion()).expect()
+    (server.models_dir / REPOSITORY / parts[1].name).write_bytes(b"damaged")
+    pull(server.models_dir)
+    assert [path for path, _ in hub.downloads] == [parts[n].name for n in (0, 1, 2, 2, 1)]
+    assert contents(server.models_dir) == hub.files
+
+
+def test_folder_from_settings(tmp_path):
+    def target(*flags):
+        env = {"HOME": str(tmp_path), "XDG_CONFIG_HOME": ""}
+        result = run([ROOMCTL, "pull", REPOSITORY, *flags], env=env, cwd=settings.parent)
+        return Path(result.stdout.strip()).parents[2]
+
+    settings = tmp_path / ".config/roomd/roomd.conf"
+    settings.parent.mkdir(parents=True)
+    settings.write_text("[roomd]\n")
+    assert target() == target("--config", "roomd.conf") == tmp_path / "models"
+    other = tmp_path / "other.conf"
+    other.write_text(f"[roomd]\nmodels = {tmp_path}/first\nmodels = {tmp_path}/second\n")
+    assert target("--config", other) == tmp_path / "first"
+    assert target("--config", other, "--dir", tmp_path / "own") == tmp_path / "own"
+
+
+def test_progress_on_a_terminal(hub, folder):
+    # Long enough for a redraw to be due when the second half comes.
+    hub.mishaps["m.gguf"] = ["slow"]
+    drawn = on_terminal(words(folder), columns=50).split("\n")[1].split("\r\x1b[K")[:-1]
+    assert drawn and all("█" in line and "%" in line and len(line) < 50 for line in drawn)

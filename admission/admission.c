@@ -253,7 +253,8 @@ void admission_stop(struct admission *admission)
     store_close(&admission->store);
     bool in_use = admission->sample_asked_ms != CLOCK_NEVER;
     for (size_t i = 0; i < admission->core->holder_count; i++)
-        in_use |= admission->core->holders[i]->state == HOLDER_STUCK;
+        in_use |= admission->core->holders[i]->state == HOLDER_STUCK ||
+                  admission->core->holders[i]->lender;
     if (in_use)
         log_warn("stopping with an engine or a counter still blocked in the kernel");
     else

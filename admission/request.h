@@ -34,6 +34,7 @@ struct lease_request {
     int64_t held_device_bytes, held_host_bytes;
     int64_t ttl_ms;
     int64_t wait_ms;
+    bool rpc; /* of a new lease: it comes with an RPC server */
 };
 
 struct admission_request {

@@ -113,8 +113,12 @@ struct ticket_failure ticket_failure(const struct ticket *ticket, cJSON *error)
 {
     const struct request *request = &ticket->request;
     bool no_room = request->fault.kind == FAULT_NO_ROOM;
-    if (no_room)
+    if (no_room && request->peer_figures)
+        report_peer_refusal(error, request->peer_figures);
+    else if (no_room)
         report_refusal(error, &request->forecast);
+    if (no_room && *request->bound_host)
+        json_add_text(error, "bound_host", request->bound_host);
     return (struct ticket_failure){.fault = &request->fault,
                                    .retry_after_s = request->retry_after_s,
                                    .final = no_room && !request->forecast.verdict.retryable};

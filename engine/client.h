@@ -51,6 +51,11 @@ struct engine_failure {
     int64_t refused_bytes; /* FAULT_NO_ROOM: the allocation's size, or 0 if unknown */
     bool on_device;        /* FAULT_NO_ROOM: which pool refused */
     bool killed;           /* it died of a SIGKILL that the daemon did not send */
+    const char *peer;      /* the URL of the peer that is behind it, or NULL */
+    /* A peer's FAULT_NO_ROOM: the message is a whole refusal, and these go with it. */
+    char *figures; /* a JSON object */
+    char bound_by[16];
+    bool retryable;
 };
 
 /* The pointers stay valid until engine_free. */
@@ -64,6 +69,17 @@ struct engine_report {
     int64_t peak_rss_bytes; /* ENGINE_EXITED: of the process itself, or 0 if unknown */
 };
 
+/* The hosts to split a model with. The engine holds a lease on each from its start to its end. It
+ * must plan first, and its plan has one step, which counts only this host's part. */
+struct engine_peering {
+    const char *const *urls; /* ends with NULL; NULL for an engine without peers */
+    const char *key_file;    /* or NULL */
+    int64_t timeout_ms;      /* each lease's ttl */
+    const char *rpc_runtime; /* as in engine_device */
+    int64_t tensor_bytes;
+    struct engine_room room; /* this host's */
+};
+
 struct engine_launch {
     const char *name; /* for the log */
     /* Borrowed until engine_free, like `environment`. */
@@ -73,6 +89,7 @@ struct engine_launch {
     int64_t load_timeout_ms;        /* without progress, while planning or loading */
     int64_t decode_timeout_ms;      /* without progress, once ready */
     int64_t stop_timeout_ms;        /* from engine_stop to SIGKILL */
+    struct engine_peering peering;
     /* Called on the engine's supervising thread. Must not block. */
     void (*report)(void *owner, const struct engine_report *report);
     void *owner;

@@ -13,6 +13,7 @@
 #include "base/units.h"
 #include "engine/child.h"
 #include "engine/fd.h"
+#include "engine/peers/borrow.h"
 #include "engine/stream.h"
 
 enum {
@@ -45,6 +46,7 @@ struct engine {
 
     /* The supervising thread's. */
     struct child child;
+    struct borrowing *borrowing; /* NULL without peers */
     enum phase phase;
     bool reading, saving;
     int64_t advanced_ms, deadline_ms;
@@ -95,7 +97,12 @@ static void enter(struct engine *engine, enum phase phase)
 static void fail(struct engine *engine)
 {
     if (engine->phase != PHASE_ENDING && !engine->stop_wanted) {
-        failure_explain(&engine->child.clues, &engine->failure);
+        if (!engine->failure.peer)
+            failure_explain(&engine->child.clues, &engine->failure);
+        borrow_blame(engine->borrowing, &engine->child.clues, &engine->failure);
+        /* Whoever is refused finds nothing of theirs left on the peers. */
+        if (engine->failure.figures)
+            borrow_close(&engine->borrowing);
         report(engine, (struct engine_report){.kind = ENGINE_FAILED, .failure = &engine->failure});
     }
     engine->phase = PHASE_ENDING;
@@ -108,6 +115,16 @@ static void kill_and_fail(struct engine *engine, const struct fault *fault)
     if (engine->phase != PHASE_ENDING)
         engine->failure.fault = *fault;
     fail(engine);
+}
+
+/* Takes the result of a call that fills engine->failure. */
+static bool peers_agree(struct engine *engine, int result)
+{
+    if (result < 0) {
+        child_kill(&engine->child);
+        fail(engine);
+    }
+    return result == 0;
 }
 
 static void take_model(struct engine *engine, const struct engine_model *model)
@@ -124,6 +141,7 @@ static void take_model(struct engine *engine, const struct engine_model *model)
         kill_and_fail(engine, &fault);
         return;
     }
+    borrow_loaded(engine->borrowing, &engine->plan);
     enter(engine, PHASE_READY);
     report(engine, (struct engine_report){.kind = ENGINE_READY, .model = kept});
 }
@@ -152,7 +170,9 @@ static void take_message(struct engine *engine, const struct control_message *me
     } else if (kind == CONTROL_PLAN && engine->phase == PHASE_PLANNING) {
         engine->plan = message->plan;
         enter(engine, PHASE_PLANNED);
-        report(engine, (struct engine_report){.kind = ENGINE_PLANNED, .plan = &engine->plan});
+        if (peers_agree(engine,
+                        borrow_grow(engine->borrowing, &engine->plan, false, &engine->failure)))
+            report(engine, (struct engine_report){.kind = ENGINE_PLANNED, .plan = &engine->plan});
     } else if (kind == CONTROL_PROGRESS && engine->phase == PHASE_LOADING) {
         note_advance(engine);
         report(engine,
@@ -178,7 +198,9 @@ static void take_wishes(struct engine *engine)
         engine->phase = PHASE_ENDING;
         engine->deadline_ms = clock_now_ms() + engine->launch.stop_timeout_ms;
     }
-    if (engine->phase == PHASE_PLANNED && engine->wanted_context) {
+    if (engine->phase == PHASE_PLANNED && engine->wanted_context &&
+        peers_agree(engine,
+                    borrow_grow(engine->borrowing, &engine->plan, true, &engine->failure))) {
         child_send(child, &(struct control_message){.kind = CONTROL_LOAD,
                                                     .context = engine->wanted_context});
         enter(engine, PHASE_LOADING);
@@ -233,7 +255,12 @@ static void watch(struct engine *engine)
         struct control_message message;
         eventfd_t wakes = 0;
         take_wishes(engine);
-        switch (child_wait(&engine->child, engine->wake_fd, engine->deadline_ms, &message)) {
+        int64_t renewal_ms = CLOCK_NEVER;
+        if (engine->phase != PHASE_ENDING &&
+            peers_agree(engine, borrow_renew(engine->borrowing, &engine->failure)))
+            renewal_ms = borrow_due_ms(engine->borrowing);
+        switch (child_wait(&engine->child, engine->wake_fd, MIN(engine->deadline_ms, renewal_ms),
+                           &message)) {
         case CHILD_MESSAGE:
             take_message(engine, &message);
             break;
@@ -241,7 +268,8 @@ static void watch(struct engine *engine)
             eventfd_read(engine->wake_fd, &wakes);
             break;
         case CHILD_LATE:
-            take_lateness(engine);
+            if (clock_now_ms() >= engine->deadline_ms)
+                take_lateness(engine);
             break;
         case CHILD_FAILED:
             kill_and_fail(engine, &message.failed);
@@ -269,17 +297,21 @@ static void *supervise(void *data)
 {
     struct engine *engine = data;
     const struct engine_launch *launch = &engine->launch;
-    if (start_process(engine, &engine->failure.fault) < 0) {
+    struct engine_options options = *launch->options;
+    if (borrow_open(launch, &engine->stop_wanted, &engine->borrowing, &options.split,
+                    &engine->failure) < 0 ||
+        start_process(engine, &engine->failure.fault) < 0) {
         fail(engine);
     } else {
         child_send(&engine->child, &(struct control_message){.kind = CONTROL_OPEN,
                                                              .context = launch->load_context,
-                                                             .options = *launch->options});
+                                                             .options = options});
         enter(engine, launch->load_context ? PHASE_LOADING : PHASE_PLANNING);
         report(engine, (struct engine_report){.kind = ENGINE_STARTED});
         watch(engine);
         child_close(&engine->child);
     }
+    borrow_close(&engine->borrowing);
     /* The owner may free the engine from here on. */
     report(engine, (struct engine_report){.kind = ENGINE_EXITED,
                                           .peak_rss_bytes = engine->child.peak_rss_bytes});
@@ -338,6 +370,7 @@ void engine_free(struct engine *engine)
         return;
     fd_close(&engine->wake_fd);
     fd_close(&engine->door_fd);
+    free(engine->failure.figures);
     free((void *)engine->model.chat_template);
     free((void *)engine->model.tool_template);
     free((void *)engine->model.bos_token);

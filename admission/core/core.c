@@ -80,7 +80,9 @@ int64_t core_sample_due_ms(const struct core *core)
     bool ending = false;
     for (size_t i = 0; i < core->holder_count; i++) {
         const struct holder *holder = core->holders[i];
-        if (holder->state == HOLDER_LEASE)
+        if (holder->lender)
+            period_ms = MIN(period_ms, TIGHT_PERIOD_MS);
+        else if (holder->state == HOLDER_LEASE)
             due_ms = MIN(due_ms, holder->deadline_ms);
         else if (holder->state == HOLDER_READY && !tight)
             period_ms = MIN(period_ms, LOADED_PERIOD_MS);
@@ -104,7 +106,8 @@ void core_sample_begin(struct core *core, struct sample *sample)
         struct holder *holder = core->holders[i];
         holder->reported_before_sample = holder->reported;
         /* Reading the accounts of a process that is stuck in the driver can block. */
-        if (holder->state > HOLDER_READY || holder->pid == 0)
+        bool lends = holder->lender && !holder->lender->stopping;
+        if ((holder->state > HOLDER_READY && !lends) || holder->pid == 0)
             continue;
         sample->processes[sample->process_count].holder_serial = holder->serial;
         sample->processes[sample->process_count].pid = holder->pid;
@@ -115,7 +118,8 @@ void core_sample_begin(struct core *core, struct sample *sample)
 /* Requests for one cold model share one load, so only the first of them seeks room. */
 static bool follows_another(const struct core *core, const struct request *request)
 {
-    if (request->model->holder)
+    const struct holder *holder = request->model->holder;
+    if (holder && !(holder->split && holder->state == HOLDER_PLANNED))
         return false;
     for (const struct request *earlier = TAILQ_FIRST(&core->requests); earlier != request;
          earlier = TAILQ_NEXT(earlier, link))
@@ -174,6 +178,7 @@ void core_sample_done(struct core *core, const struct sample *sample, int64_t no
         core->oom_kill_seen_ms = now_ms;
     ledger_observe(core, sample);
     leases_expire(core);
+    lending_review(core);
     engines_review(core, sample);
     failure_lift_caps(core);
     pass_over_queue(core, sample);

@@ -13,6 +13,8 @@
 enum {
     ENGINES_MAX = 64, /* running, ending, or waiting for their memory to come back */
     HOLDERS_MAX = ENGINES_MAX + LEASES_MAX,
+    LENDERS_MAX = 16, /* leases with an RPC server */
+    PROCESSES_MAX = ENGINES_MAX + LENDERS_MAX,
     NAMED_HOLDERS_MAX = 16, /* in one refusal or forecast */
 };
 
@@ -48,6 +50,15 @@ enum holder_state {
     HOLDER_LEASE,
 };
 
+/* What a lease with an RPC server has beside its engine. */
+struct lender {
+    struct engine_options options;
+    char address[16];
+    char endpoint[RPC_ENDPOINT_BYTES]; /* "" until it listens */
+    bool stopping;                     /* the lease is over, and stays only as a charge */
+    int64_t stuck_at_ms;
+};
+
 /* An entry of the ledger: an engine or a lease. */
 struct holder {
     struct core *core;
@@ -78,6 +89,10 @@ struct holder {
     struct charge in_counters; /* its part of them, as last seen, less what has come back since */
 
     struct lease_request lease; /* its id, name and ttl */
+    struct lender *lender;      /* NULL unless it is a lease with an RPC server */
+
+    bool split;                                /* part of its model is on peers */
+    const struct engine_plan_step *split_step; /* once that is planned */
 };
 
 struct named_holder {
@@ -107,7 +122,9 @@ struct request {
     enum ticket_state state;
     struct fault fault;
     int32_t retry_after_s;
-    struct forecast forecast; /* FAULT_NO_ROOM, or REQUEST_PLAN */
+    struct forecast forecast;        /* FAULT_NO_ROOM, or REQUEST_PLAN */
+    char bound_host[MODEL_ID_BYTES]; /* a split's refusal: "local", or the peer's URL */
+    char *peer_figures;              /* that peer's own, as JSON; freed by core_withdraw */
 
     TAILQ_ENTRY(request) link;
     bool listed;
@@ -127,7 +144,7 @@ struct sample {
         pid_t pid;
         bool found;
         struct process_usage usage;
-    } processes[ENGINES_MAX];
+    } processes[PROCESSES_MAX];
     struct readings readings; /* read after the processes, so that a race overcounts */
 };
 
@@ -201,6 +218,8 @@ void core_revoke(struct core *core, int64_t now_ms);
 
 /* The budget on the latest sample. */
 struct budget core_budget(const struct core *core, bool lease);
+/* What a lease with an RPC server could have now. */
+struct engine_room core_lending_room(const struct core *core);
 /* Engines whose process may still exit. */
 size_t core_running_engines(const struct core *core);
 const char *holder_name(const struct holder *holder);

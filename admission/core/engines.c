@@ -5,17 +5,18 @@
 #include "base/log.h"
 
 enum {
-    KILL_GRACE_MS = 2000,      /* from SIGKILL until the engine counts as stuck */
     OOM_KILL_WINDOW_MS = 3000, /* a kill counted this shortly before a death explains it */
     RELEASED_WITHIN_PART = 8,  /* all but this part of its memory: the counters are noisy */
     RAISE_MARGIN_PART = 32,    /* of the peak, on top of what the plan was short by */
 };
 
-static int launch(struct core *core, struct model *model, int32_t context, struct fault *fault)
+static int launch(struct core *core, struct model *model, int32_t context, bool split,
+                  struct fault *fault)
 {
     if (core->holder_count - ledger_lease_count(core) >= ENGINES_MAX)
         return fault_set(fault, FAULT_QUEUE_FULL, "%d engines are running, which is the most",
                          ENGINES_MAX);
+    struct engine_peering peering = split ? split_peering(core, model) : (struct engine_peering){0};
     struct holder *holder = ledger_add(core, HOLDER_PLANNING);
     if (!holder)
         return fault_no_memory(fault);
@@ -27,6 +28,7 @@ static int launch(struct core *core, struct model *model, int32_t context, struc
         .load_timeout_ms = core->config->load_timeout_ms,
         .decode_timeout_ms = core->config->decode_timeout_ms,
         .stop_timeout_ms = core->config->release_timeout_ms,
+        .peering = peering,
         .report = core->hooks.engine_report,
         .owner = holder,
     });
@@ -34,6 +36,7 @@ static int launch(struct core *core, struct model *model, int32_t context, struc
         ledger_remove(core, holder);
         return fault_no_memory(fault);
     }
+    holder->split = split;
     holder->launched = model_spec_ref(model->spec);
     holder->model = model;
     model->users++;
@@ -41,8 +44,8 @@ static int launch(struct core *core, struct model *model, int32_t context, struc
     return 0;
 }
 
-int engines_start(struct core *core, struct model *model, int32_t context, struct engine_need need,
-                  const struct verdict *verdict, struct fault *fault)
+int engines_start(struct core *core, struct model *model, int32_t context, bool split,
+                  struct engine_need need, const struct verdict *verdict, struct fault *fault)
 {
     const char *id = model->spec->id;
     log_debug("%s '%s': needs %" PRId64 " device and %" PRId64 " host bytes; %s is tightest, with "
@@ -55,7 +58,7 @@ int engines_start(struct core *core, struct model *model, int32_t context, struc
         own = ledger_refund(&budget, model->holder);
         engine_load(model->holder->engine, context);
     } else {
-        launch(core, model, context, fault);
+        launch(core, model, context, split, fault);
     }
     struct holder *holder = model->holder;
     if (!holder)
@@ -126,10 +129,11 @@ static void raise_if_short(struct core *core, struct holder *holder)
 {
     struct model *model = holder->model;
     int64_t planned_bytes = need_total_bytes(holder->need);
-    bool device = raise_side(holder->peak.device_bytes, &holder->need.device_bytes,
-                             &model->plan.raise.device_bytes);
-    bool host = raise_side(holder->peak.host_bytes, &holder->need.host_bytes,
-                           &model->plan.raise.host_bytes);
+    /* A split is planned afresh each time, and says nothing of the whole model. */
+    struct engine_need *raise = holder->split ? &(struct engine_need){0} : &model->plan.raise;
+    bool device =
+        raise_side(holder->peak.device_bytes, &holder->need.device_bytes, &raise->device_bytes);
+    bool host = raise_side(holder->peak.host_bytes, &holder->need.host_bytes, &raise->host_bytes);
     if (!device && !host)
         return;
     if (holder->placed.vram_bytes && !holder->placed.gtt_bytes)
@@ -204,6 +208,10 @@ static void on_failed(struct core *core, struct holder *holder,
                       const struct engine_failure *failure)
 {
     engines_stop(core, holder);
+    if (failure->figures) {
+        split_refused(core, holder, failure);
+        return;
+    }
     if (!failure->killed) {
         failure_handle(core, holder, failure, false);
         return;
@@ -231,8 +239,12 @@ void core_engine_report(struct core *core, struct holder *holder,
     core->wants_sample = true;
     /* Any other report may have crossed our engine_stop. */
     bool wanted = holder->state < HOLDER_STOPPING;
-    if (report->kind == ENGINE_EXITED)
+    if (holder->lender)
+        lending_report(core, holder, report);
+    else if (report->kind == ENGINE_EXITED)
         on_exited(core, holder);
+    else if (wanted && report->kind == ENGINE_PLANNED && holder->split)
+        split_planned(core, holder, report->plan);
     else if (wanted && report->kind == ENGINE_PLANNED)
         on_planned(core, holder, report->plan);
     else if (wanted && report->kind == ENGINE_READY)
@@ -291,6 +303,7 @@ size_t core_running_engines(const struct core *core)
 {
     size_t count = 0;
     for (size_t i = 0; i < core->holder_count; i++)
-        count += core->holders[i]->state <= HOLDER_STOPPING;
+        count += core->holders[i]->state <= HOLDER_STOPPING ||
+                 lending_is_running(core, core->holders[i]);
     return count;
 }

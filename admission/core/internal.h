@@ -9,6 +9,10 @@
 #define note(core, kind, name, ...)                                                                \
     events_add(&(core)->events, (core)->now_ms, kind, name, NULL, __VA_ARGS__)
 
+enum {
+    KILL_GRACE_MS = 2000 /* from SIGKILL until an engine counts as stuck */
+};
+
 /* ---- ledger.c: who holds what ---- */
 
 /* NULL if memory ran out. The caller has checked the count. */
@@ -35,8 +39,8 @@ size_t model_step_count(const struct model *model);
 
 /* Reserves the verdict's room, and starts an engine or moves a planned one on. A context of 0
  * only plans. */
-int engines_start(struct core *core, struct model *model, int32_t context, struct engine_need need,
-                  const struct verdict *verdict, struct fault *fault);
+int engines_start(struct core *core, struct model *model, int32_t context, bool split,
+                  struct engine_need need, const struct verdict *verdict, struct fault *fault);
 void engines_stop(struct core *core, struct holder *holder);
 /* Frees an engine's entry once nothing needs it. */
 void engines_collect(struct core *core, struct holder *holder);
@@ -94,12 +98,25 @@ enum room room_seek(struct core *core, struct request *request, const struct ask
 void room_forecast(const struct core *core, const struct asker *asker, struct forecast *out);
 /* Ready, unused and not pinned. */
 bool room_is_idle(const struct holder *holder);
+/* Idle, and not protected from the asker. */
+bool room_may_evict(const struct core *core, const struct holder *holder,
+                    const struct asker *asker);
+/* The headroom that room_with_idle counts on. */
+struct charge room_idle_credit(const struct core *core, const struct budget *budget,
+                               const struct asker *asker);
 /* The headroom that engines which are ending will give. */
 struct charge room_returning(const struct core *core, const struct budget *budget);
 
+/* ---- offer.c ---- */
+
+/* The largest need that room_with_idle would admit. */
+struct engine_room room_offer(const struct core *core, const struct asker *asker);
+
 /* ---- refusal.c ---- */
 
-/* Words request->forecast as the request's fault, records it, and fails the request. */
+/* Words request->forecast as the request's fault, and records it. */
+void refusal_word(struct core *core, struct request *request, const char *name);
+/* The same, and fails the request. */
 void refusal_send(struct core *core, struct request *request, const char *name);
 
 /* ---- loads.c, leases.c: one step for a waiting request, on a fresh sample ---- */
@@ -113,6 +130,36 @@ struct asker loads_asker(const struct model *model, struct engine_need need);
 bool leases_submit(struct core *core, struct request *request);
 void leases_step(struct core *core, struct request *request, struct claims *claims);
 void leases_expire(struct core *core);
+
+/* ---- split.c: a model that shares its layers with peers ---- */
+
+bool split_is_possible(const struct model *model);
+/* For a request that has no room here: seeks room for the engine that will plan the split. */
+void split_begin(struct core *core, struct request *request, struct claims *claims);
+struct engine_peering split_peering(const struct core *core, const struct model *model);
+void split_planned(struct core *core, struct holder *holder, const struct engine_plan *plan);
+/* Once planned: seeks room for the local part. */
+void split_step(struct core *core, struct request *request, struct claims *claims);
+/* Answers with the local part, once that is admitted. */
+void split_step_plan(struct core *core, struct request *request);
+/* Whether a request is waiting for this engine's local part to have room. */
+bool split_is_awaited(const struct core *core, const struct holder *holder);
+/* A peer had no room. */
+void split_refused(struct core *core, struct holder *holder, const struct engine_failure *failure);
+
+/* ---- lending.c: a lease's RPC server ---- */
+
+/* Whether another may start. */
+int lending_check(const struct core *core, struct fault *fault);
+/* Requests tied to the lease are answered once the server listens, or is gone. */
+int lending_start(struct core *core, struct holder *holder, struct fault *fault);
+/* Accepts any holder. */
+void lending_stop(struct core *core, struct holder *holder);
+bool lending_is_running(const struct core *core, const struct holder *holder);
+/* May free the holder. */
+void lending_report(struct core *core, struct holder *holder, const struct engine_report *report);
+/* Ends each one that has outgrown its lease. */
+void lending_review(struct core *core);
 
 /* ---- upkeep.c: what happens without a request ---- */
 

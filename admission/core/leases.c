@@ -7,6 +7,7 @@ static struct holder *find(struct core *core, struct request *request)
 {
     for (size_t i = 0; i < core->holder_count; i++)
         if (core->holders[i]->state == HOLDER_LEASE &&
+            !(core->holders[i]->lender && core->holders[i]->lender->stopping) &&
             strcmp(core->holders[i]->lease.id, request->ask.lease.id) == 0)
             return core->holders[i];
     fault_set(&request->fault, FAULT_NOT_FOUND, "there is no lease '%s': it may have expired",
@@ -37,7 +38,7 @@ static void renew(struct core *core, struct holder *holder, const struct lease_r
 
 static void resize(struct core *core, struct holder *holder, struct engine_need need)
 {
-    struct budget budget = core_budget(core, true);
+    struct budget budget = core_budget(core, !holder->lease.rpc);
     holder->need = need;
     holder->placed = budget_place(&budget, need, 0);
 }
@@ -74,7 +75,10 @@ static void end(struct core *core, struct holder *holder, enum event_kind kind, 
     note(core, kind, holder->lease.name, "lease '%s' of %s %s; its peak was %s", holder->lease.name,
          size_format(need_total_bytes(holder->need)).text, how,
          size_format(need_total_bytes(holder->peak)).text);
-    ledger_remove(core, holder);
+    if (holder->lender)
+        lending_stop(core, holder);
+    else
+        ledger_remove(core, holder);
     core->hooks.leases_changed(core);
     core->wants_sample = true;
 }
@@ -114,42 +118,66 @@ bool leases_submit(struct core *core, struct request *request)
     if (request->ask.kind == REQUEST_LEASE_UPDATE)
         return update(core, request, holder);
     if (request->ask.kind == REQUEST_LEASE_RELEASE) {
+        request->holder = holder->lender ? holder : NULL;
         end(core, holder, EVENT_LEASE_RELEASED, "is released");
-        holder = NULL;
+        if (!request->holder)
+            request_finish(core, request);
+        return true;
     }
     answer(core, request, holder);
     return true;
+}
+
+static struct holder *create(struct core *core, const struct lease_request *ask,
+                             struct fault *fault)
+{
+    struct holder *holder = add(core, ask, fault);
+    if (!holder)
+        return NULL;
+    renew(core, holder, ask);
+    if (!ask->rpc || lending_start(core, holder, fault) == 0)
+        return holder;
+    ledger_remove(core, holder);
+    return NULL;
 }
 
 static void grant(struct core *core, struct request *request, struct holder *holder,
                   struct engine_need need)
 {
     if (!holder) {
-        holder = add(core, &request->ask.lease, &request->fault);
+        holder = create(core, &request->ask.lease, &request->fault);
         if (!holder) {
             request_fail(core, request);
             return;
         }
-        renew(core, holder, &request->ask.lease);
     }
     resize(core, holder, need);
     note(core, EVENT_LEASE_GRANTED, holder->lease.name, "lease '%s' holds %s device and %s host",
          holder->lease.name, size_format(need.device_bytes).text,
          size_format(need.host_bytes).text);
     core->hooks.leases_changed(core);
-    answer(core, request, holder);
+    if (request->ask.lease.rpc)
+        request->holder = holder;
+    else
+        answer(core, request, holder);
 }
 
 void leases_step(struct core *core, struct request *request, struct claims *claims)
 {
     const struct lease_request *ask = &request->ask.lease;
-    struct asker asker = {.name = ask->name, .lease = true, .max_wait_ms = MAX(ask->wait_ms, 0)};
+    struct asker asker = {
+        .name = ask->name, .lease = !ask->rpc, .max_wait_ms = MAX(ask->wait_ms, 0)};
     struct holder *holder = NULL;
+    if (ask->rpc && lending_check(core, &request->fault) < 0) {
+        request_fail(core, request);
+        return;
+    }
     if (request->ask.kind == REQUEST_LEASE_UPDATE) {
         holder = find(core, request);
         if (!holder)
             return;
-        struct budget budget = core_budget(core, true);
+        asker.lease = !holder->lender;
+        struct budget budget = core_budget(core, asker.lease);
         asker.name = holder->lease.name;
         asker.demand = (struct demand){holder->need, ledger_refund(&budget, holder)};
         /* Its holder is alive for as long as it waits here. */

@@ -40,6 +40,12 @@ const char *holder_name(const struct holder *holder)
     return holder->model ? holder->model->spec->id : holder->lease.name;
 }
 
+/* An RPC server is our own child, on our own backend. */
+static bool lives_elsewhere(const struct holder *holder)
+{
+    return holder->state == HOLDER_LEASE && !holder->lender;
+}
+
 static bool has_exited(const struct holder *holder)
 {
     return holder->state == HOLDER_RELEASING || holder->state == HOLDER_GONE;
@@ -61,8 +67,8 @@ static void count_holder(struct ledger *ledger, const struct budget *budget,
                          const struct holder *holder)
 {
     bool lease = holder->state == HOLDER_LEASE;
-    struct charge pending = budget_charge(budget, pending_pools(holder), lease);
-    struct charge observed = budget_charge(budget, holder->observed, lease);
+    struct charge pending = budget_charge(budget, pending_pools(holder), lives_elsewhere(holder));
+    struct charge observed = budget_charge(budget, holder->observed, lives_elsewhere(holder));
     pending.bytes[TERM_LIMIT] = need_total_bytes(holder->need);
     observed.bytes[TERM_LIMIT] = 0;
     charge_add(&ledger->pending, &pending, 1);
@@ -129,7 +135,7 @@ static void observe(const struct budget *budget, struct holder *holder,
         seen.vram_bytes = usage->vram_bytes;
     }
     holder->observed = seen;
-    holder->in_counters = budget_charge(budget, seen, holder->state == HOLDER_LEASE);
+    holder->in_counters = budget_charge(budget, seen, lives_elsewhere(holder));
     holder->in_counters.bytes[TERM_LIMIT] = 0;
     holder->peak.host_bytes = MAX(holder->peak.host_bytes, seen.host_bytes);
     holder->peak.device_bytes = MAX(holder->peak.device_bytes, seen.gtt_bytes + seen.vram_bytes);
@@ -168,7 +174,7 @@ void ledger_observe(struct core *core, const struct sample *sample)
         struct holder *holder = core->holders[i];
         const struct process_usage *usage = find_usage(sample, holder);
         if (holder->state == HOLDER_LEASE) {
-            observe(&now, holder, NULL);
+            observe(&now, holder, usage);
         } else if (usage && holder->state <= HOLDER_READY) {
             charge_add(&freed, &holder->in_counters, -1);
             observe(&now, holder, usage);

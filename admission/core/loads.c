@@ -65,7 +65,7 @@ static void forecast_step(const struct core *core, const struct model *model, si
 static void start(struct core *core, struct request *request, int32_t context,
                   struct engine_need need, const struct verdict *verdict)
 {
-    if (engines_start(core, request->model, context, need, verdict, &request->fault) < 0)
+    if (engines_start(core, request->model, context, false, need, verdict, &request->fault) < 0)
         request_fail(core, request);
 }
 
@@ -133,6 +133,8 @@ static void step_unplanned(struct core *core, struct request *request, struct cl
     enum room room = room_seek(core, request, &asker, claims, &verdict);
     if (room == ROOM_NOW)
         try_dry_run(core, request, &(struct claims){0});
+    else if (room == ROOM_NONE && split_is_possible(request->model))
+        split_begin(core, request, claims);
     else if (room == ROOM_NONE)
         refuse_unplanned(core, request, &asker);
 }
@@ -154,7 +156,9 @@ void loads_step(struct core *core, struct request *request, struct claims *claim
 {
     struct model *model = request->model;
     if (model->holder) {
-        if (model->holder->state == HOLDER_PLANNED)
+        if (model->holder->state == HOLDER_PLANNED && model->holder->split)
+            split_step(core, request, claims);
+        else if (model->holder->state == HOLDER_PLANNED)
             step_planned(core, request, claims);
         else
             request_join(core, request);
@@ -172,6 +176,8 @@ void loads_step(struct core *core, struct request *request, struct claims *claim
     enum room room = room_seek(core, request, &asker, claims, &verdict);
     if (room == ROOM_NOW) {
         start(core, request, model->plan.dry_run.steps[step].context, asker.demand.need, &verdict);
+    } else if (room == ROOM_NONE && split_is_possible(model)) {
+        split_begin(core, request, claims);
     } else if (room == ROOM_NONE) {
         forecast_step(core, model, step, &asker, &request->forecast);
         refusal_send(core, request, asker.name);
@@ -201,6 +207,10 @@ void loads_step_plan(struct core *core, struct request *request, const struct cl
     const struct model *model = request->model;
     const struct holder *holder = model->holder;
     const struct engine_plan *plan = &model->plan.dry_run;
+    if (holder && holder->split) {
+        split_step_plan(core, request);
+        return;
+    }
     if (plan->step_count == 0) {
         if (!request_join(core, request))
             step_plan_unplanned(core, request, claims);

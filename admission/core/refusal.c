@@ -33,7 +33,7 @@ static void record(struct core *core, const struct request *request, const char 
                request->fault.message);
 }
 
-void refusal_send(struct core *core, struct request *request, const char *name)
+void refusal_word(struct core *core, struct request *request, const char *name)
 {
     const struct forecast *forecast = &request->forecast;
     const struct verdict *verdict = &forecast->verdict;
@@ -49,11 +49,12 @@ void refusal_send(struct core *core, struct request *request, const char *name)
                            size_format(verdict->evictable_bytes).text);
         fault_set(&request->fault, FAULT_NO_ROOM,
                   "no room: %" PRId64 " bytes over budget (%s%s): '%s' needs %s, "
-                  "headroom now %s%s, bound by %s",
+                  "headroom now %s%s, bound by %s%s",
                   verdict->over_bytes, forecast->is_estimate ? "about " : "",
                   size_format(verdict->over_bytes).text, name,
                   size_format(verdict->required_bytes).text,
-                  size_format(verdict->headroom_bytes).text, evictable, bounds[verdict->bound_by]);
+                  size_format(verdict->headroom_bytes).text, evictable, bounds[verdict->bound_by],
+                  *request->bound_host ? ", on this host" : "");
     }
     if (request->ask.spec)
         COPY_TEXT(request->fault.param, "model");
@@ -61,5 +62,10 @@ void refusal_send(struct core *core, struct request *request, const char *name)
     /* A plan is only a question, so nobody was turned away. */
     if (request->ask.kind != REQUEST_PLAN)
         record(core, request, name);
+}
+
+void refusal_send(struct core *core, struct request *request, const char *name)
+{
+    refusal_word(core, request, name);
     request_fail(core, request);
 }

@@ -1,4 +1,6 @@
 /* A request's way through its states. */
+#include <stdlib.h>
+
 #include "admission/core/internal.h"
 
 static void set_state(struct core *core, struct request *request, enum ticket_state state)
@@ -36,7 +38,8 @@ bool request_join(struct core *core, struct request *request)
     struct holder *holder = request->model->holder;
     bool loads = request->ask.kind != REQUEST_PLAN;
     request->holder = NULL;
-    if (!holder || holder->state == HOLDER_PLANNED || (!loads && holder->state != HOLDER_PLANNING))
+    if (!holder || holder->state == HOLDER_PLANNED ||
+        (!loads && (holder->state != HOLDER_PLANNING || holder->split)))
         return false;
     if (holder->state == HOLDER_READY && holder->draining)
         return false;
@@ -134,6 +137,7 @@ void core_withdraw(struct core *core, struct request *request, int64_t now_ms)
     }
     if (request->model)
         model_release(core, request->model);
+    free(request->peer_figures);
 }
 
 static void fail_all(struct core *core, bool granted_too)
@@ -156,6 +160,8 @@ void core_revoke(struct core *core, int64_t now_ms)
 {
     core_close(core, now_ms);
     fail_all(core, true);
-    for (size_t i = 0; i < core->holder_count; i++)
+    for (size_t i = 0; i < core->holder_count; i++) {
         engines_stop(core, core->holders[i]);
+        lending_stop(core, core->holders[i]);
+    }
 }

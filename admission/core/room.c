@@ -35,6 +35,11 @@ static const char *protection(const struct core *core, const struct holder *hold
     return settings->priority > asker->priority && in_use ? "priority" : NULL;
 }
 
+bool room_may_evict(const struct core *core, const struct holder *holder, const struct asker *asker)
+{
+    return room_is_idle(holder) && !protection(core, holder, asker);
+}
+
 /* Idle models, least recently used first; then those already draining, so that the choice among
  * busy ones holds still until they are done. */
 static int compare_victims(const void *left, const void *right)
@@ -108,8 +113,10 @@ static struct charge refund_of_states(const struct core *core, const struct budg
     struct charge sum = {0};
     for (size_t i = 0; i < core->holder_count; i++) {
         const struct holder *holder = core->holders[i];
+        /* It waits for its peers, who may be waiting for this host. */
+        bool borrowing = holder->split && holder->state < HOLDER_LOADING;
         if (holder->state < first || holder->state > last || holder->state == HOLDER_STUCK ||
-            holder->started_ms > started_by_ms)
+            holder->started_ms > started_by_ms || borrowing)
             continue;
         struct charge refund = ledger_refund(budget, holder);
         charge_add(&sum, &refund, 1);
@@ -132,11 +139,20 @@ static struct charge evictable_now(const struct core *core, const struct budget 
     return sum;
 }
 
+struct charge room_idle_credit(const struct core *core, const struct budget *budget,
+                               const struct asker *asker)
+{
+    struct victims idle = gather(core, budget, asker, REACH_IDLE | REACH_CLAIMED);
+    struct charge credit = room_returning(core, budget);
+    charge_add(&credit, &idle.refund, 1);
+    return credit;
+}
+
 struct verdict room_with_idle(const struct core *core, const struct asker *asker)
 {
     struct budget budget = core_budget(core, asker->lease);
-    struct victims idle = gather(core, &budget, asker, REACH_IDLE | REACH_CLAIMED);
-    return decide(&budget, asker, room_returning(core, &budget), &idle.refund);
+    struct charge credit = room_idle_credit(core, &budget, asker);
+    return budget_decide(&budget, &asker->demand, &credit);
 }
 
 /* The credit once engines that are ending are gone and earlier requests have taken theirs. */

@@ -7,7 +7,7 @@ enum {
 
 static void unload_unwanted(struct core *core, struct holder *holder)
 {
-    if (holder->state == HOLDER_PLANNED) {
+    if (holder->state == HOLDER_PLANNED && !split_is_awaited(core, holder)) {
         engines_stop(core, holder);
         return;
     }

@@ -17,6 +17,12 @@ void report_need(cJSON *object, struct engine_need need);
 void report_breakdown(cJSON *object, const struct engine_plan_step *step);
 void report_terms(cJSON *object, const struct budget *budget);
 void report_refusal(cJSON *object, const struct forecast *forecast);
+/* Adds the members of `figures`, a JSON object. */
+void report_peer_refusal(cJSON *object, const char *figures);
+/* What this host offers its peers, for /budget. */
+void report_lending(cJSON *object, const struct core *core);
+/* The parts of a split engine's model that its peers hold. */
+void report_shares(cJSON *object, const struct holder *holder);
 void report_plan(cJSON *object, const struct forecast *forecast);
 /* Adds null unless `known`. */
 void report_int_or_null(cJSON *object, const char *name, bool known, int64_t value);

@@ -44,6 +44,8 @@ static void add_engine(cJSON *object, const struct core *core, const struct hold
         json_add_int(object, "layers", holder->loaded->layers);
         json_add_int(object, "device_layers", holder->loaded->device_layers);
     }
+    if (holder->split_step && holder->state < HOLDER_STOPPING)
+        report_shares(object, holder);
 }
 
 static void add_residency(cJSON *object, const struct model_settings *settings)
@@ -106,10 +108,19 @@ static void add_lease(cJSON *object, const struct core *core, const struct holde
     json_add_text(object, "id", holder->lease.id);
     json_add_text(object, "name", holder->lease.name);
     report_need(object, holder->need);
-    json_add_int(object, "held_device_bytes", holder->reported.device_bytes);
-    json_add_int(object, "held_host_bytes", holder->reported.host_bytes);
+    const struct pools *seen = &holder->observed;
+    struct engine_need held = holder->reported;
+    if (holder->lender) {
+        held = (struct engine_need){seen->gtt_bytes + seen->vram_bytes, seen->host_bytes};
+        json_add_text(object, "rpc_endpoint",
+                      *holder->lender->endpoint ? holder->lender->endpoint : NULL);
+        report_int_or_null(object, "pid", holder->pid, holder->pid);
+    }
+    json_add_int(object, "held_device_bytes", held.device_bytes);
+    json_add_int(object, "held_host_bytes", held.host_bytes);
     add_seconds(object, "ttl_seconds", holder->lease.ttl_ms);
-    add_seconds(object, "expires_in_seconds", MAX(holder->deadline_ms - core->now_ms, 0));
+    int64_t left_ms = MIN(holder->deadline_ms - core->now_ms, holder->lease.ttl_ms);
+    add_seconds(object, "expires_in_seconds", MAX(left_ms, 0));
 }
 
 static void add_leases(cJSON *object, const struct core *core)
@@ -170,6 +181,7 @@ static void add_budget(cJSON *object, const struct core *core, const struct coun
             add_model(json_append_object(models), core, model);
     add_leases(object, core);
     add_waiting(object, core);
+    report_lending(object, core);
 }
 
 static void add_events(cJSON *object, const struct core *core, int64_t after)

@@ -82,7 +82,8 @@ void store_put_leases(struct store *store, const struct core *core)
     cJSON *leases = cJSON_AddArrayToObject(tree, "leases");
     for (size_t i = 0; i < core->holder_count; i++) {
         const struct holder *holder = core->holders[i];
-        if (holder->state != HOLDER_LEASE)
+        /* An RPC server dies with the daemon, and what it held is lost. */
+        if (holder->state != HOLDER_LEASE || holder->lender)
             continue;
         /* Spelled out here, so that a change to the API's answer cannot change the format. */
         cJSON *object = json_append_object(leases);

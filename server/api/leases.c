@@ -43,6 +43,7 @@ static void read_new_lease(const struct fields *body, struct lease_request *leas
         fields_refuse(body, "name", "must be at most %zu bytes", sizeof lease->name - 1);
     COPY_TEXT(lease->name, name);
     lease->ttl_ms = DEFAULT_TTL_MS;
+    lease->rpc = field_bool(body, "rpc", false);
     read_figures(body, lease);
     if (lease->device_bytes == 0 && lease->host_bytes == 0)
         fields_refuse(body, "device_bytes", "or 'host_bytes' must be above 0");

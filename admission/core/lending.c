@@ -1,0 +1,119 @@
+/* Leases that come with an RPC server. The two begin together, and the lease stays charged until
+ * the process is gone. */
+#include <stdlib.h>
+
+#include "admission/core/internal.h"
+
+int lending_check(const struct core *core, struct fault *fault)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < core->holder_count; i++)
+        count += core->holders[i]->lender != NULL;
+    if (!*core->config->lend_address)
+        return fault_invalid(fault, "rpc", "this host lends no memory: lend_address is not set");
+    if (count >= LENDERS_MAX)
+        return fault_set(fault, FAULT_QUEUE_FULL, "%d RPC servers are running, which is the most", LENDERS_MAX);
+    return 0;
+}
+
+int lending_start(struct core *core, struct holder *holder, struct fault *fault)
+{
+    struct lender *lender = calloc(1, sizeof *lender);
+    if (!lender)
+        return fault_no_memory(fault);
+    COPY_TEXT(lender->address, core->config->lend_address);
+    lender->options = (struct engine_options){.backend = core->device.backend, .pci = core->device.pci, .threads = core->config->defaults.threads, .lend_address = lender->address};
+    holder->engine = engine_start(&(struct engine_launch){
+        .name = holder->lease.name,
+        .options = &lender->options,
+        .load_context = 1,
+        .load_timeout_ms = core->config->load_timeout_ms,
+        .decode_timeout_ms = core->config->decode_timeout_ms,
+        .stop_timeout_ms = core->config->release_timeout_ms,
+        .report = core->hooks.engine_report,
+        .owner = holder,
+    });
+    if (!holder->engine) {
+        free(lender);
+        return fault_no_memory(fault);
+    }
+    holder->lender = lender;
+    holder->deadline_ms = CLOCK_NEVER; /* its ttl runs from when the server listens */
+    return 0;
+}
+
+void lending_stop(struct core *core, struct holder *holder)
+{
+    if (!holder->lender || holder->lender->stopping)
+        return;
+    holder->lender->stopping = true;
+    holder->lender->stuck_at_ms = core->now_ms + core->config->release_timeout_ms + KILL_GRACE_MS;
+    holder->deadline_ms = CLOCK_NEVER;
+    engine_stop(holder->engine);
+}
+
+bool lending_is_running(const struct core *core, const struct holder *holder)
+{
+    return holder->lender && (!holder->lender->stopping || core->now_ms < holder->lender->stuck_at_ms);
+}
+
+/* Answers those that wait for the server to listen or to be gone. */
+static void answer_all(struct core *core, const struct holder *holder, const struct fault *fault)
+{
+    for (struct request *request = TAILQ_FIRST(&core->requests), *next; request; request = next) {
+        next = TAILQ_NEXT(request, link);
+        if (request->holder != holder)
+            continue;
+        if (request->ask.kind == REQUEST_LEASE_RELEASE) {
+            request->holder = NULL;
+            request_finish(core, request);
+        } else if (fault) {
+            request->fault = *fault;
+            request_fail(core, request);
+        } else {
+            request_finish(core, request);
+        }
+    }
+}
+
+static void give_up(struct core *core, struct holder *holder, const char *why)
+{
+    struct fault fault;
+    fault_set(&fault, FAULT_ENGINE, "lease '%s' is ended: %s", holder->lease.name, why);
+    note(core, EVENT_FAILED, holder->lease.name, "%s", fault.message);
+    answer_all(core, holder, &fault);
+    lending_stop(core, holder);
+}
+
+void lending_report(struct core *core, struct holder *holder, const struct engine_report *report)
+{
+    struct lender *lender = holder->lender;
+    if (report->kind == ENGINE_EXITED) {
+        struct fault fault;
+        fault_set(&fault, FAULT_ENGINE, "the RPC server has ended");
+        answer_all(core, holder, &fault);
+        engine_free(holder->engine);
+        ledger_remove(core, holder);
+        free(lender);
+    } else if (report->kind == ENGINE_FAILED && !lender->stopping) {
+        give_up(core, holder, report->failure->fault.message);
+    } else if (report->kind == ENGINE_READY && !lender->stopping) {
+        (void)snprintf(lender->endpoint, sizeof lender->endpoint, "%s:%u", lender->address, (uint16_t)report->model->rpc_port);
+        holder->deadline_ms = core->now_ms + holder->lease.ttl_ms;
+        answer_all(core, holder, NULL);
+    }
+}
+
+void lending_review(struct core *core)
+{
+    for (size_t i = 0; i < core->holder_count; i++) {
+        struct holder *holder = core->holders[i];
+        const struct pools *seen = &holder->observed;
+        int64_t held_bytes = seen->gtt_bytes + seen->vram_bytes + seen->host_bytes;
+        if (!holder->lender || holder->lender->stopping || held_bytes <= need_total_bytes(holder->need))
+            continue;
+        char why[128];
+        (void)snprintf(why, sizeof why, "its RPC server outgrew it, with %s of %s", size_format(held_bytes).text, size_format(need_total_bytes(holder->need)).text);
+        give_up(core, holder, why);
+    }
+}

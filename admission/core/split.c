@@ -1,0 +1,166 @@
+/* A model that has no room here, and peers: its engine plans a split, and only the local part of
+ * that is decided here. The engine's own thread deals with the peers. */
+#include <string.h>
+
+#include "admission/core/internal.h"
+
+enum {
+    RETRY_SPREAD_S = 8
+};
+
+_Static_assert((int)MODEL_PEERS_MAX == (int)ENGINE_PEERS_MAX, "an engine takes every peer");
+
+bool split_is_possible(const struct model *model)
+{
+    return model->spec->settings->peers.count > 0;
+}
+
+struct engine_peering split_peering(const struct core *core, const struct model *model)
+{
+    const struct model_settings *settings = model->spec->settings;
+    struct asker asker = loads_asker(model, (struct engine_need){0});
+    return (struct engine_peering){
+        .urls = (const char *const *)settings->peers.items,
+        .key_file = *settings->peer_key_file ? settings->peer_key_file : NULL,
+        .timeout_ms = settings->peer_timeout_ms,
+        .rpc_runtime = core->device.rpc_runtime,
+        .tensor_bytes = model->spec->tensor_bytes,
+        .room = room_offer(core, &asker),
+    };
+}
+
+/* Two hosts that refused each other must not come back at the same moment. */
+static int32_t spread_retry_s(const struct core *core, bool retryable)
+{
+    return retryable ? 1 + (int32_t)(core->now_ms % RETRY_SPREAD_S) : 0;
+}
+
+static void seek(struct core *core, struct request *request, const struct asker *asker,
+                 int32_t context, struct claims *claims)
+{
+    struct verdict verdict;
+    enum room room = room_seek(core, request, asker, claims, &verdict);
+    if (room == ROOM_NONE) {
+        room_forecast(core, asker, &request->forecast);
+        request->forecast.is_estimate = true;
+        COPY_TEXT(request->bound_host, "local");
+        refusal_word(core, request, asker->name);
+        request->retry_after_s = spread_retry_s(core, request->forecast.verdict.retryable);
+        request_fail(core, request);
+    } else if (room == ROOM_NOW &&
+               engines_start(core, request->model, context, true, asker->demand.need, &verdict,
+                             &request->fault) < 0) {
+        request_fail(core, request);
+    }
+}
+
+void split_begin(struct core *core, struct request *request, struct claims *claims)
+{
+    /* An engine that is ending is about to give the peers their room back. */
+    for (size_t i = 0; i < core->holder_count; i++)
+        if (core->holders[i]->split && core->holders[i]->state == HOLDER_STOPPING)
+            return;
+    struct asker asker = loads_asker(request->model, core->device.dry_run);
+    seek(core, request, &asker, 0, claims);
+}
+
+void split_planned(struct core *core, struct holder *holder, const struct engine_plan *plan)
+{
+    const struct engine_plan_step *step = holder->split_step = &plan->steps[0];
+    char *const *peers = holder->launched->settings->peers.items;
+    holder->state = HOLDER_PLANNED;
+    holder->model->failure.kind = FAULT_NONE;
+    for (size_t i = 0; peers[i]; i++)
+        note(core, EVENT_PLANNED, holder_name(holder),
+             "'%s' needs %s here, and %s for %d layers on peer %s", holder_name(holder),
+             size_format(need_total_bytes(step->total)).text,
+             size_format(need_total_bytes(step->shares[i].total)).text, (int)step->shares[i].layers,
+             peers[i]);
+    requests_join_all(core, holder);
+}
+
+static struct asker local_part(const struct core *core, const struct holder *holder)
+{
+    struct budget budget = core_budget(core, false);
+    struct asker asker = loads_asker(holder->model, holder->split_step->total);
+    asker.demand.owned = ledger_refund(&budget, holder);
+    return asker;
+}
+
+void split_step(struct core *core, struct request *request, struct claims *claims)
+{
+    const struct holder *holder = request->model->holder;
+    struct asker asker = local_part(core, holder);
+    seek(core, request, &asker, holder->split_step->context, claims);
+}
+
+void split_step_plan(struct core *core, struct request *request)
+{
+    const struct holder *holder = request->model->holder;
+    if (holder->state < HOLDER_LOADING)
+        return;
+    struct asker asker = local_part(core, holder);
+    room_forecast(core, &asker, &request->forecast);
+    request->forecast.step = *holder->split_step;
+    request_finish(core, request);
+}
+
+bool split_is_awaited(const struct core *core, const struct holder *holder)
+{
+    const struct request *request;
+    TAILQ_FOREACH (request, &core->requests, link)
+        if (holder->split && request->model == holder->model && request->ask.kind != REQUEST_PLAN)
+            return true;
+    return false;
+}
+
+/* The peer cannot evict for us what another of our own models holds there. */
+static bool evict_for_peer(struct core *core, const struct holder *refused, const char *peer)
+{
+    struct asker asker = loads_asker(refused->model, refused->need);
+    struct holder *victim = NULL;
+    for (size_t i = 0; i < core->holder_count; i++) {
+        struct holder *holder = core->holders[i];
+        if (!holder->split || !room_may_evict(core, holder, &asker))
+            continue;
+        for (char **url = holder->launched->settings->peers.items; *url; url++)
+            if (strcmp(*url, peer) == 0 && (!victim || holder->last_used_ms < victim->last_used_ms))
+                victim = holder;
+    }
+    if (!victim)
+        return false;
+    note(core, EVENT_EVICTING, holder_name(victim),
+         "evicting '%s' to make room for '%s' on peer %s", holder_name(victim), asker.name, peer);
+    engines_stop(core, victim);
+    return true;
+}
+
+static void pass_on(struct core *core, struct request *request,
+                    const struct engine_failure *failure)
+{
+    request->fault = failure->fault;
+    COPY_TEXT(request->fault.param, "model");
+    COPY_TEXT(request->bound_host, failure->peer);
+    request->forecast.verdict.retryable = failure->retryable;
+    request->retry_after_s = spread_retry_s(core, failure->retryable);
+    request->peer_figures = strdup(failure->figures);
+    if (!request->peer_figures)
+        fault_no_memory(&request->fault);
+    for (enum term term = 0; term < TERM_COUNT; term++)
+        core->refusals[term] += strcmp(term_name(term), failure->bound_by) == 0;
+    note(core, EVENT_REFUSED, request->model->spec->id, "%s", request->fault.message);
+    request_fail(core, request);
+}
+
+void split_refused(struct core *core, struct holder *holder, const struct engine_failure *failure)
+{
+    bool again =
+        failure->retryable && !holder->context && evict_for_peer(core, holder, failure->peer);
+    for (struct request *request = TAILQ_FIRST(&core->requests), *next; request; request = next) {
+        next = TAILQ_NEXT(request, link);
+        if (request->holder == holder && again)
+            request->holder = NULL;
+        else if (request->holder == holder)
+            pass_on(core, request, failure);
+    }
+}

@@ -119,7 +119,7 @@ const struct setting settings_table[] = {
     {"threads_batch", MODEL(threads_batch), INT(0, THREADS_MAX), DEFAULT_WORD("auto", 0),
      .help = "CPU threads for reading prompts"},
     {"load_mode", MODEL(load_mode), CHOICE("auto, buffered, direct"), DEFAULT("auto"),
-     .help = "Read weights through the page cache or past it; auto is direct under HIP"},
+     .help = "Read weights through the page cache or past it"},
     {"flash_attention", MODEL(flash_attention), CHOICE("auto, on, off"), DEFAULT("auto"),
      .help = "Whether to use flash attention"},
     {"speculation", MODEL(speculation), CHOICE("auto, off"), DEFAULT("auto"),

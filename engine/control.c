@@ -29,7 +29,7 @@ static void lay_options(struct codec *codec, struct engine_options *options)
     CODEC_PLAIN(codec, options->ubatch_size);
     CODEC_PLAIN(codec, options->threads);
     CODEC_PLAIN(codec, options->threads_batch);
-    codec_optional_text(codec, &options->load_mode);
+    codec_bool(codec, &options->direct_io);
     codec_optional_text(codec, &options->flash_attention);
     codec_optional_text(codec, &options->rope_scaling);
     CODEC_PLAIN(codec, options->rope_freq_base);

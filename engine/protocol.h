@@ -129,7 +129,7 @@ struct engine_options {
     bool kv_split;
     const char *kv_type; /* a ggml type name, such as "f16" or "q8_0" */
     int32_t batch_size, ubatch_size, threads, threads_batch;
-    const char *load_mode;       /* "auto", "buffered" or "direct" */
+    bool direct_io;              /* read the weights past the page cache */
     const char *flash_attention; /* "auto", "on" or "off" */
     const char *rope_scaling;    /* "auto", "none", "linear" or "yarn" */
     double rope_freq_base, rope_freq_scale;

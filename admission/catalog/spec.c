@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 enum {
@@ -45,7 +46,6 @@ static struct engine_options options_of(const struct model_settings *settings,
         .ubatch_size = settings->ubatch_size,
         .threads = settings->threads,
         .threads_batch = settings->threads_batch,
-        .load_mode = settings->load_mode,
         .flash_attention = settings->flash_attention,
         .rope_scaling = settings->rope_scaling,
         .rope_freq_base = settings->rope_freq_base,
@@ -79,16 +79,15 @@ static uint64_t mix_list(uint64_t key, const struct text_list *list)
 static uint64_t key_of(const struct model_spec *spec, uint64_t identity, const char *runtime)
 {
     const struct engine_options *options = &spec->options;
-    const double numbers[] = {options->backend,         options->context,
-                              options->min_context,     options->parallel,
-                              options->kv_split,        options->batch_size,
-                              options->ubatch_size,     options->threads,
-                              options->threads_batch,   options->rope_freq_base,
-                              options->rope_freq_scale, options->yarn_orig_context,
-                              options->max_draft,       spec->settings->save_conversations};
+    const double numbers[] = {
+        options->direct_io,         options->backend,        options->context,
+        options->min_context,       options->parallel,       options->kv_split,
+        options->batch_size,        options->ubatch_size,    options->threads,
+        options->threads_batch,     options->rope_freq_base, options->rope_freq_scale,
+        options->yarn_orig_context, options->max_draft,      spec->settings->save_conversations};
     const char *const texts[] = {runtime,          options->path,         options->pci,
                                  options->kv_type, options->rope_scaling, options->flash_attention,
-                                 options->pooling, options->load_mode};
+                                 options->pooling};
     uint64_t key = XXH3_64bits_withSeed(numbers, sizeof numbers, identity);
     key = XXH3_64bits_withSeed(&options->sampling, sizeof options->sampling, key);
     for (size_t i = 0; i < COUNT_OF(texts); i++)
@@ -113,6 +112,17 @@ static struct engine_saving saving_of(const struct engine_options *options,
                                   config->save_timeout_ms};
 }
 
+/* The page cache makes a swap back quick. But on an APU, a large model's copy there only competes
+ * with the GPU's for the same RAM. */
+static bool reads_directly(const struct model_settings *settings,
+                           const struct engine_device *device, int64_t tensor_bytes)
+{
+    if (strcmp(settings->load_mode, "auto") != 0)
+        return strcmp(settings->load_mode, "direct") == 0;
+    return device->backend == ENGINE_BACKEND_HIP && device->integrated &&
+           tensor_bytes > sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 4;
+}
+
 struct model_spec *spec_create(const char *id, const struct model_files *files,
                                struct config *config, const struct model_settings *settings,
                                const struct engine_device *device, struct fault *fault)
@@ -134,6 +144,7 @@ struct model_spec *spec_create(const char *id, const struct model_files *files,
     spec->options.path = memcpy(owned->path, files->path, path_bytes);
     spec->options.backend = device->backend;
     spec->options.pci = owned->pci;
+    spec->options.direct_io = reads_directly(settings, device, files->tensor_bytes);
     if (settings->save_conversations && config->save_quota_bytes)
         spec->options.saving =
             saving_of(&spec->options, config, mix_list(files->identity, &settings->environment),

@@ -99,13 +99,6 @@ int load_prepare(struct load *load, const struct engine_options *options, struct
     tuning->rope_freq_scale = (float)options->rope_freq_scale;
     tuning->yarn_orig_ctx = (uint32_t)options->yarn_orig_context;
     tuning->no_perf = true;
-    /* On an APU, the page cache would hold a second copy of the weights in the same RAM. */
-    const struct choice modes[] = {
-        {"auto", options->backend == ENGINE_BACKEND_HIP}, {"buffered", 0}, {"direct", 1}, {0}};
-    int direct_io = 0;
-    if (choose("load_mode", options->load_mode, modes, &direct_io, fault) < 0)
-        return -1;
-    load->direct_io = direct_io;
 
     ggml_backend_dev_t device = backend_open(options->backend, options->pci, fault);
     load->gpu = options->backend == ENGINE_BACKEND_CPU ? NULL : device;
@@ -201,13 +194,15 @@ static struct llama_model *read_model(const struct load *load, llama_progress_ca
     struct llama_model_params params = llama_model_default_params();
     place_layers(load, &params);
     params.no_alloc = !progress;
+    /* Only the CPU reads the input embeddings, and pinning them is slow. */
+    params.no_host = true;
     params.progress_callback = progress ? progress : keep_going;
     /* Mapped weights look like free memory, and are reported to hang HIP loads. */
 #ifdef HAVE_LLAMA_LOAD_MODE
-    params.load_mode = load->direct_io ? LLAMA_LOAD_MODE_DIRECT_IO : LLAMA_LOAD_MODE_NONE;
+    params.load_mode = load->options->direct_io ? LLAMA_LOAD_MODE_DIRECT_IO : LLAMA_LOAD_MODE_NONE;
 #else
     params.use_mmap = false;
-    params.use_direct_io = load->direct_io;
+    params.use_direct_io = load->options->direct_io;
 #endif
 #ifdef HAVE_LLAMA_LAZY_MODE
     params.lazy_mode = LLAMA_LAZY_MODE_OFF;

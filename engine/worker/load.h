@@ -10,7 +10,6 @@
 struct load {
     const struct engine_options *options;
     ggml_backend_dev_t gpu; /* NULL on the CPU */
-    bool direct_io;
     struct llama_context_params tuning;
     ggml_backend_dev_t peers[ENGINE_PEERS_MAX + 1]; /* ends with NULL */
     int32_t layers, lent_layers[ENGINE_PEERS_MAX];  /* 0 until a split is chosen */

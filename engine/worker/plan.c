@@ -130,13 +130,18 @@ static int64_t staging_bytes(const struct load *load, const struct llama_model *
     double size_bytes = (double)llama_model_size(model);
     double weight_bytes = size_bytes / (double)MAX(llama_model_n_params(model), 1);
     bool quantized = weight_bytes < 2;
-    if (!load->gpu && !quantized && !load->peers[0])
+    if (!load->gpu && !quantized && !load->peers[0] && !load->options->direct_io)
         return 0;
     double output_bytes = (double)llama_vocab_n_tokens(llama_model_get_vocab(model)) *
                           llama_model_n_embd(model) * MAX(weight_bytes, 8.5 / 8);
     double layer_bytes = size_bytes / MAX(llama_model_n_layer(model), 1);
     /* One that goes to a peer is copied once more, into a message. */
-    return (int64_t)MAX(output_bytes, layer_bytes * 2 / 3 * (load->peers[0] ? 2 : 1));
+    int64_t tensor_bytes =
+        (int64_t)MAX(output_bytes, layer_bytes * 2 / 3 * (load->peers[0] ? 2 : 1));
+    /* Direct I/O reads into aligned buffers of its own first. */
+    if (load->options->direct_io)
+        return load->gpu ? tensor_bytes + DIRECT_UPLOAD_BYTES : 2 * tensor_bytes;
+    return tensor_bytes;
 }
 
 static int64_t gpu_scratch_bytes(int64_t stored_bytes, int64_t compute_bytes)

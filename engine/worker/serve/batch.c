@@ -1,6 +1,7 @@
 #include "engine/worker/serve/batch.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "engine/worker/guard.h"
 
@@ -64,6 +65,8 @@ enum batch_result batch_run(struct batch *batch, struct llama_context *context, 
     int32_t status = 0;
     if ((llama_get_memory(context) ? guard_decode : guard_encode)(context, view, &status, fault))
         return BATCH_FAILED;
+    if (!status && !memchr(view.logits, true, (size_t)view.n_tokens))
+        return BATCH_DONE;
     if (!status)
         return guard_run(synchronize, context, fault) ? BATCH_FAILED : BATCH_DONE;
     fault_set(fault, status == DECODE_NO_MEMORY ? FAULT_NO_ROOM : FAULT_ENGINE,

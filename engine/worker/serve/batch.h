@@ -24,7 +24,8 @@ enum batch_result {
     BATCH_FAILED,   /* the fault says why; the context is of no more use */
 };
 
-/* Computes the batch, waits for it, and empties it. */
+/* Computes the batch and empties it. It waits only for a batch that has outputs, so that a long
+ * prompt's next batch is prepared while the device works. */
 enum batch_result batch_run(struct batch *batch, struct llama_context *context,
                             struct fault *fault);
 /* As batch_run, where cells cannot be lacking. */

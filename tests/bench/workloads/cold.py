@@ -1,7 +1,5 @@
 """From a request for a model that is not loaded to its first token. The file is in page cache."""
 
-from functools import partial
-
 from bench.case import BASELINE, Case
 from bench.load import stream_all
 from harness import room
@@ -17,8 +15,8 @@ def measure(server):
 def cases(setup):
     model = setup.model()
 
-    def planned(**flags):
-        server = setup.roomd(model, context=CONTEXT, **flags)()
+    def planned():
+        server = setup.roomd(model, context=CONTEXT)()
         room.plan(server, "bench")
         return server
 
@@ -30,6 +28,5 @@ def cases(setup):
         ),
         "roomd, first ever": setup.roomd(model, context=CONTEXT),
         "roomd": planned,
-        "roomd --load-mode direct": partial(planned, load_mode="direct"),
     }
     yield Case(f"{model.stem}, cold", servers, measure)

@@ -8,15 +8,16 @@ from bench.load import stream_all
 
 AGENTS = 8
 OWN_TOKENS = 32
+ANSWER_TOKENS = 128
 
 
 def prompt(seed, tokens):
     return random.Random(seed).choices(range(300, 500), k=tokens)
 
 
-def first_tokens(server, prompts):
+def first_tokens(server, prompts, answer_tokens=4):
     """Seconds until the last of the prompts has its first token."""
-    bodies = [{"prompt": each, "max_tokens": 4, "ignore_eos": True} for each in prompts]
+    bodies = [{"prompt": each, "max_tokens": answer_tokens, "ignore_eos": True} for each in prompts]
     answers, _ = stream_all(server, "/v1/completions", bodies)
     return max(answer.first_event_s for answer in answers)
 
@@ -29,7 +30,7 @@ def measure_alone(tokens, server):
 def measure_agents(tokens, server):
     first_tokens(server, [prompt(0, tokens // 4)])
     prompts = [prompt(1, tokens) + prompt(2 + agent, OWN_TOKENS) for agent in range(AGENTS)]
-    return {"last first token, ms": 1000 * first_tokens(server, prompts)}
+    return {"last first token, ms": 1000 * first_tokens(server, prompts, ANSWER_TOKENS)}
 
 
 def cases(setup):
@@ -44,9 +45,6 @@ def cases(setup):
             model, cache_ram=0, **large, **theirs
         ),
         "roomd": setup.roomd(model, parallel=1, context=context),
-        "roomd --ubatch-size 1024": setup.roomd(
-            model, parallel=1, context=context, ubatch_size=1024
-        ),
         "roomd --ubatch-size 2048": setup.roomd(model, parallel=1, context=context, **large),
     }
     yield Case(f"one prompt of {tokens}", servers, partial(measure_alone, tokens))
@@ -56,9 +54,6 @@ def cases(setup):
         # With one slot it prefills the shared part once, and the agents take turns.
         f"{BASELINE} --parallel 1 --ubatch-size 2048 --cache-ram 0": setup.llama_server(
             model, cache_ram=0, **large, **theirs
-        ),
-        f"{BASELINE} --kv-unified --ubatch-size 2048 --cache-ram 0": setup.llama_server(
-            model, parallel=AGENTS, ctx_size=AGENTS * context, kv_unified=True, cache_ram=0, **large
         ),
         "roomd": setup.roomd(model, parallel=AGENTS, context=2 * context),
     }

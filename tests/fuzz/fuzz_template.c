@@ -50,6 +50,32 @@ static void run_prompt(const char *source, const cJSON *messages, const cJSON *t
     prompt_free(&prompt);
 }
 
+static bool is_message(const cJSON *message)
+{
+    static const char *const roles[] = {"system", "developer", "user", "assistant", "tool"};
+    const char *role = json_get_string(message, "role");
+    bool valid = false;
+    for (size_t i = 0; role && i < COUNT_OF(roles); i++)
+        valid |= strcmp(role, roles[i]) == 0;
+    const cJSON *calls = json_get(message, "tool_calls");
+    const cJSON *call = NULL;
+    cJSON_ArrayForEach (call, calls)
+        valid &= json_get_string(call, "id") &&
+                 json_get_string(json_get(call, "function"), "name") &&
+                 json_get_string(json_get(call, "function"), "arguments");
+    return valid && json_get_string(message, "content") && (!calls || cJSON_IsArray(calls));
+}
+
+/* What conversation.h promises; fuzz_request covers the dialects that see to it. */
+static bool is_conversation(const cJSON *messages)
+{
+    const cJSON *message = NULL;
+    cJSON_ArrayForEach (message, messages)
+        if (!is_message(message))
+            return false;
+    return cJSON_IsArray(messages) && messages->child;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
 {
     struct fault fault;
@@ -60,7 +86,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
     cJSON *variables = json_parse(sample, strlen(sample), &fault);
     cJSON *messages =
         rest < size_bytes ? json_parse(source + rest, size_bytes - rest, &fault) : NULL;
-    if (cJSON_IsArray(messages) && cJSON_GetArraySize(messages) > 0)
+    if (is_conversation(messages))
         run_prompt(source, messages, json_get(variables, "tools"), size_bytes);
     else
         run_interpreter(source, variables);

@@ -140,8 +140,8 @@ export function showModels(budget) {
   }
   // The daemon remembers a model whose file is gone.
   const gone = (model) => !hasEngine(model) && noteOf(model.id).planError?.detail.code === "model_not_found";
-  known = [...byId.values()];
-  models = known.filter((model) => !gone(model)).sort((a, b) => a.id.localeCompare(b.id, "en", { numeric: true }));
+  known = [...byId.values()].sort((a, b) => a.id.localeCompare(b.id, "en", { numeric: true }));
+  models = known.filter((model) => !gone(model));
   queueIsEmpty = budget.waiting.every(({ name }) => notes.get(name)?.checking);
   draw();
   refreshPlans();

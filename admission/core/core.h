@@ -80,6 +80,7 @@ struct holder {
     pid_t pid;
     int32_t context; /* 0 while it only plans */
     float progress;
+    enum engine_parting parting;
     int grants;
     int64_t ready_ms, last_used_ms;
     bool draining, was_draining;          /* takes no new requests, for one that waits */

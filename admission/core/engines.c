@@ -79,7 +79,8 @@ int engines_start(struct core *core, struct model *model, int32_t context, bool 
 
 static enum engine_parting choose_parting(const struct core *core, const struct holder *holder)
 {
-    if (holder->state != HOLDER_READY || !holder->launched->options.saving.state_dir)
+    if (holder->state != HOLDER_READY || holder->loaded->task != ENGINE_TASK_GENERATE ||
+        !holder->launched->options.saving.state_dir)
         return ENGINE_PARTING_DROP;
     struct budget budget = core_budget(core, false);
     const struct term_figures *host = &budget.terms[TERM_HOST];
@@ -96,12 +97,12 @@ void engines_stop(struct core *core, struct holder *holder)
 {
     if (holder->state >= HOLDER_STOPPING)
         return;
-    enum engine_parting parting = choose_parting(core, holder);
+    holder->parting = choose_parting(core, holder);
     holder->state = HOLDER_STOPPING;
     holder->deadline_ms = core->now_ms + core->config->release_timeout_ms + KILL_GRACE_MS;
     holder->draining = false;
     holder->model->holder = NULL;
-    engine_stop(holder->engine, parting);
+    engine_stop(holder->engine, holder->parting);
 }
 
 void engines_collect(struct core *core, struct holder *holder)

@@ -69,6 +69,13 @@ static void start(struct core *core, struct request *request, int32_t context,
         request_fail(core, request);
 }
 
+/* A new engine would miss the conversations that this one has yet to write. */
+static bool saves_for(const struct holder *holder, const struct model *model)
+{
+    return holder->state == HOLDER_STOPPING && holder->parting != ENGINE_PARTING_DROP &&
+           holder->launched->options.saving.key == model->spec->options.saving.key;
+}
+
 /* True if the request must not start an engine now. */
 static bool is_held_off(struct core *core, struct request *request)
 {
@@ -78,6 +85,8 @@ static bool is_held_off(struct core *core, struct request *request)
         const struct holder *holder = core->holders[i];
         if (holder->model == model &&
             (holder->suspect || (holder->state == HOLDER_STOPPING && holder->context == 0)))
+            return true;
+        if (request->ask.kind != REQUEST_PLAN && saves_for(holder, model))
             return true;
     }
     if (core->now_ms >= model->retry_at_ms)

@@ -1,5 +1,6 @@
 """Conversations outlast their slot, their engine and the daemon, and a bad file costs a prefill."""
 
+import contextlib
 import fcntl
 import os
 import resource
@@ -10,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import room, wait_until
-from harness.machine import GIB, Machine
+from harness.machine import GIB, MIB, Machine
 from test_serving_cache import EXACT, KINDS, Pair, cached, complete, text
 
 SETTINGS = EXACT | {"context": 1024}
@@ -56,6 +57,18 @@ def shelf(server):
 
 def files(server):
     return sorted(shelf(server).glob("*"))
+
+
+@contextlib.contextmanager
+def locked(folder):
+    """As an engine does with the shelf while it makes room, and with a draft while it writes."""
+    folder.mkdir(exist_ok=True)
+    lock = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(lock)
 
 
 def unload(server, name="dense"):
@@ -119,6 +132,40 @@ def test_conversations_survive_a_restart(start, plain, layout):
     for pair, history in zip(pairs, histories, strict=True):
         assert turn(pair, history + "0")[1] >= len(history) - 1
     assert "restored" in server.log
+
+
+def test_an_answer_that_a_stop_cuts_short_leaves_its_prompt(start, plain):
+    for kind in ("dense", "swa", "hybrid"):
+        server = start(drain_timeout=0, parallel=1).server
+        body = {"model": kind, "prompt": text(1, LENGTH), "n": 128, "max_tokens": 700}
+        answer = server.stream("/v1/completions", body | {"ignore_eos": True})
+        next(answer)
+        server.stop()
+        server.start()
+        assert cached(Pair(kind, server, plain).ask(text(1, LENGTH) + "0")) >= LENGTH - TAIL
+
+
+def test_a_new_engine_waits_for_the_old_one_to_save(start):
+    pair = start()
+    pair.ask(text(1, LENGTH))
+    with ThreadPoolExecutor() as pool:
+        with locked(shelf(pair.server)):
+            pool.submit(unload, pair.server)
+            pair.server.wait_for_log("unloading 'dense'")
+            answer = pool.submit(is_restored, pair, 1)
+            room.wait_for_queue(pair.server, 1)
+            assert len(room.events(pair.server, "loading")) == 1
+        assert answer.result()
+
+
+def test_the_plan_has_room_for_one_layer_of_a_state(roomd, make_model):
+    model = make_model("dense")
+    off = "[model dense]\nsave_conversations = off\n"
+    with_saving, without = (
+        room.plan(roomd(model, context=1 << 17, config=config), "dense")["required_bytes"]
+        for config in (None, off)
+    )
+    assert 16 * MIB <= with_saving - without <= 24 * MIB  # keys of 64 F16 values
 
 
 def test_an_eviction_saves(start, plain):
@@ -258,11 +305,9 @@ def test_a_killed_engine_leaves_nothing_for_long(start, file_bytes):
     for draft in (dead, live):
         draft.mkdir(parents=True)
         (draft / "state").write_bytes(b"half")
-    lock = os.open(live, os.O_RDONLY)
-    fcntl.flock(lock, fcntl.LOCK_EX)
-    save(pair, 1)
+    with locked(live):
+        save(pair, 1)
     assert files(pair.server) == [live], "a draft that is being written keeps its room"
-    os.close(lock)
     room.load(pair.server, "dense").expect()
     assert not files(pair.server)
 
@@ -270,11 +315,8 @@ def test_a_killed_engine_leaves_nothing_for_long(start, file_bytes):
 def test_saving_has_a_time_limit_and_a_hung_engine_does_not_get_it(start):
     slow = start(save_timeout="100ms")
     slow.ask(text(1, LENGTH))
-    shelf(slow.server).mkdir()
-    lock = os.open(shelf(slow.server), os.O_RDONLY)
-    fcntl.flock(lock, fcntl.LOCK_EX)
-    unload(slow.server)
-    os.close(lock)
+    with locked(shelf(slow.server)):
+        unload(slow.server)
     assert "save_timeout ran out" in slow.server.log
 
     hung = start(save_timeout="1h", release_timeout="100ms")

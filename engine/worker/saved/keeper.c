@@ -322,12 +322,15 @@ void keeper_save_all(struct keeper *keeper, bool flush, void (*announce)(void))
     struct cache *cache = keeper->cache;
     keeper->flush = flush;
     for (int32_t i = 0; i < cache->slot_count; i++) {
-        const struct slot *slot = &cache->slots[i];
-        /* The stop cut its batch short, which leaves a window or a recurrent state unknown. */
-        bool unsound = slot->busy && !cache_rewinds_freely(cache);
-        cache_truncate(cache, i, unsound ? 0 : slot->count);
-        if (slot->busy)
+        /* If the stop cut a batch short, a slot may hold more than is noted, and the state at
+         * the end of a busy one is unknown. */
+        int32_t count = cache->slots[i].count;
+        if (cache->slots[i].busy) {
+            cache_rewind(cache, i, MAX(count - 1, 0));
             cache_release(cache, i);
+        } else {
+            cache_truncate(cache, i, count);
+        }
     }
     /* Later saves must not push out earlier ones, which are worth more. */
     int64_t left_bytes = keeper->shelf.quota_bytes;

@@ -1,4 +1,4 @@
-"""An 8K conversation, a swap to another model, and back. Its file is then in page cache."""
+"""An 8K conversation, a swap to another model, and back. The files are in page cache."""
 
 from functools import partial
 
@@ -35,8 +35,8 @@ def measure(tokens, forgetful, server):
 
 def cases(setup):
     model = setup.chosen_model or setup.real_model()
-    tokens = 512 if setup.quick else 8192
-    context = tokens + 256
+    context = 1024 if setup.quick else 8192  # all that the real model was trained for
+    tokens = context - 2 * NEW_TOKENS
     with setup.roomd(model, context=context)() as sizer:
         need_bytes = room.plan(sizer, "bench")["required_bytes"]
 

@@ -3,7 +3,7 @@
 #ifndef SERVER_API_INFERENCE_H
 #define SERVER_API_INFERENCE_H
 
-#include "engine/protocol.h"
+#include "engine/client.h"
 #include "server/api/fields.h"
 #include "server/chat/conversation.h"
 

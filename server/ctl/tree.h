@@ -4,7 +4,7 @@
 
 #include <sys/types.h>
 
-#include "engine/protocol.h"
+#include "engine/client.h"
 
 struct tree_usage {
     /* Host: anonymous and shared memory, each page once. Device: what DRM or KFD accounts for. */

@@ -10,6 +10,16 @@
 enum {
     GAUGE_START_MS = 15000,
     GAUGE_RETRY_US = 20000,
+    TREE_COST_FACTOR = 20, /* measuring one tree takes at most 5% of a core */
+    TREE_AGE_MAX_US = 2000000,
+};
+
+/* A tree takes a pass over /proc and over page tables, so its reading serves for a while. */
+struct tree_reading {
+    pid_t keeper_pid;
+    int64_t stale_us;
+    bool found;
+    struct process_usage usage;
 };
 
 struct sampler {
@@ -20,6 +30,7 @@ struct sampler {
     bool running;
     sem_t asked;
     struct sample *sample; /* NULL tells the thread to end */
+    struct tree_reading trees[ENGINES_MAX]; /* in the order of the sample */
 };
 
 static void read_globals(struct sampler *sampler, struct readings *out)
@@ -27,6 +38,23 @@ static void read_globals(struct sampler *sampler, struct readings *out)
     counters_read(sampler->counters, out);
     if (sampler->gauge)
         out->runtime = engine_gauge_read(sampler->gauge);
+}
+
+static bool read_engine(struct sampler *sampler, size_t index, struct process_usage *out)
+{
+    pid_t keeper_pid = sampler->sample->processes[index].keeper_pid;
+    if (!keeper_pid)
+        return counters_read_process(sampler->counters, sampler->sample->processes[index].pid, out);
+    struct tree_reading *tree = &sampler->trees[index];
+    int64_t start_us = clock_now_us();
+    if (tree->keeper_pid != keeper_pid || start_us >= tree->stale_us) {
+        tree->keeper_pid = keeper_pid;
+        tree->found = counters_read_tree(sampler->counters, keeper_pid, &tree->usage);
+        int64_t life_us = (clock_now_us() - start_us) * TREE_COST_FACTOR;
+        tree->stale_us = start_us + MIN(life_us, TREE_AGE_MAX_US);
+    }
+    *out = tree->usage;
+    return tree->found;
 }
 
 static void *run(void *argument)
@@ -39,8 +67,7 @@ static void *run(void *argument)
         if (!sample)
             return NULL;
         for (size_t i = 0; i < sample->process_count; i++)
-            sample->processes[i].found = counters_read_process(
-                sampler->counters, sample->processes[i].pid, &sample->processes[i].usage);
+            sample->processes[i].found = read_engine(sampler, i, &sample->processes[i].usage);
         read_globals(sampler, &sample->readings);
         mailbox_send(sampler->mailbox, (struct message){.kind = MESSAGE_SAMPLED});
     }

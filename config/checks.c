@@ -163,6 +163,14 @@ int check_model_name(const char *text, struct buf *out, struct fault *fault)
     return 0;
 }
 
+int check_url_path(const char *text, struct buf *out, struct fault *fault)
+{
+    if (!matches("^/[[:graph:]]*$", text))
+        return fault_set(fault, FAULT_INVALID, "'%.200s' is not a URL's path, such as /health", text);
+    buf_puts(out, text);
+    return 0;
+}
+
 int check_variable(const char *text, struct buf *out, struct fault *fault)
 {
     /* The text may be a secret, so it is not quoted back. */

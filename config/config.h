@@ -26,6 +26,11 @@ struct model_settings {
     char *name; /* of its [model NAME] section; "" for the defaults */
     char *path;
     struct text_list alias;
+    struct text_list command; /* an external engine's words; empty for a built-in one */
+    int64_t device_bytes, host_bytes;
+    char *ready_path;
+    int64_t ready_timeout_ms;
+    char *upstream_model;
     int32_t context;     /* 0: the trained length, up to 32,768 */
     int32_t min_context; /* 0: never shrink */
     int32_t parallel;
@@ -55,6 +60,11 @@ struct model_settings {
     double temperature, top_k, top_p, min_p;
     double repeat_penalty, repeat_last_n, presence_penalty, frequency_penalty;
 };
+
+static inline bool settings_declare_need(const struct model_settings *settings)
+{
+    return settings->device_bytes > 0 || settings->host_bytes > 0;
+}
 
 struct config {
     char *file;              /* that it was read from, or "" */

@@ -1,5 +1,6 @@
 #include "config/conflicts.h"
 
+#include <string.h>
 #include <strings.h>
 
 #include "config/checks.h"
@@ -43,6 +44,44 @@ static int check_model(const struct model_settings *model, const struct source *
         return blame(source, section, pairs[i].key, fault);
     }
     return check_peers(&model->peers, fault) < 0 ? blame(source, section, "peers", fault) : 0;
+}
+
+static const char *command_flaw(const struct model_settings *model)
+{
+    const char *program = model->command.items[0];
+    bool has_port = false;
+    for (char **word = model->command.items + 1; *word; word++)
+        has_port |= strstr(*word, "${PORT}") != NULL;
+    if (strstr(program, "${PORT}") && strchr(program, ' '))
+        return "write it without quotes around the whole line";
+    if (program[strcspn(program, "=/")] == '=')
+        return "it must start with the program: put NAME=value in 'environment'";
+    if (*program == '~' || *program == '$' || !*program)
+        return "no shell runs it, so write the program's name or full path";
+    if (!has_port)
+        return "it must pass ${PORT} to the engine, as in --port ${PORT}";
+    if (!settings_declare_need(model) && !*model->path)
+        return "its need is unknown: set device_bytes and host_bytes, or the path of its GGUF";
+    return NULL;
+}
+
+static int check_command(const struct model_settings *model, const struct source *source,
+                         const struct layer *section, struct fault *fault)
+{
+    static const char *const its_own[] = {"device_bytes", "host_bytes", "ready_path",
+                                          "ready_timeout", "upstream_model"};
+    for (size_t i = 0; !model->command.count && i < COUNT_OF(its_own); i++) {
+        if (!layer_find(section, its_own[i]))
+            continue;
+        fault_set(fault, FAULT_INVALID, "it is for an external engine, and [model %s] has no command",
+                  model->name);
+        return blame(source, section, its_own[i], fault);
+    }
+    const char *flaw = model->command.count ? command_flaw(model) : NULL;
+    if (!flaw)
+        return 0;
+    fault_set(fault, FAULT_INVALID, "%s", flaw);
+    return blame(source, section, "command", fault);
 }
 
 /* Only earlier sections' aliases count, so that the second use is the one blamed. */
@@ -104,6 +143,7 @@ int conflicts_check(const struct config *config, const struct source *source, st
     const struct model_settings *model = config->sections;
     for (const struct layer *section = source->models; section; section = section->next, model++)
         if (check_model(model, source, section, fault) < 0 ||
+            check_command(model, source, section, fault) < 0 ||
             check_aliases(config, model, source, section, fault) < 0)
             return -1;
     return 0;

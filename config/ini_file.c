@@ -153,8 +153,10 @@ static int read_assignment(struct reader *reader, char *text, struct fault *faul
     if (!setting)
         return -1;
     bool is_free_text = setting->type > SETTING_CHOICE && setting->list != LIST_COMMAS;
-    struct assignment assignment = {
-        .setting = setting, .text = bare_value(text, is_free_text, fault), .line = reader->line};
+    /* A command's quotes and comment are found when it is split. */
+    if (setting->list != LIST_WORDS)
+        text = bare_value(text, is_free_text, fault);
+    struct assignment assignment = {.setting = setting, .text = text, .line = reader->line};
     if (!assignment.text || check_place(reader, setting, fault) < 0)
         return fault_invalid(fault, setting->key, "%s: %s", setting->key, fault->message);
     return layer_add(reader->layer, assignment, &reader->source->pool, fault);

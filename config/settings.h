@@ -31,6 +31,7 @@ enum setting_list {
     LIST_COMMAS,    /* repeated or comma-separated; replaces the list of a weaker source */
     LIST_LINES,     /* as above, but a comma is part of the value */
     LIST_VARIABLES, /* repeated NAME=value; replaces only the same NAME */
+    LIST_WORDS,     /* a command line; a repeat goes on with it */
 };
 
 /* Checks a text and appends its one canonical spelling to `out`. */

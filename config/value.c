@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/units.h"
+#include "base/words.h"
 #include "config/config.h"
 
 enum {
@@ -179,7 +180,7 @@ static int append(const struct setting *setting, struct text_list *list, char *i
     size_t same_bytes = strcspn(item, setting->list == LIST_VARIABLES ? "=" : "") + 1;
     size_t count = 0;
     for (size_t i = 0; i < list->count; i++)
-        if (strncmp(list->items[i], item, same_bytes) != 0)
+        if (setting->list == LIST_WORDS || strncmp(list->items[i], item, same_bytes) != 0)
             items[count++] = list->items[i];
     items[count++] = item;
     *list = (struct text_list){items, count};
@@ -203,6 +204,19 @@ static int store_text(const struct setting *setting, void *field, const char *te
     return 0;
 }
 
+static int store_words(const struct setting *setting, void *field, const char *text,
+                       struct pool *pool, struct fault *fault)
+{
+    struct buf words = {0};
+    int result = words_split(text, &words, fault);
+    for (size_t at = 0; result == 0 && at < words.size_bytes; at += strlen(words.data + at) + 1) {
+        char *word = pool_text(pool, words.data + at);
+        result = word ? append(setting, field, word, pool, fault) : fault_no_memory(fault);
+    }
+    buf_free(&words);
+    return result;
+}
+
 int value_store(const struct setting *setting, void *owner, const char *text, const char *folder,
                 struct pool *pool, struct fault *fault)
 {
@@ -218,6 +232,8 @@ int value_store(const struct setting *setting, void *owner, const char *text, co
     }
     if (setting->type < SETTING_CHOICE)
         return store_number(setting, field, text, fault);
+    if (setting->list == LIST_WORDS)
+        return store_words(setting, field, text, pool, fault);
     if (setting->list != LIST_COMMAS)
         return store_text(setting, field, text, folder, pool, fault);
     char *rest = pool_text(pool, text);

@@ -1,12 +1,9 @@
 #include "engine/child.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -27,27 +24,17 @@ enum {
 int child_start(struct child *child, const char *name, const char *const *environment, int door_fd,
                 struct fault *fault)
 {
-    int control[2] = {-1, -1};
-    int output[2] = {-1, -1};
     *child = (struct child){.name = name};
-    int error = 0;
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, control) < 0 ||
-        pipe2(output, O_CLOEXEC) < 0 || fcntl(output[0], F_SETFL, O_NONBLOCK) < 0)
-        error = errno;
-    else
-        error = spawn_engine(
-            NULL, (struct spawn_fds){.output = output[1], .control = control[1], .door = door_fd},
-            environment, &child->pid);
-    fd_close(&control[1]);
-    fd_close(&output[1]);
-    child->control_fd = control[0];
-    child->output_fd = output[0];
+    struct spawn_fds fds = {.door = door_fd};
+    int error = spawn_open_fds(&fds, &child->control_fd, &child->output_fd);
+    if (!error)
+        error = spawn_engine(NULL, fds, environment, &child->pid);
+    fd_close(&fds.control);
+    fd_close(&fds.output);
     if (!error)
         return 0;
     child_close(child);
-    errno = error;
-    return fault_set(fault, error == ENOMEM || error == EAGAIN ? FAULT_NO_ROOM : FAULT_ENGINE,
-                     "cannot start roomd-engine: %m");
+    return spawn_explain(error, "roomd-engine", fault);
 }
 
 void child_send(struct child *child, const struct control_message *message)
@@ -212,17 +199,6 @@ enum child_news child_wait(struct child *child, int wake_fd, int64_t deadline_ms
             return CHILD_WOKEN;
     }
     return CHILD_EXITED;
-}
-
-void child_describe_exit(const struct child *child, struct fault *out)
-{
-    int status = child->wait_status;
-    if (!WIFSIGNALED(status)) {
-        fault_set(out, FAULT_ENGINE, "the engine exited with status %d", WEXITSTATUS(status));
-        return;
-    }
-    const char *name = sigabbrev_np(WTERMSIG(status));
-    fault_set(out, FAULT_ENGINE, "the engine died of SIG%s", name ? name : "RT");
 }
 
 void child_kill(struct child *child)

@@ -43,8 +43,6 @@ enum child_news {
 enum child_news child_wait(struct child *child, int wake_fd, int64_t deadline_ms,
                            struct control_message *out);
 
-/* After CHILD_EXITED: how it ended, as a FAULT_ENGINE. */
-void child_describe_exit(const struct child *child, struct fault *out);
 /* Sends SIGKILL to its process group, and ignores its messages from then on. */
 void child_kill(struct child *child);
 /* Kills it and waits for that, until `deadline_ms`. True once it is gone. */

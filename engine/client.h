@@ -1,10 +1,16 @@
-/* The daemon's side of roomd-engine: probing the device, running an engine, and giving it jobs. */
+/* The daemon's side of its engines: probing the device, running an engine, and giving it work.
+ * An engine is a roomd-engine, which takes jobs, or an external one, which takes calls. */
 #ifndef ENGINE_CLIENT_H
 #define ENGINE_CLIENT_H
 
 #include <sys/types.h>
 
+#include "base/buf.h"
 #include "engine/protocol.h"
+
+/* This program is also the keeper of each external engine's processes. Call it first in main:
+ * in a keeper, it does not return. */
+void engine_run_if_keeper(char *const *argv);
 
 /* Finds roomd-engine and how to start it. `program` is NULL for the one installed with this
  * executable. Call once, before anything else here. */
@@ -19,7 +25,6 @@ int engine_probe(enum engine_backend backend, const char *pci, struct engine_dev
                  struct fault *fault);
 
 /* Runs `roomd-engine --doctor` and appends what it prints, also if it then crashes or hangs. */
-struct buf;
 int engine_doctor(struct buf *out, struct fault *fault);
 
 /* A small resident process that reports the runtime's view of device memory. One thread uses it. */
@@ -35,7 +40,7 @@ void engine_gauge_close(struct engine_gauge *gauge);
 struct engine;
 
 enum engine_report_kind {
-    ENGINE_STARTED,  /* pid */
+    ENGINE_STARTED,  /* pid and keeper_pid; again whenever they change, and 0 for none */
     ENGINE_PLANNED,  /* plan; the engine then waits for engine_load or engine_stop */
     ENGINE_PROGRESS, /* progress, a few times a second at most */
     ENGINE_READY,    /* model */
@@ -50,7 +55,7 @@ struct engine_failure {
     struct fault fault;
     int64_t refused_bytes; /* FAULT_NO_ROOM: the allocation's size, or 0 if unknown */
     bool on_device;        /* FAULT_NO_ROOM: which pool refused */
-    bool killed;           /* it died of a SIGKILL that the daemon did not send */
+    bool killed;           /* it died, or may have, of a SIGKILL that we did not send */
     const char *peer;      /* the URL of the peer that is behind it, or NULL */
     /* A peer's FAULT_NO_ROOM: the message is a whole refusal, and these go with it. */
     char *figures; /* a JSON object */
@@ -62,6 +67,7 @@ struct engine_failure {
 struct engine_report {
     enum engine_report_kind kind;
     pid_t pid;
+    pid_t keeper_pid; /* if not 0, the engine is every process below this one */
     float progress; /* 0 to 1 */
     const struct engine_plan *plan;
     const struct engine_model *model;
@@ -80,10 +86,19 @@ struct engine_peering {
     struct engine_room room; /* this host's */
 };
 
+/* An HTTP server to run in place of roomd-engine. */
+struct engine_command {
+    const char *const *words;    /* ends with NULL; "${PORT}" stands for its loopback port */
+    struct engine_need declared; /* if both are 0, its plan is a dry run of the options' path */
+    const char *ready_path;
+    int64_t ready_timeout_ms;
+};
+
 struct engine_launch {
     const char *name; /* for the log */
     /* Borrowed until engine_free, like `environment`. */
     const struct engine_options *options;
+    const struct engine_command *command; /* NULL for a built-in engine */
     const char *const *environment; /* "NAME=value" additions; ends with NULL; may be NULL */
     int32_t load_context;           /* load at once with this context; 0 to plan first */
     int64_t load_timeout_ms;        /* without progress, while planning or loading */
@@ -130,5 +145,44 @@ struct pollfd;
 void engine_stream_pollfd(const struct engine_stream *stream, struct pollfd *out);
 /* Cancels the job if it is not finished. Accepts NULL. */
 void engine_stream_close(struct engine_stream *stream);
+
+/* ---- A call: one POST to an external engine ---- */
+
+/* Any thread may open a call after ENGINE_READY; one thread then uses it. */
+struct engine_call;
+
+/* Headers are "Name: value" strings, each with its NUL. */
+struct engine_post {
+    const char *target; /* the path and the query, encoded */
+    const struct buf *headers;
+    const struct buf *body; /* borrowed until engine_call_close */
+};
+
+/* Zero-initialise it. */
+struct engine_answer {
+    unsigned status; /* 0 until the headers are whole */
+    struct buf headers;
+    struct buf body; /* what has come; the caller drops what it has used */
+};
+
+enum engine_call_status {
+    ENGINE_CALL_WAIT, /* poll as engine_call_pollfd says, then call again */
+    ENGINE_CALL_DONE,
+    ENGINE_CALL_LOST,    /* the answer broke off; if the engine went away, its owner learns why */
+    ENGINE_CALL_UNHEARD, /* the same, before the engine saw the request */
+};
+
+/* Does not block. */
+struct engine_call *engine_call_open(struct engine *engine, const struct engine_post *post,
+                                     struct fault *fault);
+/* Never blocks. Nothing is read between calls, which is the back-pressure. */
+enum engine_call_status engine_call_advance(struct engine_call *call, struct engine_answer *answer);
+/* Returns the time at which to advance it, even if the descriptor stays quiet. */
+int64_t engine_call_pollfd(const struct engine_call *call, struct pollfd *out);
+/* Of a call that was lost: whether the engine has since proved to be well. */
+bool engine_call_is_outlived(const struct engine_call *call);
+/* Hangs up, which cancels the request. Accepts NULL. */
+void engine_call_close(struct engine_call *call);
+void engine_answer_free(struct engine_answer *answer);
 
 #endif

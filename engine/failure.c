@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 
 #include "base/units.h"
 
@@ -18,6 +19,9 @@ static const char *const device_refusals[] = {
     "to allocate ROCm0",
     "to allocate CUDA0",
     "to allocate Vulkan0",
+    "HIP out of memory", /* PyTorch */
+    "CUDA out of memory",
+    "less than desired GPU memory utilization", /* vLLM */
 };
 
 static const char *const other_refusals[] = {
@@ -28,6 +32,7 @@ static const char *const other_refusals[] = {
     "cannot allocate",
     "ErrorOutOfHostMemory",
     "bad_alloc",
+    "MemoryError", /* Python */
     "mem_buffer != NULL",
     "failed to map segment",            /* the dynamic loader */
     "cannot map zero-fill pages",       /* likewise */
@@ -70,6 +75,8 @@ static int64_t size_named(const char *line)
         double size_bytes = strtod(lead + strlen(leads[i]), &unit);
         if (strncmp(unit, " M", 2) == 0)
             size_bytes *= (double)MIB;
+        else if (strncmp(unit, " G", 2) == 0)
+            size_bytes *= (double)GIB;
         if (size_bytes >= 1 && size_bytes <= (double)SIZE_MAX_BYTES)
             return (int64_t)size_bytes;
     }
@@ -100,6 +107,16 @@ void failure_note(struct failure_clues *clues, const char *line, bool is_error)
     clues->on_device |= mentions(line, device_refusals, COUNT_OF(device_refusals));
     if (!clues->refused_bytes)
         clues->refused_bytes = size_named(line);
+}
+
+void failure_describe_exit(int wait_status, struct fault *out)
+{
+    if (!WIFSIGNALED(wait_status)) {
+        fault_set(out, FAULT_ENGINE, "the engine exited with status %d", WEXITSTATUS(wait_status));
+        return;
+    }
+    const char *name = sigabbrev_np(WTERMSIG(wait_status));
+    fault_set(out, FAULT_ENGINE, "the engine died of SIG%s", name ? name : "RT");
 }
 
 void failure_explain(const struct failure_clues *clues, struct engine_failure *failure)

@@ -20,6 +20,9 @@ struct failure_clues {
 
 void failure_note(struct failure_clues *clues, const char *line, bool is_error);
 
+/* How a process ended, as a FAULT_ENGINE. */
+void failure_describe_exit(int wait_status, struct fault *out);
+
 /* Completes *failure, whose fault says what the engine or its exit status told. A fault of the
  * file or the settings keeps its kind; FAULT_ENGINE becomes FAULT_NO_ROOM if the clues say so. */
 void failure_explain(const struct failure_clues *clues, struct engine_failure *failure);

@@ -8,9 +8,11 @@
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "engine/control.h"
+#include "engine/fd.h"
 
 static char program_path[PATH_MAX];
 static char launcher_path[PATH_MAX]; /* "" to run the program directly */
@@ -53,11 +55,11 @@ int engine_locate(const char *program, struct fault *fault)
 }
 
 /* Managed memory escapes the GTT counters and has garbled output on gfx1151. The rest is what
- * systemd says to the daemon alone. */
+ * systemd says to the daemon alone, and its key. */
 static bool is_withheld(const char *entry)
 {
     static const char *const starts[] = {"GGML_CUDA_ENABLE_UNIFIED_MEMORY=", "GGML_NO_BACKTRACE=",
-                                         "NOTIFY_SOCKET=", "LISTEN_", "WATCHDOG_"};
+                                         "NOTIFY_SOCKET=", "LISTEN_", "WATCHDOG_", "ROOMD_API_KEY="};
     for (size_t i = 0; i < COUNT_OF(starts); i++) {
         if (!strncmp(entry, starts[i], strlen(starts[i])))
             return true;
@@ -140,15 +142,32 @@ static void reset_inheritance(posix_spawnattr_t *attributes)
                                              POSIX_SPAWN_SETPGROUP);
 }
 
-int spawn_engine(const char *flag, struct spawn_fds fds, const char *const *additions,
-                 pid_t *out_pid)
+int spawn_open_fds(struct spawn_fds *fds, int *out_control_fd, int *out_output_fd)
+{
+    int control[2] = {-1, -1};
+    int output[2] = {-1, -1};
+    int error = 0;
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, control) < 0 ||
+        pipe2(output, O_CLOEXEC) < 0 || fcntl(output[0], F_SETFL, O_NONBLOCK) < 0)
+        error = errno;
+    for (int end = 0; error && end < 2; end++) {
+        fd_close(&control[end]);
+        fd_close(&output[end]);
+    }
+    *out_control_fd = control[0];
+    *out_output_fd = output[0];
+    fds->control = control[1];
+    fds->output = output[1];
+    return error;
+}
+
+int spawn_program(const char *path, char *const *words, struct spawn_fds fds,
+                  const char *const *additions, pid_t *out_pid)
 {
     static const char *const none[] = {NULL};
     const char **environment = make_environment(additions ? additions : none);
     if (!environment)
         return ENOMEM;
-    char *words[] = {launcher_path, program_path, (char *)flag, NULL};
-    char **command = launcher_path[0] ? words : words + 1;
 
     posix_spawnattr_t attributes;
     posix_spawn_file_actions_t actions;
@@ -157,10 +176,25 @@ int spawn_engine(const char *flag, struct spawn_fds fds, const char *const *addi
     reset_inheritance(&attributes);
     int error = arrange_fds(&actions, fds);
     if (!error)
-        error = posix_spawn(out_pid, command[0], &actions, &attributes, command,
+        error = posix_spawn(out_pid, path, &actions, &attributes, words,
                             (char *const *)environment);
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     free((void *)environment);
     return error;
+}
+
+int spawn_engine(const char *flag, struct spawn_fds fds, const char *const *additions,
+                 pid_t *out_pid)
+{
+    char *words[] = {launcher_path, program_path, (char *)flag, NULL};
+    char **command = launcher_path[0] ? words : words + 1;
+    return spawn_program(command[0], command, fds, additions, out_pid);
+}
+
+int spawn_explain(int error, const char *program, struct fault *fault)
+{
+    errno = error;
+    return fault_set(fault, error == ENOMEM || error == EAGAIN ? FAULT_NO_ROOM : FAULT_ENGINE,
+                     "cannot start %s: %m", program);
 }

@@ -1,7 +1,5 @@
-/* An engine's supervising thread: starts the process, holds it to its deadlines, and reports. */
-#include <pthread.h>
+/* A built-in engine's supervising thread: starts the process, holds it to its deadlines, and reports. */
 #include <signal.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -11,13 +9,11 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "engine/child.h"
 #include "engine/fd.h"
+#include "engine/handle.h"
 #include "engine/peers/borrow.h"
-#include "engine/stream.h"
 
 enum {
-    THREAD_STACK_BYTES = 512 * 1024,
     IDLE_PULSE_GAP_MS = 1500,
     /* Compiling shaders looks the same as spinning for ever, so it gets this many timeouts. */
     BUSY_TIMEOUTS = 4,
@@ -26,39 +22,10 @@ enum {
 /* No sound header makes a dry run ask for this much at once. */
 #define ABSURD_BYTES GIB
 
-enum phase {
-    PHASE_PLANNING,
-    PHASE_PLANNED,
-    PHASE_LOADING,
-    PHASE_READY,
-    PHASE_ENDING,
-};
-
-struct engine {
-    struct engine_launch launch;
-    char name[256];
-    int wake_fd, door_fd;
-
-    /* From the owner. */
-    _Atomic int32_t wanted_context;
-    atomic_bool shed_wanted, stop_wanted;
-    _Atomic enum engine_parting parting;
-
-    /* The supervising thread's. */
-    struct child child;
-    struct borrowing *borrowing; /* NULL without peers */
-    enum phase phase;
-    bool reading, saving;
-    int64_t advanced_ms, deadline_ms;
-    struct engine_plan plan;
-    struct engine_model model;
-    struct engine_failure failure;
-};
-
 static void report(struct engine *engine, struct engine_report news)
 {
     news.pid = engine->child.pid;
-    engine->launch.report(engine->launch.owner, &news);
+    engine_report(engine, news);
 }
 
 static int64_t timeout_ms(const struct engine *engine)
@@ -85,7 +52,7 @@ static void note_busy(struct engine *engine)
     engine->deadline_ms = MAX(engine->deadline_ms, extended_ms);
 }
 
-static void enter(struct engine *engine, enum phase phase)
+static void enter(struct engine *engine, enum engine_phase phase)
 {
     engine->phase = phase;
     engine->reading = false;
@@ -242,7 +209,7 @@ static void take_exit(struct engine *engine)
     int status = engine->child.wait_status;
     int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     engine->failure.killed = signal == SIGKILL;
-    child_describe_exit(&engine->child, fault);
+    failure_describe_exit(status, fault);
     if (choked_on_file(engine, signal))
         fault_set(fault, FAULT_BAD_FILE, "%s is damaged or unsupported: %s while reading it",
                   engine->launch.options->path, fault->message);
@@ -293,9 +260,8 @@ static int start_process(struct engine *engine, struct fault *fault)
     return result;
 }
 
-static void *supervise(void *data)
+void supervisor_run(struct engine *engine)
 {
-    struct engine *engine = data;
     const struct engine_launch *launch = &engine->launch;
     struct engine_options options = *launch->options;
     if (borrow_open(launch, &engine->stop_wanted, &engine->borrowing, &options.split,
@@ -312,74 +278,4 @@ static void *supervise(void *data)
         child_close(&engine->child);
     }
     borrow_close(&engine->borrowing);
-    /* The owner may free the engine from here on. */
-    report(engine, (struct engine_report){.kind = ENGINE_EXITED,
-                                          .peak_rss_bytes = engine->child.peak_rss_bytes});
-    return NULL;
-}
-
-static bool start_thread(struct engine *engine)
-{
-    pthread_attr_t attributes;
-    pthread_t thread;
-    pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
-    int error = pthread_create(&thread, &attributes, supervise, engine);
-    pthread_attr_destroy(&attributes);
-    return !error;
-}
-
-struct engine *engine_start(const struct engine_launch *launch)
-{
-    struct engine *engine = calloc(1, sizeof *engine);
-    if (!engine)
-        return NULL;
-    engine->launch = *launch;
-    COPY_TEXT(engine->name, launch->name);
-    engine->door_fd = -1;
-    engine->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (engine->wake_fd >= 0 && start_thread(engine))
-        return engine;
-    engine_free(engine);
-    return NULL;
-}
-
-void engine_load(struct engine *engine, int32_t context)
-{
-    engine->wanted_context = context;
-    eventfd_write(engine->wake_fd, 1);
-}
-
-void engine_shed(struct engine *engine)
-{
-    engine->shed_wanted = true;
-    eventfd_write(engine->wake_fd, 1);
-}
-
-void engine_stop(struct engine *engine, enum engine_parting parting)
-{
-    engine->parting = parting;
-    engine->stop_wanted = true;
-    eventfd_write(engine->wake_fd, 1);
-}
-
-void engine_free(struct engine *engine)
-{
-    if (!engine)
-        return;
-    fd_close(&engine->wake_fd);
-    fd_close(&engine->door_fd);
-    free(engine->failure.figures);
-    free((void *)engine->model.chat_template);
-    free((void *)engine->model.tool_template);
-    free((void *)engine->model.bos_token);
-    free((void *)engine->model.eos_token);
-    free(engine);
-}
-
-struct engine_stream *engine_stream_open(struct engine *engine, const struct engine_job *job,
-                                         struct fault *fault)
-{
-    return engine_stream_through(engine->door_fd, job, fault);
 }

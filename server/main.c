@@ -106,6 +106,7 @@ static int run(int argc, char **argv, struct config *config)
 
 int main(int argc, char **argv)
 {
+    engine_run_if_keeper(argv);
     json_init();
     service_log_to_journal();
     struct fault fault;

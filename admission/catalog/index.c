@@ -54,6 +54,11 @@ static const struct model_settings *settings_for(const struct config *config, co
     return &config->defaults;
 }
 
+static bool is_model_of_its_own(const struct model_settings *settings)
+{
+    return *settings->path || settings->command.count;
+}
+
 static int add_model(const struct builder *builder, const char *id, const struct found_file *file)
 {
     const struct index_entry *known = index_find(builder->previous, id);
@@ -83,7 +88,7 @@ static bool clashes(const struct builder *builder, const struct found_file *file
         if (strcasecmp(at->name, file->name) == 0 && ends_label(at->label, id) &&
             strcasecmp(at->label, file->label) != 0)
             return true;
-    return *settings_for(builder->config, id)->path != '\0';
+    return is_model_of_its_own(settings_for(builder->config, id));
 }
 
 /* The name, with as many folders before it as tell it apart, and a number where none can. */
@@ -110,7 +115,7 @@ static int add_models(const struct builder *builder)
     const struct config *config = builder->config;
     for (size_t i = 0; i < config->section_count; i++) {
         const struct found_file file = {.path = config->sections[i].path, .revision_path = ""};
-        if (*file.path && add_model(builder, config->sections[i].name, &file) < 0)
+        if (is_model_of_its_own(&config->sections[i]) && add_model(builder, config->sections[i].name, &file) < 0)
             return -1;
     }
     for (size_t i = 0; i < builder->scan->file_count; i++) {

@@ -104,7 +104,8 @@ static void judge(struct model *model, struct config *config, const struct engin
     model->damage = NULL;
     struct model_files files = {.path = model->path};
     struct model_spec *spec = NULL;
-    if (read_files(model, &files, fault) == 0)
+    /* A declared need takes no plan, and its engine may read formats that ours does not. */
+    if (settings_declare_need(model->settings) || read_files(model, &files, fault) == 0)
         spec = spec_create(model->id, &files, config, model->settings, device, fault);
     else if (fault->kind == FAULT_BAD_FILE)
         model->damage = strdup(fault->message);

@@ -16,6 +16,7 @@ struct owned_spec {
     atomic_uint references;
     struct config *config;
     struct model_spec *original; /* that a what-if borrows its texts and settings from */
+    struct engine_command command;
     char pci[PCI_ADDRESS_BYTES];
     char path[];
 };
@@ -64,6 +65,19 @@ static struct engine_options options_of(const struct model_settings *settings,
     };
 }
 
+static void add_command(struct owned_spec *owned, const struct model_settings *settings)
+{
+    owned->command = (struct engine_command){
+        .words = (const char *const *)settings->command.items,
+        .declared = {settings->device_bytes, settings->host_bytes},
+        .ready_path = settings->ready_path,
+        .ready_timeout_ms = settings->ready_timeout_ms};
+    owned->spec.command = &owned->command;
+    owned->spec.options.min_context = 0; /* its command fixes the context */
+    if (settings_declare_need(settings))
+        owned->spec.dry_run = (struct engine_need){0};
+}
+
 static uint64_t mix_text(uint64_t key, const char *text)
 {
     return XXH3_64bits_withSeed(text, strlen(text) + 1, key);
@@ -92,6 +106,9 @@ static uint64_t key_of(const struct model_spec *spec, uint64_t identity, const c
     key = XXH3_64bits_withSeed(&options->sampling, sizeof options->sampling, key);
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         key = mix_text(key, texts[i]);
+    if (spec->command)
+        key = XXH3_64bits_withSeed(&spec->command->declared, sizeof spec->command->declared,
+                                   mix_list(key, &spec->settings->command));
     return mix_list(mix_list(key, &spec->settings->environment), &spec->settings->peers);
 }
 
@@ -152,6 +169,9 @@ struct model_spec *spec_create(const char *id, const struct model_files *files,
     spec->tensor_bytes = files->tensor_bytes;
     spec->trained_context = files->trained_context;
     spec->created_s = files->modified_s;
+    spec->dry_run = device->dry_run;
+    if (settings->command.count)
+        add_command(owned, settings);
     spec->key = key_of(spec, files->identity, device->runtime);
     return spec;
 }

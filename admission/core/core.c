@@ -111,6 +111,7 @@ void core_sample_begin(struct core *core, struct sample *sample)
             continue;
         sample->processes[sample->process_count].holder_serial = holder->serial;
         sample->processes[sample->process_count].pid = holder->pid;
+        sample->processes[sample->process_count].keeper_pid = holder->keeper_pid;
         sample->processes[sample->process_count++].found = false;
     }
 }

@@ -77,7 +77,7 @@ struct holder {
     struct model_spec *launched; /* the engine borrows its options */
     struct engine *engine;
     const struct engine_model *loaded;
-    pid_t pid;
+    pid_t pid, keeper_pid; /* as in engine_report */
     int32_t context; /* 0 while it only plans */
     float progress;
     enum engine_parting parting;
@@ -142,7 +142,7 @@ struct sample {
     size_t process_count;
     struct {
         int64_t holder_serial;
-        pid_t pid;
+        pid_t pid, keeper_pid;
         bool found;
         struct process_usage usage;
     } processes[PROCESSES_MAX];

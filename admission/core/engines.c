@@ -23,6 +23,7 @@ static int launch(struct core *core, struct model *model, int32_t context, bool 
     holder->engine = engine_start(&(struct engine_launch){
         .name = model->spec->id,
         .options = &model->spec->options,
+        .command = model->spec->command,
         .environment = (const char *const *)model->spec->settings->environment.items,
         .load_context = context,
         .load_timeout_ms = core->config->load_timeout_ms,
@@ -161,7 +162,7 @@ static void on_planned(struct core *core, struct holder *holder, const struct en
 {
     struct model *model = holder->model;
     model->plan.dry_run = *plan;
-    cover_dry_run(&model->plan.dry_run, core->device.dry_run);
+    cover_dry_run(&model->plan.dry_run, model->spec->dry_run);
     model->failure.kind = FAULT_NONE;
     holder->state = HOLDER_PLANNED;
     struct engine_need need = model_need(model, 0);
@@ -227,6 +228,7 @@ void core_engine_report(struct core *core, struct holder *holder,
     core->now_ms = now_ms;
     if (report->kind == ENGINE_STARTED) {
         holder->pid = report->pid;
+        holder->keeper_pid = report->keeper_pid;
         return;
     }
     if (report->kind == ENGINE_PROGRESS) {

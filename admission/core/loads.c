@@ -109,7 +109,7 @@ static bool is_held_off(struct core *core, struct request *request)
 /* Starts the dry run if it has room as things are. */
 static bool try_dry_run(struct core *core, struct request *request, const struct claims *claims)
 {
-    struct asker asker = loads_asker(request->model, core->device.dry_run);
+    struct asker asker = loads_asker(request->model, request->model->spec->dry_run);
     struct verdict verdict = room_as_is(core, &asker, claims);
     if (verdict.outcome == OUTCOME_FITS)
         start(core, request, 0, asker.demand.need, &verdict);
@@ -119,7 +119,7 @@ static bool try_dry_run(struct core *core, struct request *request, const struct
 /* The least that the files say it will need, and no less than its dry run. */
 static struct asker unplanned_asker(const struct core *core, const struct model *model)
 {
-    struct engine_need need = core->device.dry_run;
+    struct engine_need need = model->spec->dry_run;
     int64_t *weights_bytes =
         core->device.backend == ENGINE_BACKEND_CPU ? &need.host_bytes : &need.device_bytes;
     *weights_bytes = MAX(*weights_bytes, model->spec->tensor_bytes);
@@ -202,7 +202,7 @@ static void step_plan_unplanned(struct core *core, struct request *request,
     struct asker asker = unplanned_asker(core, request->model);
     struct budget budget = core_budget(core, false);
     struct charge returning = room_returning(core, &budget);
-    struct demand dry_run = {.need = core->device.dry_run};
+    struct demand dry_run = {.need = request->model->spec->dry_run};
     if (budget_decide(&budget, &dry_run, &returning).outcome == OUTCOME_FITS)
         return;
     room_forecast(core, &asker, &request->forecast);

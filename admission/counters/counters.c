@@ -7,6 +7,7 @@
 #include "admission/counters/amdgpu.h"
 #include "admission/counters/cgroup.h"
 #include "admission/counters/process.h"
+#include "admission/counters/tree.h"
 
 struct counters {
     char root[PATH_MAX];
@@ -114,6 +115,13 @@ void counters_read(struct counters *counters, struct readings *out)
         counters->host_kills < 0 && counters->cgroup_kills < 0 ? -1 : counters->kills_seen;
 }
 
+/* Two views of the same buffers: KFD's adds only what fdinfo misses. */
+static void add_missed(const struct counters *counters, int64_t kfd_bytes, struct process_usage *out)
+{
+    int64_t missed_bytes = MAX(0, kfd_bytes - out->gtt_bytes - out->vram_bytes);
+    *(counters->hip_uses_gtt ? &out->gtt_bytes : &out->vram_bytes) += missed_bytes;
+}
+
 static void read_device_usage(struct counters *counters, const char *folder, pid_t pid,
                               struct buf *scratch, struct process_usage *out)
 {
@@ -125,9 +133,7 @@ static void read_device_usage(struct counters *counters, const char *folder, pid
     out->device_known = drm.client_count > 0 || kfd_bytes >= 0;
     out->gtt_bytes = drm.gtt_bytes;
     out->vram_bytes = drm.vram_bytes;
-    /* Two views of the same buffers: KFD's adds only what fdinfo misses. */
-    int64_t missed_bytes = MAX(0, kfd_bytes - drm.gtt_bytes - drm.vram_bytes);
-    *(counters->hip_uses_gtt ? &out->gtt_bytes : &out->vram_bytes) += missed_bytes;
+    add_missed(counters, kfd_bytes, out);
 }
 
 bool counters_read_process(struct counters *counters, pid_t pid, struct process_usage *out)
@@ -143,4 +149,22 @@ bool counters_read_process(struct counters *counters, pid_t pid, struct process_
         *out = usage;
     buf_free(&scratch);
     return found;
+}
+
+bool counters_read_tree(struct counters *counters, pid_t ancestor, struct process_usage *out)
+{
+    const struct counted_gpu *gpu = counters_gpu(counters);
+    struct tree_scope scope = {
+        .proc_root = "", .kfd_root = counters->root, .pci = gpu->pci, .kfd_gpu_id = gpu->kfd_gpu_id};
+    struct tree_usage tree;
+    if (!tree_measure_on(&scope, ancestor, &tree) || tree.process_count == 0)
+        return false;
+    /* No high-water mark: in a program that unmaps its model file, that is mostly the file. */
+    *out = (struct process_usage){.host_bytes = tree.held.host_bytes,
+                                  .peak_host_bytes = tree.held.host_bytes,
+                                  .device_known = tree.device_known && gpu->pci[0],
+                                  .gtt_bytes = tree.gtt_bytes,
+                                  .vram_bytes = tree.vram_bytes};
+    add_missed(counters, tree.held.device_bytes, out);
+    return true;
 }

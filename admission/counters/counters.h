@@ -68,5 +68,7 @@ struct process_usage {
 
 /* False if the process is gone or hidden. */
 bool counters_read_process(struct counters *counters, pid_t pid, struct process_usage *out);
+/* The same for all of its descendants together, each shared page once. False if there are none. */
+bool counters_read_tree(struct counters *counters, pid_t ancestor, struct process_usage *out);
 
 #endif

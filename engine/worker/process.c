@@ -9,22 +9,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/log.h"
 #include "engine/control.h"
+#include "engine/expendable.h"
 
 enum {
     STARVED_BYTES = 16 << 20,
     CRASH_STACK_BYTES = 64 << 10,
 };
-
-static void write_setting(const char *path, const char *value)
-{
-    int fd = open(path, O_WRONLY | O_CLOEXEC);
-    if (fd < 0 || write(fd, value, strlen(value)) < 0)
-        log_info("cannot write %s: %m", path);
-    if (fd >= 0)
-        close(fd);
-}
 
 bool process_can_allocate(size_t size_bytes)
 {
@@ -59,17 +50,10 @@ static void watch_for_starvation(void)
 void process_prepare(void)
 {
     /* A daemon that died before this call has closed the control socket, which also ends us. */
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    expendable_become();
     prctl(PR_SET_NAME, "roomd-engine");
     fcntl(CONTROL_FD, F_SETFD, FD_CLOEXEC);
     fcntl(CONTROL_DOOR_FD, F_SETFD, FD_CLOEXEC);
-
-    /* The OOM killer cannot see GPU memory, and would otherwise pick a bystander. */
-    write_setting("/proc/self/oom_score_adj", "1000");
-    /* A dump would hold prompts and delay the memory's return. One that is piped to a program
-     * ignores the limit, but not the filter. */
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-    write_setting("/proc/self/coredump_filter", "0");
 
     /* Saved conversations are private, and a limit on their size must only fail the write. */
     umask(S_IRWXG | S_IRWXO);

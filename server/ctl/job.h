@@ -5,7 +5,7 @@
 
 #include <signal.h>
 
-#include "server/ctl/tree.h"
+#include "admission/counters/tree.h"
 
 struct job {
     pid_t pid;

@@ -7,7 +7,8 @@
 #include "engine/client.h"
 
 enum {
-    MODEL_ID_BYTES = 256
+    MODEL_ID_BYTES = 256,
+    CONTEXT_UNKNOWN = INT32_MAX, /* of an external engine that declares its need, but no context */
 };
 
 /* One validated version of a model, with its settings. Immutable and reference-counted. */

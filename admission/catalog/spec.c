@@ -74,8 +74,11 @@ static void add_command(struct owned_spec *owned, const struct model_settings *s
         .ready_timeout_ms = settings->ready_timeout_ms};
     owned->spec.command = &owned->command;
     owned->spec.options.min_context = 0; /* its command fixes the context */
-    if (settings_declare_need(settings))
-        owned->spec.dry_run = (struct engine_need){0};
+    if (!settings_declare_need(settings))
+        return;
+    owned->spec.dry_run = (struct engine_need){0};
+    if (!settings->context)
+        owned->spec.options.context = CONTEXT_UNKNOWN;
 }
 
 static uint64_t mix_text(uint64_t key, const char *text)

@@ -10,6 +10,18 @@ enum {
     RAISE_MARGIN_PART = 32,    /* of the peak, on top of what the plan was short by */
 };
 
+struct context_words {
+    char text[32];
+};
+
+static struct context_words at_context(int32_t context)
+{
+    struct context_words words = {""};
+    if (context != CONTEXT_UNKNOWN)
+        (void)snprintf(words.text, sizeof words.text, " with context %d", context);
+    return words;
+}
+
 static int launch(struct core *core, struct model *model, int32_t context, bool split,
                   struct fault *fault)
 {
@@ -72,7 +84,7 @@ int engines_start(struct core *core, struct model *model, int32_t context, bool 
     for (enum side side = 0; side < SIDE_COUNT; side++)
         holder->admitted_headroom_bytes[side] = budget_side_headroom(&budget, side, &own).bytes;
     if (context)
-        note(core, EVENT_LOADING, id, "loading '%s' with context %d: needs %s", id, context,
+        note(core, EVENT_LOADING, id, "loading '%s'%s: needs %s", id, at_context(context).text,
              size_format(need_total_bytes(need)).text);
     requests_join_all(core, holder);
     return 0;
@@ -166,9 +178,9 @@ static void on_planned(struct core *core, struct holder *holder, const struct en
     model->failure.kind = FAULT_NONE;
     holder->state = HOLDER_PLANNED;
     struct engine_need need = model_need(model, 0);
-    note(core, EVENT_PLANNED, model->spec->id, "'%s' needs %s device and %s host at context %d",
+    note(core, EVENT_PLANNED, model->spec->id, "'%s' needs %s device and %s host%s",
          model->spec->id, size_format(need.device_bytes).text, size_format(need.host_bytes).text,
-         plan->steps[0].context);
+         at_context(plan->steps[0].context).text);
     core->hooks.plan_changed(core, model);
     requests_join_all(core, holder);
 }
@@ -182,11 +194,15 @@ static void on_ready(struct core *core, struct holder *holder, const struct engi
     holder->ready_ms = holder->last_used_ms = core->now_ms;
     holder->model->failure.kind = FAULT_NONE;
     histogram_observe(&core->load_times, core->now_ms - holder->started_ms);
-    note(core, EVENT_READY, holder_name(holder),
-         "'%s' is ready after %.1f s, with %d of %d layers on the GPU (%s: %s)",
-         holder_name(holder), (double)(core->now_ms - holder->started_ms) / 1000,
-         loaded->device_layers, loaded->layers, engine_backend_name(core->device.backend),
-         core->device.reason);
+    const char *name = holder_name(holder);
+    double took_s = (double)(core->now_ms - holder->started_ms) / 1000;
+    if (loaded->layers == 0) /* it does not say */
+        note(core, EVENT_READY, name, "'%s' is ready after %.1f s", name, took_s);
+    else
+        note(core, EVENT_READY, name,
+             "'%s' is ready after %.1f s, with %d of %d layers on the GPU (%s: %s)", name, took_s,
+             loaded->device_layers, loaded->layers, engine_backend_name(core->device.backend),
+             core->device.reason);
     requests_join_all(core, holder);
 }
 

@@ -17,7 +17,8 @@ static cJSON *describe(const struct model_spec *spec)
     json_add_text(model, "object", "model");
     json_add_int(model, "created", spec->created_s);
     json_add_text(model, "owned_by", "roomd");
-    json_add_int(model, "context_length", spec->options.context);
+    if (spec->options.context != CONTEXT_UNKNOWN)
+        json_add_int(model, "context_length", spec->options.context);
     json_add_int(model, "trained_context_length", spec->trained_context);
     cJSON *aliases = cJSON_AddArrayToObject(model, "aliases");
     for (char **alias = spec->settings->alias.items; *alias; alias++)

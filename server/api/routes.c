@@ -1,6 +1,7 @@
 #include "server/api/dialect.h"
 #include "server/api/handlers.h"
 #include "server/api/messages/messages.h"
+#include "server/api/proxy/proxy.h"
 #include "server/api/responses/responses.h"
 #include "server/page/page.h"
 
@@ -33,5 +34,6 @@ const struct route API_ROUTES[] = {
     {"GET", "/leases/*", .handle = handle_lease_get},
     {"PUT", "/leases/*", .handle = handle_lease_update},
     {"DELETE", "/leases/*", .handle = handle_lease_release},
+    {"POST", "/v1/*", .handle = handle_foreign_route, .fallback = true},
     {0},
 };

@@ -6,6 +6,7 @@
 #include "server/api/dialect.h"
 #include "server/api/handlers.h"
 #include "server/api/job.h"
+#include "server/api/proxy/proxy.h"
 #include "server/http/traffic.h"
 
 enum {
@@ -283,6 +284,8 @@ static int prepare(struct run *run)
 
 void handle_inference(struct exchange *exchange)
 {
+    if (proxy_take(exchange))
+        return;
     struct run *run = calloc(1, sizeof *run);
     if (!run) {
         exchange_send_json(exchange, 503, NULL);

@@ -40,6 +40,11 @@ int body_add(struct exchange *exchange, const char *data, size_t size_bytes, str
     return -1;
 }
 
+struct buf *exchange_body(struct exchange *exchange)
+{
+    return &exchange->body;
+}
+
 const cJSON *exchange_json(struct exchange *exchange, struct fault *fault)
 {
     struct buf *body = &exchange->body;

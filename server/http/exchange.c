@@ -1,5 +1,6 @@
 #include "server/http/exchange.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <microhttpd.h>
 #include <stdlib.h>
@@ -24,6 +25,53 @@ const char *exchange_header(const struct exchange *exchange, const char *name)
 const char *exchange_query(const struct exchange *exchange, const char *name)
 {
     return MHD_lookup_connection_value(exchange->connection, MHD_GET_ARGUMENT_KIND, name);
+}
+
+struct listing {
+    const char *except;
+    struct buf *out;
+    char separator;
+};
+
+static enum MHD_Result list_header(void *owner, enum MHD_ValueKind kind, const char *name,
+                                   const char *value)
+{
+    (void)kind;
+    const struct listing *listing = owner;
+    if (value && strcasecmp(name, listing->except) != 0)
+        buf_printf(listing->out, "%s: %s%c", name, value, '\0');
+    return MHD_YES;
+}
+
+void exchange_list_headers(const struct exchange *exchange, const char *except, struct buf *out)
+{
+    MHD_get_connection_values(exchange->connection, MHD_HEADER_KIND, list_header,
+                              &(struct listing){.except = except, .out = out});
+}
+
+static void add_encoded(struct buf *out, char before, const char *text)
+{
+    buf_putc(out, before);
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++)
+        buf_printf(out, isalnum(*at) || strchr("-_.~", *at) ? "%c" : "%%%02X", *at);
+}
+
+static enum MHD_Result list_argument(void *owner, enum MHD_ValueKind kind, const char *name,
+                                     const char *value)
+{
+    (void)kind;
+    struct listing *listing = owner;
+    add_encoded(listing->out, listing->separator, name);
+    if (value)
+        add_encoded(listing->out, '=', value);
+    listing->separator = '&';
+    return MHD_YES;
+}
+
+void exchange_list_query(const struct exchange *exchange, struct buf *out)
+{
+    MHD_get_connection_values(exchange->connection, MHD_GET_ARGUMENT_KIND, list_argument,
+                              &(struct listing){.out = out, .separator = '?'});
 }
 
 bool exchange_wait(struct exchange *exchange, struct pollfd *fds, size_t count, int64_t deadline_ms)
@@ -158,7 +206,8 @@ static void refill(struct exchange *exchange)
     exchange->events_ended = !exchange->source.fill(exchange->source.owner, &exchange->events);
     if (exchange->events.failed) {
         buf_free(&exchange->events);
-        buf_printf(&exchange->events, "event: error\ndata: %s\n\n", PROBLEM_OUT_OF_MEMORY);
+        if (!exchange->broken)
+            buf_printf(&exchange->events, "event: error\ndata: %s\n\n", PROBLEM_OUT_OF_MEMORY);
         exchange->events_ended = true;
     }
 }
@@ -172,21 +221,45 @@ static ssize_t read_events(void *owner, uint64_t position, char *out, size_t roo
     size_t size_bytes = MIN(room_bytes, exchange->events.size_bytes - exchange->events_sent_bytes);
     allow_time_to_read(exchange, size_bytes);
     if (size_bytes == 0)
-        return exchange->events.failed ? MHD_CONTENT_READER_END_WITH_ERROR
+        return exchange->events.failed || exchange->broken ? MHD_CONTENT_READER_END_WITH_ERROR
                                        : MHD_CONTENT_READER_END_OF_STREAM;
     memcpy(out, exchange->events.data + exchange->events_sent_bytes, size_bytes);
     exchange->events_sent_bytes += size_bytes;
     return (ssize_t)size_bytes;
 }
 
-void exchange_stream(struct exchange *exchange, struct event_source source)
+static struct MHD_Response *source_response(struct exchange *exchange, uint64_t size_bytes, struct event_source source)
 {
     exchange->source = source;
     allow_time_to_read(exchange, 0);
     struct MHD_Response *response = MHD_create_response_from_callback(
-        MHD_SIZE_UNKNOWN, STREAM_BLOCK_BYTES, read_events, exchange, NULL);
+        size_bytes, STREAM_BLOCK_BYTES, read_events, exchange, NULL);
     add_header(response, "X-Accel-Buffering", "no"); /* or nginx holds the events back */
-    queue(exchange, MHD_HTTP_OK, "text/event-stream; charset=utf-8", response);
+    return response;
+}
+
+void exchange_stream(struct exchange *exchange, struct event_source source)
+{
+    queue(exchange, MHD_HTTP_OK, "text/event-stream; charset=utf-8", source_response(exchange, MHD_SIZE_UNKNOWN, source));
+}
+
+void exchange_relay(struct exchange *exchange, unsigned status, const struct buf *headers,
+                    int64_t size_bytes, struct event_source source)
+{
+    struct MHD_Response *response =
+        source_response(exchange, size_bytes < 0 ? MHD_SIZE_UNKNOWN : (uint64_t)size_bytes, source);
+    for (size_t at = 0; at < headers->size_bytes; at += strlen(headers->data + at) + 1) {
+        const char *value = strchr(headers->data + at, ':');
+        char name[128];
+        (void)snprintf(name, sizeof name, "%.*s", (int)(value - headers->data - at), headers->data + at);
+        add_header(response, name, value + 1 + strspn(value + 1, " \t"));
+    }
+    queue(exchange, status, NULL, response);
+}
+
+void exchange_break(struct exchange *exchange)
+{
+    exchange->broken = true;
 }
 
 void event_write(struct buf *out, const char *name, cJSON *data)

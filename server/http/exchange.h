@@ -21,6 +21,7 @@ struct exchange {
     struct admission *admission;
     struct setup *setup;
     struct route_match match;
+    const char *path; /* decoded, without the query */
     int64_t started_ms;
 
     /* The rest is for server/http alone. */
@@ -35,13 +36,20 @@ struct exchange {
     struct event_source source;
     struct buf events;
     size_t events_sent_bytes;
-    bool events_ended;
+    bool events_ended, broken;
 };
 
 /* NULL if the request has none of that name. */
 const char *exchange_header(const struct exchange *exchange, const char *name);
 const char *exchange_query(const struct exchange *exchange, const char *name);
 
+/* Appends each header but `except` as "Name: value" and a NUL. */
+void exchange_list_headers(const struct exchange *exchange, const char *except, struct buf *out);
+/* Appends the query, encoded and with its '?', if there is one. */
+void exchange_list_query(const struct exchange *exchange, struct buf *out);
+
+/* The body as it came, until exchange_json. The handler may change it. */
+struct buf *exchange_body(struct exchange *exchange);
 /* The body as JSON, owned by the exchange; an empty body is an empty object. Call it once. */
 const cJSON *exchange_json(struct exchange *exchange, struct fault *fault);
 
@@ -66,8 +74,15 @@ void exchange_send_json(struct exchange *exchange, unsigned status, cJSON *body)
 void exchange_fail(struct exchange *exchange, struct problem *problem);
 /* Sends 200; the source is read after the handler has returned. */
 void exchange_stream(struct exchange *exchange, struct event_source source);
+/* The same for another server's answer. `headers` are as exchange_list_headers gives them, and
+ * `size_bytes` is -1 if unknown. */
+void exchange_relay(struct exchange *exchange, unsigned status, const struct buf *headers,
+                    int64_t size_bytes, struct event_source source);
 /* To a CORS preflight. */
 void exchange_permit(struct exchange *exchange);
+
+/* For a source: ends its answer by closing the connection, so that it cannot pass for whole. */
+void exchange_break(struct exchange *exchange);
 
 /* Appends one server-sent event and deletes `data`. `name` may be NULL. */
 void event_write(struct buf *out, const char *name, cJSON *data);

@@ -143,6 +143,7 @@ static bool on_headers(const struct http *http, struct exchange *exchange, const
                        const char *path)
 {
     allow_time_to_send(exchange);
+    exchange->path = path;
     route_find(http->routes, method, path, &exchange->match);
     const char *length = exchange_header(exchange, "Content-Length");
     uint64_t declared_bytes = length ? strtoull(length, NULL, 10) : 0;

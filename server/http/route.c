@@ -25,7 +25,8 @@ void route_find(const struct route *table, const char *method, const char *path,
         method = "GET";
     for (const struct route *route = table; route->method; route++) {
         int id_bytes = match_path(route->pattern, path);
-        if (id_bytes < 0)
+        bool is_for_it = strcmp(route->method, method) == 0 || strcmp(method, "OPTIONS") == 0;
+        if (id_bytes < 0 || (route->fallback && (out->allowed[0] || !is_for_it)))
             continue;
         size_t used_bytes = strlen(out->allowed);
         (void)snprintf(out->allowed + used_bytes, sizeof out->allowed - used_bytes, "%s%s%s",

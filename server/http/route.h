@@ -14,6 +14,7 @@ struct route {
     const void *detail;         /* for the handler */
     problem_envelope *envelope; /* NULL: the plain one */
     bool public;                /* needs no key, and is served past the connection limit */
+    bool fallback;              /* last in a table: only for paths that no other route has */
 };
 
 struct route_match {

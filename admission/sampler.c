@@ -29,7 +29,7 @@ struct sampler {
     pthread_t thread;
     bool running;
     sem_t asked;
-    struct sample *sample; /* NULL tells the thread to end */
+    struct sample *sample;                  /* NULL tells the thread to end */
     struct tree_reading trees[ENGINES_MAX]; /* in the order of the sample */
 };
 

@@ -15,7 +15,8 @@ static const char *read_word(const char *at, struct buf *out, struct fault *faul
         }
         if (!quote && strchr("|&<>`", *at)) {
             fault_set(fault, FAULT_INVALID,
-                      "no shell runs it, so '%c' has no meaning: quote it, or use sh -c '...'", *at);
+                      "no shell runs it, so '%c' has no meaning: quote it, or use sh -c '...'",
+                      *at);
             return NULL;
         }
         if (*at == '\\' && (!quote || (quote == '"' && strchr("\"\\$`", at[1]))))

@@ -166,7 +166,8 @@ int check_model_name(const char *text, struct buf *out, struct fault *fault)
 int check_url_path(const char *text, struct buf *out, struct fault *fault)
 {
     if (!matches("^/[[:graph:]]*$", text))
-        return fault_set(fault, FAULT_INVALID, "'%.200s' is not a URL's path, such as /health", text);
+        return fault_set(fault, FAULT_INVALID, "'%.200s' is not a URL's path, such as /health",
+                         text);
     buf_puts(out, text);
     return 0;
 }

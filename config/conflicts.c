@@ -58,6 +58,8 @@ static const char *command_flaw(const struct model_settings *model)
         return "it must start with the program: put NAME=value in 'environment'";
     if (*program == '~' || *program == '$' || !*program)
         return "no shell runs it, so write the program's name or full path";
+    if (model->peers.count)
+        return "an external engine cannot be split over peers";
     if (!has_port)
         return "it must pass ${PORT} to the engine, as in --port ${PORT}";
     if (!settings_declare_need(model) && !*model->path)
@@ -73,8 +75,8 @@ static int check_command(const struct model_settings *model, const struct source
     for (size_t i = 0; !model->command.count && i < COUNT_OF(its_own); i++) {
         if (!layer_find(section, its_own[i]))
             continue;
-        fault_set(fault, FAULT_INVALID, "it is for an external engine, and [model %s] has no command",
-                  model->name);
+        fault_set(fault, FAULT_INVALID,
+                  "it is for an external engine, and [model %s] has no command", model->name);
         return blame(source, section, its_own[i], fault);
     }
     const char *flaw = model->command.count ? command_flaw(model) : NULL;

@@ -68,7 +68,7 @@ struct engine_report {
     enum engine_report_kind kind;
     pid_t pid;
     pid_t keeper_pid; /* if not 0, the engine is every process below this one */
-    float progress; /* 0 to 1 */
+    float progress;   /* 0 to 1 */
     const struct engine_plan *plan;
     const struct engine_model *model;
     const struct engine_failure *failure;
@@ -99,11 +99,11 @@ struct engine_launch {
     /* Borrowed until engine_free, like `environment`. */
     const struct engine_options *options;
     const struct engine_command *command; /* NULL for a built-in engine */
-    const char *const *environment; /* "NAME=value" additions; ends with NULL; may be NULL */
-    int32_t load_context;           /* load at once with this context; 0 to plan first */
-    int64_t load_timeout_ms;        /* without progress, while planning or loading */
-    int64_t decode_timeout_ms;      /* without progress, once ready */
-    int64_t stop_timeout_ms;        /* from engine_stop to SIGKILL */
+    const char *const *environment;       /* "NAME=value" additions; ends with NULL; may be NULL */
+    int32_t load_context;                 /* load at once with this context; 0 to plan first */
+    int64_t load_timeout_ms;              /* without progress, while planning or loading */
+    int64_t decode_timeout_ms;            /* without progress, once ready */
+    int64_t stop_timeout_ms;              /* from engine_stop to SIGKILL */
     struct engine_peering peering;
     /* Called on the engine's supervising thread. Must not block. */
     void (*report)(void *owner, const struct engine_report *report);

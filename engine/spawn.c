@@ -58,8 +58,12 @@ int engine_locate(const char *program, struct fault *fault)
  * systemd says to the daemon alone, and its key. */
 static bool is_withheld(const char *entry)
 {
-    static const char *const starts[] = {"GGML_CUDA_ENABLE_UNIFIED_MEMORY=", "GGML_NO_BACKTRACE=",
-                                         "NOTIFY_SOCKET=", "LISTEN_", "WATCHDOG_", "ROOMD_API_KEY="};
+    static const char *const starts[] = {"GGML_CUDA_ENABLE_UNIFIED_MEMORY=",
+                                         "GGML_NO_BACKTRACE=",
+                                         "NOTIFY_SOCKET=",
+                                         "LISTEN_",
+                                         "WATCHDOG_",
+                                         "ROOMD_API_KEY="};
     for (size_t i = 0; i < COUNT_OF(starts); i++) {
         if (!strncmp(entry, starts[i], strlen(starts[i])))
             return true;
@@ -176,8 +180,8 @@ int spawn_program(const char *path, char *const *words, struct spawn_fds fds,
     reset_inheritance(&attributes);
     int error = arrange_fds(&actions, fds);
     if (!error)
-        error = posix_spawn(out_pid, path, &actions, &attributes, words,
-                            (char *const *)environment);
+        error =
+            posix_spawn(out_pid, path, &actions, &attributes, words, (char *const *)environment);
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     free((void *)environment);

@@ -1,4 +1,5 @@
-/* A built-in engine's supervising thread: starts the process, holds it to its deadlines, and reports. */
+/* A built-in engine's supervising thread: starts the process, holds it to its deadlines, and
+ * reports. */
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>

@@ -115,7 +115,8 @@ static int add_models(const struct builder *builder)
     const struct config *config = builder->config;
     for (size_t i = 0; i < config->section_count; i++) {
         const struct found_file file = {.path = config->sections[i].path, .revision_path = ""};
-        if (is_model_of_its_own(&config->sections[i]) && add_model(builder, config->sections[i].name, &file) < 0)
+        if (is_model_of_its_own(&config->sections[i]) &&
+            add_model(builder, config->sections[i].name, &file) < 0)
             return -1;
     }
     for (size_t i = 0; i < builder->scan->file_count; i++) {

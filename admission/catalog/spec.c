@@ -67,11 +67,11 @@ static struct engine_options options_of(const struct model_settings *settings,
 
 static void add_command(struct owned_spec *owned, const struct model_settings *settings)
 {
-    owned->command = (struct engine_command){
-        .words = (const char *const *)settings->command.items,
-        .declared = {settings->device_bytes, settings->host_bytes},
-        .ready_path = settings->ready_path,
-        .ready_timeout_ms = settings->ready_timeout_ms};
+    owned->command =
+        (struct engine_command){.words = (const char *const *)settings->command.items,
+                                .declared = {settings->device_bytes, settings->host_bytes},
+                                .ready_path = settings->ready_path,
+                                .ready_timeout_ms = settings->ready_timeout_ms};
     owned->spec.command = &owned->command;
     owned->spec.options.min_context = 0; /* its command fixes the context */
     if (!settings_declare_need(settings))

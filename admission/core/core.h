@@ -78,7 +78,7 @@ struct holder {
     struct engine *engine;
     const struct engine_model *loaded;
     pid_t pid, keeper_pid; /* as in engine_report */
-    int32_t context; /* 0 while it only plans */
+    int32_t context;       /* 0 while it only plans */
     float progress;
     enum engine_parting parting;
     int grants;

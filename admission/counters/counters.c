@@ -116,7 +116,8 @@ void counters_read(struct counters *counters, struct readings *out)
 }
 
 /* Two views of the same buffers: KFD's adds only what fdinfo misses. */
-static void add_missed(const struct counters *counters, int64_t kfd_bytes, struct process_usage *out)
+static void add_missed(const struct counters *counters, int64_t kfd_bytes,
+                       struct process_usage *out)
 {
     int64_t missed_bytes = MAX(0, kfd_bytes - out->gtt_bytes - out->vram_bytes);
     *(counters->hip_uses_gtt ? &out->gtt_bytes : &out->vram_bytes) += missed_bytes;
@@ -154,8 +155,10 @@ bool counters_read_process(struct counters *counters, pid_t pid, struct process_
 bool counters_read_tree(struct counters *counters, pid_t ancestor, struct process_usage *out)
 {
     const struct counted_gpu *gpu = counters_gpu(counters);
-    struct tree_scope scope = {
-        .proc_root = "", .kfd_root = counters->root, .pci = gpu->pci, .kfd_gpu_id = gpu->kfd_gpu_id};
+    struct tree_scope scope = {.proc_root = "",
+                               .kfd_root = counters->root,
+                               .pci = gpu->pci,
+                               .kfd_gpu_id = gpu->kfd_gpu_id};
     struct tree_usage tree;
     if (!tree_measure_on(&scope, ancestor, &tree) || tree.process_count == 0)
         return false;

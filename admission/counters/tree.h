@@ -11,7 +11,7 @@ struct tree_usage {
     struct engine_need held;
     bool device_known;
     int64_t gtt_bytes, vram_bytes; /* the part of the device bytes that DRM places */
-    int64_t largest_file_bytes; /* the most file pages that any one process has resident */
+    int64_t largest_file_bytes;    /* the most file pages that any one process has resident */
     size_t process_count;
 };
 

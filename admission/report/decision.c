@@ -140,7 +140,8 @@ void report_plan(cJSON *object, const struct forecast *forecast)
     bool fits = forecast->verdict.outcome == OUTCOME_FITS;
     struct engine_need need = {forecast->step.total.device_bytes + forecast->raise.device_bytes,
                                forecast->step.total.host_bytes + forecast->raise.host_bytes};
-    report_int_or_null(object, "context", forecast->step.context != CONTEXT_UNKNOWN, forecast->step.context);
+    report_int_or_null(object, "context", forecast->step.context != CONTEXT_UNKNOWN,
+                       forecast->step.context);
     json_add_int(object, "required_bytes", need_total_bytes(need));
     report_need(object, need);
     cJSON *breakdown = cJSON_AddObjectToObject(object, "breakdown");

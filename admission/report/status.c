@@ -36,7 +36,8 @@ static void add_engine(cJSON *object, const struct core *core, const struct hold
     json_add_int(object, "held_host_bytes", seen->host_bytes);
     json_add_int(object, "peak_device_bytes", holder->peak.device_bytes);
     json_add_int(object, "peak_host_bytes", holder->peak.host_bytes);
-    report_int_or_null(object, "context", holder->context > 0 && holder->context != CONTEXT_UNKNOWN, holder->context);
+    if (holder->context != CONTEXT_UNKNOWN)
+        report_int_or_null(object, "context", holder->context > 0, holder->context);
     cJSON_AddNumberToObject(object, "progress", (int)(holder->progress * 1000) / 1000.0);
     json_add_int(object, "requests", holder->grants);
     add_seconds(object, "idle_seconds", holder->grants ? 0 : core->now_ms - holder->last_used_ms);

@@ -222,13 +222,14 @@ static ssize_t read_events(void *owner, uint64_t position, char *out, size_t roo
     allow_time_to_read(exchange, size_bytes);
     if (size_bytes == 0)
         return exchange->events.failed || exchange->broken ? MHD_CONTENT_READER_END_WITH_ERROR
-                                       : MHD_CONTENT_READER_END_OF_STREAM;
+                                                           : MHD_CONTENT_READER_END_OF_STREAM;
     memcpy(out, exchange->events.data + exchange->events_sent_bytes, size_bytes);
     exchange->events_sent_bytes += size_bytes;
     return (ssize_t)size_bytes;
 }
 
-static struct MHD_Response *source_response(struct exchange *exchange, uint64_t size_bytes, struct event_source source)
+static struct MHD_Response *source_response(struct exchange *exchange, uint64_t size_bytes,
+                                            struct event_source source)
 {
     exchange->source = source;
     allow_time_to_read(exchange, 0);
@@ -240,7 +241,8 @@ static struct MHD_Response *source_response(struct exchange *exchange, uint64_t 
 
 void exchange_stream(struct exchange *exchange, struct event_source source)
 {
-    queue(exchange, MHD_HTTP_OK, "text/event-stream; charset=utf-8", source_response(exchange, MHD_SIZE_UNKNOWN, source));
+    queue(exchange, MHD_HTTP_OK, "text/event-stream; charset=utf-8",
+          source_response(exchange, MHD_SIZE_UNKNOWN, source));
 }
 
 void exchange_relay(struct exchange *exchange, unsigned status, const struct buf *headers,
@@ -251,7 +253,8 @@ void exchange_relay(struct exchange *exchange, unsigned status, const struct buf
     for (size_t at = 0; at < headers->size_bytes; at += strlen(headers->data + at) + 1) {
         const char *value = strchr(headers->data + at, ':');
         char name[128];
-        (void)snprintf(name, sizeof name, "%.*s", (int)(value - headers->data - at), headers->data + at);
+        (void)snprintf(name, sizeof name, "%.*s", (int)(value - headers->data - at),
+                       headers->data + at);
         add_header(response, name, value + 1 + strspn(value + 1, " \t"));
     }
     queue(exchange, status, NULL, response);

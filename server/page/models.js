@@ -47,7 +47,7 @@ function describeFacts(model) {
   return join(
     need,
     `peak ${size(model.peak_bytes)}`,
-    `context ${count(model.context)}`,
+    model.context !== undefined && `context ${count(model.context)}`,
     model.requests ? `answering ${model.requests}` : `idle ${span(model.idle_seconds)}`,
     model.pinned && "pinned",
   );

@@ -89,13 +89,14 @@ def test_the_command_is_split_without_a_shell(shared):
         (section(command="serve ${PORT} \\"), "ends with a backslash"),
         (section(command='"serve ${PORT}"'), "without quotes"),
         (section(command="A=1 serve ${PORT}"), "'environment'"),
+        (section(peers="http://127.0.0.1:1"), "cannot be split"),
         (section(ready_path="health"), "not a URL's path"),
         ("[model a]\nhost_bytes = 1G\n", "has no command"),
     ],
 )
 def test_bad_settings_name_their_line(tmp_path, text, cause):
     (tmp_path / "a.conf").write_text(text)
-    result = run([BUILD / "roomd", "--check", "--config", tmp_path / "a.conf"], check=False)
+    result = run([BUILD / "roomd", "--check-config", "--config", tmp_path / "a.conf"], check=False)
     assert result.returncode == 78 and cause in result.stderr and "a.conf:" in result.stderr
 
 
@@ -272,7 +273,8 @@ def test_an_oom_kill_below_a_wrapper_is_the_503(roomd, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("path", "name"), [(CHAT, None), ("/v1/messages", "error"), ("/v1/responses", "response.failed")]
+    ("path", "name"),
+    [(CHAT, None), ("/v1/messages", "error"), ("/v1/responses", "response.failed")],
 )
 def test_a_late_failure_ends_the_stream_in_its_dialect(roomd, path, name):
     server = roomd(config=section())

@@ -148,7 +148,7 @@ static void build_model(int index)
                                               .max_wait_ms = index == 3 ? 0 : 30000};
     model->spec = (struct model_spec){.key = (uint64_t)index,
                                       .settings = &model->settings,
-.dry_run = world.device.dry_run,
+                                      .dry_run = world.device.dry_run,
                                       .options.min_context = index == 4 ? 8192 : 0,
                                       .tensor_bytes = weights_gib[index] * GIB};
     (void)snprintf(model->spec.id, sizeof model->spec.id, "model%d", index);

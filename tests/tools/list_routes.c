@@ -4,6 +4,7 @@
 int main(void)
 {
     for (const struct route *route = API_ROUTES; route->method; route++)
-        printf("%s %s %s\n", route->method, route->pattern, route->public ? "public" : "keyed");
+        if (!route->fallback)
+            printf("%s %s %s\n", route->method, route->pattern, route->public ? "public" : "keyed");
     return 0;
 }

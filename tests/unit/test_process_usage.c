@@ -1,6 +1,6 @@
 #include "admission/counters/process.h"
-#include "base/units.h"
 #include "admission/counters/tree.h"
+#include "base/units.h"
 #include "tests/support/fake_files.h"
 
 #define APU "0000:c5:00.0"

@@ -6,7 +6,8 @@ size_t events_whole_bytes(const struct buf *text)
 {
     for (size_t end = text->size_bytes; end >= 2; end--) {
         const char *last = text->data + end - 1;
-        if (*last == '\n' && (last[-1] == '\n' || (end > 2 && last[-1] == '\r' && last[-2] == '\n')))
+        if (*last == '\n' &&
+            (last[-1] == '\n' || (end > 2 && last[-1] == '\r' && last[-2] == '\n')))
             return end;
     }
     return 0;

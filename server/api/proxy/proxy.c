@@ -68,9 +68,8 @@ static void end(struct proxy *proxy, enum stage stage)
 static void free_proxy(void *owner)
 {
     struct proxy *proxy = owner;
-    enum traffic_outcome outcome = is_over(proxy) && proxy->stage != STAGE_ABANDONED
-                                       ? TRAFFIC_FAILED
-                                       : TRAFFIC_CANCELLED;
+    enum traffic_outcome outcome =
+        is_over(proxy) && proxy->stage != STAGE_ABANDONED ? TRAFFIC_FAILED : TRAFFIC_CANCELLED;
     bool served = proxy->stage == STAGE_DONE && proxy->answer.status < 400;
     traffic_count_run(&(struct traffic_run){
         .model = proxy->spec->id,
@@ -290,7 +289,8 @@ static int prepare_post(struct proxy *proxy, const struct naming *naming)
     return heads_target(proxy->exchange, &proxy->target, &proxy->problem.fault);
 }
 
-static struct model_spec *find_external_model(struct exchange *exchange, struct naming *out)
+static struct model_spec *find_external_model(struct exchange *exchange, struct naming *out,
+                                              struct fault *fault)
 {
     const struct config *config = exchange->setup->config;
     size_t command_words = 0;
@@ -298,8 +298,7 @@ static struct model_spec *find_external_model(struct exchange *exchange, struct 
         command_words += config->sections[i].command.count;
     if (!command_words || !naming_find(exchange_body(exchange), out))
         return NULL;
-    struct fault ignored; /* the route's own handler meets it again */
-    struct model_spec *spec = find_model(exchange, out->model, &ignored);
+    struct model_spec *spec = find_model(exchange, out->model, fault);
     if (spec && spec->command)
         return spec;
     model_spec_unref(spec);
@@ -309,7 +308,13 @@ static struct model_spec *find_external_model(struct exchange *exchange, struct 
 bool proxy_take(struct exchange *exchange)
 {
     struct naming naming;
-    struct model_spec *spec = find_external_model(exchange, &naming);
+    struct problem problem = {0};
+    struct model_spec *spec = find_external_model(exchange, &naming, &problem.fault);
+    /* The route's own reader might first refuse a body that is only meant for the engine. */
+    if (!spec && problem.fault.kind == FAULT_BAD_FILE) {
+        exchange_fail(exchange, &problem);
+        return true;
+    }
     if (!spec)
         return false;
     struct proxy *proxy = malloc(sizeof *proxy);

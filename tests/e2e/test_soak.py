@@ -21,33 +21,36 @@ MODELS = ["a", "b", "c", "d"]
 CLIENTS = 32
 
 
+def ask_too_much(server, _chance):
+    """Each refusal is an event, so the ring goes round many times."""
+    return lease(server, host=1000 * GIB).json["error"]["code"]
+
+
 def act(server, chance):
     """One client's turn. Returns what came of it."""
     [name] = chance.choices(MODELS, [70, 26, 3, 1])
     kind = chance.random()
-    if kind < 0.5:  # each refusal is an event, so the ring goes round many times
-        return lease(server, host=1000 * GIB).json["error"]["code"]
-    if kind < 0.51:
+    if kind < 0.02:
         granted = lease(server, host=MIB)
         if granted.status == 201:
             server.request("DELETE", f"/leases/{granted.json['id']}").expect()
         return f"lease {granted.status}"
-    if kind < 0.58:
+    if kind < 0.15:
         with ask(server, name, stream=True, max_tokens=1000, ignore_eos=True):
             time.sleep(chance.random() / 20)
         return "left"
-    streamed = kind < 0.8
+    streamed = kind < 0.6
     prompt = "".join(chance.choices("ab ", k=chance.randint(1, 60)))
     answer = ask(server, name, prompt=prompt, stream=streamed, max_tokens=chance.randint(1, 8))
     last = answer.chunks()[-1] if streamed and answer.status == 200 else answer.read().json
     return last["error"]["code"] if "error" in last else "answered"
 
 
-def run_client(server, seed, done):
+def run_client(server, turn, seed, done):
     chance = random.Random(seed)
     outcomes = Counter()
     while not done.is_set():
-        outcomes[act(server, chance)] += 1
+        outcomes[turn(server, chance)] += 1
     return outcomes
 
 
@@ -60,9 +63,10 @@ def kill_an_engine(server, chance):
 
 def run_traffic(server, seconds):
     done = threading.Event()
+    turns = [act] * CLIENTS + [ask_too_much] * 2
     chance = random.Random(seconds)
-    with ThreadPoolExecutor(CLIENTS) as pool:
-        clients = [pool.submit(run_client, server, seed, done) for seed in range(CLIENTS)]
+    with ThreadPoolExecutor(len(turns)) as pool:
+        clients = [pool.submit(run_client, server, turn, i, done) for i, turn in enumerate(turns)]
         end_s = time.monotonic() + seconds
         try:
             while (left_s := end_s - time.monotonic()) > 0:

@@ -224,7 +224,8 @@ static void watch(struct engine *engine)
         eventfd_t wakes = 0;
         take_wishes(engine);
         int64_t renewal_ms = CLOCK_NEVER;
-        if (engine->phase != PHASE_ENDING &&
+        /* One that is asked to stop still needs its peers, to save its conversations. */
+        if (!engine->child.ending_since_ms &&
             peers_agree(engine, borrow_renew(engine->borrowing, &engine->failure)))
             renewal_ms = borrow_due_ms(engine->borrowing);
         switch (child_wait(&engine->child, engine->wake_fd, MIN(engine->deadline_ms, renewal_ms),

@@ -12,16 +12,17 @@
 #include "base/units.h"
 
 enum {
-    RELEASE_TIMEOUT_MS = 2000,
-    /* Of the lease's ttl. A renewal must not outlast the other peers' leases. */
+    SHORT_CALL_MS = 2000, /* a renewal or a release, which nothing cancels */
+    /* Of the lease's ttl. A call must not outlast the other peers' leases. */
     CALL_SHARE = 2,
-    RENEWAL_SHARE = 8,
+    RENEWAL_SHARE = 4,
     /* A dry run really allocates recurrent state: at most this share of the weights. */
     STATE_SHARE_OF_WEIGHTS = 16,
     STATE_MAX_MIB = 1024,
 };
 
-static int blame(const struct loan *loan, struct engine_failure *failure, const char *what, const char *detail)
+static int blame(const struct loan *loan, struct engine_failure *failure, const char *what,
+                 const char *detail)
 {
     *failure = (struct engine_failure){.peer = loan->url};
     fault_set(&failure->fault, FAULT_ENGINE, "peer %s %s%s", loan->url, what, detail);
@@ -36,7 +37,8 @@ static void set_flag(cJSON *object, const char *name, bool value)
 }
 
 /* Takes over `figures`. Another split may need less, so they are an estimate. */
-static int refuse(const struct loan *loan, cJSON *figures, const char *message, bool retryable, struct engine_failure *failure)
+static int refuse(const struct loan *loan, cJSON *figures, const char *message, bool retryable,
+                  struct engine_failure *failure)
 {
     static const char *const envelope[] = {"message", "type", "code", "param"};
     struct engine_failure refusal = {.peer = loan->url, .retryable = retryable};
@@ -59,7 +61,8 @@ static int refuse(const struct loan *loan, cJSON *figures, const char *message, 
 
 static bool get_bytes(const cJSON *object, const char *name, int64_t *out_bytes)
 {
-    return json_to_int(json_get(object, name), out_bytes) && *out_bytes >= 0 && *out_bytes <= SIZE_MAX_BYTES;
+    return json_to_int(json_get(object, name), out_bytes) && *out_bytes >= 0 &&
+           *out_bytes <= SIZE_MAX_BYTES;
 }
 
 static int explain(const struct loan *loan, struct answer *answer, struct engine_failure *failure)
@@ -67,23 +70,32 @@ static int explain(const struct loan *loan, struct answer *answer, struct engine
     const cJSON *error = json_get(answer->body, "error");
     int64_t over_bytes = 0;
     if (answer->status == 404 && *loan->path)
-        return blame(loan, failure, "is lost: its RPC server has ended, and its /events say why", "");
+        return blame(loan, failure, "is lost: its RPC server has ended, and its /events say why",
+                     "");
     if (!answer->status)
-        return blame(loan, failure, *loan->path ? "is lost: " : "cannot be reached: ", answer->fault.message);
+        return blame(loan, failure,
+                     *loan->path ? "is lost: " : "cannot be reached: ", answer->fault.message);
     if (answer->status != 503 || !get_bytes(error, "over_budget_bytes", &over_bytes))
         return blame(loan, failure, "declined: ", answer->fault.message);
     /* The peer cannot know that its part would be smaller if the other hosts were free. */
-    bool retryable = cJSON_IsTrue(json_get(error, "retryable")) || over_bytes <= loan->elsewhere_bytes + loan->peer.room.taken_bytes;
-    return refuse(loan, cJSON_DetachItemFromObjectCaseSensitive(answer->body, "error"), answer->fault.message, retryable, failure);
+    bool retryable = cJSON_IsTrue(json_get(error, "retryable")) ||
+                     over_bytes <= loan->elsewhere_bytes + loan->peer.room.taken_bytes;
+    return refuse(loan, cJSON_DetachItemFromObjectCaseSensitive(answer->body, "error"),
+                  answer->fault.message, retryable, failure);
 }
 
 /* Takes over `body`. The caller deletes *out, which is NULL after a failure. */
-static int call(struct loan *loan, const char *method, const char *path, cJSON *body, cJSON **out, struct engine_failure *failure)
+static int call(struct loan *loan, const char *method, const char *path, cJSON *body, cJSON **out,
+                struct engine_failure *failure)
 {
     struct answer answer;
     int64_t began_ms = clock_now_ms();
     *out = NULL;
-    if (client_call(loan->client, method, path, body, loan->peering->timeout_ms / CALL_SHARE, &answer)) {
+    client_cancel_on(loan->client, loan->cancel);
+    bool granted = client_call(loan->client, method, path, body,
+                               loan->peering->timeout_ms / CALL_SHARE, &answer);
+    client_cancel_on(loan->client, NULL);
+    if (granted) {
         loan->renewed_ms = began_ms;
         *out = answer.body;
         return 0;
@@ -103,7 +115,9 @@ static int read_offer(struct loan *loan, const cJSON *offer, struct engine_failu
         return blame(loan, failure, "lends no memory: set lend_address there", "");
     if (strcmp(runtime, loan->peering->rpc_runtime) != 0) {
         char versions[320];
-        (void)snprintf(versions, sizeof versions, "%.100s, but this host runs %s: install the same llama.cpp on both", runtime, loan->peering->rpc_runtime);
+        (void)snprintf(versions, sizeof versions,
+                       "%.100s, but this host runs %s: install the same llama.cpp on both", runtime,
+                       loan->peering->rpc_runtime);
         return blame(loan, failure, "runs ", versions);
     }
     peer->on_gpu = cJSON_IsTrue(json_get(offer, "on_gpu"));
@@ -120,14 +134,18 @@ static int read_offer(struct loan *loan, const cJSON *offer, struct engine_failu
 int loan_inquire(struct loan *loan, const atomic_bool *cancel, struct engine_failure *failure)
 {
     struct fault fault;
-    loan->client = client_open(&(struct client_settings){.url = loan->url, .api_key_file = loan->peering->key_file, .key_advice = "set peer_key_file"}, &fault);
+    loan->client = client_open(&(struct client_settings){.url = loan->url,
+                                                         .api_key_file = loan->peering->key_file,
+                                                         .key_advice = "set peer_key_file"},
+                               &fault);
     if (!loan->client)
         return blame(loan, failure, "cannot be called: ", fault.message);
-    client_cancel_on(loan->client, cancel);
+    loan->cancel = cancel;
     cJSON *budget = NULL;
     if (call(loan, "GET", "/budget", NULL, &budget, failure) < 0)
         return -1;
     int result = read_offer(loan, json_get(budget, "lending"), failure);
+    loan->terms = cJSON_DetachItemFromObjectCaseSensitive(budget, "terms");
     cJSON_Delete(budget);
     return result;
 }
@@ -160,7 +178,8 @@ static int read_lease(struct loan *loan, const cJSON *lease, struct engine_failu
 int loan_take(struct loan *loan, struct engine_failure *failure)
 {
     struct engine_need need = loan->peer.lender;
-    *(loan->peer.on_gpu ? &need.device_bytes : &need.host_bytes) += MIN(loan->peering->tensor_bytes / STATE_SHARE_OF_WEIGHTS, STATE_MAX_MIB * MIB);
+    *(loan->peer.on_gpu ? &need.device_bytes : &need.host_bytes) +=
+        MIN(loan->peering->tensor_bytes / STATE_SHARE_OF_WEIGHTS, STATE_MAX_MIB * MIB);
     char host[HOST_NAME_MAX + 1] = "";
     char name[128];
     gethostname(host, sizeof host - 1);
@@ -193,8 +212,9 @@ int loan_renew(struct loan *loan, int64_t patience_ms, struct engine_failure *fa
     int64_t began_ms = clock_now_ms();
     cJSON *body = cJSON_CreateObject();
     json_add_int(body, "held_device_bytes", loan->held_device_bytes);
+    int64_t timeout_ms = MIN(loan->peering->timeout_ms / RENEWAL_SHARE, SHORT_CALL_MS);
     int result = 0;
-    if (client_call(loan->client, "PUT", loan->path, body, loan->peering->timeout_ms / RENEWAL_SHARE, &answer))
+    if (client_call(loan->client, "PUT", loan->path, body, timeout_ms, &answer))
         loan->renewed_ms = began_ms;
     else if (answer.status == 404 || clock_now_ms() - loan->renewed_ms >= patience_ms)
         result = explain(loan, &answer, failure);
@@ -211,8 +231,19 @@ void loan_blame_allocator(const struct loan *loan, struct engine_failure *failur
     json_add_int(figures, "required_bytes", over_bytes);
     json_add_int(figures, "headroom_bytes", 0);
     json_add_int(figures, "evictable_bytes", 0);
+    cJSON_AddNullToObject(figures, "fits_with_context");
+    cJSON_AddArrayToObject(figures, "holders");
+    cJSON *terms = json_attach(figures, "terms", cJSON_Duplicate(loan->terms, true));
+    cJSON_DeleteItemFromObjectCaseSensitive(terms, "allocator");
+    cJSON *allocator = cJSON_AddObjectToObject(terms, "allocator");
+    json_add_text(allocator, "state", "ok");
+    json_add_int(allocator, "headroom_bytes", 0);
     char message[512];
-    (void)snprintf(message, sizeof message, "no room: %" PRId64 " bytes over budget (about %s): a buffer for '%s' was refused, bound by allocator", over_bytes, size_format(over_bytes).text, loan->model);
+    (void)snprintf(
+        message, sizeof message,
+        "no room: %" PRId64
+        " bytes over budget (about %s): a buffer for '%s' was refused, bound by allocator",
+        over_bytes, size_format(over_bytes).text, loan->model);
     refuse(loan, figures, message, true, failure);
 }
 
@@ -220,10 +251,11 @@ void loan_close(struct loan *loan)
 {
     if (*loan->path) {
         struct answer answer;
-        client_cancel_on(loan->client, NULL);
-        if (!client_call(loan->client, "DELETE", loan->path, NULL, RELEASE_TIMEOUT_MS, &answer) && answer.status != 404)
+        if (!client_call(loan->client, "DELETE", loan->path, NULL, SHORT_CALL_MS, &answer) &&
+            answer.status != 404)
             log_warn("the lease for '%s' on %s is left to expire", loan->model, loan->url);
         cJSON_Delete(answer.body);
     }
     client_close(loan->client);
+    cJSON_Delete(loan->terms);
 }

@@ -11,14 +11,17 @@ struct loan {
     const char *model; /* its name */
     const struct engine_peering *peering;
     struct client *client;
+    const atomic_bool *cancel;
+    cJSON *terms; /* of its budget, as first read */
     struct engine_peer peer;
-    char path[64]; /* "/leases/ID", or "" while there is no lease */
+    char path[64];             /* "/leases/ID", or "" while there is no lease */
     int64_t held_device_bytes; /* to report with each renewal */
     int64_t renewed_ms;        /* when the last call that the peer granted began */
     int64_t elsewhere_bytes;   /* room that others hold on the model's other hosts */
 };
 
-/* With the first three fields set. Reads the peer's room and checks its runtime; takes nothing. */
+/* With the first three fields set. Reads the peer's room and checks its runtime; takes nothing.
+ * This call and the next two give up once *cancel is true. */
 int loan_inquire(struct loan *loan, const atomic_bool *cancel, struct engine_failure *failure);
 /* Takes a lease that is enough for a dry run. Its RPC server is then listening. */
 int loan_take(struct loan *loan, struct engine_failure *failure);

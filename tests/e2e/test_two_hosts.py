@@ -10,6 +10,7 @@ import threading
 import time
 
 import pytest
+
 from harness import free_port, room, wait_until
 
 MIB = 1 << 20
@@ -107,8 +108,8 @@ def test_a_model_that_fits_leaves_its_peers_alone(lender, borrower, tiny_model):
 
 def test_three_hosts_split_by_their_room(roomd, lender, borrower, big):
     expected = text(roomd(big, context=49152), "big")
-    small, large = lender(memory_limit="160MiB"), lender(memory_limit="240MiB")
-    server = borrower(small, large, memory_limit="220MiB")
+    small, large = lender(memory_limit="170MiB"), lender(memory_limit="250MiB")
+    server = borrower(small, large, memory_limit="250MiB")
 
     assert text(server, "big") == expected
 
@@ -116,6 +117,18 @@ def test_three_hosts_split_by_their_room(roomd, lender, borrower, big):
     assert 0 < first["layers"] < second["layers"]
     server.stop()
     assert not leases(small) and not leases(large)
+
+
+@pytest.mark.parametrize("kind", ["hybrid", "swa"])
+def test_other_kinds_of_memory_split_too(roomd, lender, borrower, make_model, kind):
+    model = make_model(kind, kind=kind, layers=16, width=256, context=98304)
+    alone = roomd(model, context=98304)
+    expected = text(alone, kind)
+    limit = room.plan(alone, kind)["required_bytes"] - 30 * MIB
+    server = borrower(lender(memory_limit="1GiB"), model=model, context=98304, memory_limit=limit)
+
+    assert text(server, kind) == expected
+    assert room.model(server, kind)["peers"]
 
 
 def test_a_full_peer_is_named_and_nothing_is_kept(lender, borrower):
@@ -241,7 +254,7 @@ def test_a_peers_allocator_refuses(lender, borrower):
     peer = lender(memory_limit="1GiB", prefix=["prlimit", f"--data={200 * MIB}"])
     server = borrower(peer, context=65536)
 
-    error = room.load(server, "big").expect(503)["error"]
+    error = room.refusal(room.load(server, "big"))
 
     assert (error["bound_host"], error["bound_by"]) == (peer.url, "allocator")
     wait_until_free(server, peer)

@@ -14,7 +14,7 @@ from harness import room, wait_until
 from harness.machine import GIB, MIB, Machine
 from test_serving_cache import EXACT, KINDS, Pair, cached, complete, text
 
-SETTINGS = EXACT | {"context": 1024}
+SETTINGS = EXACT | {"context": 1024, "save_conversations": None}
 LENGTH = 300
 TAIL = 8  # a model that cannot rewind resumes this far before a prompt's end
 
@@ -26,7 +26,7 @@ def models(make_model):
 
 @pytest.fixture(scope="module")
 def plain(module_roomd, models):
-    return module_roomd(*models.values(), parallel=1, save_conversations=False, **SETTINGS)
+    return module_roomd(*models.values(), parallel=1, **SETTINGS | {"save_conversations": "off"})
 
 
 @pytest.fixture(scope="module")

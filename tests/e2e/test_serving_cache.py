@@ -12,6 +12,7 @@ CONTEXT = 512
 TOLERANCE = 0.002  # of a log-probability
 # With 16-bit attention, the order of cells alone moves these models' figures by up to 0.1.
 EXACT = {"context": CONTEXT, "kv_type": "f32", "flash_attention": "off"}
+EXACT["save_conversations"] = "off"  # so that only the slots can supply a prefix
 
 
 def text(seed, length):

@@ -45,14 +45,14 @@ static void sum_run(void *data, size_t run, size_t member)
 int checksum_file(int fd, int64_t size_bytes, int32_t threads, void (*pulse)(void), uint64_t *out)
 {
     size_t runs = (size_t)size_bytes / BLOCK_BYTES / RUN_BLOCKS + 1;
-    size_t members = MIN(runs, (size_t)MIN(MAX(threads, 1), THREADS_MAX));
+    size_t members = runs > 1 ? (size_t)MIN(MAX(threads, 1), THREADS_MAX) : 1;
     struct summing work = {.fd = fd,
                            .size_bytes = (size_t)size_bytes,
                            .pulse = pulse,
                            .buffers = malloc(members * BLOCK_BYTES)};
     struct crew *crew = work.buffers ? crew_create(members) : NULL;
     if (crew)
-        crew_run(crew, sum_run, &work, runs, members - 1);
+        crew_run(crew, sum_run, &work, runs, MIN(runs, members) - 1);
     else
         work.error = ENOMEM;
     crew_free(crew);

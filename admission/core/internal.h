@@ -69,6 +69,7 @@ void requests_join_all(struct core *core, const struct holder *holder);
 struct claims {
     struct charge promised;  /* of the memory that is on its way back */
     struct charge held_back; /* of the headroom, until busy models have drained */
+    struct charge queued;    /* of the headroom, until earlier leases have ended */
 };
 
 struct asker {

@@ -213,6 +213,29 @@ static bool fits_shortly(const struct core *core, const struct budget *budget,
     return fits(budget, asker, room_returning(core, budget), &loading);
 }
 
+/* A lease that waits for other leases keeps the headroom that it needs beside the room of those
+ * that were there before it, or a stream of smaller ones would starve it. One that waits for
+ * other programs keeps nothing, since they may never let go. */
+static void queue_behind_leases(const struct core *core, const struct budget *budget,
+                                const struct request *request, const struct asker *asker,
+                                struct claims *claims)
+{
+    struct charge earlier = {0};
+    struct charge rest = room_returning(core, budget);
+    struct victims models = gather(core, budget, asker, REACH_BUSY | REACH_CLAIMED);
+    charge_add(&rest, &models.refund, 1);
+    for (size_t i = 0; i < core->holder_count; i++) {
+        const struct holder *holder = core->holders[i];
+        if (holder->state != HOLDER_LEASE)
+            continue;
+        struct charge refund = ledger_refund(budget, holder);
+        charge_add(holder->serial < request->serial ? &earlier : &rest, &refund, 1);
+    }
+    struct verdict then = decide(budget, asker, earlier, &rest);
+    for (int term = 0; then.outcome == OUTCOME_FITS && term < TERM_COUNT; term++)
+        claims->queued.bytes[term] += MAX(then.required.bytes[term] - earlier.bytes[term], 0);
+}
+
 static bool may_fit_later(const struct core *core, const struct budget *budget,
                           const struct asker *asker)
 {
@@ -232,6 +255,10 @@ enum room room_seek(struct core *core, struct request *request, const struct ask
     bool patient = core->now_ms < deadline_ms;
     struct claims binding = {.promised = claims->promised};
     struct charge soon = credit_soon(core, &budget, patient ? claims : &binding);
+    /* Growth never queues: the lease at the front may be waiting for that very job to finish. */
+    bool queues = patient && request->ask.kind == REQUEST_LEASE_CREATE;
+    if (queues)
+        charge_add(&soon, &claims->queued, -1);
 
     *out = decide_now(&budget, asker, soon);
     if (out->outcome != OUTCOME_NO_ROOM)
@@ -252,6 +279,8 @@ enum room room_seek(struct core *core, struct request *request, const struct ask
         drain(&victims, &then.required, claims);
         return ROOM_WAIT;
     }
+    if (queues)
+        queue_behind_leases(core, &budget, request, asker, claims);
     if ((patient && may_fit_later(core, &budget, asker)) ||
         fits_shortly(core, &budget, asker, deadline_ms))
         return ROOM_WAIT;

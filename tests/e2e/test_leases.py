@@ -65,6 +65,28 @@ def test_a_lease_waits_only_for_room_that_can_come(server):
         second.result().expect(201)
 
 
+def test_small_leases_do_not_starve_a_large_one(server):
+    first = lease(server, device=40 * GIB).expect(201)
+    with ThreadPoolExecutor() as pool:
+        large = pool.submit(lease, server, device=80 * GIB, wait_seconds=100)
+        wait_for_queue(server, 1)
+        lease(server, device=10 * GIB, wait_seconds=100).expect(201)  # fits beside it
+        small = pool.submit(lease, server, device=40 * GIB, wait_seconds=100)
+        wait_for_queue(server, 2)
+        update(server, first, device_bytes=60 * GIB, wait_seconds=100).expect()
+        server.request("DELETE", f"/leases/{first['id']}").expect()
+        server.request("DELETE", f"/leases/{large.result().expect(201)['id']}").expect()
+        small.result().expect(201)
+
+
+def test_a_lease_that_waits_for_other_programs_holds_nobody_up(server):
+    with server.send(
+        "POST", "/leases", {"name": "a", "host_bytes": 110 * GIB, "wait_seconds": 999}
+    ):
+        wait_for_queue(server, 1)
+        lease(server, device=40 * GIB, wait_seconds=999).expect(201)
+
+
 def test_a_dead_holders_lease_expires(server):
     granted = lease(server, device=GIB, ttl_seconds=1).expect(201)
     wait_until(lambda: events(server, "lease_expired"))

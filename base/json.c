@@ -80,6 +80,14 @@ int json_check(const char *text, size_t size_bytes, size_t *out_tree_bytes, stru
     return 0;
 }
 
+void json_replace_nuls(char *text, size_t size_bytes)
+{
+    static const char nul[] = {'u', '0', '0', '0', '0'}, mark[] = {'u', 'f', 'f', 'f', 'd'};
+    for (size_t i = 0; i + sizeof nul < size_bytes; i++)
+        if (text[i] == '\\' && memcmp(text + ++i, nul, sizeof nul) == 0)
+            memcpy(text + i, mark, sizeof mark);
+}
+
 cJSON *json_parse(const char *text, size_t size_bytes, struct fault *fault)
 {
     size_t tree_bytes = 0;

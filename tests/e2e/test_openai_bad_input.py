@@ -20,7 +20,6 @@ def still_serving(tiny_server):
         (b'{"model": "tiny", "prompt": ', "unexpected end"),
         (b'{"model": "tiny", "prompt": "a"} x', "unexpected text"),
         (b'{"model": "tiny", "prompt": "\xff"}', "invalid UTF-8"),
-        (b'{"model": "tiny", "prompt": "a\\u0000b"}', "\\u0000"),
         (b'{"model": "tiny", "prompt": "\\ud800"}', "surrogate"),
         (b'{"x": ' + b"[" * 64 + b"]" * 64 + b"}", "64 levels"),
         (b"[]", "JSON object"),
@@ -29,6 +28,12 @@ def still_serving(tiny_server):
 )
 def test_malformed_bodies(tiny_server, body, cause):
     assert cause in error_of(tiny_server.post(COMPLETIONS, body), 400, "invalid_request")["message"]
+
+
+def test_a_nul_character_is_replaced(tiny_server):
+    body = completion(prompt="a\0\0b \\u0000 \\\0", echo=True, max_tokens=0)
+    [choice] = tiny_server.post(COMPLETIONS, body).expect()["choices"]
+    assert choice["text"] == body["prompt"].replace("\0", "\ufffd")
 
 
 def check_blamed(server, path, body, param):

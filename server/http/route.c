@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/util.h"
+
 /* Where `path` matches, the length of its id, or 0 if the pattern has none. Otherwise -1. */
 static int match_path(const char *pattern, const char *path)
 {
@@ -40,4 +42,21 @@ void route_find(const struct route *table, const char *method, const char *path,
         (void)snprintf(out->id, sizeof out->id, "%.*s", id_bytes,
                        path + strcspn(route->pattern, "*"));
     }
+}
+
+bool route_suggest(const struct route *table, const char *path, char *out, size_t out_bytes)
+{
+    static const char *const versions[] = {"/v1", ""};
+    while (strncmp(path, "//", 2) == 0 || strncmp(path, "/v1/", 4) == 0)
+        path = strchr(path + 1, '/');
+    size_t path_bytes = strlen(path);
+    while (path_bytes > 0 && path[path_bytes - 1] == '/')
+        path_bytes--;
+    for (size_t i = 0; i < COUNT_OF(versions); i++) {
+        (void)snprintf(out, out_bytes, "%s%.*s", versions[i], (int)path_bytes, path);
+        for (const struct route *route = table; route->method; route++)
+            if (strcmp(route->pattern, out) == 0)
+                return true;
+    }
+    return false;
 }

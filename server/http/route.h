@@ -28,4 +28,8 @@ struct route_match {
 void route_find(const struct route *table, const char *method, const char *path,
                 struct route_match *out);
 
+/* For a path with no route: writes the one that a slip in a client's base URL would explain, and
+ * returns whether there is one. */
+bool route_suggest(const struct route *table, const char *path, char *out, size_t out_bytes);
+
 #endif

@@ -34,6 +34,20 @@ def is_closed(client):
     return True
 
 
+def test_a_slip_in_the_base_url_is_named(tiny_server):
+    for path, meant in {
+        "/chat/completions": "/v1/chat/completions",
+        "/v1//chat/completions": "/v1/chat/completions",
+        "/v1/v1/messages": "/v1/messages",
+        "/v1/models/": "/v1/models",
+        "/v1/budget": "/budget",
+    }.items():
+        assert error_of(tiny_server.post(path), 404, "route_not_found")["message"].endswith(
+            f"base URL, and use {meant}"
+        )
+    assert "base URL" not in tiny_server.get("/v1/").text
+
+
 def test_unknown_routes_and_methods(tiny_server):
     error_of(tiny_server.get("/v1/nothing"), 404, "route_not_found")
     error_of(tiny_server.post("/models//load", {"a": 1}), 404, "route_not_found")

@@ -89,6 +89,8 @@ enum room {
 
 /* The decision if every idle model that it may evict were gone. */
 struct verdict room_with_idle(const struct core *core, const struct asker *asker);
+/* Lists everyone who has room, as a refusal does. */
+void room_name_holders(const struct core *core, const struct asker *asker, struct forecast *out);
 /* The decision with nothing evicted, after the claims. */
 struct verdict room_as_is(const struct core *core, const struct asker *asker,
                           const struct claims *claims);

@@ -207,6 +207,7 @@ static void step_plan_unplanned(struct core *core, struct request *request,
         return;
     room_forecast(core, &asker, &request->forecast);
     request->forecast.verdict = budget_decide(&budget, &asker.demand, &(struct charge){0});
+    room_name_holders(core, &asker, &request->forecast);
     request->forecast.is_estimate = true;
     refusal_send(core, request, asker.name);
 }

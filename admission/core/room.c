@@ -315,6 +315,17 @@ static void name_holder(struct forecast *forecast, const struct holder *holder, 
         forecast->holders[at] = named;
 }
 
+void room_name_holders(const struct core *core, const struct asker *asker, struct forecast *out)
+{
+    out->holder_count = 0;
+    for (size_t i = 0; i < core->holder_count; i++) {
+        const char *why = why_held(core, core->holders[i], asker);
+        if (why && (!asker->model || core->holders[i]->model != asker->model ||
+                    core->holders[i]->state == HOLDER_STUCK))
+            name_holder(out, core->holders[i], why);
+    }
+}
+
 void room_forecast(const struct core *core, const struct asker *asker, struct forecast *out)
 {
     out->budget = core_budget(core, asker->lease);
@@ -330,10 +341,5 @@ void room_forecast(const struct core *core, const struct asker *asker, struct fo
             name_holder(out, idle.holders[i], "idle");
         return;
     }
-    for (size_t i = 0; i < core->holder_count; i++) {
-        const char *why = why_held(core, core->holders[i], asker);
-        if (why && (!asker->model || core->holders[i]->model != asker->model ||
-                    core->holders[i]->state == HOLDER_STUCK))
-            name_holder(out, core->holders[i], why);
-    }
+    room_name_holders(core, asker, out);
 }

@@ -62,6 +62,14 @@ def test_the_least_recently_used_idle_model_goes(start):
     assert "peak" in events(server, "unloaded")[0]["message"]
 
 
+def test_a_plan_without_room_for_its_dry_run_names_every_holder(start):
+    server = start(2)
+    for name in "ab":
+        load(server, name).expect()
+    holders = refusal(server.get("/models/c/plan"))["holders"]
+    assert {entry["name"] for entry in holders} == loaded(server) == {"a", "b"}
+
+
 def test_nothing_is_evicted_unless_that_makes_it_fit(start, need):
     server = start(2, config="[model a]\npinned = yes\npreload = yes\n")
     wait_until(lambda: loaded(server) == {"a"})

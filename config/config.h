@@ -49,6 +49,7 @@ struct model_settings {
     int32_t yarn_orig_context;
     char *speculation; /* auto, off */
     int32_t max_draft;
+    char *draft_model;            /* an id, or an absolute path */
     char *pooling;                /* auto, mean, cls, last, rank */
     struct text_list environment; /* NAME=value */
     char *chat_template;          /* a Jinja file */

@@ -43,6 +43,11 @@ static int check_model(const struct model_settings *model, const struct source *
                   pairs[i].bound_key, pairs[i].bound, *model->name ? " for " : "", model->name);
         return blame(source, section, pairs[i].key, fault);
     }
+    if (*model->draft_model && (model->peers.count || model->command.count)) {
+        fault_set(fault, FAULT_INVALID,
+                  "a model with peers or a command cannot have a draft model");
+        return blame(source, section, "draft_model", fault);
+    }
     return check_peers(&model->peers, fault) < 0 ? blame(source, section, "peers", fault) : 0;
 }
 

@@ -50,6 +50,7 @@ struct setting {
     const char *choices; /* "a, b, c" */
     enum setting_list list;
     setting_check *check;
+    bool may_be_gguf;   /* a text that is a path if it ends in .gguf */
     bool needs_restart; /* a reload leaves it as it is */
 };
 

@@ -90,6 +90,8 @@ const struct setting settings_table[] = {
      .help = "The GGUF to serve under the section's name"},
     {"alias", ONE_MODEL(alias), TEXT(check_model_name), DEFAULT(""), .list = LIST_COMMAS,
      .help = "Other names for the model"},
+    {"draft_model", ONE_MODEL(draft_model), TEXT(NULL), DEFAULT(""), .may_be_gguf = true,
+     .help = "A small model that guesses for this one: an id, or a path ending in .gguf"},
     {"command", ONE_MODEL(command), TEXT(NULL), DEFAULT(""), .list = LIST_WORDS,
      .help = "An external engine to run, listening on 127.0.0.1:${PORT}"},
     {"device_bytes", ONE_MODEL(device_bytes), SIZE, DEFAULT("0"),

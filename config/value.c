@@ -157,7 +157,9 @@ static int check_text(const struct setting *setting, const char *text, const cha
         return check_choice(setting->choices, text, out, fault);
     struct buf path = {0};
     int result = 0;
-    if (setting->type == SETTING_PATH) {
+    const char *suffix = strrchr(text, '.');
+    if (setting->type == SETTING_PATH ||
+        (setting->may_be_gguf && suffix && strcasecmp(suffix, ".gguf") == 0)) {
         result = value_resolve_path(text, folder, &path, fault);
         text = buf_text(&path);
     }

@@ -36,6 +36,7 @@ static void lay_options(struct codec *codec, struct engine_options *options)
     CODEC_PLAIN(codec, options->rope_freq_scale);
     CODEC_PLAIN(codec, options->yarn_orig_context);
     codec_optional_text(codec, &options->pooling);
+    codec_optional_text(codec, &options->draft_path);
     codec_int(codec, &options->max_draft, 0, UINT8_MAX);
     CODEC_PLAIN(codec, options->sampling);
     codec_optional_text(codec, &options->saving.state_dir);

@@ -6,7 +6,7 @@
 #include "engine/wire.h"
 
 /* Raise the number with any change to a layout in wire.c or control.c. */
-#define CONTROL_VERSION ROOMD_VERSION " protocol 4"
+#define CONTROL_VERSION ROOMD_VERSION " protocol 5"
 
 /* Where an engine process finds its sockets. */
 enum {

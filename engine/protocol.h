@@ -134,8 +134,9 @@ struct engine_options {
     const char *rope_scaling;    /* "auto", "none", "linear" or "yarn" */
     double rope_freq_base, rope_freq_scale;
     int32_t yarn_orig_context;
-    const char *pooling; /* "auto", "mean", "cls", "last" or "rank"; any but "auto" embeds */
-    int32_t max_draft;   /* 0: no speculation */
+    const char *pooling;    /* "auto", "mean", "cls", "last" or "rank"; any but "auto" embeds */
+    const char *draft_path; /* NULL, or a model that drafts for this one */
+    int32_t max_draft;      /* 0: no speculation */
     struct engine_sampling sampling;
     struct engine_saving saving;
     struct engine_split split;

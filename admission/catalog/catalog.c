@@ -94,6 +94,29 @@ void catalog_free(struct catalog *catalog)
     free(catalog);
 }
 
+static struct model_spec *validate(struct catalog *catalog, struct model *model,
+                                   struct fault *fault)
+{
+    const struct model_settings *settings = model->settings;
+    const char *name = strcmp(settings->speculation, "off") ? settings->draft_model : "";
+    if (!*name || *name == '/')
+        return model_validate(model, name, catalog->config, &catalog->device, fault);
+    pthread_mutex_lock(&catalog->index_lock);
+    const struct index_entry *entry = index_find(&catalog->index, name);
+    struct model *draft = entry ? model_ref(entry->model) : NULL;
+    if (!entry)
+        index_not_found(&catalog->index, name, fault);
+    pthread_mutex_unlock(&catalog->index_lock);
+    if (!draft) {
+        fault_set(fault, FAULT_BAD_FILE, "draft_model: %s", fault->message);
+        return NULL;
+    }
+    struct model_spec *spec =
+        model_validate(model, draft->path, catalog->config, &catalog->device, fault);
+    model_unref(draft);
+    return spec;
+}
+
 /* *out_doubtful says that a new scan could give another answer. */
 static struct model_spec *look_up(struct catalog *catalog, const char *name, bool *out_doubtful,
                                   struct fault *fault)
@@ -109,9 +132,9 @@ static struct model_spec *look_up(struct catalog *catalog, const char *name, boo
     if (!model)
         return NULL;
 
-    struct model_spec *spec = model_validate(model, catalog->config, &catalog->device, fault);
+    struct model_spec *spec = validate(catalog, model, fault);
     struct stat status;
-    bool is_gone = !spec && !watch_stamp(model->path, &status);
+    bool is_gone = !spec && (*model->settings->draft_model || !watch_stamp(model->path, &status));
     *out_doubtful = is_gone || (*model->revision_path &&
                                 watch_stamp(model->revision_path, &status) != revision_stamp);
     model_unref(model);
@@ -156,7 +179,7 @@ int catalog_list(struct catalog *catalog, struct catalog_entry **out, size_t *ou
         if (entries) {
             struct fault damage;
             COPY_TEXT(entries[i].id, models[i]->id);
-            entries[i].spec = model_validate(models[i], catalog->config, &catalog->device, &damage);
+            entries[i].spec = validate(catalog, models[i], &damage);
         }
         model_unref(models[i]);
     }

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "admission/catalog/gguf.h"
 #include "admission/catalog/spec.h"
@@ -57,16 +58,16 @@ static int read_part(struct model *model, const char *path, struct gguf_summary 
 static int read_other_parts(struct model *model, int32_t count, struct model_files *files,
                             struct fault *fault)
 {
-    int stem_bytes = MAX((int)strlen(model->path) - (int)PART_SUFFIX_BYTES, 0);
+    int stem_bytes = MAX((int)strlen(files->path) - (int)PART_SUFFIX_BYTES, 0);
     for (int32_t number = 1; number <= count; number++) {
         char path[PATH_MAX];
-        (void)snprintf(path, sizeof path, "%.*s" PART_SUFFIX_FORMAT, stem_bytes, model->path,
+        (void)snprintf(path, sizeof path, "%.*s" PART_SUFFIX_FORMAT, stem_bytes, files->path,
                        number, count);
-        if (number == 1 && strcmp(path, model->path) != 0)
+        if (number == 1 && strcmp(path, files->path) != 0)
             return fault_set(fault, FAULT_BAD_FILE,
                              "'%.800s' is the first of %d parts, so its name must end in "
                              "'" PART_SUFFIX_FORMAT "'",
-                             model->path, count, 1, count);
+                             files->path, count, 1, count);
         if (number == 1)
             continue;
         struct gguf_summary part;
@@ -84,28 +85,41 @@ static int read_other_parts(struct model *model, int32_t count, struct model_fil
 static int read_files(struct model *model, struct model_files *files, struct fault *fault)
 {
     struct gguf_summary first;
-    if (read_part(model, model->path, &first, files, fault) < 0)
+    if (read_part(model, files->path, &first, files, fault) < 0)
         return -1;
     files->trained_context = first.trained_context;
     if (first.part_index != 0)
         return fault_set(fault, FAULT_BAD_FILE, "'%.800s' holds part %d of %d, not the first",
-                         model->path, first.part_index + 1, first.part_count);
+                         files->path, first.part_index + 1, first.part_count);
     if (first.part_count > PARTS_MAX)
         return fault_set(fault, FAULT_BAD_FILE, "'%.800s' has %d parts; at most %d are read",
-                         model->path, first.part_count, PARTS_MAX);
+                         files->path, first.part_count, PARTS_MAX);
     return first.part_count > 1 ? read_other_parts(model, first.part_count, files, fault) : 0;
 }
 
-static void judge(struct model *model, struct config *config, const struct engine_device *device,
-                  struct fault *fault)
+static int read_draft(struct model *model, struct model_files *files, struct fault *fault)
+{
+    if (!*files->draft_path)
+        return 0;
+    struct model_files draft = {.path = files->draft_path, .identity = model->draft_hash};
+    if (read_files(model, &draft, fault) < 0)
+        return fault_set(fault, fault->kind, "draft_model: %s", fault->message);
+    files->draft_identity = draft.identity;
+    files->tensor_bytes += draft.tensor_bytes;
+    return 0;
+}
+
+static void judge(struct model *model, const char *draft_path, struct config *config,
+                  const struct engine_device *device, struct fault *fault)
 {
     watch_clear(&model->files);
     free(model->damage);
     model->damage = NULL;
-    struct model_files files = {.path = model->path};
+    struct model_files files = {.path = model->path, .draft_path = draft_path};
     struct model_spec *spec = NULL;
     /* A declared need takes no plan, and its engine may read formats that ours does not. */
-    if (settings_declare_need(model->settings) || read_files(model, &files, fault) == 0)
+    if (settings_declare_need(model->settings) ||
+        (read_files(model, &files, fault) == 0 && read_draft(model, &files, fault) == 0))
         spec = spec_create(model->id, &files, config, model->settings, device, fault);
     else if (fault->kind == FAULT_BAD_FILE)
         model->damage = strdup(fault->message);
@@ -117,12 +131,16 @@ static void judge(struct model *model, struct config *config, const struct engin
     model->spec = is_same ? model->spec : spec;
 }
 
-struct model_spec *model_validate(struct model *model, struct config *config,
-                                  const struct engine_device *device, struct fault *fault)
+struct model_spec *model_validate(struct model *model, const char *draft_path,
+                                  struct config *config, const struct engine_device *device,
+                                  struct fault *fault)
 {
+    uint64_t draft_hash = XXH3_64bits(draft_path, strlen(draft_path));
     pthread_mutex_lock(&model->lock);
-    if (!(model->spec || model->damage) || !watch_unchanged(&model->files))
-        judge(model, config, device, fault);
+    bool draft_moved = draft_hash != model->draft_hash;
+    model->draft_hash = draft_hash;
+    if (!(model->spec || model->damage) || draft_moved || !watch_unchanged(&model->files))
+        judge(model, draft_path, config, device, fault);
     else if (model->damage)
         fault_set(fault, FAULT_BAD_FILE, "%s", model->damage);
     struct model_spec *spec = model->spec ? model_spec_ref(model->spec) : NULL;

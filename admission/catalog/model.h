@@ -22,6 +22,7 @@ struct model {
     atomic_uint references;
     pthread_mutex_t lock; /* over the rest, so that a slow file holds up only its own model */
     struct watch files;
+    uint64_t draft_hash; /* of the draft model's path among them */
     struct model_spec *spec;
     char *damage; /* why there is no spec */
 };
@@ -33,8 +34,10 @@ struct model *model_ref(struct model *model);
 /* Accepts NULL. */
 void model_unref(struct model *model);
 
-/* A new reference. Reads the headers only if the files have changed since the last call. */
-struct model_spec *model_validate(struct model *model, struct config *config,
-                                  const struct engine_device *device, struct fault *fault);
+/* A new reference. Reads the headers only if the files have changed since the last call.
+ * `draft_path` is "" without a draft model. */
+struct model_spec *model_validate(struct model *model, const char *draft_path,
+                                  struct config *config, const struct engine_device *device,
+                                  struct fault *fault);
 
 #endif

@@ -18,7 +18,7 @@ struct owned_spec {
     struct model_spec *original; /* that a what-if borrows its texts and settings from */
     struct engine_command command;
     char pci[PCI_ADDRESS_BYTES];
-    char path[];
+    char path[]; /* and then the draft model's */
 };
 
 void model_files_add(struct model_files *files, const struct stat *status, int64_t tensor_bytes)
@@ -148,7 +148,8 @@ struct model_spec *spec_create(const char *id, const struct model_files *files,
                                const struct engine_device *device, struct fault *fault)
 {
     size_t path_bytes = strlen(files->path) + 1;
-    struct owned_spec *owned = calloc(1, sizeof *owned + path_bytes);
+    size_t draft_bytes = strlen(files->draft_path) + 1;
+    struct owned_spec *owned = calloc(1, sizeof *owned + path_bytes + draft_bytes);
     if (!owned) {
         fault_no_memory(fault);
         return NULL;
@@ -162,6 +163,8 @@ struct model_spec *spec_create(const char *id, const struct model_files *files,
     spec->generation = config->generation;
     spec->options = options_of(settings, files->trained_context);
     spec->options.path = memcpy(owned->path, files->path, path_bytes);
+    if (*files->draft_path)
+        spec->options.draft_path = memcpy(owned->path + path_bytes, files->draft_path, draft_bytes);
     spec->options.backend = device->backend;
     spec->options.pci = owned->pci;
     spec->options.direct_io = reads_directly(settings, device, files->tensor_bytes);
@@ -175,7 +178,7 @@ struct model_spec *spec_create(const char *id, const struct model_files *files,
     spec->dry_run = device->dry_run;
     if (settings->command.count)
         add_command(owned, settings);
-    spec->key = key_of(spec, files->identity, device->runtime);
+    spec->key = key_of(spec, files->identity ^ files->draft_identity, device->runtime);
     return spec;
 }
 

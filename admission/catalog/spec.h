@@ -7,9 +7,11 @@
 #include "admission/catalog.h"
 
 struct model_files {
-    const char *path; /* of the first part */
+    const char *path;       /* of the first part */
+    const char *draft_path; /* "" without a draft model */
     uint64_t identity;
-    int64_t tensor_bytes;
+    uint64_t draft_identity; /* of its path and files */
+    int64_t tensor_bytes;    /* with the draft model's */
     int64_t modified_s;
     int32_t trained_context; /* 0 if unknown */
 };

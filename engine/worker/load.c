@@ -266,7 +266,7 @@ struct llama_context *load_context(const struct load *load, struct llama_model *
     return opening.context;
 }
 
-void load_attach_threads(const struct load *load, struct llama_context *context)
+ggml_threadpool_t load_attach_threads(const struct load *load, struct llama_context *context)
 {
     __typeof__(ggml_threadpool_new) *create = (__typeof__(create))ggml_backend_reg_get_proc_address(
         ggml_backend_reg_by_name("CPU"), "ggml_threadpool_new");
@@ -275,6 +275,7 @@ void load_attach_threads(const struct load *load, struct llama_context *context)
     /* Threads that spin between steps would take power from the GPU on the same chip. */
     if (load->gpu)
         params.poll = 0;
-    if (create)
-        llama_attach_threadpool(context, create(&params), NULL);
+    ggml_threadpool_t threads = create ? create(&params) : NULL;
+    llama_attach_threadpool(context, threads, NULL);
+    return threads;
 }

@@ -34,7 +34,7 @@ struct llama_model *load_model(const struct load *load, llama_progress_callback 
 struct llama_context *load_context(const struct load *load, struct llama_model *model,
                                    struct llama_context_params params, struct fault *fault);
 
-/* Keeps the CPU's threads from one step to the next. */
-void load_attach_threads(const struct load *load, struct llama_context *context);
+/* Keeps the CPU's threads from one step to the next, and returns them. */
+ggml_threadpool_t load_attach_threads(const struct load *load, struct llama_context *context);
 
 #endif

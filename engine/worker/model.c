@@ -2,6 +2,7 @@
 #include <malloc.h>
 
 #include "engine/worker/channel.h"
+#include "engine/worker/draft.h"
 #include "engine/worker/guard.h"
 #include "engine/worker/plan.h"
 #include "engine/worker/roles.h"
@@ -32,6 +33,14 @@ static bool on_weights_read(float share, void *unused)
     return true;
 }
 
+static bool on_draft_weights_read(float share, void *unused)
+{
+    (void)share;
+    (void)unused;
+    watch_pulse();
+    return true;
+}
+
 /* The CPU backend calls this between graph nodes: a long step is progress, and can be cut short. */
 static bool on_node_computed(void *unused)
 {
@@ -52,8 +61,10 @@ static int describe(const struct load *load, const struct serve_setup *setup,
 {
     const struct llama_model *model = llama_get_model(setup->context);
     const struct llama_vocab *vocab = llama_model_get_vocab(model);
-    struct engine_plan_step held;
-    if (guard_breakdown(setup->context, load->peers, &held, fault) < 0)
+    struct engine_plan_step held, draft = {0};
+    if (guard_breakdown(setup->context, load->peers, &held, fault) < 0 ||
+        (setup->draft_context &&
+         guard_breakdown(setup->draft_context, load->peers, &draft, fault) < 0))
         return -1;
     if (load->gpu && !held.weights.device_bytes)
         return fault_set(fault, FAULT_ENGINE, "libllama put no weights on %s",
@@ -63,7 +74,7 @@ static int describe(const struct load *load, const struct serve_setup *setup,
         .context = setup->sequence_tokens,
         .layers = llama_model_n_layer(model),
         .device_layers = load->gpu ? llama_model_n_layer(model) - load_lent_layers(load) : 0,
-        .buffers = plan_buffers(&held),
+        .buffers = plan_add(plan_buffers(&held), plan_buffers(&draft)),
         .chat_template = llama_model_chat_template(model, NULL),
         .tool_template = llama_model_chat_template(model, "tool_use"),
         .bos_token = token_text(vocab, llama_vocab_bos(vocab)),
@@ -75,6 +86,15 @@ static int describe(const struct load *load, const struct serve_setup *setup,
 static int open_for_serving(const struct load *load, int32_t context, struct serve_setup *out,
                             struct fault *fault)
 {
+    struct draft_load draft;
+    draft_prepare(&draft, load);
+    struct llama_model *draft_model = NULL;
+    if (draft.options.path) {
+        draft_model = load_model(&draft.load, on_draft_weights_read, fault);
+        if (!draft_model)
+            return -1;
+        malloc_trim(0);
+    }
     struct llama_model *model = load_model(load, on_weights_read, fault);
     if (!model)
         return -1;
@@ -91,7 +111,14 @@ static int open_for_serving(const struct load *load, int32_t context, struct ser
     out->context = load_context(load, model, params, fault);
     if (!out->context)
         return -1;
-    load_attach_threads(load, out->context);
+    ggml_threadpool_t threads = load_attach_threads(load, out->context);
+    if (draft_model) {
+        params = draft_context_params(&draft, draft_model, context);
+        out->draft_context = load_context(&draft.load, draft_model, params, fault);
+        if (!out->draft_context)
+            return -1;
+        llama_attach_threadpool(out->draft_context, threads, NULL);
+    }
     watch_pulse();
     return 0;
 }

@@ -1,6 +1,8 @@
 #include "engine/worker/plan.h"
 
+#include "engine/worker/draft.h"
 #include "engine/worker/guard.h"
+#include "engine/worker/serve/drafter.h"
 #include "engine/worker/serve/serve.h"
 #include "engine/worker/serve/shape.h"
 
@@ -25,24 +27,24 @@ static const struct engine_need runtimes[ENGINE_BACKEND_COUNT] = {
     [ENGINE_BACKEND_VULKAN] = {48 * MIB, 352 * MIB},
 };
 
-static struct engine_need add(struct engine_need a, struct engine_need b)
+struct engine_need plan_add(struct engine_need a, struct engine_need b)
 {
     return (struct engine_need){a.device_bytes + b.device_bytes, a.host_bytes + b.host_bytes};
 }
 
 struct engine_need plan_buffers(const struct engine_plan_step *step)
 {
-    return add(step->weights, add(step->kv, step->compute));
+    return plan_add(step->weights, plan_add(step->kv, step->compute));
 }
 
 struct engine_need plan_dry_run_need(enum engine_backend backend)
 {
-    return add(runtimes[backend], (struct engine_need){.host_bytes = PLAN_DRY_RUN_BYTES});
+    return plan_add(runtimes[backend], (struct engine_need){.host_bytes = PLAN_DRY_RUN_BYTES});
 }
 
 struct engine_need plan_lender_need(enum engine_backend backend)
 {
-    return add(runtimes[backend], (struct engine_need){.host_bytes = PROCESS_BYTES});
+    return plan_add(runtimes[backend], (struct engine_need){.host_bytes = PROCESS_BYTES});
 }
 
 static int dry_run(const struct load *load, struct llama_model *model,
@@ -166,23 +168,33 @@ static void total_share(const struct engine_peer *peer, const struct llama_model
         share->total.host_bytes += buffer_bytes + share->compute_bytes / SCRATCH_SHARE_OF_COMPUTE;
 }
 
+static int64_t vocabulary_bytes(const struct llama_model *model)
+{
+    return (int64_t)llama_vocab_n_tokens(llama_model_get_vocab(model)) * VOCABULARY_BYTES_PER_TOKEN;
+}
+
+static int64_t bookkeeping_bytes(const struct llama_model *model,
+                                 const struct llama_context_params *params,
+                                 const struct engine_plan_step *step)
+{
+    int64_t threads = MAX(params->n_threads, params->n_threads_batch);
+    return (int64_t)params->n_ctx * BOOKKEEPING_BYTES_PER_CELL +
+           (int64_t)llama_model_n_layer(model) * GRAPH_BYTES_PER_LAYER +
+           threads * WORK_BYTES_PER_THREAD + step->compute.host_bytes / SCRATCH_SHARE_OF_COMPUTE;
+}
+
 static struct engine_need overhead(const struct load *load, const struct llama_model *model,
                                    const struct llama_context_params *params,
                                    const struct engine_plan_step *step)
 {
     struct engine_need need = runtimes[load->options->backend];
-    int64_t tokens = llama_vocab_n_tokens(llama_model_get_vocab(model));
-    int64_t threads = MAX(params->n_threads, params->n_threads_batch);
-    need.host_bytes += (int64_t)params->n_ctx * BOOKKEEPING_BYTES_PER_CELL +
-                       (int64_t)llama_model_n_layer(model) * GRAPH_BYTES_PER_LAYER +
-                       threads * WORK_BYTES_PER_THREAD +
-                       step->compute.host_bytes / SCRATCH_SHARE_OF_COMPUTE +
-                       serve_host_bytes(model, load->options, params);
+    need.host_bytes +=
+        bookkeeping_bytes(model, params, step) + serve_host_bytes(model, load->options, params);
     /* Staging is over before the context and the serving loop exist. */
     int64_t staging_excess_bytes =
         staging_bytes(load, model) - step->kv.host_bytes - step->compute.host_bytes;
     need.host_bytes = MAX(need.host_bytes, staging_excess_bytes);
-    need.host_bytes += PROCESS_BYTES + tokens * VOCABULARY_BYTES_PER_TOKEN;
+    need.host_bytes += PROCESS_BYTES + vocabulary_bytes(model);
     if (load->gpu)
         need.device_bytes += gpu_scratch_bytes(step->weights.device_bytes + step->kv.device_bytes,
                                                step->compute.device_bytes);
@@ -200,12 +212,52 @@ static int plan_step(const struct load *load, struct llama_model *model,
     step->overhead = overhead(load, model, &params, step);
     step->overhead.device_bytes += MAX(hidden_compute.device_bytes - step->compute.device_bytes, 0);
     step->overhead.host_bytes += MAX(hidden_compute.host_bytes - step->compute.host_bytes, 0);
-    step->total = add(plan_buffers(step), step->overhead);
+    step->total = plan_add(plan_buffers(step), step->overhead);
     for (size_t i = 0; load->peers[i]; i++) {
         step->shares[i].layers = load->lent_layers[i];
         total_share(&load->options->split.peers[i], model, &step->shares[i]);
     }
     return 0;
+}
+
+static int add_draft_to_step(const struct draft_load *draft, struct llama_model *model,
+                             int32_t vocabulary, struct engine_plan_step *step, struct fault *fault)
+{
+    struct llama_context_params params = draft_context_params(draft, model, step->context);
+    struct engine_plan_step own;
+    if (dry_run(&draft->load, model, params, &own, fault) < 0)
+        return -1;
+    /* Its weights load first, so they are staged in the room that its target will take. */
+    int64_t staging_excess_bytes =
+        staging_bytes(&draft->load, model) + PROCESS_BYTES - step->total.host_bytes;
+    step->overhead.host_bytes += MAX(staging_excess_bytes, 0) + vocabulary_bytes(model) +
+                                 bookkeeping_bytes(model, &params, &own) +
+                                 drafter_host_bytes(model, step->context, vocabulary);
+    if (draft->load.gpu)
+        step->overhead.device_bytes += gpu_scratch_bytes(
+            own.weights.device_bytes + own.kv.device_bytes, own.compute.device_bytes);
+    step->weights = plan_add(step->weights, own.weights);
+    step->kv = plan_add(step->kv, own.kv);
+    step->compute = plan_add(step->compute, own.compute);
+    step->total = plan_add(plan_buffers(step), step->overhead);
+    return 0;
+}
+
+static int add_draft(const struct load *load, struct draft_fit target, void (*pulse)(void),
+                     struct engine_plan *plan, struct fault *fault)
+{
+    struct draft_load draft;
+    draft_prepare(&draft, load);
+    struct llama_model *model = load_dry_model(&draft.load, fault);
+    if (!model)
+        return -1;
+    int result = draft_check(&draft, model, target, fault);
+    for (size_t i = 0; i < plan->step_count && result == 0; i++) {
+        pulse();
+        result = add_draft_to_step(&draft, model, target.vocabulary, &plan->steps[i], fault);
+    }
+    llama_model_free(model);
+    return result;
 }
 
 static void list_contexts(const struct engine_options *options, struct engine_plan *plan)
@@ -244,6 +296,8 @@ int plan_make(const struct load *load, void (*pulse)(void), struct engine_plan *
         pulse();
         result = plan_step(load, model, hidden_compute, &out->steps[i], fault);
     }
+    bool has_draft = result == 0 && load->options->draft_path;
+    struct draft_fit fit = has_draft ? draft_fit_of(load, model) : (struct draft_fit){0};
     llama_model_free(model);
-    return result;
+    return has_draft ? add_draft(load, fit, pulse, out, fault) : result;
 }

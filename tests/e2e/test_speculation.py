@@ -25,10 +25,13 @@ class Trial:
         pairs = zip(answer["choices"], wanted["choices"], strict=True)
         if all(agree(got, want) for got, want in pairs):
             assert answer["usage"]["completion_tokens"] == wanted["usage"]["completion_tokens"]
+        self.count(answer)
+        return answer
+
+    def count(self, answer):
         accepted = answer["timings"].get("draft_n_accepted", 0)
         self.accepted += accepted
         self.rejected += answer["timings"].get("draft_n", 0) - accepted
-        return answer
 
     def rounds(self):
         """Seeds, until guesses have been both right and wrong: drafting depends on timing too."""
@@ -36,6 +39,8 @@ class Trial:
             yield seed
             if self.accepted >= 20 and self.rejected >= 5:
                 return
+            # A new engine has not learned yet that a model this small gains little from drafts.
+            self.server.post(f"/models/{self.kind}/unload").expect()
         pytest.fail(f"{self.accepted} drafted tokens were accepted and {self.rejected} rejected")
 
 
@@ -113,6 +118,24 @@ def test_streams_that_overfill_the_pool_get_their_own_answers(trial):
 def test_request_settings_hold_within_a_draft(dense, fields):
     for seed in dense.rounds():
         dense.ask(text(seed, 20), 140, seed=seed, **RUNS | fields)
+
+
+def test_a_grammar_holds_within_a_draft(servers):
+    letters = {"type": "array", "items": {"enum": ["A" * 20, "AB"]}, "minItems": 6, "maxItems": 6}
+    schema = {"type": "object", "properties": {"A": letters}, "required": ["A"]}
+    body = RUNS | {
+        "model": "dense",
+        "messages": [{"role": "user", "content": "A" * 40}],
+        "response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}},
+    }
+    trial = Trial("dense", servers["unified"], servers["plain"])
+    for seed in trial.rounds():
+        got, wanted = (
+            server.post("/v1/chat/completions", body | {"seed": seed}).expect()
+            for server in (trial.server, trial.plain)
+        )
+        assert got["choices"] == wanted["choices"]
+        trial.count(got)
 
 
 def test_a_draft_ends_at_max_tokens_and_at_the_end_of_the_context(dense):

@@ -153,6 +153,8 @@ static void run_engine(void)
         .kv_type = text("kv_type", NULL),
         .flash_attention = text("flash_attention", NULL),
         .threads = number("threads", 1),
+        .draft_path = text("draft_path", NULL),
+        .max_draft = number("max_draft", 0),
         .sampling = unset,
     };
     struct engine *engine = engine_start(&(struct engine_launch){

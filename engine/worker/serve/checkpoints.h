@@ -6,7 +6,9 @@
 #include <llama.h>
 
 enum {
-    CHECKPOINTS_MAX = 64
+    CHECKPOINTS_MAX = 64,
+    /* A conversation's next turn often rewrites the few tokens that opened the last answer. */
+    CHECKPOINT_TAIL_TOKENS = 8,
 };
 
 struct checkpoint {

@@ -6,8 +6,6 @@
 #include "engine/worker/serve/reuse.h"
 
 enum {
-    /* A conversation's next turn often rewrites the few tokens that opened the last answer. */
-    CHECKPOINT_TAIL_TOKENS = 8,
     CHECKPOINT_LEAST_TOKENS = 32,
     GAP_MAX_SLOTS = 8,
     FILLER_SLACK_TOKENS = 256,

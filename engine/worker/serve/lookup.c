@@ -14,10 +14,17 @@ enum {
 
 _Static_assert(sizeof(wchar_t) == sizeof(llama_token), "wmemchr finds tokens");
 
+void tally_fade(struct tally *tally)
+{
+    tally->right -= tally->right / TALLY_MEMORY;
+    tally->all -= tally->all / TALLY_MEMORY;
+}
+
 void tally_add(struct tally *tally, bool right)
 {
-    tally->right += (float)right - tally->right / TALLY_MEMORY;
-    tally->all += 1 - tally->all / TALLY_MEMORY;
+    tally_fade(tally);
+    tally->right += (float)right;
+    tally->all++;
 }
 
 double tally_chance(const struct tally *tally, double prior)

@@ -15,6 +15,8 @@ struct tally {
 };
 
 void tally_add(struct tally *tally, bool right);
+/* Forgets a little, so that a guesser that was given up on gets another try. */
+void tally_fade(struct tally *tally);
 /* The chance that the next is right, which is `prior` until there are some. */
 double tally_chance(const struct tally *tally, double prior);
 

@@ -173,17 +173,32 @@ int32_t sequence_first_output(const struct sequence *sequence)
     return sequence->count - 1;
 }
 
-static int choose(struct sequence *sequence, float *logits, struct sampler_scratch *scratch,
-                  llama_token *out)
+/* Applies the job's bias and penalties for the token at `position`, and returns its draw's key. */
+static uint64_t prepare_draw(const struct sequence *sequence, int32_t position, float *logits,
+                             struct sampler_scratch *scratch)
 {
     const struct job *job = sequence->job;
     sampler_bias(logits, job->biases, job->bias_count);
-    sampler_penalize(logits, &job->sampling, sequence->tokens, sequence->count, scratch);
+    sampler_penalize(logits, &job->sampling, sequence->tokens, position, scratch);
     uint64_t key =
         sampler_key(sampler_key(job->seed, 0), (uint64_t)(sequence->index % job->choices));
-    key = sampler_key(key, (uint64_t)(sequence->count - sequence->prompt_count));
-    return constraint_draw(&sequence->constraint, sequence->lexicon, logits, &job->sampling, key,
-                           scratch, out, &sequence->failure);
+    return sampler_key(key, (uint64_t)(position - sequence->prompt_count));
+}
+
+static int choose(struct sequence *sequence, float *logits, struct sampler_scratch *scratch,
+                  llama_token *out)
+{
+    uint64_t key = prepare_draw(sequence, sequence->count, logits, scratch);
+    return constraint_draw(&sequence->constraint, sequence->lexicon, logits,
+                           &sequence->job->sampling, key, scratch, out, &sequence->failure);
+}
+
+void sequence_guess(struct sequence *sequence, int32_t position, float *logits,
+                    struct sampler_scratch *scratch)
+{
+    uint64_t key = prepare_draw(sequence, position, logits, scratch);
+    llama_token token = sampler_draw(logits, &sequence->job->sampling, key, scratch);
+    sequence->own_tokens[position] = token == LLAMA_TOKEN_NULL ? 0 : token;
 }
 
 static void generate(struct sequence *sequence, float *logits, struct scores *scores,

@@ -48,6 +48,10 @@ bool sequence_echo(struct sequence *sequence);
 int32_t sequence_first_output(const struct sequence *sequence);
 /* Takes the logits of that position, and may change them. */
 void sequence_advance(struct sequence *sequence, float *logits, struct sampler_scratch *scratch);
+/* Drafts the token at a later position from a draft model's logits, which it may change. It draws
+ * with the same noise as the real draw will, so that like logits give the same token. */
+void sequence_guess(struct sequence *sequence, int32_t position, float *logits,
+                    struct sampler_scratch *scratch);
 /* Advances over a row of logits for its last token and one for each of the `drafts` tokens that
  * follow it in own_tokens, for as long as it draws those. */
 void sequence_verify(struct sequence *sequence, float *const *rows, int32_t drafts,

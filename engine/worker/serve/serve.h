@@ -22,6 +22,7 @@ int64_t serve_host_bytes(const struct llama_model *model, const struct engine_op
 
 struct serve_setup {
     struct llama_context *context;
+    struct llama_context *draft_context; /* NULL without a draft model */
     const struct engine_options *options;
     int32_t sequence_tokens; /* from serve_shape_context */
     int door_fd;

@@ -8,7 +8,7 @@
 
 struct speculator;
 
-/* Borrows its arguments. NULL without memory. */
+/* Borrows its arguments. */
 struct speculator *speculator_create(const struct serve_setup *setup, struct scheduler *scheduler,
                                      struct lineup *lineup, struct fault *fault);
 void speculator_free(struct speculator *speculator);

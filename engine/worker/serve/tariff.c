@@ -27,7 +27,8 @@ bool tariff_applies(const struct tariff *tariff, struct step_size size)
 double tariff_cost(const struct tariff *tariff, struct step_size size)
 {
     double token_cost = tariff->token_costs[band(size.streams)][band(size.draft_tokens)];
-    return 1 + token_cost * size.draft_tokens + (tariff->drafted ? 0 : tariff->return_cost);
+    return 1 + token_cost * size.draft_tokens + tariff->model_cost * size.model_tokens +
+           (tariff->drafted ? 0 : tariff->return_cost);
 }
 
 /* A step can be slow for reasons of its own, such as a shader's first use, so one sample counts
@@ -48,8 +49,10 @@ static void note_plain(struct tariff *tariff, struct step_size size, double step
     tariff->plain = size;
 }
 
-void tariff_note(struct tariff *tariff, struct step_size size, int64_t step_us)
+void tariff_note(struct tariff *tariff, struct step_size size, int64_t step_us, int64_t model_us)
 {
+    if (size.model_tokens)
+        learn(&tariff->model_cost, (double)model_us / tariff->plain_us / size.model_tokens, 0.5);
     double *token_costs = tariff->token_costs[band(size.streams)];
     if (size.draft_tokens)
         learn(&token_costs[band(size.draft_tokens)],
@@ -59,5 +62,6 @@ void tariff_note(struct tariff *tariff, struct step_size size, int64_t step_us)
     tariff->drafted = size.draft_tokens > 0;
     for (int i = 0; i < TARIFF_BANDS; i++)
         token_costs[i] -= token_costs[i] / FADE_STEPS;
+    tariff->model_cost -= tariff->model_cost / FADE_STEPS;
     tariff->return_cost -= tariff->return_cost / FADE_STEPS;
 }

@@ -14,6 +14,7 @@ struct step_size {
     int32_t streams;
     int64_t context_tokens; /* of all its streams */
     int32_t draft_tokens;
+    int32_t model_tokens; /* those of them that come from the draft model */
 };
 
 /* Zero-initialise it: what has not been measured looks free, and so gets tried. */
@@ -23,6 +24,7 @@ struct tariff {
     bool drafted; /* in the last step */
     /* In plain steps: */
     double token_costs[TARIFF_BANDS][TARIFF_BANDS]; /* by streams, then drafts */
+    double model_cost;                              /* of drafting one token */
     double return_cost; /* libllama builds its graph again when drafting stops */
 };
 
@@ -30,6 +32,7 @@ struct tariff {
 bool tariff_applies(const struct tariff *tariff, struct step_size size);
 /* The step's time, in plain steps. */
 double tariff_cost(const struct tariff *tariff, struct step_size size);
-void tariff_note(struct tariff *tariff, struct step_size size, int64_t step_us);
+/* `step_us` leaves out `model_us`, the draft model's time. */
+void tariff_note(struct tariff *tariff, struct step_size size, int64_t step_us, int64_t model_us);
 
 #endif

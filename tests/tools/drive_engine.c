@@ -72,8 +72,8 @@ static void add_need(cJSON *parent, const char *name, struct engine_need need)
 static void print_report(void *owner, const struct engine_report *report)
 {
     (void)owner;
-    static const char *const kinds[] = {"started", "planned", "progress",
-                                        "ready",   "failed",  "exited"};
+    static const char *const kinds[] = {"started", "planned", "progress", "ready",
+                                        "failed",  "saving",  "exited"};
     cJSON *line = begin(kinds[report->kind]);
     json_add_int(line, "pid", report->pid);
     json_add_int(line, "peak_rss_bytes", report->peak_rss_bytes);

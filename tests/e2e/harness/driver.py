@@ -39,13 +39,13 @@ class Driver:
         return self
 
     def expect(self, *kinds):
-        """The next report must be one of `kinds`; starts and progress are passed over."""
+        """The next report must be one of `kinds`; starts, progress and saving are passed over."""
         while True:
             report = self.reports.get(timeout=DEADLINE_S)
             self.pid = report.get("pid", self.pid)
             if report["kind"] in kinds:
                 return report
-            assert report["kind"] in ("started", "progress"), report
+            assert report["kind"] in ("started", "progress", "saving"), report
 
     def failure(self):
         report = self.expect("failed")

@@ -308,3 +308,18 @@ def test_only_an_engine_that_stops_answering_counts_as_hung(roomd):
         os.kill(pid, signal.SIGSTOP)
         assert "hung" in answer.chunks()[-1]["error"]["message"]
     wait_until(lambda: not alive(pid))
+
+
+def test_a_hidden_childs_device_memory_raises_the_plan(roomd, tmp_path):
+    machine = Machine(tmp_path / "root")
+    gpu = machine.add_gpu()
+    config = section(words="hold=1", device_bytes="1G")
+    server = roomd(config=config, probe_root=machine, release_timeout=0.1)
+    gpu.charge(seen(server)["child"], 2048 * MIB)
+    wait_until(lambda: model(server, "ext")["peak_device_bytes"] == 2048 * MIB)
+    assert plan(server, "ext")["device_bytes"] > 2048 * MIB
+
+
+def test_repeating_the_command_goes_on_with_it(roomd):
+    server = roomd(config=section(words="a a") + "command = a 'b c' ; a comment\n")
+    assert seen(server)["words"] == ["a", "a", "a", "b c"]

@@ -1,0 +1,23 @@
+/* Any body: a model's name that is found can be replaced, and is then found in its place. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/api/proxy/naming.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes);
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
+{
+    struct buf body = {0};
+    struct naming naming;
+    buf_add(&body, data, size_bytes);
+    if (naming_find(&body, &naming)) {
+        naming_replace(&body, &naming, "another name");
+        /* A form's boundary may be part of the new name. */
+        if (!naming.is_form &&
+            (!naming_find(&body, &naming) || strcmp(naming.model, "another name") != 0))
+            abort();
+    }
+    buf_free(&body);
+    return 0;
+}

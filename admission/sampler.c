@@ -10,7 +10,7 @@
 enum {
     GAUGE_START_MS = 15000,
     GAUGE_RETRY_US = 20000,
-    TREE_COST_FACTOR = 20, /* measuring one tree takes at most 5% of a core */
+    TREE_COST_FACTOR = 50, /* measuring one tree takes about 2% of a core */
     TREE_AGE_MAX_US = 2000000,
 };
 

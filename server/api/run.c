@@ -279,6 +279,12 @@ static int prepare(struct run *run)
     if (!body || dialect_parse(run->dialect, body, &run->request, fault) < 0)
         return -1;
     run->spec = find_model(run->exchange, run->request.model, fault);
+    /* It takes no jobs, and proxy_take did not find its name: under an escaped key, say. */
+    if (run->spec && run->spec->command)
+        return fault_invalid(fault, "model",
+                             "'%s' is an external engine, so the body must name it under a plain "
+                             "\"model\" key",
+                             run->spec->id);
     return run->spec ? answer_init(&run->answer, run->dialect, &run->request, fault) : -1;
 }
 

@@ -123,6 +123,8 @@ def test_any_route_and_forms_pass(shared):
         assert shared.post("/v1/score", body).expect(404)["error"]["code"] == "route_not_found"
     for path in ["/v1/../slots", "/v1/%2e%2e/slots", "/v1/a%3Fb", "/v1/a%0D%0Ab"]:
         assert order(shared, path).read().expect(400)["error"]["code"] == "invalid_request"
+    hidden = rb'{"mod\u0065l": "ext", "messages": [{"role": "user", "content": "a"}]}'
+    assert shared.post(CHAT, hidden).expect(400)["error"]["param"] == "model"
     assert order(shared, "/v1/models").read().status == 405
     ask(shared, "tiny").read().expect()
     listed = {entry["id"]: entry for entry in shared.get("/v1/models").expect()["data"]}

@@ -138,7 +138,7 @@ const struct setting settings_table[] = {
      .help = "Whether to use flash attention"},
     {"speculation", MODEL(speculation), CHOICE("auto, off"), DEFAULT("auto"),
      .help = "Guess several tokens a step, where that is faster"},
-    {"max_draft", MODEL(max_draft), INT(1, 255), DEFAULT("31"),
+    {"max_draft", MODEL(max_draft), INT(1, 255), DEFAULT("63"),
      .help = "The most tokens guessed in one step"},
     {"rope_scaling", MODEL(rope_scaling), CHOICE("auto, none, linear, yarn"), DEFAULT("auto"),
      .help = "How to stretch the context past the trained length"},

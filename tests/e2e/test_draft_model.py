@@ -4,11 +4,11 @@ import shutil
 import struct
 
 import pytest
+
+from harness.driver import Driver
 from test_engine_process import MIB, buffer_bytes, plan
 from test_serving_cache import EXACT, complete, text
 from test_speculation import RUNS, Trial
-
-from harness.driver import Driver
 
 HI = {"model": "tiny", "prompt": "Hi", "max_tokens": 2}
 UNUSED_TOKEN = 5

@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from test_serving_cache import CONTEXT, EXACT, KINDS, TOLERANCE, cached, complete, text
 
 A, B = ord("A"), ord("B")
@@ -91,15 +92,15 @@ def test_seeded_output_is_the_same_and_its_cache_is_sound(trial):
     for seed in trial.rounds():
         prompt = text(seed, 40)
         prompt += trial.ask(prompt, 150, seed=seed, **RUNS)["choices"][0]["text"]
-        assert cached(trial.ask(prompt + "12", 8)) >= len(prompt) - 33
+        assert cached(trial.ask(prompt + "12", 8)) >= len(prompt) - 65
 
 
 def test_streams_that_overfill_the_pool_get_their_own_answers(trial):
     for seed in trial.rounds():
         with ThreadPoolExecutor(3) as pool:
             asked = [
-                pool.submit(trial.ask, text(seed + i, 60), CONTEXT // 2, seed=seed + i, **RUNS)
-                for i in (0, 100, 200)
+                pool.submit(trial.ask, text(seed + length, 60), length, seed=seed + length, **RUNS)
+                for length in (150, 200, 400)
             ]
         for each in asked:
             each.result()

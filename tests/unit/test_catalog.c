@@ -376,7 +376,7 @@ static void the_key_follows_what_an_engine_depends_on(void **state)
         "kv_type=q8_0",     "batch_size=9",      "ubatch_size=9",       "threads=9",
         "load_mode=direct", "threads_batch=9",   "flash_attention=on",  "rope_scaling=yarn",
         "rope_freq_base=9", "rope_freq_scale=9", "yarn_orig_context=9", "pooling=cls",
-        "environment=A=1",  "min_p=0.5"};
+        "environment=A=1",  "min_p=0.5",         "speculation=off",     "max_draft=9"};
     write_model("models/m.gguf", 4096);
     uint64_t key = key_with("");
     assert_int_equal(key_with("pinned=on\nidle_ttl=9"), key);

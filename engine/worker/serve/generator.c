@@ -43,7 +43,8 @@ static int init_sampling(struct generator *generator, const struct serve_setup *
     size_t threads =
         (size_t)shape_sampling_threads(setup->options, llama_n_threads(setup->context));
     size_t slots = (size_t)generator->cache.slot_count;
-    generator->lineup.outputs_max = shape_outputs_max(setup->options);
+    generator->lineup.outputs_max =
+        shape_outputs_max(llama_get_model(setup->context), setup->options);
     generator->lineup.parts = calloc(slots, sizeof *generator->lineup.parts);
     generator->harvests = calloc(slots, sizeof *generator->harvests);
     generator->rows = calloc((size_t)generator->lineup.outputs_max, sizeof *generator->rows);

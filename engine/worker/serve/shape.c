@@ -15,6 +15,7 @@ enum {
     DEFAULT_UBATCH_TOKENS = 512,
     CELLS_ALIGNMENT = 256, /* libllama rounds each sequence's context up to this */
     SCORING_OUTPUTS = 16,  /* so that an echoed prompt is scored several tokens a step */
+    DRAFT_LOGITS_MAX = 5 << 20,
     EMBEDDING_SEQUENCES = 32,
     SAMPLING_THREADS_MAX = 8,
     CHECKPOINTS_BASE_BYTES = 48 << 20,
@@ -105,9 +106,16 @@ static int32_t parallel_of(const struct engine_options *options)
     return MIN(MAX(options->parallel, 1), (int32_t)llama_max_parallel_sequences());
 }
 
-int32_t shape_outputs_max(const struct engine_options *options)
+static int32_t plain_outputs(const struct engine_options *options)
 {
-    return MAX(MAX(parallel_of(options), SCORING_OUTPUTS), 1 + options->max_draft);
+    return MAX(parallel_of(options), SCORING_OUTPUTS);
+}
+
+int32_t shape_outputs_max(const struct llama_model *model, const struct engine_options *options)
+{
+    int32_t vocabulary = MAX(llama_vocab_n_tokens(llama_model_get_vocab(model)), 1);
+    int32_t draft_rows = MIN(1 + options->max_draft, DRAFT_LOGITS_MAX / vocabulary);
+    return MAX(plain_outputs(options), draft_rows);
 }
 
 int32_t shape_sampling_threads(const struct engine_options *options, int32_t compute_threads)
@@ -213,7 +221,7 @@ int32_t serve_shape_context(const struct llama_model *model, const struct engine
         return shape_pooled(model, options, context, params);
 
     /* One step holds a token of every sequence, and some of a prompt. */
-    uint32_t least_tokens = 2 * shape_outputs_max(options);
+    uint32_t least_tokens = 2 * plain_outputs(options);
     uint32_t batch_tokens = options->batch_size > 0 ? (uint32_t)options->batch_size
                                                     : MAX(DEFAULT_BATCH_TOKENS, params->n_ubatch);
     params->n_batch = MAX(batch_tokens, least_tokens);
@@ -223,7 +231,7 @@ int32_t serve_shape_context(const struct llama_model *model, const struct engine
     params->n_ctx = roundup(MAX((uint32_t)context, least_tokens), CELLS_ALIGNMENT) *
                     (options->kv_split ? params->n_seq_max : 1);
 #ifdef HAVE_LLAMA_N_OUTPUTS_MAX
-    params->n_outputs_max = shape_outputs_max(options);
+    params->n_outputs_max = MIN((uint32_t)shape_outputs_max(model, options), params->n_batch);
 #endif
     return context;
 }
@@ -247,7 +255,7 @@ int64_t serve_host_bytes(const struct llama_model *model, const struct engine_op
     int64_t thread_bytes = sampler_scratch_bytes(vocabulary) + THREAD_BYTES;
     if (options->saving.state_dir)
         common_bytes += saving_bytes(model, params->type_k, sequence_tokens);
-    return common_bytes + token_bytes + row_bytes * shape_outputs_max(options) +
+    return common_bytes + token_bytes + row_bytes * shape_outputs_max(model, options) +
            thread_bytes * shape_sampling_threads(options, params->n_threads) +
            shape_checkpoint_bytes(model, options);
 }

@@ -7,7 +7,7 @@
 #include "engine/protocol.h"
 
 /* Steps of a model that generates ask for at most this many rows of logits. */
-int32_t shape_outputs_max(const struct engine_options *options);
+int32_t shape_outputs_max(const struct llama_model *model, const struct engine_options *options);
 /* The threads that sample, the engine thread included. */
 int32_t shape_sampling_threads(const struct engine_options *options, int32_t compute_threads);
 /* The ceiling on checkpoints: 0 for a model that can rewind. */

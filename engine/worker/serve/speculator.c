@@ -8,7 +8,7 @@
 #include "engine/worker/serve/snapshot.h"
 #include "engine/worker/serve/tariff.h"
 
-#define LEAST_CHANCE 0.15 /* of a token worth drafting */
+#define LEAST_CHANCE 0.25 /* of a token worth drafting */
 #define LEAST_SPEEDUP 1.05
 #define MODEL_PRIOR_CHANCE 0.7
 #define RESTORE_COST 0.5 /* in plain steps */

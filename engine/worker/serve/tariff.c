@@ -4,6 +4,8 @@
 
 #include "base/util.h"
 
+#define LEAST_COST 1e-6 /* 0 means that nothing was measured */
+
 enum {
     CONTEXT_SLACK_TOKENS = 256,
     FADE_STEPS = 2048, /* costs fade, so that one which stopped all drafts is measured again */
@@ -24,18 +26,27 @@ bool tariff_applies(const struct tariff *tariff, struct step_size size)
            llabs(size.context_tokens - timed_tokens) <= timed_tokens / 4 + CONTEXT_SLACK_TOKENS;
 }
 
+/* A length that has not been timed is taken to be cheaper by the token than the one before it. */
+static double token_cost(const struct tariff *tariff, struct step_size size)
+{
+    const double *costs = tariff->token_costs[band(size.streams)];
+    double cost = 0;
+    for (int i = 0; i <= band(size.draft_tokens); i++)
+        cost = costs[i] ? costs[i] : cost * 2 / 3;
+    return cost;
+}
+
 double tariff_cost(const struct tariff *tariff, struct step_size size)
 {
-    double token_cost = tariff->token_costs[band(size.streams)][band(size.draft_tokens)];
-    return 1 + token_cost * size.draft_tokens + tariff->model_cost * size.model_tokens +
-           (tariff->drafted ? 0 : tariff->return_cost);
+    return 1 + token_cost(tariff, size) * size.draft_tokens +
+           tariff->model_cost * size.model_tokens + (tariff->drafted ? 0 : tariff->return_cost);
 }
 
 /* A step can be slow for reasons of its own, such as a shader's first use, so one sample counts
  * for at most double the estimate and `leap`. */
 static void learn(double *cost, double sample, double leap)
 {
-    *cost += (MIN(MAX(sample, 0), 2 * *cost + leap) - *cost) / 3;
+    *cost += (MIN(MAX(sample, LEAST_COST), 2 * *cost + leap) - *cost) / (*cost ? 3 : 1);
 }
 
 static void note_plain(struct tariff *tariff, struct step_size size, double step_us)

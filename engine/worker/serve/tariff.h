@@ -17,7 +17,7 @@ struct step_size {
     int32_t model_tokens; /* those of them that come from the draft model */
 };
 
-/* Zero-initialise it: what has not been measured looks free, and so gets tried. */
+/* Zero-initialise it: what has not been measured looks cheap, and so gets tried. */
 struct tariff {
     struct step_size plain; /* the last step without drafts */
     double plain_us;

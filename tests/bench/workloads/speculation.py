@@ -40,7 +40,11 @@ OLD_NAME, NEW_NAME = "load_orders", "read_orders"
 # A model this small only copies once its answer has begun, edit included.
 OPENING = SOURCE[: SOURCE.index(OLD_NAME)] + NEW_NAME
 TOPICS = ["how bread is made", "a walk by the sea", "why leaves fall", "the first railways"]
-BEST_FLAGS = {"spec_type": "ngram-simple", "spec_ngram_simple_size_n": 3}
+BEST_FLAGS = {
+    "spec_type": "ngram-simple",
+    "spec_ngram_simple_size_n": 4,
+    "spec_ngram_simple_size_m": 64,
+}
 
 
 def chat_prompt(question, opening=""):

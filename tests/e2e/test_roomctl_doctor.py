@@ -1,6 +1,9 @@
 """roomctl doctor, on made-up machines with the ROCm doubles."""
 
+import getpass
 import json
+import os
+import shlex
 from pathlib import Path
 
 import pytest
@@ -170,3 +173,20 @@ def test_the_hip_backend_needs_code_for_the_gpu(host):
 
 def test_the_unified_memory_variable_is_a_problem_even_at_zero(host):
     assert [*host.problems(GGML_CUDA_ENABLE_UNIFIED_MEMORY="0")] == ["unified_memory"]
+
+
+def test_models_folder_that_the_user_cannot_read(tmp_path):
+    """Root may read anything, so as root it asks about another account."""
+    user = "nobody" if os.geteuid() == 0 else getpass.getuser()
+    folder = tmp_path / "Jo's models"
+    folder.mkdir(mode=0)
+    config = tmp_path / "roomd.conf"
+    config.write_text(f"backend = cpu\nmodels = {folder}\nmodels = /usr/share/misc/none\n")
+    doctor = [BUILD / "roomctl", "doctor", "--json", "--config", config, "--user"]
+    findings = json.loads(run([*doctor, user], check=False).stdout)["findings"]
+    folder.chmod(0o700)
+    closed, missing = (finding for finding in findings if finding["check"] == "models")
+    assert (closed["status"], missing["status"]) == ("problem", "note")
+    assert f"{user} cannot read {folder}" in closed["message"]
+    assert shlex.split(closed["fix"])[-2:] == [f"u:{user}:rX,d:u:{user}:rX", str(folder)]
+    assert run([*doctor, "no such user"], check=False).returncode == 2

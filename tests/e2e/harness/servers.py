@@ -40,7 +40,7 @@ class Server(Client):
         self.log_path = self.folder / "log.txt"
         self.stopped = False
 
-    def spawn(self, command, env=None, **options):
+    def spawn(self, command, env=None, timeout_s=DEADLINE_S, **options):
         """Starts the process, and returns once it is ready."""
         self.stopped = False
         with self.log_path.open("wb") as log:
@@ -54,7 +54,9 @@ class Server(Client):
                 **options,
             )
         try:
-            wait_until(lambda: self.process.poll() is not None or self.is_ready(), "the server")
+            wait_until(
+                lambda: self.process.poll() is not None or self.is_ready(), "the server", timeout_s
+            )
             assert self.process.poll() is None, f"exit {self.process.returncode}:\n{self.log}"
         except BaseException:
             self.kill()
@@ -114,7 +116,9 @@ class Roomd(Server):
     `prefix` is a command to start the daemon through, such as ["prlimit", "--as=1000000000"].
     """
 
-    def __init__(self, folder, *files, config=None, env=None, prefix=(), **settings):
+    def __init__(
+        self, folder, *files, config=None, env=None, prefix=(), program=BUILD / "roomd", **settings
+    ):
         super().__init__(folder)
         self.models_dir = self.folder / "models"
         self.state_dir = self.folder / "state"
@@ -133,7 +137,7 @@ class Roomd(Server):
         if config is not None:
             self.config_path.write_text(config)
             defaults["config"] = self.config_path
-        self.command = [*prefix, BUILD / "roomd", *flags(defaults | settings)]
+        self.command = [*prefix, program, *flags(defaults | settings)]
         # An engine's report would otherwise be lost in its log.
         self.env = {
             name: f"{os.environ.get(name, '')}:log_path='{self.folder}/sanitizer'"

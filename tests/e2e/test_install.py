@@ -8,10 +8,10 @@ import signal
 from pathlib import Path
 
 import pytest
-from test_first_run import MakeRun
 
 from harness import BUILD, DEPS, ROOT, Roomd, run, wait_until
 from harness.answers import COMPLETIONS, completion, engine_pid
+from test_first_run import MakeRun
 
 pytestmark = pytest.mark.unsanitized
 PREFIX = "/opt/my roomd"

@@ -10,9 +10,10 @@ from vm.guest import PAYLOAD, Guest
 
 SETTINGS = """
 [roomd]
+host_reserve = 64MiB
 context = 512
 [model big]
-context = 8192
+context = 16384
 """
 
 
@@ -52,4 +53,5 @@ def guest(booted):
         systemctl daemon-reload; systemctl reset-failed; systemctl start roomd
     """)
     yield booted
-    print(booted.run("journalctl --lines 40 --no-pager"))
+    if booted.process.poll() is None:
+        print(booted.run("journalctl --lines 40 --no-pager"))

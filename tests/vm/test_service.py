@@ -118,7 +118,7 @@ def test_the_same_load_makes_the_kernel_kill_under_llama_server(guest, condition
     with contextlib.nullcontext() if limit else neighbour(guest):
         guest.run(f"""
             systemd-run --collect --unit llama {limit} {PAYLOAD}/build/llama-server \\
-                --model /var/lib/roomd/models/big.gguf --ctx-size 8192 --port 8151
+                --model /var/lib/roomd/models/big.gguf --ctx-size 16384 --port 8151
         """)
         try:
             guest.wait_for("! systemctl is-active llama || curl -f 127.0.0.1:8151/health")

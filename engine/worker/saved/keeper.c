@@ -175,7 +175,7 @@ static int write_file(const struct keeper *keeper, int32_t index, int64_t size_b
     struct record record;
     result = record_write(&record, draft.path, keeper->key, keeper->cache, index, keeper->pulse);
     if (result == 0) {
-        result = shelf_publish(&draft, group, record.footer.footer_hash);
+        result = shelf_publish(&keeper->shelf, &draft, group, record.footer.footer_hash);
         change.successor = &record;
         if (result == 0)
             shelf_visit(&keeper->shelf, group, supersede, &change);

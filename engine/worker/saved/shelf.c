@@ -207,12 +207,19 @@ int shelf_open_draft(const struct shelf *shelf, int64_t size_bytes, struct shelf
     return result;
 }
 
-int shelf_publish(const struct shelf_draft *draft, struct shelf_group group, uint64_t id)
+int shelf_publish(const struct shelf *shelf, const struct shelf_draft *draft,
+                  struct shelf_group group, uint64_t id)
 {
     char name[SHELF_NAME_BYTES];
     (void)snprintf(name, sizeof name, GROUP_FORMAT "%016" PRIx64 SUFFIX, group.key, group.opening,
                    id);
-    return renameat(draft->lock_fd, DRAFT_FILE, draft->shelf_fd, name) < 0 ? -errno : 0;
+    /* The lock only keeps a census from counting it twice, or not at all. */
+    DIR *folder = open_locked(shelf);
+    int result = renameat(draft->lock_fd, DRAFT_FILE, draft->shelf_fd, name) < 0 ? -errno : 0;
+    remove_draft(draft->shelf_fd, draft->name, draft->lock_fd);
+    if (folder)
+        closedir(folder);
+    return result;
 }
 
 void shelf_close_draft(const struct shelf_draft *draft)

@@ -21,7 +21,8 @@ struct shelf_group {
     uint64_t key, opening;
 };
 
-/* Room for one file. It counts against the quota until shelf_close_draft, or the process's end. */
+/* Room for one file. It counts against the quota until it is published or closed, or the process
+ * ends. */
 struct shelf_draft {
     char path[PATH_MAX + 2 * SHELF_NAME_BYTES]; /* of the file, which the caller creates */
     char name[SHELF_NAME_BYTES];
@@ -38,7 +39,8 @@ void shelf_remove(const struct shelf *shelf, const char *name);
 
 /* Removes the least recently used files to make room. -EDQUOT or -ENOSPC if that cannot do it. */
 int shelf_open_draft(const struct shelf *shelf, int64_t size_bytes, struct shelf_draft *out);
-int shelf_publish(const struct shelf_draft *draft, struct shelf_group group, uint64_t id);
+int shelf_publish(const struct shelf *shelf, const struct shelf_draft *draft,
+                  struct shelf_group group, uint64_t id);
 void shelf_close_draft(const struct shelf_draft *draft);
 
 #endif

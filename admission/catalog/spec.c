@@ -7,6 +7,8 @@
 #include <xxhash.h>
 
 enum {
+    DRY_RUN_COVERED_CELLS = 1 << 20,
+    DRY_RUN_BYTES_PER_CELL = 64,
     AUTO_CONTEXT_MAX = 32768,
     UNTRAINED_CONTEXT = 4096, /* for a file that gives no length */
 };
@@ -176,6 +178,10 @@ struct model_spec *spec_create(const char *id, const struct model_files *files,
     spec->trained_context = files->trained_context;
     spec->created_s = files->modified_s;
     spec->dry_run = device->dry_run;
+    /* A dry run really allocates a record for each cell. The usual ceiling covers most contexts. */
+    int64_t cells =
+        (int64_t)spec->options.context * (spec->options.kv_split ? settings->parallel : 1);
+    spec->dry_run.host_bytes += MAX(cells - DRY_RUN_COVERED_CELLS, 0) * DRY_RUN_BYTES_PER_CELL;
     if (settings->command.count)
         add_command(owned, settings);
     spec->key = key_of(spec, files->identity ^ files->draft_identity, device->runtime);

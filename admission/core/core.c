@@ -51,6 +51,8 @@ void core_reconfigure(struct core *core, const struct config *config,
 
 void core_free(struct core *core)
 {
+    core->closed = true;
+    revival_run(core);
     for (size_t i = core->holder_count; i-- > 0;) {
         struct holder *holder = core->holders[i];
         if (holder->state == HOLDER_LEASE) {
@@ -184,6 +186,7 @@ void core_sample_done(struct core *core, const struct sample *sample, int64_t no
     failure_lift_caps(core);
     pass_over_queue(core, sample);
     upkeep_run(core);
+    revival_run(core);
     /* Last, so that they show what this pass decided. */
     for (struct request *request = TAILQ_FIRST(&core->requests), *next;
          request && request->serial < sample->serial; request = next) {

@@ -36,6 +36,9 @@ struct model {
     int crashes;           /* in a row */
     int64_t retry_at_ms;
     struct engine_need last_peak;
+    bool lost;               /* its engine died while ready, and nobody has unloaded it since */
+    struct request *revival; /* the core's own request to load it again, or NULL */
+    int64_t revive_at_ms;
 };
 
 enum holder_state {

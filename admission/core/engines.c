@@ -193,6 +193,8 @@ static void on_ready(struct core *core, struct holder *holder, const struct engi
     holder->progress = 1;
     holder->ready_ms = holder->last_used_ms = core->now_ms;
     holder->model->failure.kind = FAULT_NONE;
+    holder->model->lost = false;
+    holder->model->revive_at_ms = 0;
     histogram_observe(&core->load_times, core->now_ms - holder->started_ms);
     const char *name = holder_name(holder);
     double took_s = (double)(core->now_ms - holder->started_ms) / 1000;

@@ -73,6 +73,7 @@ void failure_handle(struct core *core, struct holder *holder, const struct engin
     bool no_room = oom_killed || failure->fault.kind == FAULT_NO_ROOM;
     struct forecast forecast = {0};
     model->failure = failure->fault;
+    model->lost |= holder->loaded != NULL;
     if (oom_killed)
         fault_set(&model->failure, FAULT_NO_ROOM, "the kernel killed it for lack of memory");
     note(core, EVENT_FAILED, id, "the engine of '%s' failed: %s", id, model->failure.message);

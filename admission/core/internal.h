@@ -168,4 +168,8 @@ void lending_review(struct core *core);
 
 void upkeep_run(struct core *core);
 
+/* ---- revival.c: loading a pinned, preloaded model again ---- */
+
+void revival_run(struct core *core);
+
 #endif

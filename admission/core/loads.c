@@ -252,6 +252,9 @@ static bool is_awaited(const struct core *core, const struct holder *holder)
 void loads_step_unload(struct core *core, struct request *request)
 {
     const char *id = request->ask.spec ? request->ask.spec->id : request->ask.model_id;
+    struct model *model;
+    TAILQ_FOREACH (model, &core->models, link)
+        model->lost &= strcmp(model->spec->id, id) != 0;
     bool pending = false;
     for (size_t i = 0; i < core->holder_count; i++) {
         struct holder *holder = core->holders[i];

@@ -8,7 +8,8 @@ static void set_state(struct core *core, struct request *request, enum ticket_st
     if (request->state == state)
         return;
     request->state = state;
-    core->hooks.request_changed(core, request);
+    if (!request->model || request->model->revival != request)
+        core->hooks.request_changed(core, request);
 }
 
 static void unlist(struct core *core, struct request *request)

@@ -83,9 +83,13 @@ static void start_chat(struct job *job, struct engine_job work,
     struct prompt_template template = {pick_template(job, settings, model, fault), model->bos_token,
                                        model->eos_token};
     struct prompt prompt;
-    if (!template.source || merge_kwargs(job, settings->chat_template_kwargs, fault) < 0 ||
-        prompt_render(&template, &job->conversation, &prompt, fault) < 0)
+    if (!template.source || merge_kwargs(job, settings->chat_template_kwargs, fault) < 0)
         return;
+    if (prompt_render(&template, &job->conversation, &prompt, fault) < 0) {
+        if (*settings->chat_template)
+            fault_set(fault, fault->kind, "%s (%s)", fault->message, settings->chat_template);
+        return;
+    }
     struct engine_prompt rendered = {.text = prompt.text,
                                      .text_bytes = prompt.text_bytes,
                                      .literals = prompt.literals,

@@ -32,6 +32,12 @@ static void read_figures(const struct fields *body, struct lease_request *lease)
     };
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
         *sizes[i].bytes = field_int(body, sizes[i].name, 0, SIZE_MAX_BYTES, *sizes[i].bytes);
+    /* Ignoring one of these would quietly give a lease other than the one that was meant. */
+    static const char *const unitless[] = {"device", "host", "ttl", "wait"};
+    for (size_t i = 0; i < COUNT_OF(unitless); i++)
+        if (json_get(body->object, unitless[i]))
+            fields_refuse(body, unitless[i],
+                          "needs its unit: '_bytes' or '_seconds' goes at the end");
     lease->ttl_ms = read_ms(body, "ttl_seconds", 0.1, LEASE_TTL_MAX_S, lease->ttl_ms);
     lease->wait_ms = read_ms(body, "wait_seconds", 0, LEASE_WAIT_MAX_S, 0);
 }

@@ -81,12 +81,30 @@ static enum attempt create(struct lease *lease, struct engine_need need, int64_t
     return attempt;
 }
 
+static bool others_are_waiting(const struct lease *lease)
+{
+    struct answer answer;
+    client_call(lease->client, "GET", "/budget", NULL, CALL_TIMEOUT_MS, &answer);
+    const cJSON *waiting = json_get(answer.body, "waiting");
+    const cJSON *entry;
+    bool found = false;
+    cJSON_ArrayForEach (entry, waiting) {
+        const char *kind = json_get_string(entry, "kind");
+        found |= kind && strcmp(kind, "lease") == 0;
+    }
+    cJSON_Delete(answer.body);
+    return found;
+}
+
 int lease_take(struct lease *lease, int64_t wait_ms)
 {
     int64_t deadline_ms = clock_now_ms() + wait_ms;
-    struct fault fault;
-    /* The first try does not wait, so that the user learns what the wait is for. */
-    enum attempt attempt = create(lease, lease->need, 0, EVICTION_ALLOWANCE_MS, &fault);
+    struct fault fault = {.message = "earlier jobs are in the queue"};
+    /* The first try does not wait, so that the user learns what the wait is for, unless that would
+     * jump the queue. */
+    enum attempt attempt = wait_ms && others_are_waiting(lease)
+                               ? ATTEMPT_LATER
+                               : create(lease, lease->need, 0, EVICTION_ALLOWANCE_MS, &fault);
     for (int tries = 0; attempt == ATTEMPT_LATER || attempt == ATTEMPT_UNREACHABLE; tries++) {
         int left_ms = clock_timeout_ms(deadline_ms);
         if (!left_ms)

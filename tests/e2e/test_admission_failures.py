@@ -115,3 +115,12 @@ def test_a_hung_engine_that_cannot_be_killed_stays_charged(roomd, tiny_model):
             ctypes.CDLL(None).ptrace(PTRACE_CONT, entry["pid"], None, None)
     wait_until(lambda: server.get("/health").json["status"] == "ok")
     assert budget(server)["terms"]["limit"]["admitted_bytes"] == entry["required_bytes"]
+
+
+def test_a_pinned_preloaded_model_comes_back_by_itself(roomd, tiny_model):
+    server = roomd(tiny_model, pinned=True, preload=True)
+    os.kill(load(server, "tiny").expect()["pid"], signal.SIGKILL)
+    wait_until(lambda: len(events(server, "ready")) == 2, "a second engine")
+    server.post("/models/tiny/unload").expect()
+    assert model(server, "tiny")["state"] == "unloaded"
+    assert budget(server)["waiting"] == []

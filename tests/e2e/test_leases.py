@@ -139,3 +139,7 @@ def test_the_event_ring_overwrites_its_oldest(server):
     answer = server.get("/events").expect()
     assert [event["sequence"] for event in answer["events"]] == list(range(89, 601))
     assert len(server.get("/events?after=598").expect()["events"]) == 2
+
+
+def test_a_field_without_its_unit_is_refused(server):
+    assert lease(server, host=GIB, ttl=5).expect(400)["error"]["param"] == "ttl"

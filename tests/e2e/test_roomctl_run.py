@@ -110,9 +110,12 @@ def test_it_waits_for_room_and_a_dead_holder_expires(server, start):
     wait_until(lambda: leases(server))
     second = start(server, flags="--host 800MiB --wait 10m")
     assert second.stderr.readline().startswith("roomctl: waiting: no room")
-    assert [lease["name"] for lease in leases(server)] == ["first"]
+    wait_until(lambda: server.get("/budget").json["waiting"])
+    third = start(server, flags="--host 200MiB --wait 10m")
+    assert third.stderr.readline().startswith("roomctl: waiting: earlier jobs")
+    assert leases(server)[0]["name"] == "first"
     first.kill()
-    assert end(second)[0] == 0
+    assert end(second)[0] == end(third)[0] == 0
     assert leases(server) == []
 
 

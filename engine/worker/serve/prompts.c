@@ -123,6 +123,10 @@ static int check_count(struct reading *reading, int32_t most_tokens)
                   "the prompt has %s%" PRId64 " tokens, but the model's context is %d tokens%s",
                   sink->estimated ? "about " : "", sink->count, reading->rules->sequence_tokens,
                   sink->count == reading->rules->sequence_tokens ? ", answer included" : "");
+        if (reading->job->prompt_count > 0)
+            fault_set(fault, FAULT_TOO_LONG, "%s (it is %s[%d])", fault->message, reading->param,
+                      (int)reading->job->prompt_count);
+        COPY_TEXT(fault->param, reading->param);
         return -1;
     }
     if (reading->job->token_count > MAX(JOB_TOKENS_MAX, most_tokens))

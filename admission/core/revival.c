@@ -1,0 +1,48 @@
+/* A model that is both pinned and preloaded is meant to be there, so the core itself asks for it
+ * again after its engine dies. */
+#include <stdlib.h>
+
+#include "admission/core/internal.h"
+
+enum {
+    RETRY_MS = 30000
+};
+
+static void revival_end(struct core *core, struct model *model)
+{
+    struct request *request = model->revival;
+    model->revival = NULL;
+    struct model_spec *spec = request->ask.spec;
+    core_withdraw(core, request, core->now_ms); /* may free the model */
+    model_spec_unref(spec);
+    free(request);
+}
+
+static void step(struct core *core, struct model *model)
+{
+    const struct model_settings *settings = model->spec->settings;
+    model->lost &= settings->pinned && settings->preload && !model->superseded && !core->closed;
+    if (model->revival) {
+        if (!model->lost || model->revival->state >= TICKET_DONE)
+            revival_end(core, model);
+        return;
+    }
+    if (!model->lost || model->holder || core->now_ms < model->revive_at_ms)
+        return;
+    model->revive_at_ms = core->now_ms + RETRY_MS;
+    struct request *request = calloc(1, sizeof *request);
+    if (!request)
+        return;
+    request->ask =
+        (struct admission_request){.kind = REQUEST_LOAD, .spec = model_spec_ref(model->spec)};
+    model->revival = request;
+    core_submit(core, request, core->now_ms);
+}
+
+void revival_run(struct core *core)
+{
+    for (struct model *model = TAILQ_FIRST(&core->models), *next; model; model = next) {
+        next = TAILQ_NEXT(model, link);
+        step(core, model);
+    }
+}

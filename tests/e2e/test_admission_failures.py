@@ -5,6 +5,7 @@ import ctypes
 import os
 import resource
 import signal
+from pathlib import Path
 
 import openai
 import pytest
@@ -102,6 +103,8 @@ def test_a_hung_engine_that_cannot_be_killed_stays_charged(roomd, tiny_model):
     server = roomd(tiny_model, memory_limit="4G", decode_timeout=3, release_timeout=0.1)
     entry = load(server, "tiny").expect()
     os.kill(entry["pid"], signal.SIGSTOP)
+    # Or the tracer would catch the signal, and the other threads would run on.
+    wait_until(lambda: "(stopped)" in Path(f"/proc/{entry['pid']}/status").read_text())
     # A tracer holds a killed process back from its parent, as a wedged driver would.
     ptrace(PTRACE_SEIZE, entry["pid"], PTRACE_O_TRACEEXIT)
     try:

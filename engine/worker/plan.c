@@ -23,7 +23,7 @@ enum {
 /* What a GPU's runtime takes before any model. */
 static const struct engine_need runtimes[ENGINE_BACKEND_COUNT] = {
     [ENGINE_BACKEND_HIP] = {560 * MIB, 352 * MIB},
-    [ENGINE_BACKEND_CUDA] = {560 * MIB, 352 * MIB},
+    [ENGINE_BACKEND_CUDA] = {560 * MIB, 256 * MIB},
     [ENGINE_BACKEND_VULKAN] = {48 * MIB, 352 * MIB},
 };
 

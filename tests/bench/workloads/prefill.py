@@ -45,7 +45,9 @@ def cases(setup):
             model, cache_ram=0, **large, **theirs
         ),
         "roomd": setup.roomd(model, parallel=1, context=context),
-        "roomd --ubatch-size 2048": setup.roomd(model, parallel=1, context=context, **large),
+        "roomd --ubatch-size 2048 --save-quota 0": setup.roomd(
+            model, parallel=1, context=context, save_quota=0, **large
+        ),
     }
     yield Case(f"one prompt of {tokens}", servers, partial(measure_alone, tokens))
 

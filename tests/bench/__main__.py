@@ -6,6 +6,7 @@ import json
 import os
 import pkgutil
 import re
+import shutil
 import statistics
 import sys
 import tempfile
@@ -59,6 +60,9 @@ def run_case(case, rounds):
         for name in names[:: -1 if turn % 2 else 1]:
             with case.servers[name]() as server:
                 values = case.measure(server)
+                if isinstance(server, harness.Roomd):
+                    server.kill()  # a clean stop would save gigabytes that nobody reads
+                    shutil.rmtree(server.state_dir, ignore_errors=True)
             shown = ", ".join(f"{value:.1f} {metric}" for metric, value in values.items())
             print(f"{case.title}: {name}: {shown}", file=sys.stderr)
             for metric, value in values.items():

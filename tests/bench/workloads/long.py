@@ -2,7 +2,6 @@
 through page cache. The file takes 11 GiB."""
 
 import re
-import shutil
 import statistics
 from functools import partial
 
@@ -30,8 +29,6 @@ def measure_unload(server, history):
         "first token with the restore, ms": first_ms,
         "prefilled after the restore": prefilled,
     }
-    server.kill()
-    shutil.rmtree(server.state_dir)
     return figures
 
 
@@ -59,6 +56,6 @@ def cases(setup):
     model = setup.chosen_model or setup.shaped_model("0.6b", context=131072)
     servers = {
         BASELINE: setup.llama_server(model, ctx_size=context),
-        "roomd": setup.roomd(model, context=context),
+        "roomd": setup.roomd(model, context=context, save_timeout=120),
     }
     yield Case(f"a conversation of {tokens}", servers, partial(measure, tokens))

@@ -10,7 +10,7 @@ from vm.guest import PAYLOAD, Guest
 
 SETTINGS = """
 [roomd]
-host_reserve = 64MiB
+host_reserve = 16MiB
 context = 512
 [model big]
 context = 16384

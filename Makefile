@@ -61,7 +61,7 @@ link_worker = $(call say,COPY) plain=$(@:$(BUILD)/%=build/%); mkdir -p build; \
 	MAKEFLAGS= flock build $(MAKE) -s SANITIZE= BUILD=build $$plain && cp -f $$plain $@
 endif
 
-PROGRAMS := $(addprefix $(BUILD)/,roomd roomctl roomd-engine)
+PROGRAMS := $(addprefix $(BUILD)/,roomd roomctl roomd-engine roomd-engine.bin)
 
 all: $(PROGRAMS) $(BUILD)/with-runtime
 
@@ -71,8 +71,10 @@ $(BUILD)/roomd: $(call objects,server/main.c) $(DAEMON_LIB)
 $(BUILD)/roomctl: $(call objects,server/ctl/main.c) $(CTL_LIB) $(DAEMON_LIB)
 	$(call link)
 
-$(BUILD)/roomd-engine: $(call objects,engine/worker/main.c) $(WORKER_LIB) $(DAEMON_LIB) \
-		| $(BUILD)/with-runtime
+$(BUILD)/roomd-engine: scripts/write-launcher | $(BUILD)/roomd-engine.bin $(BUILD)/with-runtime
+	$(call say,GEN) scripts/write-launcher --engine $@
+
+$(BUILD)/roomd-engine.bin: $(call objects,engine/worker/main.c) $(WORKER_LIB) $(DAEMON_LIB)
 	$(call link_worker)
 
 $(DAEMON_LIB): $(call objects,$(filter-out %/main.c,$(DAEMON_SOURCES)))

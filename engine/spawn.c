@@ -15,16 +15,6 @@
 #include "engine/fd.h"
 
 static char program_path[PATH_MAX];
-static char launcher_path[PATH_MAX]; /* "" to run the program directly */
-
-static bool find_executable(const char *folder, const char *place, const char *name,
-                            char out[PATH_MAX])
-{
-    if (snprintf(out, PATH_MAX, "%s%s/%s", folder, place, name) < PATH_MAX && !access(out, X_OK))
-        return true;
-    out[0] = '\0';
-    return false;
-}
 
 int spawn_locate_beside(const char *executable, struct fault *fault)
 {
@@ -34,10 +24,10 @@ int spawn_locate_beside(const char *executable, struct fault *fault)
         return fault_set(fault, FAULT_SYSTEM, "cannot resolve %s: %m", executable);
     const char *folder = dirname(path);
     for (size_t i = 0; i < COUNT_OF(places); i++) {
-        if (find_executable(folder, places[i], "roomd-engine", program_path)) {
-            find_executable(folder, places[i], "with-runtime", launcher_path);
+        int size_bytes =
+            snprintf(program_path, sizeof program_path, "%s%s/roomd-engine", folder, places[i]);
+        if (size_bytes < (int)sizeof program_path && access(program_path, X_OK) == 0)
             return 0;
-        }
     }
     return fault_set(fault, FAULT_NOT_FOUND, "roomd-engine is in neither %s nor %s%s", folder,
                      folder, places[1]);
@@ -50,7 +40,6 @@ int engine_locate(const char *program, struct fault *fault)
     if (access(program, X_OK) < 0)
         return fault_set(fault, FAULT_NOT_FOUND, "cannot run the engine %s: %m", program);
     COPY_TEXT(program_path, program);
-    launcher_path[0] = '\0';
     return 0;
 }
 
@@ -191,9 +180,8 @@ int spawn_program(const char *path, char *const *words, struct spawn_fds fds,
 int spawn_engine(const char *flag, struct spawn_fds fds, const char *const *additions,
                  pid_t *out_pid)
 {
-    char *words[] = {launcher_path, program_path, (char *)flag, NULL};
-    char **command = launcher_path[0] ? words : words + 1;
-    return spawn_program(command[0], command, fds, additions, out_pid);
+    char *command[] = {program_path, (char *)flag, NULL};
+    return spawn_program(program_path, command, fds, additions, out_pid);
 }
 
 int spawn_explain(int error, const char *program, struct fault *fault)

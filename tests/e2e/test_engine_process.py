@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import BUILD
 from harness.driver import Driver
 from harness.programs import run, wait_until, with_runtime
 
@@ -133,7 +134,7 @@ def test_a_frozen_or_killed_engine_fails(tiny_model, sent, killed):
 
 def limited(folder, limit_mib):
     script = folder / "limited"
-    command = " ".join(f'"{word}"' for word in with_runtime("roomd-engine"))
+    command = f'"{BUILD}/roomd-engine"'
     script.write_text(f"#!/bin/sh\nulimit -v {limit_mib * 1024}\nexec {command}\n")
     script.chmod(0o755)
     return script
@@ -211,7 +212,7 @@ def test_a_missing_backend_is_no_reason_to_use_the_cpu(tiny_model):
 
 
 def test_the_probe_reports_for_people():
-    output = run(with_runtime("roomd-engine", "--probe"), check=False).stdout
+    output = run([BUILD / "roomd-engine", "--probe"], check=False).stdout
     assert re.search(r"cpu +works on", output)
     assert re.search(r"backend = auto (takes|fails)", output)
     assert "HSA" in output and "HIP" in output

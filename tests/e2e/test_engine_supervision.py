@@ -55,14 +55,13 @@ def test_a_program_that_cannot_start_is_reported(tmp_path):
         assert "cannot start roomd-engine" in engine.failure()["message"]
 
 
-def test_an_installed_engine_is_found_and_started_through_its_launcher(tmp_path):
+def test_an_installed_engine_is_found(tmp_path):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/roomd").touch()
     folder = tmp_path / "libexec/roomd"
     folder.mkdir(parents=True)
-    (folder / "roomd-engine").symlink_to(SCRIPTED)
-    (folder / "with-runtime").write_text('#!/bin/sh\nSCRIPT_cpu="hello;ready" exec "$@"\n')
-    (folder / "with-runtime").chmod(0o755)
+    (folder / "roomd-engine").write_text(f'#!/bin/sh\nSCRIPT_cpu="hello;ready" exec "{SCRIPTED}"\n')
+    (folder / "roomd-engine").chmod(0o755)
     with Driver(beside=tmp_path / "bin/roomd", load_context=512, stop_timeout_ms=0) as engine:
         engine.expect("ready")
 

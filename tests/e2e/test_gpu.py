@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import run, with_runtime
+from harness import BUILD, run
 from harness.machine import GIB, Machine
 from harness.room import ask, budget, events, load, plan, refusal
 
@@ -14,7 +14,7 @@ def device(module_roomd):
     device = budget(module_roomd(backend="auto"))["device"]
     if device["backend"] == "cpu":
         pytest.skip("there is no GPU")
-    print(run(with_runtime("roomd-engine", "--probe")).stdout)
+    print(run([BUILD / "roomd-engine", "--probe"]).stdout)
     return device
 
 

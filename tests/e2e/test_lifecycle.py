@@ -11,7 +11,7 @@ import subprocess
 import openai
 import pytest
 
-from harness import BUILD, Client, free_port, run, wait_until, with_runtime
+from harness import BUILD, Client, free_port, run, wait_until
 from harness.answers import CHAT, COMPLETIONS, chat, completion, engine_pid, error_of, frozen
 
 # A stream gets its 200 at once, which shows the test that the request has arrived.
@@ -160,7 +160,7 @@ def test_waiting_and_leaving_during_a_load(roomd, tiny_model, tmp_path):
     gate, program = tmp_path / "closed", tmp_path / "gated-engine"
     program.write_text(
         f"#!/bin/sh\nwhile [ -e '{gate}' ]; do sleep 0.02; done\n"
-        f'exec {shlex.join(with_runtime("roomd-engine"))} "$@"\n'
+        f'exec {shlex.quote(str(BUILD / "roomd-engine"))} "$@"\n'
     )
     program.chmod(0o700)
     server = roomd(tiny_model, engine_program=program, **EAGER)

@@ -151,7 +151,7 @@ def test_a_refused_hint_is_no_problem_and_its_error_is_cleared(host):
     assert findings["hip_advise"]["status"] == "note"
     assert findings["hip_managed"]["status"] == "ok"
     # The double fails the process at exit if an error was left.
-    engine = [BUILD / "with-runtime", BUILD / "roomd-engine", "--doctor"]
+    engine = [BUILD / "roomd-engine", "--doctor"]
     run(engine, env=host.env | {"ROCM_DOUBLE": "advise-fails"})
     run(engine, env=host.env | {"ROCM_DOUBLE": "managed-fails"})
 

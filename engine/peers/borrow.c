@@ -23,9 +23,11 @@ struct borrowing {
     bool grown;
 };
 
-static int renew_all(struct borrowing *borrowing, int64_t patience_ms, struct engine_failure *failure)
+static int renew_all(struct borrowing *borrowing, int64_t patience_ms,
+                     struct engine_failure *failure)
 {
-    borrowing->due_ms = clock_now_ms() + MIN(borrowing->peering->timeout_ms / RENEWALS_PER_TTL, RENEWAL_GAP_MAX_MS);
+    borrowing->due_ms =
+        clock_now_ms() + MIN(borrowing->peering->timeout_ms / RENEWALS_PER_TTL, RENEWAL_GAP_MAX_MS);
     for (size_t i = 0; i < borrowing->count; i++)
         if (*borrowing->loans[i].path && loan_renew(&borrowing->loans[i], patience_ms, failure) < 0)
             return -1;
@@ -44,7 +46,9 @@ int borrow_renew(struct borrowing *borrowing, struct engine_failure *failure)
     return renew_all(borrowing, borrowing->peering->timeout_ms, failure);
 }
 
-int borrow_open(const struct engine_launch *launch, const atomic_bool *cancel, struct borrowing **out, struct engine_split *out_split, struct engine_failure *failure)
+int borrow_open(const struct engine_launch *launch, const atomic_bool *cancel,
+                struct borrowing **out, struct engine_split *out_split,
+                struct engine_failure *failure)
 {
     if (!launch->peering.urls)
         return 0;
@@ -55,7 +59,8 @@ int borrow_open(const struct engine_launch *launch, const atomic_bool *cancel, s
     int64_t taken_bytes = peering->room.taken_bytes;
     while (borrowing->count < ENGINE_PEERS_MAX && peering->urls[borrowing->count]) {
         struct loan *loan = &borrowing->loans[borrowing->count];
-        *loan = (struct loan){.url = peering->urls[borrowing->count++], .model = launch->name, .peering = peering};
+        *loan = (struct loan){
+            .url = peering->urls[borrowing->count++], .model = launch->name, .peering = peering};
         if (loan_inquire(loan, cancel, failure) < 0)
             return -1;
         taken_bytes += loan->peer.room.taken_bytes;
@@ -73,18 +78,22 @@ int borrow_open(const struct engine_launch *launch, const atomic_bool *cancel, s
 
 static bool is_short(const struct borrowing *borrowing, const struct engine_plan *plan, size_t peer)
 {
-    return engine_room_over_bytes(borrowing->loans[peer].peer.room, plan->steps[0].shares[peer].total) > 0;
+    return engine_room_over_bytes(borrowing->loans[peer].peer.room,
+                                  plan->steps[0].shares[peer].total) > 0;
 }
 
-int borrow_grow(struct borrowing *borrowing, const struct engine_plan *plan, bool must, struct engine_failure *failure)
+int borrow_grow(struct borrowing *borrowing, const struct engine_plan *plan, bool must,
+                struct engine_failure *failure)
 {
-    if (!borrowing || borrowing->grown || (!must && engine_room_over_bytes(borrowing->peering->room, plan->steps[0].total) > 0))
+    if (!borrowing || borrowing->grown ||
+        (!must && engine_room_over_bytes(borrowing->peering->room, plan->steps[0].total) > 0))
         return 0;
     /* A peer that is likely to refuse is asked first, so that no other evicts for nothing. */
     for (int short_ones = 1; short_ones >= 0; short_ones--)
         for (size_t i = 0; i < borrowing->count; i++)
             if (is_short(borrowing, plan, i) == short_ones &&
-                (borrow_renew(borrowing, failure) < 0 || loan_resize(&borrowing->loans[i], plan->steps[0].shares[i].total, failure) < 0))
+                (borrow_renew(borrowing, failure) < 0 ||
+                 loan_resize(&borrowing->loans[i], plan->steps[0].shares[i].total, failure) < 0))
                 return -1;
     borrowing->grown = true;
     return 0;
@@ -100,7 +109,8 @@ void borrow_loaded(struct borrowing *borrowing, const struct engine_plan *plan)
     }
 }
 
-static void blame_refusal(const struct borrowing *borrowing, const struct failure_clues *clues, struct engine_failure *failure)
+static void blame_refusal(const struct borrowing *borrowing, const struct failure_clues *clues,
+                          struct engine_failure *failure)
 {
     for (size_t i = 0; i < borrowing->count; i++) {
         char buffer_type[RPC_ENDPOINT_BYTES + 2];
@@ -110,7 +120,8 @@ static void blame_refusal(const struct borrowing *borrowing, const struct failur
     }
 }
 
-void borrow_blame(struct borrowing *borrowing, const struct failure_clues *clues, struct engine_failure *failure)
+void borrow_blame(struct borrowing *borrowing, const struct failure_clues *clues,
+                  struct engine_failure *failure)
 {
     if (!borrowing || failure->peer || failure->killed)
         return;
@@ -118,7 +129,9 @@ void borrow_blame(struct borrowing *borrowing, const struct failure_clues *clues
         blame_refusal(borrowing, clues, failure);
         return;
     }
-    bool link_broke = strcasestr(failure->fault.message, "rpc") || strcasestr(clues->cause, "rpc");
+    const char *message = failure->fault.message;
+    bool link_broke =
+        strstr(message, "RPC server") || strstr(message, "ggml-rpc") || strstr(message, "SIGPIPE");
     if (renew_all(borrowing, 0, failure) < 0 || !link_broke)
         return;
     for (int round = 0; round < BLAME_ROUNDS; round++) {
@@ -128,8 +141,10 @@ void borrow_blame(struct borrowing *borrowing, const struct failure_clues *clues
     }
     struct buf peers = {0};
     for (size_t i = 0; i < borrowing->count; i++)
-        buf_printf(&peers, "%s%s (%s)", i ? " or " : "", borrowing->loans[i].url, borrowing->loans[i].peer.endpoint);
-    fault_set(&failure->fault, FAULT_ENGINE, "the RPC link to peer %s failed: %s", buf_text(&peers), failure->fault.message);
+        buf_printf(&peers, "%s%s (%s)", i ? " or " : "", borrowing->loans[i].url,
+                   borrowing->loans[i].peer.endpoint);
+    fault_set(&failure->fault, FAULT_ENGINE, "the RPC link to peer %s failed: %s", buf_text(&peers),
+              failure->fault.message);
     buf_free(&peers);
 }
 

@@ -108,8 +108,8 @@ def test_a_model_that_fits_leaves_its_peers_alone(lender, borrower, tiny_model):
 
 def test_three_hosts_split_by_their_room(roomd, lender, borrower, big):
     expected = text(roomd(big, context=49152), "big")
-    small, large = lender(memory_limit="170MiB"), lender(memory_limit="250MiB")
-    server = borrower(small, large, memory_limit="250MiB")
+    small, large = lender(memory_limit="180MiB"), lender()
+    server = borrower(small, large)
 
     assert text(server, "big") == expected
 

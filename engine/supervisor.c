@@ -237,6 +237,9 @@ static void watch(struct engine *engine)
             eventfd_read(engine->wake_fd, &wakes);
             break;
         case CHILD_LATE:
+            /* A peer that compiles shaders looks like silence from here. */
+            if (engine->borrowing && engine->phase != PHASE_ENDING)
+                note_busy(engine);
             if (clock_now_ms() >= engine->deadline_ms)
                 take_lateness(engine);
             break;

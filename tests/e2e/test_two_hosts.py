@@ -11,7 +11,7 @@ import time
 
 import pytest
 
-from harness import free_port, room, wait_until
+from harness import BUILD, free_port, room, run, wait_until
 
 MIB = 1 << 20
 LIMIT = "280MiB"  # holds a dry run, and about two thirds of `big`
@@ -74,6 +74,7 @@ def mid_answer(server):
         errors += [event.json["error"] for event in events if '"error":{' in event.data]
 
 
+@pytest.mark.unsanitized  # freed messages stay in quarantine, and outgrow the lease
 def test_two_hosts_give_the_single_host_answer(roomd, lender, borrower, real_model):
     name = real_model.stem
     alone = roomd(real_model, context=2048)
@@ -338,3 +339,19 @@ def test_a_peer_that_cannot_take_part_is_named(borrower, budget, words):
         assert f"peer {peer.url} {words}" in failure(room.load(server, "big"))
 
     assert f"peer {peer.url} cannot be reached" in failure(room.load(server, "big"))
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "words"),
+    [
+        ("--lend-address", "0.0.0.0", "one interface"),
+        ("--lend-address", "127.0.0.1:50052", "with no port"),
+        ("--peers", "ftp://127.0.0.1", "another roomd's address"),
+        ("--peers", "LocalHost, http://localhost:8151/", "http://localhost:8151 is listed twice"),
+        ("--peers", ",".join(f"127.0.0.1:{port}" for port in range(1, 6)), "at most 4 peers"),
+    ],
+)
+def test_a_bad_setting_is_named(flag, value, words):
+    result = run([BUILD / "roomd", "--check-config", flag, value], check=False)
+
+    assert result.returncode and flag in result.stderr and words in result.stderr

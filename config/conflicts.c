@@ -15,17 +15,6 @@ static int blame(const struct source *source, const struct layer *section, const
     return source_blame(source, found, fault);
 }
 
-static int check_peers(const struct text_list *peers, struct fault *fault)
-{
-    if (peers->count > MODEL_PEERS_MAX)
-        return fault_set(fault, FAULT_INVALID, "a model has at most %d peers", MODEL_PEERS_MAX);
-    for (size_t i = 0; i < peers->count; i++)
-        for (size_t j = 0; j < i; j++)
-            if (strcasecmp(peers->items[i], peers->items[j]) == 0)
-                return fault_set(fault, FAULT_INVALID, "%s is listed twice", peers->items[i]);
-    return 0;
-}
-
 static int check_model(const struct model_settings *model, const struct source *source,
                        const struct layer *section, struct fault *fault)
 {
@@ -48,7 +37,10 @@ static int check_model(const struct model_settings *model, const struct source *
                   "a model with peers or a command cannot have a draft model");
         return blame(source, section, "draft_model", fault);
     }
-    return check_peers(&model->peers, fault) < 0 ? blame(source, section, "peers", fault) : 0;
+    if (model->peers.count <= MODEL_PEERS_MAX)
+        return 0;
+    fault_set(fault, FAULT_INVALID, "a model has at most %d peers", MODEL_PEERS_MAX);
+    return blame(source, section, "peers", fault);
 }
 
 static const char *command_flaw(const struct model_settings *model)

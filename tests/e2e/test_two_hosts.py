@@ -347,7 +347,6 @@ def test_a_peer_that_cannot_take_part_is_named(borrower, budget, words):
         ("--lend-address", "0.0.0.0", "one interface"),
         ("--lend-address", "127.0.0.1:50052", "with no port"),
         ("--peers", "ftp://127.0.0.1", "another roomd's address"),
-        ("--peers", "LocalHost, http://localhost:8151/", "http://localhost:8151 is listed twice"),
         ("--peers", ",".join(f"127.0.0.1:{port}" for port in range(1, 6)), "at most 4 peers"),
     ],
 )

@@ -86,7 +86,7 @@ void lookup_follow(struct lookup *lookup, const llama_token *tokens, int32_t cou
 
 double lookup_chance(const struct lookup *lookup, int32_t depth)
 {
-    static const double priors[LOOKUP_GRADES] = {0.1, 0.2, 0.4, 0.65, 0.8, 0.9, 0.96};
+    static const double priors[LOOKUP_GRADES] = {0.1, 0.2, 0.4, 0.75, 0.93, 0.98, 0.99};
     if (!lookup->matched)
         return 0;
     int at = grade(lookup->matched + depth);

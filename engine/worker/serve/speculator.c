@@ -159,8 +159,8 @@ static void consider(struct speculator *speculator, struct step_size size, doubl
         speculator->lineup->parts[slot].drafts = speculator->offers[slot].tokens;
 }
 
-/* Takes the likeliest tokens one by one. Only totals of 1, 3, 7 and so on are considered, and the
- * last, so that steps keep their shape and libllama its graph. */
+/* Takes the likeliest tokens one by one. Only totals of 1, 3, 7 and so on are considered, and
+ * those at a limit, so that steps keep their shape and libllama its graph. */
 static void choose_drafts(struct speculator *speculator, int32_t room, int32_t model_slot)
 {
     for (int32_t slot = 0; slot < speculator->cache->slot_count; slot++) {
@@ -177,7 +177,8 @@ static void choose_drafts(struct speculator *speculator, int32_t room, int32_t m
         offer->chance *= next_chance(speculator, slot, model_slot);
         size.model_tokens += slot == model_slot;
         slot = ++size.draft_tokens < room ? best_offer(speculator) : -1;
-        if (slot < 0 || !(size.draft_tokens & (size.draft_tokens + 1)))
+        if (size.draft_tokens == room || offer->tokens == offer->tokens_max ||
+            !(size.draft_tokens & (size.draft_tokens + 1)))
             consider(speculator, size, expected_tokens, all_right, model_slot);
     }
 }

@@ -64,7 +64,8 @@ def generate(server, bodies):
 def rewrite(tokens, server):
     question = f"```python\n{SOURCE}```\nRename {OLD_NAME} to {NEW_NAME}. Write the whole file."
     body = {"prompt": chat_prompt(question, f"```python\n{OPENING}"), "max_tokens": tokens}
-    figures, text = generate(server, [body | {"temperature": 0, "stop": ["```"]}])
+    # What the model adds after the file hangs on near ties, and would differ from run to run.
+    figures, text = generate(server, [body | {"temperature": 0, "stop": [SOURCE[-8:-1], "```"]}])
     assert text[:80] in SOURCE, f"the model did not copy the file: {text!r}"
     return figures
 

@@ -18,10 +18,10 @@ def load_orders(path):
 
 
 def total_price(order, tax_rate=0.2):
-    subtotal = sum(item["price"] * item["quantity"] for item in order["items"])
-    if subtotal > 100:
-        subtotal -= order.get("discount", 0)
-    return round(subtotal * (1 + tax_rate), 2)
+    cost = sum(item["price"] * item["quantity"] for item in order["items"])
+    if cost > 100:
+        cost -= order.get("discount", 0)
+    return round(cost * (1 + tax_rate), 2)
 
 
 def by_customer(orders):
@@ -64,7 +64,7 @@ def generate(server, bodies):
 def rewrite(tokens, server):
     question = f"```python\n{SOURCE}```\nRename {OLD_NAME} to {NEW_NAME}. Write the whole file."
     body = {"prompt": chat_prompt(question, f"```python\n{OPENING}"), "max_tokens": tokens}
-    # What the model adds after the file hangs on near ties, and would differ from run to run.
+    # What the model adds after the file is new text, not a rewrite.
     figures, text = generate(server, [body | {"temperature": 0, "stop": [SOURCE[-8:-1], "```"]}])
     assert text[:80] in SOURCE, f"the model did not copy the file: {text!r}"
     return figures

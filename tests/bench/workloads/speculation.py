@@ -39,6 +39,8 @@ def main():
 OLD_NAME, NEW_NAME = "load_orders", "read_orders"
 # A model this small only copies once its answer has begun, edit included.
 OPENING = SOURCE[: SOURCE.index(OLD_NAME)] + NEW_NAME
+# At the call, the old name and the new are nearly tied. This makes every server do the edit.
+AGAINST_OLD_NAME = {"2386": -2}  # the token "load"
 TOPICS = ["how bread is made", "a walk by the sea", "why leaves fall", "the first railways"]
 BEST_FLAGS = {
     "spec_type": "ngram-simple",
@@ -64,6 +66,7 @@ def generate(server, bodies):
 def rewrite(tokens, server):
     question = f"```python\n{SOURCE}```\nRename {OLD_NAME} to {NEW_NAME}. Write the whole file."
     body = {"prompt": chat_prompt(question, f"```python\n{OPENING}"), "max_tokens": tokens}
+    body["logit_bias"] = AGAINST_OLD_NAME
     # What the model adds after the file is new text, not a rewrite.
     figures, text = generate(server, [body | {"temperature": 0, "stop": [SOURCE[-8:-1], "```"]}])
     assert text[:80] in SOURCE, f"the model did not copy the file: {text!r}"

@@ -30,7 +30,7 @@ struct event {
     int64_t at_ms;
     enum event_kind kind;
     char name[MODEL_ID_BYTES]; /* of the model or lease, or "" */
-    char message[512];
+    char message[1536];        /* a name and a whole fault, whose cause may come last */
 };
 
 /* Zero-initialise it. Event n, counted from 1, is at ring[(n - 1) % EVENTS_MAX]. */

@@ -52,7 +52,9 @@ static void print_holders(struct screen *screen, const char *label, const cJSON 
 static void print_verdict(struct screen *screen, const cJSON *plan, bool fits)
 {
     if (fits)
-        screen_words(screen, STYLE_GREEN, "It fits.");
+        screen_words(screen, STYLE_GREEN, "It fits%s.",
+                     cJSON_GetArraySize(json_get(plan, "would_evict")) ? " once others make way"
+                                                                       : "");
     else if (number_of(plan, "over_budget_bytes"))
         screen_words(screen, STYLE_RED, "No room: %s over budget.",
                      size_of(plan, "over_budget_bytes").text);

@@ -95,26 +95,38 @@ static uint64_t mix_list(uint64_t key, const struct text_list *list)
     return key;
 }
 
-static uint64_t key_of(const struct model_spec *spec, uint64_t identity, const char *runtime)
+/* What a dry run depends on. */
+static uint64_t mix_options(uint64_t key, const struct engine_options *options, const char *runtime)
 {
-    const struct engine_options *options = &spec->options;
     const double numbers[] = {
         options->direct_io,         options->backend,        options->context,
         options->min_context,       options->parallel,       options->kv_split,
         options->batch_size,        options->ubatch_size,    options->threads,
         options->threads_batch,     options->rope_freq_base, options->rope_freq_scale,
-        options->yarn_orig_context, options->max_draft,      spec->settings->save_conversations};
+        options->yarn_orig_context, options->max_draft};
     const char *const texts[] = {runtime,          options->path,         options->pci,
                                  options->kv_type, options->rope_scaling, options->flash_attention,
                                  options->pooling};
-    uint64_t key = XXH3_64bits_withSeed(numbers, sizeof numbers, identity);
-    key = XXH3_64bits_withSeed(&options->sampling, sizeof options->sampling, key);
+    key = XXH3_64bits_withSeed(numbers, sizeof numbers, key);
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         key = mix_text(key, texts[i]);
-    if (spec->command)
-        key = XXH3_64bits_withSeed(&spec->command->declared, sizeof spec->command->declared,
-                                   mix_list(key, &spec->settings->command));
-    return mix_list(mix_list(key, &spec->settings->environment), &spec->settings->peers);
+    return key;
+}
+
+/* An external engine may take minutes to start, so settings that do not reach it stay out. */
+static uint64_t key_of(const struct model_spec *spec, uint64_t identity, const char *runtime)
+{
+    const struct engine_options *options = &spec->options;
+    const struct model_settings *settings = spec->settings;
+    uint64_t key = mix_list(mix_list(identity, &settings->environment), &settings->peers);
+    if (!settings_declare_need(settings))
+        key = mix_options(key, options, runtime);
+    if (spec->command) {
+        const int64_t numbers[] = {settings->device_bytes, settings->host_bytes, options->context};
+        return XXH3_64bits_withSeed(numbers, sizeof numbers, mix_list(key, &settings->command));
+    }
+    key = mix_text(key, options->saving.state_dir ? "saves" : "");
+    return XXH3_64bits_withSeed(&options->sampling, sizeof options->sampling, key);
 }
 
 /* Only what changes the bytes of a saved state: it outlasts a new context, path or tuning. */

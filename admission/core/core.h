@@ -32,6 +32,7 @@ struct model {
     struct holder *holder; /* its engine, unless that is on its way out */
     int users;             /* holders and requests that point here */
     bool superseded;       /* by a newer version, or no longer served */
+    bool saving_off;       /* in the settings now, whatever this version began with */
     struct fault failure;  /* of its last engine, or FAULT_NONE */
     int crashes;           /* in a row */
     int64_t retry_at_ms;

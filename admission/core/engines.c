@@ -93,7 +93,8 @@ int engines_start(struct core *core, struct model *model, int32_t context, bool 
 static enum engine_parting choose_parting(const struct core *core, const struct holder *holder)
 {
     if (holder->state != HOLDER_READY || holder->loaded->task != ENGINE_TASK_GENERATE ||
-        !holder->launched->options.saving.state_dir)
+        !holder->launched->options.saving.state_dir || holder->model->saving_off ||
+        !core->config->save_quota_bytes)
         return ENGINE_PARTING_DROP;
     struct budget budget = core_budget(core, false);
     const struct term_figures *host = &budget.terms[TERM_HOST];

@@ -18,6 +18,7 @@ static void drop_if_stale(struct core *core, struct model *model)
 static void review(struct core *core, struct model *model, struct model_spec *current)
 {
     model->superseded = !current || current->key != model->spec->key;
+    model->saving_off = current && !current->options.saving.state_dir;
     if (model->superseded) {
         drop_if_stale(core, model);
         return;

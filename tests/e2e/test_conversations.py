@@ -12,6 +12,7 @@ import pytest
 
 from harness import room, wait_until
 from harness.machine import GIB, MIB, Machine
+from test_reload import reload
 from test_serving_cache import EXACT, KINDS, Pair, cached, complete, text
 
 SETTINGS = EXACT | {"context": 1024, "save_conversations": None}
@@ -208,6 +209,15 @@ def test_what_is_short_unchanged_or_switched_off_is_not_written(start):
     unload(pair.server)
     save(pair, 1)
     assert pair.server.log.count("saved a conversation") == 1
+
+
+@pytest.mark.parametrize("switch", ["save_conversations = off", "save_quota = 0"])
+def test_nothing_is_written_after_a_reload_that_turns_saving_off(start, switch):
+    server = start(config="").server
+    complete(server, "dense", text(1, LENGTH))
+    reload(server, switch)
+    wait_until(lambda: not server.children(), "the engine to end")
+    assert not files(server)
 
 
 def flip(data, at):

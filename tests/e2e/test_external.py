@@ -16,6 +16,7 @@ from harness import BUILD, ROOT, free_port, run, wait_until
 from harness.machine import Machine
 from harness.room import ask, budget, events, load, loaded, model, plan, refusal
 from harness.servers import live_processes
+from test_reload import reload
 
 MIB = 1 << 20
 CHAT = "/v1/chat/completions"
@@ -251,7 +252,19 @@ def test_failures_to_start(roomd, tmp_path):
         ("late", 504, "not ready within ready_timeout"),
     ]:
         assert words in order(server, model=name).read().expect(status)["error"]["message"]
+    assert "1000 bad ? flag" in server.log
     wait_until(lambda: not server.children())
+
+
+def test_a_reload_restarts_it_only_for_its_own_settings(roomd):
+    server = roomd(config=section())
+    seen(server)
+    pid = model(server, "ext")["pid"]
+    reload(server, "temperature = 0.3\nparallel = 2\nsave_quota = 0\n" + section())
+    seen(server)
+    assert model(server, "ext")["pid"] == pid
+    reload(server, section(environment="COLOUR=red"))
+    wait_until(lambda: not alive(pid))
 
 
 def test_an_out_of_memory_exit_is_the_503(roomd):

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/text.h"
 
 enum {
     KEYS_MAX = 1024,
@@ -46,8 +47,8 @@ static int parse(struct buf *text, const char *origin, struct buf *out, struct f
     if (strlen(buf_text(text)) != text->size_bytes)
         return fault_set(fault, FAULT_INVALID, "the key file %s is not UTF-8 text", origin);
     char *rest = text->data;
-    if (rest && strncmp(rest, "\xEF\xBB\xBF", 3) == 0)
-        rest += 3;
+    if (rest)
+        rest += text_bom_bytes(rest);
     for (int line_number = 1; rest; line_number++) {
         if (add_line(strsep(&rest, "\n"), origin, line_number, out, fault) < 0)
             return -1;

@@ -6,6 +6,17 @@
 #include <unictype.h>
 #include <unistr.h>
 
+bool text_starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+size_t text_bom_bytes(const char *text)
+{
+    static const char mark[] = "\xEF\xBB\xBF";
+    return text_starts_with(text, mark) ? strlen(mark) : 0;
+}
+
 void text_scrub(char *text)
 {
     uint8_t *at = (uint8_t *)text;

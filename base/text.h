@@ -1,6 +1,13 @@
-/* Making outside bytes safe to show. */
+/* Reading outside text, and making it safe to show. */
 #ifndef BASE_TEXT_H
 #define BASE_TEXT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+bool text_starts_with(const char *text, const char *start);
+/* The size of the UTF-8 byte order mark that `text` starts with, or 0. */
+size_t text_bom_bytes(const char *text);
 
 /* Overwrites each byte that is not part of valid UTF-8 with '?'. */
 void text_scrub(char *text);

@@ -8,13 +8,13 @@
 #include <unistr.h>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "config/checks.h"
 #include "config/source.h"
 #include "config/value.h"
 
 #define BLANKS " \t"
 #define NO_BREAK_SPACE "\xC2\xA0"
-#define BOM "\xEF\xBB\xBF"
 
 enum {
     FILE_MAX_BYTES = 1 << 20,
@@ -57,7 +57,7 @@ static char *bare_value(char *text, bool is_free_text, struct fault *fault)
     static const char *const quotes[][2] = {{"\"", "\""}, {"'", "'"}, {"“", "”"}, {"‘", "’"}};
     text += strspn(text, BLANKS);
     for (size_t i = 0; i < COUNT_OF(quotes); i++) {
-        if (strncmp(text, quotes[i][0], strlen(quotes[i][0])) != 0)
+        if (!text_starts_with(text, quotes[i][0]))
             continue;
         char *start = text + strlen(quotes[i][0]);
         for (char *end = start; (end = strstr(end, quotes[i][1])); end++) {
@@ -176,7 +176,7 @@ static void make_spaces_plain(char *line)
 {
     char *out = line;
     for (const char *at = line; *at; out++) {
-        bool is_no_break = strncmp(at, NO_BREAK_SPACE, strlen(NO_BREAK_SPACE)) == 0;
+        bool is_no_break = text_starts_with(at, NO_BREAK_SPACE);
         *out = *(is_no_break ? " " : at);
         at += is_no_break ? strlen(NO_BREAK_SPACE) : 1;
     }
@@ -226,7 +226,7 @@ int source_read_file(struct source *source, struct fault *fault)
         return -1;
     struct reader reader = {.source = source, .layer = &source->roomd};
     while (*text) {
-        char *line = text + (strncmp(text, BOM, strlen(BOM)) == 0 ? strlen(BOM) : 0);
+        char *line = text + text_bom_bytes(text);
         char *end = line + strcspn(line, "\r\n");
         text = end + (strncmp(end, "\r\n", 2) == 0) + (*end != '\0');
         *end = '\0';

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "engine/fd.h"
 #include "engine/spawn.h"
@@ -44,7 +45,7 @@ void child_send(struct child *child, const struct control_message *message)
 
 static const char *after(const char *line, const char *prefix)
 {
-    return strncmp(line, prefix, strlen(prefix)) ? NULL : line + strlen(prefix);
+    return text_starts_with(line, prefix) ? line + strlen(prefix) : NULL;
 }
 
 /* The engine's own log marks each line's level. Unmarked lines are a library's last words. */

@@ -5,6 +5,8 @@
 #include <string.h>
 #include <sys/vfs.h>
 
+#include "base/text.h"
+
 #define NO_LIMIT INT64_MAX
 
 struct cgroup_files {
@@ -110,7 +112,7 @@ static const char *path_below(const char *path, const char *ancestor)
     if (strncmp(path, ancestor, ancestor_bytes) != 0)
         return NULL;
     const char *rest = path + ancestor_bytes;
-    bool above = strncmp(rest, "/../", strlen("/../")) == 0 || strcmp(rest, "/..") == 0;
+    bool above = text_starts_with(rest, "/../") || strcmp(rest, "/..") == 0;
     if (above || (*rest && *rest != '/'))
         return NULL;
     return strcmp(rest, "/") == 0 ? "" : rest;

@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/text.h"
+
 /* The kernel's fixed inode number for the host's PID namespace. */
 #define HOST_PID_NAMESPACE_INODE 0xEFFFFFFCU
 
@@ -31,8 +33,7 @@ struct descriptor_search {
 static bool field_is(const char *text, const char *name, const char *expected)
 {
     const char *value = source_field(text, name);
-    return value && strcspn(value, "\n") == strlen(expected) &&
-           strncmp(value, expected, strlen(expected)) == 0;
+    return value && strcspn(value, "\n") == strlen(expected) && text_starts_with(value, expected);
 }
 
 /* Newer kernels give the same figure under both names. */

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "base/units.h"
 
 /* mountinfo is the longest: megabytes on a host with thousands of containers. */
@@ -116,7 +117,7 @@ int64_t source_number(const char *text, const char *name, enum source_unit unit)
 int64_t source_name_number(const char *name, const char *prefix)
 {
     int64_t number = -1;
-    if (strncmp(name, prefix, strlen(prefix)) == 0)
+    if (text_starts_with(name, prefix))
         (void)source_parse(name + strlen(prefix), SOURCE_PLAIN, &number);
     return number;
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "server/chat/template/cache.h"
 #include "server/chat/template/messages.h"
 #include "server/chat/template/variables.h"
@@ -12,8 +13,6 @@ static const char chatml[] =
     "{{ '<|im_start|>' + message.role + '\\n' + message.content + '<|im_end|>\\n' }}"
     "{% endfor %}"
     "{{ '<|im_start|>assistant\\n' if add_generation_prompt }}";
-
-static const char byte_order_mark[] = "\xef\xbb\xbf";
 
 /* Added one after another while the template refuses, mildest first. */
 static const unsigned concessions[] = {
@@ -116,8 +115,7 @@ int prompt_render(const struct prompt_template *template, const struct conversat
                   struct prompt *out, struct fault *fault)
 {
     const char *source = *template->source ? template->source : chatml;
-    if (strncmp(source, byte_order_mark, strlen(byte_order_mark)) == 0)
-        source += strlen(byte_order_mark);
+    source += text_bom_bytes(source);
     struct jinja_output output = {0};
     struct known_template *known = known_template_get(source, fault);
     int result = -1;

@@ -62,7 +62,7 @@ static void scan_targets(const char *data, size_t size_bytes, cJSON *targets)
         char name[TARGET_NAME_BYTES] = "";
         memcpy(name, data, MIN((size_t)(end - data), sizeof name - 1));
         name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-")] = '\0';
-        if (strncmp(name, "gfx", strlen("gfx")) == 0)
+        if (text_starts_with(name, "gfx"))
             add_target(targets, name);
     }
 }

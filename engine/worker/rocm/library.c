@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "base/units.h"
 
 struct loaded_search {
@@ -17,7 +18,7 @@ static int match_loaded(struct dl_phdr_info *info, size_t info_bytes, void *cont
 {
     struct loaded_search *search = context;
     (void)info_bytes;
-    if (strncmp(basename(info->dlpi_name), search->prefix, strlen(search->prefix)) == 0)
+    if (text_starts_with(basename(info->dlpi_name), search->prefix))
         search->path = info->dlpi_name;
     return search->path != NULL;
 }
@@ -42,7 +43,7 @@ static void *open_under(const char *prefix, const char *const *sonames,
         if (handle)
             return handle;
         const char *why = dlerror();
-        bool absent = strncmp(why, path, strlen(path)) == 0 && strstr(why, "No such file");
+        bool absent = text_starts_with(why, path) && strstr(why, "No such file");
         if (!absent && !error[0])
             (void)snprintf(error, ROCM_REASON_BYTES, "cannot load %s: %s", *sonames, why);
     }

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "base/units.h"
 
 /* A draft is a locked folder, named for the size that it reserves. libllama must create the file
@@ -90,7 +91,7 @@ static struct census take_census(DIR *folder)
     struct census census = {0};
     rewinddir(folder);
     for (const struct dirent *entry; (entry = readdir(folder));) {
-        if (!strncmp(entry->d_name, DRAFT_PREFIX, strlen(DRAFT_PREFIX)))
+        if (text_starts_with(entry->d_name, DRAFT_PREFIX))
             count_draft(&census, dirfd(folder), entry->d_name);
         else if (is_saved(entry->d_name))
             count_file(&census, dirfd(folder), entry->d_name);
@@ -162,7 +163,7 @@ void shelf_visit(const struct shelf *shelf, struct shelf_group group,
     if (!folder)
         return;
     for (const struct dirent *entry; (entry = readdir(folder));)
-        if (!strncmp(entry->d_name, prefix, strlen(prefix)) && is_saved(entry->d_name))
+        if (text_starts_with(entry->d_name, prefix) && is_saved(entry->d_name))
             visit(dirfd(folder), entry->d_name, data);
     closedir(folder);
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "engine/worker/serve/tokenizer.h"
 
 enum {
@@ -57,7 +58,7 @@ static int add_templated_pair(struct reading *reading, const char *template,
     size_t count = 0;
     while (*template) {
         size_t i = 0;
-        while (i < 2 && strncmp(template, marks[i], strlen(marks[i])) != 0)
+        while (i < 2 && !text_starts_with(template, marks[i]))
             i++;
         if (i == 2 || count == PAIR_LITERALS_MAX) {
             buf_putc(&text, *template ++);

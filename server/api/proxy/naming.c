@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "base/text.h"
 
 #define JSON_BLANKS " \t\r\n"
 
@@ -28,11 +29,6 @@ static const char *skip_value(const char *at)
     return NULL;
 }
 
-static bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 static void read_json_name(const struct buf *body, const char *value, struct naming *out)
 {
     const char *end = skip_string(value);
@@ -55,10 +51,10 @@ static bool read_json(const struct buf *body, const char *at, struct naming *out
         if (!value)
             return false;
         value += strspn(value, JSON_BLANKS ":");
-        if (starts_with(key, "\"model\"") && *value == '"' && !out->end_bytes)
+        if (text_starts_with(key, "\"model\"") && *value == '"' && !out->end_bytes)
             read_json_name(body, value, out);
-        else if (starts_with(key, "\"stream\""))
-            out->stream = starts_with(value, "true");
+        else if (text_starts_with(key, "\"stream\""))
+            out->stream = text_starts_with(value, "true");
         at = skip_value(value);
     } while (at && *at == ',');
     return at && *at == '}';
@@ -83,7 +79,7 @@ static bool read_form(const struct buf *body, struct naming *out)
         content += 4;
         next = memmem(content, (size_t)(end - content), boundary, strlen(boundary));
         if (next && is_field(head, content, "; name=\"stream\""))
-            out->stream = starts_with(content, "true");
+            out->stream = text_starts_with(content, "true");
         if (next && is_field(head, content, "; name=\"model\"") &&
             next - content < (ptrdiff_t)sizeof out->model) {
             (void)snprintf(out->model, sizeof out->model, "%.*s", (int)(next - content), content);
@@ -98,9 +94,9 @@ bool naming_find(const struct buf *body, struct naming *out)
 {
     *out = (struct naming){0};
     const char *text = buf_text(body);
-    if (starts_with(text, "--"))
+    if (text_starts_with(text, "--"))
         return read_form(body, out) && *out->model;
-    text += starts_with(text, "\xEF\xBB\xBF") ? 3 : 0;
+    text += text_bom_bytes(text);
     text += strspn(text, JSON_BLANKS);
     return *text == '{' && read_json(body, text, out) && *out->model;
 }

@@ -1,6 +1,7 @@
 /* Turning arguments that are not written as JSON into JSON. */
 #include <string.h>
 
+#include "base/text.h"
 #include "server/chat/reply/parser.h"
 #include "server/chat/schema/schema.h"
 
@@ -48,7 +49,7 @@ static void respell_python(const char *text, struct buf *out)
     static const char *const words[][2] = {{"True", "true"}, {"False", "false"}, {"None", "null"}};
     while (*text) {
         size_t i = 0;
-        while (i < COUNT_OF(words) && strncmp(text, words[i][0], strlen(words[i][0])) != 0)
+        while (i < COUNT_OF(words) && !text_starts_with(text, words[i][0]))
             i++;
         if (i < COUNT_OF(words)) {
             buf_puts(out, words[i][1]);

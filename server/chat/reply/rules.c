@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "server/chat/reply/marker.h"
 
 static const char *or_empty(const char *text)
@@ -90,8 +91,7 @@ static size_t control_size(const char *text, bool bracketed)
     if (*text != '<')
         return 0;
     size_t inner = strcspn(text + 1, "<>'\"\\" MARKER_SPACE);
-    bool barred =
-        text[1] == '|' || text[inner] == '|' || strncmp(text + 1, "｜", strlen("｜")) == 0;
+    bool barred = text[1] == '|' || text[inner] == '|' || text_starts_with(text + 1, "｜");
     return inner >= 3 && barred && text[inner + 1] == '>' ? inner + 2 : 0;
 }
 

@@ -4,6 +4,8 @@
 #include <string.h>
 #include <unistr.h>
 
+#include "base/text.h"
+
 bool gbnf_failed(const struct gbnf *gbnf)
 {
     return gbnf->too_large || gbnf->no_memory;
@@ -117,7 +119,7 @@ static int state_after(struct gbnf *gbnf, struct watch *watch, const char *tail)
         for (size_t i = 0; i < watch->count; i++) {
             if (strcmp(watch->markers[i], suffix) == 0)
                 return -1;
-            if (!longest && strncmp(watch->markers[i], suffix, strlen(suffix)) == 0)
+            if (!longest && text_starts_with(watch->markers[i], suffix))
                 longest = suffix;
         }
     }

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistr.h>
 
+#include "base/text.h"
 #include "base/util.h"
 
 enum {
@@ -72,7 +73,7 @@ static struct piece any_number_of(struct reader *reader, struct piece piece)
 
 static bool takes(struct reader *reader, const char *text)
 {
-    bool found = strncmp(reader->at, text, strlen(text)) == 0;
+    bool found = text_starts_with(reader->at, text);
     reader->at += found ? strlen(text) : 0;
     return found;
 }

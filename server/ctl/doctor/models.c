@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "admission/catalog/scan.h"
+#include "base/text.h"
 #include "server/ctl/doctor/checkup.h"
 
 static void add_shell_word(struct buf *out, const char *text)
@@ -66,7 +67,7 @@ static bool check_path(struct checkup *checkup, const char *path, const char *fo
         return true;
     struct buf fix = {0};
     char real[PATH_MAX];
-    bool links_out = realpath(path, real) && strncmp(real, folder, strlen(folder)) != 0;
+    bool links_out = realpath(path, real) && !text_starts_with(real, folder);
     write_fix(checkup->account, links_out ? path : folder, &fix);
     checkup_add(checkup, FINDING_PROBLEM, "models", error == EACCES ? buf_text(&fix) : NULL,
                 "the user %s cannot read %s: %s", checkup->account->pw_name, path, strerror(error));
@@ -80,8 +81,8 @@ static void check_folder(struct checkup *checkup, char *folder)
         checkup_add(checkup, FINDING_NOTE, "models", NULL, "%s does not exist", folder);
         return;
     }
-    if (checkup->for_service && (strncmp(folder, "/tmp/", strlen("/tmp/")) == 0 ||
-                                 strncmp(folder, "/var/tmp/", strlen("/var/tmp/")) == 0)) {
+    if (checkup->for_service &&
+        (text_starts_with(folder, "/tmp/") || text_starts_with(folder, "/var/tmp/"))) {
         checkup_add(checkup, FINDING_PROBLEM, "models", "move the models to another folder",
                     "the service has its own /tmp and /var/tmp, and cannot see %s", folder);
         return;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "base/units.h"
 #include "base/version.h"
 
@@ -41,17 +42,12 @@ static bool is_repository(const char *text)
     return text && !*text;
 }
 
-static bool starts_with(const char *text, const char *prefix)
-{
-    return strncasecmp(text, prefix, strlen(prefix)) == 0;
-}
-
 static int read_environment(struct hub *hub, struct fault *fault)
 {
     const char *endpoint = getenv("HF_ENDPOINT");
     if (!endpoint || !endpoint[0])
         endpoint = DEFAULT_ENDPOINT;
-    if (!starts_with(endpoint, "https://") && !starts_with(endpoint, "http://"))
+    if (!text_starts_with(endpoint, "https://") && !text_starts_with(endpoint, "http://"))
         return fault_set(fault, FAULT_INVALID, "write HF_ENDPOINT like " DEFAULT_ENDPOINT);
     size_t size_bytes = strlen(endpoint);
     buf_add(&hub->endpoint, endpoint, size_bytes - (endpoint[size_bytes - 1] == '/'));
@@ -88,7 +84,7 @@ static void configure(const struct hub *hub)
     curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
     curl_easy_setopt(curl, CURLOPT_MAXREDIRS, (long)REDIRECTS_MAX);
     curl_easy_setopt(curl, CURLOPT_REDIR_PROTOCOLS_STR,
-                     starts_with(hub->endpoint.data, "https:") ? "https" : "http,https");
+                     text_starts_with(hub->endpoint.data, "https:") ? "https" : "http,https");
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)STALL_TIMEOUT_S);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, (long)STALL_TIMEOUT_S);

@@ -59,7 +59,7 @@ struct ticket_failure {
 /* TICKET_FAILED. For FAULT_NO_ROOM, adds the refusal's figures to the JSON object `error`. */
 struct ticket_failure ticket_failure(const struct ticket *ticket, cJSON *error);
 
-/* Withdraws the request, or lets go of the model. Close its engine stream first. Accepts NULL. */
+/* Withdraws the request, or lets go of the model. Close its stream or call first. Accepts NULL. */
 void ticket_close(struct ticket *ticket);
 
 #endif

@@ -130,11 +130,6 @@ struct verdict budget_decide(const struct budget *budget, const struct demand *d
 /* *sum += factor x *part */
 void charge_add(struct charge *sum, const struct charge *part, int factor);
 
-static inline int64_t need_total_bytes(struct engine_need need)
-{
-    return need.device_bytes + need.host_bytes;
-}
-
 static inline int64_t need_side_bytes(struct engine_need need, enum side side)
 {
     return side == SIDE_DEVICE ? need.device_bytes : need.host_bytes;

@@ -120,7 +120,7 @@ void engine_load(struct engine *engine, int32_t context);
 void engine_shed(struct engine *engine);
 /* Ends it, with any jobs that it still has. */
 void engine_stop(struct engine *engine, enum engine_parting parting);
-/* After ENGINE_EXITED, and once no thread can still call engine_stream_open on it. */
+/* After ENGINE_EXITED, and once no thread can still open a stream on it or has a call open. */
 void engine_free(struct engine *engine);
 
 /* ---- A job ---- */

@@ -19,7 +19,7 @@ bool engine_device_is_software(const char *name)
 
 int64_t engine_room_over_bytes(struct engine_room room, struct engine_need need)
 {
-    int64_t over_bytes = MAX(need.host_bytes - room.host_bytes,
-                             need.device_bytes + need.host_bytes - room.total_bytes);
+    int64_t over_bytes =
+        MAX(need.host_bytes - room.host_bytes, need_total_bytes(need) - room.total_bytes);
     return need.device_bytes ? MAX(over_bytes, need.device_bytes - room.device_bytes) : over_bytes;
 }

@@ -50,6 +50,16 @@ struct engine_need {
     int64_t host_bytes;
 };
 
+static inline int64_t need_total_bytes(struct engine_need need)
+{
+    return need.device_bytes + need.host_bytes;
+}
+
+static inline struct engine_need need_add(struct engine_need a, struct engine_need b)
+{
+    return (struct engine_need){a.device_bytes + b.device_bytes, a.host_bytes + b.host_bytes};
+}
+
 /* The largest need that a host would admit. */
 struct engine_room {
     int64_t device_bytes, host_bytes, total_bytes;

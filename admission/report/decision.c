@@ -138,8 +138,7 @@ void report_refusal(cJSON *object, const struct forecast *forecast)
 void report_plan(cJSON *object, const struct forecast *forecast)
 {
     bool fits = forecast->verdict.outcome == OUTCOME_FITS;
-    struct engine_need need = {forecast->step.total.device_bytes + forecast->raise.device_bytes,
-                               forecast->step.total.host_bytes + forecast->raise.host_bytes};
+    struct engine_need need = need_add(forecast->step.total, forecast->raise);
     report_int_or_null(object, "context", forecast->step.context != CONTEXT_UNKNOWN,
                        forecast->step.context);
     json_add_int(object, "required_bytes", need_total_bytes(need));

@@ -27,24 +27,19 @@ static const struct engine_need runtimes[ENGINE_BACKEND_COUNT] = {
     [ENGINE_BACKEND_VULKAN] = {48 * MIB, 352 * MIB},
 };
 
-struct engine_need plan_add(struct engine_need a, struct engine_need b)
-{
-    return (struct engine_need){a.device_bytes + b.device_bytes, a.host_bytes + b.host_bytes};
-}
-
 struct engine_need plan_buffers(const struct engine_plan_step *step)
 {
-    return plan_add(step->weights, plan_add(step->kv, step->compute));
+    return need_add(step->weights, need_add(step->kv, step->compute));
 }
 
 struct engine_need plan_dry_run_need(enum engine_backend backend)
 {
-    return plan_add(runtimes[backend], (struct engine_need){.host_bytes = PLAN_DRY_RUN_BYTES});
+    return need_add(runtimes[backend], (struct engine_need){.host_bytes = PLAN_DRY_RUN_BYTES});
 }
 
 struct engine_need plan_lender_need(enum engine_backend backend)
 {
-    return plan_add(runtimes[backend], (struct engine_need){.host_bytes = PROCESS_BYTES});
+    return need_add(runtimes[backend], (struct engine_need){.host_bytes = PROCESS_BYTES});
 }
 
 static int dry_run(const struct load *load, struct llama_model *model,
@@ -212,7 +207,7 @@ static int plan_step(const struct load *load, struct llama_model *model,
     step->overhead = overhead(load, model, &params, step);
     step->overhead.device_bytes += MAX(hidden_compute.device_bytes - step->compute.device_bytes, 0);
     step->overhead.host_bytes += MAX(hidden_compute.host_bytes - step->compute.host_bytes, 0);
-    step->total = plan_add(plan_buffers(step), step->overhead);
+    step->total = need_add(plan_buffers(step), step->overhead);
     for (size_t i = 0; load->peers[i]; i++) {
         step->shares[i].layers = load->lent_layers[i];
         total_share(&load->options->split.peers[i], model, &step->shares[i]);
@@ -236,10 +231,10 @@ static int add_draft_to_step(const struct draft_load *draft, struct llama_model 
     if (draft->load.gpu)
         step->overhead.device_bytes += gpu_scratch_bytes(
             own.weights.device_bytes + own.kv.device_bytes, own.compute.device_bytes);
-    step->weights = plan_add(step->weights, own.weights);
-    step->kv = plan_add(step->kv, own.kv);
-    step->compute = plan_add(step->compute, own.compute);
-    step->total = plan_add(plan_buffers(step), step->overhead);
+    step->weights = need_add(step->weights, own.weights);
+    step->kv = need_add(step->kv, own.kv);
+    step->compute = need_add(step->compute, own.compute);
+    step->total = need_add(plan_buffers(step), step->overhead);
     return 0;
 }
 

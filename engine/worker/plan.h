@@ -18,7 +18,6 @@ struct engine_need plan_dry_run_need(enum engine_backend backend);
 /* What an RPC server takes before it is given anything. */
 struct engine_need plan_lender_need(enum engine_backend backend);
 
-struct engine_need plan_add(struct engine_need a, struct engine_need b);
 /* A step's weights, kv and compute together. */
 struct engine_need plan_buffers(const struct engine_plan_step *step);
 

@@ -25,7 +25,7 @@ static int64_t room_for_layers_bytes(struct engine_room room, struct engine_need
 {
     int64_t side_bytes =
         on_gpu ? room.device_bytes - fixed.device_bytes : room.host_bytes - fixed.host_bytes;
-    return MAX(MIN(side_bytes, room.total_bytes - fixed.device_bytes - fixed.host_bytes), 1);
+    return MAX(MIN(side_bytes, room.total_bytes - need_total_bytes(fixed)), 1);
 }
 
 /* Each peer gets one layer, and the rest go by room. */

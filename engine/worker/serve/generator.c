@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "engine/worker/saved/keeper.h"
+#include "engine/worker/saved/saver.h"
 #include "engine/worker/serve/crew.h"
 #include "engine/worker/serve/lineup.h"
 #include "engine/worker/serve/reuse.h"
@@ -83,7 +83,7 @@ struct generator *generator_create(const struct serve_setup *setup, const struct
         cache_init(&generator->cache, context, &generator->batch, setup->sequence_tokens,
                    setup->options, fault) ||
         scheduler_init(&generator->scheduler, &generator->cache, rules, fault) ||
-        keeper_attach(&generator->scheduler, setup, fault) ||
+        saver_attach(&generator->scheduler, setup, fault) ||
         init_sampling(generator, setup, rules->lexicon->token_count, fault) ||
         init_speculation(generator, setup, fault)) {
         generator_free(generator);
@@ -104,7 +104,7 @@ void generator_free(struct generator *generator)
     free((void *)generator->rows);
     free(generator->harvests);
     free(generator->lineup.parts);
-    keeper_free(generator->scheduler.keeper);
+    saver_free(generator->scheduler.saver);
     scheduler_free(&generator->scheduler);
     cache_free(&generator->cache);
     batch_free(&generator->batch);
@@ -249,5 +249,5 @@ void generator_shed(struct generator *generator)
 
 void generator_save(struct generator *generator, bool flush, void (*announce)(void))
 {
-    keeper_save_all(generator->scheduler.keeper, flush, announce);
+    saver_save_all(generator->scheduler.saver, flush, announce);
 }

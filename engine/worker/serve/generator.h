@@ -19,7 +19,7 @@ enum step_result generator_step(struct generator *generator, struct job_list *ar
                                 struct fault *fault);
 /* Frees its checkpoints. */
 void generator_shed(struct generator *generator);
-/* As keeper_save_all. */
+/* As saver_save_all. */
 void generator_save(struct generator *generator, bool flush, void (*announce)(void));
 
 #endif

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "engine/worker/saved/keeper.h"
+#include "engine/worker/saved/saver.h"
 #include "engine/worker/serve/reuse.h"
 
 enum {
@@ -204,7 +204,7 @@ static int seat(struct scheduler *scheduler, struct sequence *sequence, struct p
     struct cache *cache = scheduler->cache;
     /* Restored cells are shared with nobody. */
     bool may_restore = fits(scheduler, sequence, &(struct placement){0});
-    if (keeper_prepare(scheduler->keeper, sequence, may_restore, placement, fault))
+    if (saver_prepare(scheduler->saver, sequence, may_restore, placement, fault))
         return -1;
     TAILQ_REMOVE(&scheduler->waiting, sequence, link);
     sequence->slot = placement->slot;

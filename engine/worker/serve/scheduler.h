@@ -11,7 +11,7 @@ struct scheduler {
     TAILQ_HEAD(, sequence) waiting; /* oldest first: paused ones, and the next of each job */
     struct sequence **running;      /* by slot; NULL where it is idle */
     int32_t running_count;
-    struct keeper *keeper; /* NULL unless conversations are saved */
+    struct saver *saver; /* NULL unless conversations are saved */
     uint64_t arrivals;
 };
 

@@ -1,4 +1,4 @@
-#include "engine/worker/saved/keeper.h"
+#include "engine/worker/saved/saver.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -29,7 +29,7 @@ enum {
     TIMED_LEAST_BYTES = 16 << 20,
 };
 
-struct keeper {
+struct saver {
     const struct scheduler *scheduler;
     struct cache *cache;
     void (*pulse)(void);
@@ -43,7 +43,7 @@ struct keeper {
 
 /* The file that lets `tokens` resume latest. */
 struct search {
-    const struct keeper *keeper;
+    const struct saver *saver;
     const llama_token *tokens;
     int32_t count;
     int32_t least_resumed; /* -1: any file will do; else it must pay to restore it over this */
@@ -53,15 +53,15 @@ struct search {
     int32_t matched, resumed;
 };
 
-static struct shelf_group group_of(const struct keeper *keeper, const llama_token *tokens)
+static struct shelf_group group_of(const struct saver *saver, const llama_token *tokens)
 {
-    return (struct shelf_group){keeper->key, XXH3_64bits(tokens, OPENING_TOKENS * sizeof *tokens)};
+    return (struct shelf_group){saver->key, XXH3_64bits(tokens, OPENING_TOKENS * sizeof *tokens)};
 }
 
-static void discard_damaged(const struct keeper *keeper, const char *name)
+static void discard_damaged(const struct saver *saver, const char *name)
 {
     log_warn(ENGINE_NOTICE "removing the saved conversation %s: it is damaged or outdated", name);
-    shelf_remove(&keeper->shelf, name);
+    shelf_remove(&saver->shelf, name);
 }
 
 static int32_t least_gain(int32_t file_tokens)
@@ -71,7 +71,7 @@ static int32_t least_gain(int32_t file_tokens)
 
 static bool pays(const struct search *search, const struct record *record, int32_t resumed)
 {
-    const struct cache *cache = search->keeper->cache;
+    const struct cache *cache = search->saver->cache;
     int32_t count = record->footer.token_count;
     if (search->least_resumed < 0)
         return true;
@@ -83,13 +83,13 @@ static void consider(int shelf_fd, const char *name, void *data)
 {
     struct search *search = data;
     struct record record;
-    int result = record_open(&record, shelf_fd, name, search->keeper->key);
+    int result = record_open(&record, shelf_fd, name, search->saver->key);
     if (result == -EBADMSG)
-        discard_damaged(search->keeper, name);
+        discard_damaged(search->saver, name);
     if (result < 0)
         return;
     int32_t matched = record_match(&record, search->tokens, search->count);
-    int32_t resumed = record_resumable(&record, search->keeper->cache, matched);
+    int32_t resumed = record_resumable(&record, search->saver->cache, matched);
     bool better = resumed > search->resumed ||
                   (resumed && resumed == search->resumed &&
                    record.footer.token_count < search->record.footer.token_count);
@@ -105,12 +105,12 @@ static void consider(int shelf_fd, const char *name, void *data)
     COPY_TEXT(search->name, name);
 }
 
-static struct search find(const struct keeper *keeper, const llama_token *tokens, int32_t count,
+static struct search find(const struct saver *saver, const llama_token *tokens, int32_t count,
                           int32_t least_resumed)
 {
-    struct search search = {keeper, tokens, count, least_resumed, .resumed = 0};
+    struct search search = {saver, tokens, count, least_resumed, .resumed = 0};
     if (count - MAX(least_resumed, 0) >= OPENING_TOKENS)
-        shelf_visit(&keeper->shelf, group_of(keeper, tokens), consider, &search);
+        shelf_visit(&saver->shelf, group_of(saver, tokens), consider, &search);
     return search;
 }
 
@@ -119,12 +119,12 @@ static void mark_used(const struct record *record)
     futimens(record->fd, NULL);
 }
 
-static bool is_worth_saving(const struct keeper *keeper, int32_t index)
+static bool is_worth_saving(const struct saver *saver, int32_t index)
 {
-    const struct slot *slot = &keeper->cache->slots[index];
-    if (slot->count < FILE_LEAST_TOKENS || cache_awaits_copy(keeper->cache, index))
+    const struct slot *slot = &saver->cache->slots[index];
+    if (slot->count < FILE_LEAST_TOKENS || cache_awaits_copy(saver->cache, index))
         return false;
-    struct search saved = find(keeper, slot->tokens, slot->count, -1);
+    struct search saved = find(saver, slot->tokens, slot->count, -1);
     if (!saved.resumed)
         return true;
     /* Of several answers to one prompt, one is enough. */
@@ -140,7 +140,7 @@ static bool is_worth_saving(const struct keeper *keeper, int32_t index)
 }
 
 struct succession {
-    const struct keeper *keeper;
+    const struct saver *saver;
     const struct slot *slot;
     const struct record *successor; /* NULL until it is written */
 };
@@ -151,7 +151,7 @@ static void supersede(int shelf_fd, const char *name, void *data)
     const struct succession *change = data;
     const struct slot *slot = change->slot;
     struct record old;
-    if (record_open(&old, shelf_fd, name, change->keeper->key) < 0)
+    if (record_open(&old, shelf_fd, name, change->saver->key) < 0)
         return;
     if (old.footer.prompt_count <= slot->prompt_count &&
         reuse_continues(old.footer.prompt_count, record_match(&old, slot->tokens, slot->count))) {
@@ -163,23 +163,23 @@ static void supersede(int shelf_fd, const char *name, void *data)
     record_close(&old);
 }
 
-static int write_file(const struct keeper *keeper, int32_t index, int64_t size_bytes)
+static int write_file(const struct saver *saver, int32_t index, int64_t size_bytes)
 {
-    struct succession change = {keeper, &keeper->cache->slots[index], NULL};
-    struct shelf_group group = group_of(keeper, change.slot->tokens);
-    shelf_visit(&keeper->shelf, group, supersede, &change);
+    struct succession change = {saver, &saver->cache->slots[index], NULL};
+    struct shelf_group group = group_of(saver, change.slot->tokens);
+    shelf_visit(&saver->shelf, group, supersede, &change);
     struct shelf_draft draft;
-    int result = shelf_open_draft(&keeper->shelf, size_bytes, &draft);
+    int result = shelf_open_draft(&saver->shelf, size_bytes, &draft);
     if (result < 0)
         return result;
     struct record record;
-    result = record_write(&record, draft.path, keeper->key, keeper->cache, index, keeper->pulse);
+    result = record_write(&record, draft.path, saver->key, saver->cache, index, saver->pulse);
     if (result == 0) {
-        result = shelf_publish(&keeper->shelf, &draft, group, record.footer.footer_hash);
+        result = shelf_publish(&saver->shelf, &draft, group, record.footer.footer_hash);
         change.successor = &record;
         if (result == 0)
-            shelf_visit(&keeper->shelf, group, supersede, &change);
-        if (keeper->flush)
+            shelf_visit(&saver->shelf, group, supersede, &change);
+        if (saver->flush)
             fdatasync(record.fd);
         record_close(&record);
     }
@@ -192,26 +192,26 @@ static double ms_since(int64_t start_us)
     return (double)(clock_now_us() - start_us) / 1000;
 }
 
-static void report_failure(const struct keeper *keeper, int32_t slot, int64_t size_bytes, int error)
+static void report_failure(const struct saver *saver, int32_t slot, int64_t size_bytes, int error)
 {
     log_warn(ENGINE_NOTICE "cannot save a conversation of %d tokens (%s) in %s: %s",
-             keeper->cache->slots[slot].count, size_format(size_bytes).text, keeper->shelf.path,
+             saver->cache->slots[slot].count, size_format(size_bytes).text, saver->shelf.path,
              error == EDQUOT ? "save_quota has no room for it" : strerror(error));
 }
 
-static void save(struct keeper *keeper, int32_t slot, int64_t size_bytes)
+static void save(struct saver *saver, int32_t slot, int64_t size_bytes)
 {
-    int32_t count = keeper->cache->slots[slot].count;
+    int32_t count = saver->cache->slots[slot].count;
     int64_t start_us = clock_now_us();
-    int result = write_file(keeper, slot, size_bytes);
+    int result = write_file(saver, slot, size_bytes);
     if (result < 0) {
-        report_failure(keeper, slot, size_bytes, -result);
-        keeper->retry_at_ms = clock_now_ms() + RETRY_AFTER_MS;
+        report_failure(saver, slot, size_bytes, -result);
+        saver->retry_at_ms = clock_now_ms() + RETRY_AFTER_MS;
         return;
     }
     double took_ms = ms_since(start_us);
     if (size_bytes >= TIMED_LEAST_BYTES)
-        keeper->bytes_per_ms = (keeper->bytes_per_ms + (double)size_bytes / took_ms) / 2;
+        saver->bytes_per_ms = (saver->bytes_per_ms + (double)size_bytes / took_ms) / 2;
     log_info(ENGINE_NOTICE "saved a conversation of %d tokens (%s) in %.1f ms", count,
              size_format(size_bytes).text, took_ms);
 }
@@ -229,39 +229,39 @@ static bool is_streaming(const struct scheduler *scheduler)
 /* An idle slot is about to be cut to `kept` tokens. Small cuts add up against its prompt. */
 static void save_before_loss(void *data, int32_t index, int32_t kept)
 {
-    struct keeper *keeper = data;
-    const struct slot *slot = &keeper->cache->slots[index];
+    struct saver *saver = data;
+    const struct slot *slot = &saver->cache->slots[index];
     if (MAX(slot->count, slot->prompt_count) - kept < least_gain(slot->count) ||
-        slot->count < FILE_LEAST_TOKENS || clock_now_ms() < keeper->retry_at_ms)
+        slot->count < FILE_LEAST_TOKENS || clock_now_ms() < saver->retry_at_ms)
         return;
-    int64_t size_bytes = record_size_bytes(keeper->cache, index);
+    int64_t size_bytes = record_size_bytes(saver->cache, index);
     int64_t most_ms =
-        MIN(keeper->timeout_ms, is_streaming(keeper->scheduler) ? STALL_MAX_MS : INT_MAX);
-    if ((double)size_bytes <= keeper->bytes_per_ms * (double)most_ms &&
-        is_worth_saving(keeper, index))
-        save(keeper, index, size_bytes);
+        MIN(saver->timeout_ms, is_streaming(saver->scheduler) ? STALL_MAX_MS : INT_MAX);
+    if ((double)size_bytes <= saver->bytes_per_ms * (double)most_ms &&
+        is_worth_saving(saver, index))
+        save(saver, index, size_bytes);
 }
 
 /* Saves the conversation in a slot that `tokens` will take over, unless they go on with it. */
-static void save_displaced(struct keeper *keeper, int32_t index, const llama_token *tokens,
+static void save_displaced(struct saver *saver, int32_t index, const llama_token *tokens,
                            int32_t count)
 {
-    const struct slot *slot = &keeper->cache->slots[index];
+    const struct slot *slot = &saver->cache->slots[index];
     int32_t kept = cache_common_prefix(slot->tokens, tokens, MIN(slot->count, count));
     if (!reuse_continues(slot->prompt_count, kept) &&
         slot->count - kept >= slot->count / LOST_LEAST_PART)
-        save_before_loss(keeper, index, kept);
+        save_before_loss(saver, index, kept);
 }
 
-static int restore(struct keeper *keeper, const struct search *found, struct placement *placement,
+static int restore(struct saver *saver, const struct search *found, struct placement *placement,
                    struct fault *fault)
 {
-    struct cache *cache = keeper->cache;
+    struct cache *cache = saver->cache;
     int32_t slot = placement->slot;
     int64_t start_us = clock_now_us();
-    int result = record_verify(&found->record, cache, keeper->pulse);
+    int result = record_verify(&found->record, cache, saver->pulse);
     if (result == -EBADMSG)
-        discard_damaged(keeper, found->name);
+        discard_damaged(saver, found->name);
     else if (result < 0)
         log_warn(ENGINE_NOTICE "cannot read the saved conversation %s: %s", found->name,
                  strerror(-result));
@@ -285,20 +285,19 @@ static int restore(struct keeper *keeper, const struct search *found, struct pla
     return 0;
 }
 
-int keeper_prepare(struct keeper *keeper, const struct sequence *sequence, bool may_restore,
-                   struct placement *placement, struct fault *fault)
+int saver_prepare(struct saver *saver, const struct sequence *sequence, bool may_restore,
+                  struct placement *placement, struct fault *fault)
 {
-    if (!keeper)
+    if (!saver)
         return 0;
     int32_t count = sequence_first_output(sequence);
-    struct search found =
-        find(keeper, sequence->tokens, may_restore ? count : 0, placement->reused);
+    struct search found = find(saver, sequence->tokens, may_restore ? count : 0, placement->reused);
     if (found.resumed) /* before the save makes room */
         mark_used(&found.record);
-    save_displaced(keeper, placement->slot, sequence->tokens, count);
+    save_displaced(saver, placement->slot, sequence->tokens, count);
     if (!found.resumed)
         return 0;
-    int result = restore(keeper, &found, placement, fault);
+    int result = restore(saver, &found, placement, fault);
     record_close(&found.record);
     return result;
 }
@@ -315,12 +314,12 @@ static int32_t latest_slot(const struct cache *cache)
     return latest;
 }
 
-void keeper_save_all(struct keeper *keeper, bool flush, void (*announce)(void))
+void saver_save_all(struct saver *saver, bool flush, void (*announce)(void))
 {
-    if (!keeper)
+    if (!saver)
         return;
-    struct cache *cache = keeper->cache;
-    keeper->flush = flush;
+    struct cache *cache = saver->cache;
+    saver->flush = flush;
     for (int32_t i = 0; i < cache->slot_count; i++) {
         /* If the stop cut a batch short, a slot may hold more than is noted, and the state at
          * the end of a busy one is unknown. */
@@ -333,30 +332,30 @@ void keeper_save_all(struct keeper *keeper, bool flush, void (*announce)(void))
         }
     }
     /* Later saves must not push out earlier ones, which are worth more. */
-    int64_t left_bytes = keeper->shelf.quota_bytes;
+    int64_t left_bytes = saver->shelf.quota_bytes;
     for (int32_t slot; (slot = latest_slot(cache)) >= 0; cache_truncate(cache, slot, 0)) {
-        if (!is_worth_saving(keeper, slot))
+        if (!is_worth_saving(saver, slot))
             continue;
         int64_t size_bytes = record_size_bytes(cache, slot);
         if (size_bytes > left_bytes) {
-            report_failure(keeper, slot, size_bytes, EDQUOT);
+            report_failure(saver, slot, size_bytes, EDQUOT);
             continue;
         }
         left_bytes -= size_bytes;
         announce();
-        save(keeper, slot, size_bytes);
+        save(saver, slot, size_bytes);
     }
 }
 
-int keeper_attach(struct scheduler *scheduler, const struct serve_setup *setup, struct fault *fault)
+int saver_attach(struct scheduler *scheduler, const struct serve_setup *setup, struct fault *fault)
 {
     const struct engine_saving *saving = &setup->options->saving;
     if (!saving->state_dir)
         return 0;
-    struct keeper *keeper = malloc(sizeof *keeper);
-    if (!keeper)
+    struct saver *saver = malloc(sizeof *saver);
+    if (!saver)
         return fault_no_memory(fault);
-    *keeper = (struct keeper){
+    *saver = (struct saver){
         .scheduler = scheduler,
         .cache = scheduler->cache,
         .pulse = setup->pulse,
@@ -364,14 +363,14 @@ int keeper_attach(struct scheduler *scheduler, const struct serve_setup *setup, 
         .timeout_ms = saving->timeout_ms,
         .bytes_per_ms = FIRST_BYTES_PER_MS,
     };
-    shelf_open(&keeper->shelf, saving->state_dir, saving->quota_bytes);
-    scheduler->keeper = keeper;
+    shelf_open(&saver->shelf, saving->state_dir, saving->quota_bytes);
+    scheduler->saver = saver;
     scheduler->cache->before_trim = save_before_loss;
-    scheduler->cache->trim_data = keeper;
+    scheduler->cache->trim_data = saver;
     return 0;
 }
 
-void keeper_free(struct keeper *keeper)
+void saver_free(struct saver *saver)
 {
-    free(keeper);
+    free(saver);
 }

@@ -16,7 +16,7 @@ void emit_escaped(struct reply_parser *parser, const char *text, size_t size_byt
     schema_escape(&parser->output, text, size_bytes);
 }
 
-void emit_string(struct reply_parser *parser, const char *text, size_t size_bytes)
+static void emit_string(struct reply_parser *parser, const char *text, size_t size_bytes)
 {
     emit_arguments(parser, "\"");
     emit_escaped(parser, text, size_bytes);
@@ -79,7 +79,9 @@ static bool numbers_are_json(const char *text)
     return true;
 }
 
-void emit_held_value(struct reply_parser *parser, unsigned types)
+/* Empties `held`: as JSON if it reads as one of `types` (a Python literal will do), else as a
+ * string. */
+static void emit_held_value(struct reply_parser *parser, unsigned types)
 {
     struct buf json = {0};
     struct fault fault = {0};

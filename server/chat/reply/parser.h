@@ -96,9 +96,5 @@ void call_cut_off(struct reply_parser *parser);
 void emit_arguments(struct reply_parser *parser, const char *json);
 /* As the inside of a JSON string. */
 void emit_escaped(struct reply_parser *parser, const char *text, size_t size_bytes);
-void emit_string(struct reply_parser *parser, const char *text, size_t size_bytes);
-/* Empties `held`: as JSON if it reads as one of `types` (a Python literal will do), else as a
- * string. */
-void emit_held_value(struct reply_parser *parser, unsigned types);
 
 #endif

@@ -6,25 +6,15 @@
 #include <strings.h>
 
 #include "base/clock.h"
+#include "server/api/claim.h"
 #include "server/api/handlers.h"
 #include "server/api/proxy/events.h"
 #include "server/api/proxy/heads.h"
 #include "server/api/proxy/naming.h"
-#include "server/http/traffic.h"
 
 enum {
-    VERDICT_WAIT_MS = 10000, /* for admission to say why an engine went away */
     VERDICT_POLL_MS = 50,
     HELD_MAX_BYTES = 1 << 20, /* of an unfinished event or JSON answer; more goes out as it comes */
-};
-
-enum stage {
-    STAGE_TICKET,  /* waiting for room, or for the load */
-    STAGE_CALL,    /* the engine has the request */
-    STAGE_VERDICT, /* the engine dropped it */
-    STAGE_DONE,
-    STAGE_FAILED,
-    STAGE_ABANDONED, /* the client left */
 };
 
 enum form {
@@ -34,63 +24,41 @@ enum form {
 };
 
 struct proxy {
-    struct exchange *exchange;
-    struct model_spec *spec;
+    struct claim claim;
     struct buf target, headers;
-    struct ticket *ticket;
     struct engine_call *call;
     struct engine_answer answer;
-    struct problem problem;
-    enum stage stage;
     enum form form; /* of the engine's answer, once that has a status */
-    int64_t verdict_deadline_ms;
-    int64_t first_event_ms; /* since the request arrived, or -1 */
-    bool admitted, unheard, retried;
+    bool unheard;
     bool promised; /* the client got a stream's 200 before the engine had answered */
     bool torn;     /* what has gone out ends inside an event */
 };
 
-static bool is_over(const struct proxy *proxy)
-{
-    return proxy->stage >= STAGE_DONE;
-}
-
-/* The model is free from here on, however slowly the client reads. */
-static void end(struct proxy *proxy, enum stage stage)
+static void hang_up(struct proxy *proxy)
 {
     engine_call_close(proxy->call);
     proxy->call = NULL;
-    ticket_close(proxy->ticket);
-    proxy->ticket = NULL;
-    proxy->stage = stage;
+}
+
+static void end(struct proxy *proxy, enum stage stage)
+{
+    hang_up(proxy);
+    claim_end(&proxy->claim, stage);
 }
 
 static void free_proxy(void *owner)
 {
     struct proxy *proxy = owner;
-    enum traffic_outcome outcome =
-        is_over(proxy) && proxy->stage != STAGE_ABANDONED ? TRAFFIC_FAILED : TRAFFIC_CANCELLED;
-    bool served = proxy->stage == STAGE_DONE && proxy->answer.status < 400;
-    traffic_count_run(&(struct traffic_run){
-        .model = proxy->spec->id,
-        .outcome = served ? TRAFFIC_DONE : outcome,
-        .first_token_ms = proxy->first_event_ms,
-        .duration_ms = clock_now_ms() - proxy->exchange->started_ms,
-    });
-    end(proxy, proxy->stage);
+    struct traffic_run traffic = claim_traffic(&proxy->claim);
+    if (traffic.outcome == TRAFFIC_DONE && proxy->answer.status >= 400)
+        traffic.outcome = TRAFFIC_FAILED;
+    traffic_count_run(&traffic);
+    hang_up(proxy);
+    claim_free(&proxy->claim);
     engine_answer_free(&proxy->answer);
     buf_free(&proxy->target);
     buf_free(&proxy->headers);
-    problem_clear(&proxy->problem);
-    model_spec_unref(proxy->spec);
     free(proxy);
-}
-
-static void ask_for_engine(struct proxy *proxy)
-{
-    struct admission_request use = {.kind = REQUEST_USE, .spec = proxy->spec};
-    proxy->ticket = ticket_open(proxy->exchange->admission, &use, &proxy->problem.fault);
-    proxy->stage = proxy->ticket ? STAGE_TICKET : STAGE_FAILED;
 }
 
 static enum form form_of(const struct engine_answer *answer)
@@ -109,14 +77,13 @@ static void advance_call(struct proxy *proxy)
         proxy->form = form_of(&proxy->answer);
     if (proxy->answer.body.failed || proxy->answer.headers.failed) {
         engine_answer_free(&proxy->answer);
-        fault_no_memory(&proxy->problem.fault);
+        fault_no_memory(&proxy->claim.problem.fault);
         end(proxy, STAGE_FAILED);
     } else if (status == ENGINE_CALL_DONE) {
         end(proxy, STAGE_DONE);
     } else if (status != ENGINE_CALL_WAIT) {
         proxy->unheard = status == ENGINE_CALL_UNHEARD;
-        proxy->stage = STAGE_VERDICT;
-        proxy->verdict_deadline_ms = clock_now_ms() + VERDICT_WAIT_MS;
+        claim_await_verdict(&proxy->claim);
     }
 }
 
@@ -124,9 +91,10 @@ static void start_call(struct proxy *proxy)
 {
     struct engine_post post = {.target = proxy->target.data,
                                .headers = &proxy->headers,
-                               .body = exchange_body(proxy->exchange)};
-    proxy->stage = STAGE_CALL;
-    proxy->call = engine_call_open(ticket_engine(proxy->ticket), &post, &proxy->problem.fault);
+                               .body = exchange_body(proxy->claim.exchange)};
+    proxy->claim.stage = STAGE_ENGINE;
+    proxy->call =
+        engine_call_open(ticket_engine(proxy->claim.ticket), &post, &proxy->claim.problem.fault);
     if (proxy->call)
         advance_call(proxy);
     else
@@ -135,47 +103,40 @@ static void start_call(struct proxy *proxy)
 
 static void take_ticket_news(struct proxy *proxy)
 {
-    enum ticket_state state = ticket_state(proxy->ticket);
-    if (state != TICKET_FAILED) {
-        proxy->admitted |= state != TICKET_WAITING;
-        if (state == TICKET_GRANTED && proxy->stage == STAGE_TICKET)
-            start_call(proxy);
-        return;
-    }
-    bool unheard = proxy->call ? proxy->unheard : ticket_engine(proxy->ticket) != NULL;
-    explain_ticket(proxy->ticket, &proxy->problem);
-    end(proxy, STAGE_FAILED);
-    /* The engine had died before it saw this request, so a fresh one can still serve it. */
-    if (unheard && !proxy->retried && proxy->problem.fault.kind == FAULT_ENGINE) {
-        proxy->retried = true;
-        problem_clear(&proxy->problem);
-        ask_for_engine(proxy);
+    enum ticket_state state = claim_check(&proxy->claim);
+    if (state == TICKET_FAILED) {
+        bool unheard = !proxy->call || proxy->unheard;
+        hang_up(proxy);
+        claim_fail_or_retry(&proxy->claim, unheard);
+    } else if (state == TICKET_GRANTED && proxy->claim.stage == STAGE_TICKET) {
+        start_call(proxy);
     }
 }
 
 /* Waits until something happens or the deadline passes, and handles it. */
 static void turn(struct proxy *proxy, int64_t deadline_ms)
 {
-    struct pollfd fds[] = {{.fd = ticket_fd(proxy->ticket), .events = POLLIN}, {.fd = -1}};
+    struct pollfd fds[] = {{.fd = ticket_fd(proxy->claim.ticket), .events = POLLIN}, {.fd = -1}};
     int64_t due_ms = CLOCK_NEVER;
-    if (proxy->stage == STAGE_CALL)
+    if (proxy->claim.stage == STAGE_ENGINE)
         due_ms = engine_call_pollfd(proxy->call, &fds[1]);
-    else if (proxy->stage == STAGE_VERDICT)
+    else if (proxy->claim.stage == STAGE_VERDICT)
         due_ms = clock_now_ms() + VERDICT_POLL_MS;
-    if (!exchange_wait(proxy->exchange, fds, COUNT_OF(fds), MIN(deadline_ms, due_ms))) {
+    if (!exchange_wait(proxy->claim.exchange, fds, COUNT_OF(fds), MIN(deadline_ms, due_ms))) {
         end(proxy, STAGE_ABANDONED);
         return;
     }
     /* What the engine has already said comes first: it may be the whole answer. */
     size_t had_bytes = proxy->answer.body.size_bytes;
-    if (proxy->stage == STAGE_CALL)
+    if (proxy->claim.stage == STAGE_ENGINE)
         advance_call(proxy);
-    if (!is_over(proxy) && fds[0].revents && proxy->answer.body.size_bytes == had_bytes)
+    if (!claim_is_over(&proxy->claim) && fds[0].revents &&
+        proxy->answer.body.size_bytes == had_bytes)
         take_ticket_news(proxy);
-    if (proxy->stage == STAGE_VERDICT &&
-        (engine_call_is_outlived(proxy->call) || clock_now_ms() >= proxy->verdict_deadline_ms)) {
-        fault_set(&proxy->problem.fault, FAULT_ENGINE, "the engine of '%s' dropped the request",
-                  proxy->spec->id);
+    if (proxy->claim.stage == STAGE_VERDICT &&
+        (engine_call_is_outlived(proxy->call) ||
+         clock_now_ms() >= proxy->claim.verdict_deadline_ms)) {
+        claim_blame_engine(&proxy->claim);
         end(proxy, STAGE_FAILED);
     }
 }
@@ -191,20 +152,20 @@ static void pass_on(struct proxy *proxy, struct buf *out)
     struct buf *body = &proxy->answer.body;
     bool full = body->size_bytes > HELD_MAX_BYTES;
     if (is_misfit(proxy)) {
-        if (proxy->stage == STAGE_DONE || (full && !is_over(proxy))) {
-            events_explain_answer(&proxy->answer, &proxy->problem);
+        if (proxy->claim.stage == STAGE_DONE || (full && !claim_is_over(&proxy->claim))) {
+            events_explain_answer(&proxy->answer, &proxy->claim.problem);
             end(proxy, STAGE_FAILED);
         }
         return;
     }
     size_t ready_bytes = body->size_bytes;
-    if (proxy->form == FORM_EVENTS && proxy->stage != STAGE_DONE && !full)
+    if (proxy->form == FORM_EVENTS && proxy->claim.stage != STAGE_DONE && !full)
         ready_bytes = events_whole_bytes(body);
     if (ready_bytes == 0)
         return;
     proxy->torn = full && events_whole_bytes(body) != ready_bytes;
-    if (proxy->form == FORM_EVENTS && proxy->first_event_ms < 0)
-        proxy->first_event_ms = clock_now_ms() - proxy->exchange->started_ms;
+    if (proxy->form == FORM_EVENTS)
+        claim_note_output(&proxy->claim);
     buf_add(out, body->data, ready_bytes);
     buf_consume(body, ready_bytes);
 }
@@ -217,35 +178,35 @@ static bool may_speak(const struct proxy *proxy)
 static bool fill_answer(void *owner, struct buf *out)
 {
     struct proxy *proxy = owner;
-    int64_t heartbeat_ms = clock_now_ms() + proxy->exchange->setup->config->heartbeat_ms;
-    for (pass_on(proxy, out); !is_over(proxy) && !out->size_bytes && !out->failed;) {
+    int64_t heartbeat_ms = clock_now_ms() + proxy->claim.exchange->setup->config->heartbeat_ms;
+    for (pass_on(proxy, out); !claim_is_over(&proxy->claim) && !out->size_bytes && !out->failed;) {
         turn(proxy, may_speak(proxy) ? heartbeat_ms : CLOCK_NEVER);
         pass_on(proxy, out);
-        if (may_speak(proxy) && !is_over(proxy) && !out->size_bytes &&
+        if (may_speak(proxy) && !claim_is_over(&proxy->claim) && !out->size_bytes &&
             clock_now_ms() >= heartbeat_ms)
             buf_puts(out, ": heartbeat\n\n");
     }
-    if (proxy->stage == STAGE_FAILED && may_speak(proxy)) {
-        problem_classify(&proxy->problem);
-        events_write_failure(&proxy->exchange->match, &proxy->problem, out);
-    } else if (proxy->stage == STAGE_FAILED || (out->failed && !may_speak(proxy))) {
-        exchange_break(proxy->exchange);
+    if (proxy->claim.stage == STAGE_FAILED && may_speak(proxy)) {
+        problem_classify(&proxy->claim.problem);
+        events_write_failure(&proxy->claim.exchange->match, &proxy->claim.problem, out);
+    } else if (proxy->claim.stage == STAGE_FAILED || (out->failed && !may_speak(proxy))) {
+        exchange_break(proxy->claim.exchange);
     }
-    return !is_over(proxy);
+    return !claim_is_over(&proxy->claim);
 }
 
 static bool has_head_to_send(const struct proxy *proxy)
 {
-    return proxy->answer.status && proxy->stage == STAGE_CALL &&
+    return proxy->answer.status && proxy->claim.stage == STAGE_ENGINE &&
            (proxy->form != FORM_JSON || proxy->answer.body.size_bytes > HELD_MAX_BYTES);
 }
 
 /* Waits for as long as the status line can be held back. */
 static void await_head(struct proxy *proxy, bool stream)
 {
-    int64_t deadline_ms = clock_now_ms() + proxy->exchange->setup->config->header_wait_ms;
-    while (!is_over(proxy) && !has_head_to_send(proxy) && !proxy->promised) {
-        bool may_promise = stream && proxy->admitted && !proxy->answer.status;
+    int64_t deadline_ms = clock_now_ms() + proxy->claim.exchange->setup->config->header_wait_ms;
+    while (!claim_is_over(&proxy->claim) && !has_head_to_send(proxy) && !proxy->promised) {
+        bool may_promise = stream && proxy->claim.admitted && !proxy->answer.status;
         proxy->promised = may_promise && clock_now_ms() >= deadline_ms;
         if (!proxy->promised)
             turn(proxy, may_promise ? deadline_ms : CLOCK_NEVER);
@@ -254,39 +215,40 @@ static void await_head(struct proxy *proxy, bool stream)
 
 static void answer(struct proxy *proxy)
 {
-    struct exchange *exchange = proxy->exchange;
+    struct exchange *exchange = proxy->claim.exchange;
     struct event_source source = {fill_answer, free_proxy, proxy};
     if (proxy->promised) {
         exchange_stream(exchange, source);
-    } else if (!is_over(proxy) || proxy->stage == STAGE_DONE) {
+    } else if (!claim_is_over(&proxy->claim) || proxy->claim.stage == STAGE_DONE) {
         struct buf headers = {0};
         heads_filter(&proxy->answer.headers, &headers);
-        int64_t size_bytes = is_over(proxy) ? (int64_t)proxy->answer.body.size_bytes : -1;
+        int64_t size_bytes =
+            claim_is_over(&proxy->claim) ? (int64_t)proxy->answer.body.size_bytes : -1;
         exchange_relay(exchange, proxy->answer.status, &headers, size_bytes, source);
         buf_free(&headers);
     } else {
-        if (proxy->stage == STAGE_FAILED)
-            exchange_fail(exchange, &proxy->problem);
+        if (proxy->claim.stage == STAGE_FAILED)
+            exchange_fail(exchange, &proxy->claim.problem);
         free_proxy(proxy);
     }
 }
 
 static int prepare_post(struct proxy *proxy, const struct naming *naming)
 {
-    struct buf *body = exchange_body(proxy->exchange);
-    const char *name = proxy->spec->settings->upstream_model;
-    naming_replace(body, naming, *name ? name : proxy->spec->id);
+    struct buf *body = exchange_body(proxy->claim.exchange);
+    const char *name = proxy->claim.spec->settings->upstream_model;
+    naming_replace(body, naming, *name ? name : proxy->claim.spec->id);
     struct buf all = {0};
     /* Clients such as curl label JSON as a form, which roomd's own routes forgive. */
     static const char json_type[] = "Content-Type: application/json";
     if (!naming->is_form)
         buf_add(&proxy->headers, json_type, sizeof json_type);
-    exchange_list_headers(proxy->exchange, naming->is_form ? "" : "Content-Type", &all);
+    exchange_list_headers(proxy->claim.exchange, naming->is_form ? "" : "Content-Type", &all);
     heads_filter(&all, &proxy->headers);
     buf_free(&all);
     if (body->failed || proxy->headers.failed)
-        return fault_no_memory(&proxy->problem.fault);
-    return heads_target(proxy->exchange, &proxy->target, &proxy->problem.fault);
+        return fault_no_memory(&proxy->claim.problem.fault);
+    return heads_target(proxy->claim.exchange, &proxy->target, &proxy->claim.problem.fault);
 }
 
 static struct model_spec *find_external_model(struct exchange *exchange, struct naming *out,
@@ -317,16 +279,16 @@ bool proxy_take(struct exchange *exchange)
     }
     if (!spec)
         return false;
-    struct proxy *proxy = malloc(sizeof *proxy);
+    struct proxy *proxy = calloc(1, sizeof *proxy);
     if (!proxy) {
         model_spec_unref(spec);
         exchange_send_json(exchange, 503, NULL);
         return true;
     }
-    *proxy = (struct proxy){
-        .exchange = exchange, .spec = spec, .stage = STAGE_FAILED, .first_event_ms = -1};
+    claim_init(&proxy->claim, exchange);
+    proxy->claim.spec = spec;
     if (prepare_post(proxy, &naming) == 0)
-        ask_for_engine(proxy);
+        claim_open(&proxy->claim);
     await_head(proxy, naming.stream);
     answer(proxy);
     return true;

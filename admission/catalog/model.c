@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include "admission/catalog/gguf.h"
+#include "admission/catalog/names.h"
 #include "admission/catalog/spec.h"
 
 enum {

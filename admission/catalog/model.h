@@ -8,10 +8,6 @@
 #include "admission/catalog.h"
 #include "admission/catalog/watch.h"
 
-/* How libllama names the parts of a split model, from the part's number and their count. */
-#define PART_SUFFIX_FORMAT "-%05d-of-%05d.gguf"
-#define PART_SUFFIX_BYTES (sizeof "-00001-of-00002.gguf" - 1)
-
 struct model {
     /* These never change. */
     char *id;

@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <fnmatch.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,10 +9,10 @@
 #include <unistd.h>
 
 #include "admission/catalog/model.h"
+#include "admission/catalog/names.h"
 #include "base/file.h"
 #include "base/text.h"
 
-#define FIVE_DIGITS "[0-9][0-9][0-9][0-9][0-9]"
 #define REPOSITORY_PREFIX "models--"
 
 enum {
@@ -61,11 +60,6 @@ struct file_id file_id_of(const char *path)
 bool file_id_same(struct file_id one, struct file_id other)
 {
     return one.inode && one.inode == other.inode && one.device == other.device;
-}
-
-static bool is_named(const char *name, const char *pattern)
-{
-    return fnmatch(pattern, name, FNM_CASEFOLD) == 0;
 }
 
 static uint64_t watch(struct walk *walk, const char *path, struct stat *out)
@@ -139,7 +133,7 @@ static bool keep_file(struct scan *scan, struct found_file *file, bool is_part)
 
 static void add_file(struct walk *walk, const char *name)
 {
-    bool is_part = is_named(name, "?*-" FIVE_DIGITS "-of-" FIVE_DIGITS ".gguf");
+    bool is_part = is_named(name, PART_PATTERN);
     size_t suffix_bytes = is_part ? PART_SUFFIX_BYTES : strlen(".gguf");
     struct found_file file = {
         .path = strdup(walk->path.data),
@@ -254,7 +248,7 @@ static void visit(struct walk *walk, const char *name, int depth)
         if (!is_named(name, "*.gguf")) {
             if (!exists) /* a symlink to a disk that is not mounted yet */
                 watch(walk, path, &status);
-        } else if (!is_named(name, "*mmproj*") && !is_downloading(path, &status)) {
+        } else if (!is_named(name, PROJECTOR_PATTERN) && !is_downloading(path, &status)) {
             add_file(walk, name);
         }
     } else if (!walk->revision_path.size_bytes && is_named(name, REPOSITORY_PREFIX "?*") &&

@@ -1,14 +1,12 @@
 #include "server/ctl/pull/choice.h"
 
-#include <fnmatch.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "admission/catalog/names.h"
 #include "base/units.h"
 #include "server/ctl/screen.h"
-
-#define FIVE_DIGITS "[0-9][0-9][0-9][0-9][0-9]"
 
 /* About four bits a weight is the usual trade of size for quality; failing that, the next up. */
 static const char *const default_quants[] = {"Q4_K_M", "Q4_K_XL", "Q4_K_S", "MXFP4", "IQ4_XS",
@@ -20,11 +18,6 @@ enum match {
     MATCH_NAME,
     MATCH_PATH
 };
-
-static bool is_named(const char *path, const char *pattern)
-{
-    return fnmatch(pattern, path, FNM_CASEFOLD) == 0;
-}
 
 /* The path is used beneath the models folder, where the daemon would also skip a hidden name. */
 static bool is_safe(const char *path)
@@ -39,7 +32,7 @@ static bool is_safe(const char *path)
 static bool read_file(const cJSON *entry, struct remote_file *out)
 {
     const char *path = json_get_string(entry, "rfilename");
-    if (!path || !is_safe(path) || !is_named(path, "*.gguf") || is_named(path, "*mmproj*") ||
+    if (!path || !is_safe(path) || !is_named(path, "*.gguf") || is_named(path, PROJECTOR_PATTERN) ||
         is_named(path, "*imatrix.gguf") || is_named(basename(path), "imatrix*"))
         return false;
     const cJSON *stored = json_get(entry, "lfs");
@@ -51,8 +44,8 @@ static bool read_file(const cJSON *entry, struct remote_file *out)
     if (!json_to_int(json_get(stored, "size"), &out->size_bytes) || out->size_bytes < 0 ||
         out->size_bytes > TIB)
         out->size_bytes = 0;
-    if (is_named(path, "?*-" FIVE_DIGITS "-of-" FIVE_DIGITS ".gguf")) {
-        out->stem_bytes -= (int)strlen("-00001-of-00001");
+    if (is_named(path, PART_PATTERN)) {
+        out->stem_bytes = (int)(strlen(path) - PART_SUFFIX_BYTES);
         char *end = NULL;
         out->part = (int)strtol(path + out->stem_bytes + 1, &end, 10);
         out->part_count = (int)strtol(end + strlen("-of-"), NULL, 10);

@@ -98,16 +98,6 @@ static bool is_allowed_preflight(const struct exchange *exchange, const char *me
            access_shares_with(exchange->setup->access, exchange_header(exchange, "Origin"));
 }
 
-static int refuse_path(const struct http *http, const char *method, const char *path,
-                       struct problem *problem)
-{
-    char meant[64];
-    bool near = route_suggest(http->routes, path, meant, sizeof meant);
-    return problem_refuse(problem, MHD_HTTP_NOT_FOUND, "route_not_found",
-                          "there is no route %.16s %.200s%s%s", method, path,
-                          near ? "; check the client's base URL, and use " : "", near ? meant : "");
-}
-
 /* Whatever the headers alone decide. */
 static int screen(const struct http *http, struct exchange *exchange, const char *method,
                   const char *path)
@@ -129,7 +119,7 @@ static int screen(const struct http *http, struct exchange *exchange, const char
     if (access_check(exchange->setup->access, &credentials, problem) < 0)
         return -1;
     if (!match->allowed[0])
-        return refuse_path(http, method, path, problem);
+        return route_refuse(http->routes, method, path, "", problem);
     if (!match->route)
         return problem_refuse(problem, MHD_HTTP_METHOD_NOT_ALLOWED, "method_not_allowed",
                               "%.200s takes %s, not %.16s", path, match->allowed, method);

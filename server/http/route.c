@@ -44,7 +44,7 @@ void route_find(const struct route *table, const char *method, const char *path,
     }
 }
 
-bool route_suggest(const struct route *table, const char *path, char *out, size_t out_bytes)
+static bool suggest(const struct route *table, const char *path, char *out, size_t out_bytes)
 {
     static const char *const versions[] = {"/v1", ""};
     while (strncmp(path, "//", 2) == 0 || strncmp(path, "/v1/", 4) == 0)
@@ -59,4 +59,14 @@ bool route_suggest(const struct route *table, const char *path, char *out, size_
                 return true;
     }
     return false;
+}
+
+int route_refuse(const struct route *table, const char *method, const char *path,
+                 const char *remark, struct problem *problem)
+{
+    char meant[64];
+    bool near = suggest(table, path, meant, sizeof meant);
+    return problem_refuse(problem, 404, "route_not_found", "there is no route %.16s %.200s%s%s",
+                          method, path, near ? "; check the client's base URL, and use " : remark,
+                          near ? meant : "");
 }

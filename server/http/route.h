@@ -28,8 +28,9 @@ struct route_match {
 void route_find(const struct route *table, const char *method, const char *path,
                 struct route_match *out);
 
-/* For a path with no route: writes the one that a slip in a client's base URL would explain, and
- * returns whether there is one. */
-bool route_suggest(const struct route *table, const char *path, char *out, size_t out_bytes);
+/* The 404 for a path with no route. Its message ends with the route that a slip in a client's base
+ * URL would explain, or else with `remark`. Returns -1. */
+int route_refuse(const struct route *table, const char *method, const char *path,
+                 const char *remark, struct problem *problem);
 
 #endif

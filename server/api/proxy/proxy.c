@@ -299,8 +299,7 @@ void handle_foreign_route(struct exchange *exchange)
     if (proxy_take(exchange))
         return;
     struct problem problem = {0};
-    problem_refuse(&problem, 404, "route_not_found",
-                   "there is no route POST %.200s, unless 'model' names an external engine",
-                   exchange->path);
+    route_refuse(API_ROUTES, "POST", exchange->path, ", unless 'model' names an external engine",
+                 &problem);
     exchange_fail(exchange, &problem);
 }

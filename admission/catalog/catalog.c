@@ -103,9 +103,13 @@ static struct model_spec *validate(struct catalog *catalog, struct model *model,
         return model_validate(model, name, catalog->config, &catalog->device, fault);
     pthread_mutex_lock(&catalog->index_lock);
     const struct index_entry *entry = index_find(&catalog->index, name);
-    struct model *draft = entry ? model_ref(entry->model) : NULL;
+    struct model *draft = NULL;
     if (!entry)
         index_not_found(&catalog->index, name, fault);
+    else if (!*entry->model->path)
+        fault_set(fault, FAULT_BAD_FILE, "'%s' is an external engine, not a GGUF file", name);
+    else
+        draft = model_ref(entry->model);
     pthread_mutex_unlock(&catalog->index_lock);
     if (!draft) {
         fault_set(fault, FAULT_BAD_FILE, "draft_model: %s", fault->message);

@@ -92,11 +92,13 @@ def test_a_new_draft_file_is_planned_again(roomd, make_model, tiny_model, tmp_pa
     [
         ("other", "another vocabulary"),
         ("absent", "'absent' does not exist"),
+        ("ext", "is an external engine"),
         ("absent.gguf", "/absent.gguf"),
     ],
 )
 def test_an_unfit_draft_model_is_named(roomd, make_model, tiny_model, draft, words):
-    server = roomd(tiny_model, make_model("other", vocab=600), config=drafted_by(draft))
+    config = drafted_by(draft) + "\n[model ext]\ncommand = x ${PORT}\nhost_bytes = 1M"
+    server = roomd(tiny_model, make_model("other", vocab=600), config=config)
     message = server.post("/v1/completions", HI).json["error"]["message"]
     assert "draft_model" in message
     assert words in message

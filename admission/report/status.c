@@ -233,6 +233,7 @@ cJSON *report_answer(const struct core *core, const struct counted_gpu *gpu,
         json_add_text(object, "id", ask->spec->id);
         json_add_text(object, "backend", engine_backend_name(core->device.backend));
         report_plan(object, &request->forecast);
+        cJSON_AddBoolToObject(object, "may_split", ask->spec->settings->peers.count > 0);
         break;
     case REQUEST_LEASE_CREATE:
     case REQUEST_LEASE_UPDATE:

@@ -136,7 +136,7 @@ int loan_inquire(struct loan *loan, const atomic_bool *cancel, struct engine_fai
     struct fault fault;
     loan->client = client_open(&(struct client_settings){.url = loan->url,
                                                          .api_key_file = loan->peering->key_file,
-                                                         .key_advice = "set peer_key_file"},
+                                                         .key_advice = "put one in peer_key_file"},
                                &fault);
     if (!loan->client)
         return blame(loan, failure, "cannot be called: ", fault.message);

@@ -36,6 +36,7 @@ function describeFit({ plan, planError }) {
   if (plan.retryable) return [`No room to plan it now; it needs at least ${size(plan.required_bytes)}`, "warn"];
   const about = plan.over_budget_is_estimate ? "About " : "";
   const over = `${about}${size(plan.over_budget_bytes)} over, bound by ${plan.bound_by}`;
+  if (plan.may_split) return [join(over, "a load tries its peers"), "warn"];
   return [join(over, plan.fits_with_context && `fits at context ${count(plan.fits_with_context)}`), "bad"];
 }
 

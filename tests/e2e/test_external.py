@@ -15,6 +15,7 @@ import pytest
 from harness import BUILD, ROOT, free_port, run, wait_until
 from harness.machine import Machine
 from harness.room import ask, budget, events, load, loaded, model, plan, refusal
+from harness.roomctl import on_terminal
 from harness.servers import live_processes
 from test_reload import reload
 
@@ -188,6 +189,7 @@ def test_a_dropped_request_fails_alone(shared):
 def test_a_declared_need_is_planned_and_refused_without_a_process(roomd):
     server = roomd(config=section(command="absent ${PORT}"), memory_limit="63M")
     assert plan(server, "ext")["required_bytes"] == 64 * MIB
+    assert "needs 64.0 MiB, on" in on_terminal(["--url", server.url, "plan", "ext"], NO_COLOR="1")
     error = refusal(order(server, stream=True).read())
     assert (error["over_budget_bytes"], error["over_budget_is_estimate"]) == (MIB, False)
     answer = order(server, "/v1/messages").read()

@@ -12,6 +12,7 @@ import time
 import pytest
 
 from harness import BUILD, free_port, room, run, wait_until
+from harness.roomctl import on_terminal
 
 MIB = 1 << 20
 LIMIT = "280MiB"  # holds a dry run, and about two thirds of `big`
@@ -97,6 +98,16 @@ def test_two_hosts_give_the_single_host_answer(roomd, lender, borrower, real_mod
     server.post(f"/models/{name}/unload").expect()
     assert not leases(peer) and not peer.children()
     assert room.plan(server, name)["required_bytes"] == whole
+
+
+def test_roomctl_tells_of_the_peers(lender, borrower):
+    peer = lender()
+    server = borrower(peer)
+    url = f"--url={server.url}"
+    assert "a load tries its peers" in on_terminal([url, "plan", "big"], NO_COLOR="1")
+    [share] = room.load(server, "big").expect()["peers"]
+    line = f"'big' has {share['layers']} of its layers on {peer.url}"
+    assert line in on_terminal([url, "status"], NO_COLOR="1")
 
 
 def test_a_model_that_fits_leaves_its_peers_alone(lender, borrower, tiny_model):
@@ -314,7 +325,7 @@ def test_a_peers_key_comes_from_a_file(lender, borrower, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as proxy:
         env = {"http_proxy": f"http://127.0.0.1:{proxy.getsockname()[1]}", "no_proxy": ""}
 
-        assert "set peer_key_file" in failure(room.load(borrower(peer), "big"))
+        assert "put one in peer_key_file" in failure(room.load(borrower(peer), "big"))
         room.load(borrower(peer, peer_key_file=key, env=env), "big").expect()
 
 

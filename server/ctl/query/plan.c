@@ -66,6 +66,10 @@ static void print_verdict(struct screen *screen, const cJSON *plan, bool fits)
     screen_end_line(screen);
     print_holders(screen, "It would evict", json_get(plan, "would_evict"));
     print_holders(screen, "The room is held by", json_get(plan, "holders"));
+    if (!fits && cJSON_IsTrue(json_get(plan, "may_split"))) {
+        screen_words(screen, STYLE_YELLOW, "That is on this host alone: a load tries its peers.");
+        screen_end_line(screen);
+    }
     if (json_get(plan, "fits_with_context")) {
         screen_words(screen, STYLE_PLAIN, "It would fit with context %s.",
                      count_of(plan, "fits_with_context").text);
@@ -76,8 +80,9 @@ static void print_verdict(struct screen *screen, const cJSON *plan, bool fits)
 static int print_plan(struct query *query, const cJSON *plan, bool fits)
 {
     struct screen *screen = &query->screen;
-    screen_words(screen, STYLE_BOLD, "'%s' needs %s at context %s, on %s", text_of(plan, "id"),
-                 size_of(plan, "required_bytes").text, count_of(plan, "context").text,
+    screen_words(screen, STYLE_BOLD, "'%s' needs %s%s%s, on %s", text_of(plan, "id"),
+                 size_of(plan, "required_bytes").text,
+                 json_get(plan, "context") ? " at context " : "", count_of(plan, "context").text,
                  text_of(plan, "backend"));
     screen_end_line(screen);
     screen_end_line(screen);

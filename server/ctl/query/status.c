@@ -103,6 +103,21 @@ static int print_holders(struct query *query, const cJSON *budget)
     return query_print_table(query, &table);
 }
 
+static void print_splits(struct screen *screen, const cJSON *budget)
+{
+    const cJSON *models = json_get(budget, "models");
+    const cJSON *model = NULL;
+    cJSON_ArrayForEach (model, models) {
+        const cJSON *peers = json_get(model, "peers");
+        const cJSON *peer = NULL;
+        cJSON_ArrayForEach (peer, peers) {
+            screen_words(screen, STYLE_PLAIN, "'%s' has %s of its layers on %s",
+                         text_of(model, "id"), count_of(peer, "layers").text, text_of(peer, "url"));
+            screen_end_line(screen);
+        }
+    }
+}
+
 static void print_troubles(struct screen *screen, const cJSON *budget)
 {
     const cJSON *waiting = json_get(budget, "waiting");
@@ -137,6 +152,7 @@ static int print_status(struct query *query, const cJSON *budget)
     bars_print(screen, budget);
     screen_end_line(screen);
     int code = print_holders(query, budget);
+    print_splits(screen, budget);
     print_troubles(screen, budget);
     return code;
 }

@@ -9,7 +9,7 @@ from harness import wait_until
 
 KINDS = ["dense", "swa", "hybrid", "recurrent"]
 CONTEXT = 512
-TOLERANCE = 0.002  # of a log-probability
+TOLERANCE = 0.01  # of a log-probability; what else is in a batch moves one by up to 0.003
 # With 16-bit attention, the order of cells alone moves these models' figures by up to 0.1.
 EXACT = {"context": CONTEXT, "kv_type": "f32", "flash_attention": "off"}
 EXACT["save_conversations"] = "off"  # so that only the slots can supply a prefix

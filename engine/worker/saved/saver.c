@@ -23,7 +23,6 @@ enum {
     NEW_LEAST_TOKENS = 16,
     NEW_LEAST_PART = 128,
     LOST_LEAST_PART = 8,
-    STALL_MAX_MS = 500,
     RETRY_AFTER_MS = 60000,
     FIRST_BYTES_PER_MS = 1 << 20,
     TIMED_LEAST_BYTES = 16 << 20,
@@ -31,6 +30,7 @@ enum {
 
 struct saver {
     const struct scheduler *scheduler;
+    const struct pace *pace;
     struct cache *cache;
     void (*pulse)(void);
     struct shelf shelf;
@@ -235,8 +235,8 @@ static void save_before_loss(void *data, int32_t index, int32_t kept)
         slot->count < FILE_LEAST_TOKENS || clock_now_ms() < saver->retry_at_ms)
         return;
     int64_t size_bytes = record_size_bytes(saver->cache, index);
-    int64_t most_ms =
-        MIN(saver->timeout_ms, is_streaming(saver->scheduler) ? STALL_MAX_MS : INT_MAX);
+    int64_t most_ms = MIN(saver->timeout_ms,
+                          is_streaming(saver->scheduler) ? pace_pause_ms(saver->pace) : INT_MAX);
     if ((double)size_bytes <= saver->bytes_per_ms * (double)most_ms &&
         is_worth_saving(saver, index))
         save(saver, index, size_bytes);
@@ -347,7 +347,8 @@ void saver_save_all(struct saver *saver, bool flush, void (*announce)(void))
     }
 }
 
-int saver_attach(struct scheduler *scheduler, const struct serve_setup *setup, struct fault *fault)
+int saver_attach(struct scheduler *scheduler, const struct pace *pace,
+                 const struct serve_setup *setup, struct fault *fault)
 {
     const struct engine_saving *saving = &setup->options->saving;
     if (!saving->state_dir)
@@ -357,6 +358,7 @@ int saver_attach(struct scheduler *scheduler, const struct serve_setup *setup, s
         return fault_no_memory(fault);
     *saver = (struct saver){
         .scheduler = scheduler,
+        .pace = pace,
         .cache = scheduler->cache,
         .pulse = setup->pulse,
         .key = saving->key + shape_passes_original_context(setup->context),

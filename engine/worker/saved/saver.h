@@ -3,11 +3,13 @@
 #ifndef ENGINE_WORKER_SAVED_SAVER_H
 #define ENGINE_WORKER_SAVED_SAVER_H
 
+#include "engine/worker/serve/pace.h"
 #include "engine/worker/serve/scheduler.h"
 #include "engine/worker/serve/serve.h"
 
 /* Becomes the scheduler's saver, if saving is on. */
-int saver_attach(struct scheduler *scheduler, const struct serve_setup *setup, struct fault *fault);
+int saver_attach(struct scheduler *scheduler, const struct pace *pace,
+                 const struct serve_setup *setup, struct fault *fault);
 void saver_free(struct saver *saver);
 
 /* Before a sequence takes its place: saves what the slot would lose. With `may_restore`, then

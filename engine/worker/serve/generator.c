@@ -83,7 +83,7 @@ struct generator *generator_create(const struct serve_setup *setup, const struct
         cache_init(&generator->cache, context, &generator->batch, setup->sequence_tokens,
                    setup->options, fault) ||
         scheduler_init(&generator->scheduler, &generator->cache, rules, fault) ||
-        saver_attach(&generator->scheduler, setup, fault) ||
+        saver_attach(&generator->scheduler, &generator->pace, setup, fault) ||
         init_sampling(generator, setup, rules->lexicon->token_count, fault) ||
         init_speculation(generator, setup, fault)) {
         generator_free(generator);

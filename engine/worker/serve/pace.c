@@ -9,6 +9,8 @@ enum {
     /* With nobody decoding, a step only has to end in time for newcomers and cancellations. */
     LONE_STEP_US = 1000000,
     CHUNK_TOKENS = 16,
+    PAUSE_LEAST_MS = 20,
+    PAUSE_MOST_MS = 500,
 };
 
 int32_t pace_prefill_tokens(const struct pace *pace, int32_t decoding)
@@ -23,6 +25,12 @@ int32_t pace_prefill_tokens(const struct pace *pace, int32_t decoding)
         tokens = MIN(MIXED_STEP_RATIO * pace->decode_us / pace->token_us, pace->ubatch_tokens);
     int32_t prefill_tokens = (int32_t)tokens / CHUNK_TOKENS * CHUNK_TOKENS - decoding;
     return MIN(MAX(prefill_tokens, CHUNK_TOKENS), pace->batch_tokens - decoding);
+}
+
+int32_t pace_pause_ms(const struct pace *pace)
+{
+    double pause_ms = MAX(MIXED_STEP_RATIO * pace->decode_us / 1000, PAUSE_LEAST_MS);
+    return (int32_t)MIN(pause_ms, PAUSE_MOST_MS);
 }
 
 static void blend(double *average, double sample)

@@ -13,6 +13,8 @@ struct pace {
 
 /* For a step that also has one token of each of `decoding` sequences. */
 int32_t pace_prefill_tokens(const struct pace *pace, int32_t decoding);
+/* The longest that running streams may be held up for other work: as for a chunk of a prompt. */
+int32_t pace_pause_ms(const struct pace *pace);
 void pace_note(struct pace *pace, int32_t prefill_tokens, int64_t step_us);
 
 #endif

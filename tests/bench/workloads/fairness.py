@@ -39,6 +39,5 @@ def cases(setup):
     servers = {
         BASELINE: setup.llama_server(model, parallel=slots, ctx_size=slots * context),
         "roomd": setup.roomd(model, context=context + STREAMS * ANSWER_TOKENS, **ours),
-        "roomd --kv-layout split": setup.roomd(model, context=context, kv_layout="split", **ours),
     }
     yield Case(f"{tokens} among {STREAMS} streams", servers, partial(measure, tokens))

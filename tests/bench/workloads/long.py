@@ -56,6 +56,9 @@ def cases(setup):
     model = setup.chosen_model or setup.shaped_model("0.6b", context=131072)
     servers = {
         BASELINE: setup.llama_server(model, ctx_size=context),
+        f"{BASELINE} --no-cache-idle-slots --cache-ram 0": setup.llama_server(
+            model, ctx_size=context, no_cache_idle_slots=True, cache_ram=0
+        ),
         "roomd": setup.roomd(model, context=context, save_timeout=120),
     }
     yield Case(f"a conversation of {tokens}", servers, partial(measure, tokens))

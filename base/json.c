@@ -7,6 +7,8 @@
 #include <string.h>
 #include <unistr.h>
 
+#include "base/units.h"
+
 /* A node, and the allocator's rounding of it, its key and its string. */
 enum {
     NODE_COST_BYTES = 144
@@ -116,6 +118,17 @@ const cJSON *json_get(const cJSON *object, const char *name)
 const char *json_get_string(const cJSON *object, const char *name)
 {
     return cJSON_GetStringValue(json_get(object, name));
+}
+
+const char *json_get_text(const cJSON *object, const char *name)
+{
+    const char *text = json_get_string(object, name);
+    return text ? text : "";
+}
+
+bool json_get_count(const cJSON *object, const char *name, int64_t *out)
+{
+    return json_to_int(json_get(object, name), out) && *out >= 0 && *out <= SIZE_MAX_BYTES;
 }
 
 bool json_to_int(const cJSON *item, int64_t *out)

@@ -34,6 +34,10 @@ cJSON *json_parse(const char *text, size_t size_bytes, struct fault *fault);
 const cJSON *json_get(const cJSON *object, const char *name);
 /* A string member, or NULL. */
 const char *json_get_string(const cJSON *object, const char *name);
+/* The same, but "" in place of NULL. */
+const char *json_get_text(const cJSON *object, const char *name);
+/* False unless the member is a whole number from 0 to SIZE_MAX_BYTES. */
+bool json_get_count(const cJSON *object, const char *name, int64_t *out);
 /* False unless `item` is a whole number that a double holds exactly. */
 bool json_to_int(const cJSON *item, int64_t *out);
 

@@ -22,11 +22,11 @@ static bool read_lease(const cJSON *object, struct lease_request *out)
         return false;
     COPY_TEXT(out->id, id);
     COPY_TEXT(out->name, name);
-    return store_get_count(object, "device_bytes", &out->device_bytes) &&
-           store_get_count(object, "host_bytes", &out->host_bytes) &&
-           store_get_count(object, "held_device_bytes", &out->held_device_bytes) &&
-           store_get_count(object, "held_host_bytes", &out->held_host_bytes) &&
-           store_get_count(object, "ttl_ms", &out->ttl_ms);
+    return json_get_count(object, "device_bytes", &out->device_bytes) &&
+           json_get_count(object, "host_bytes", &out->host_bytes) &&
+           json_get_count(object, "held_device_bytes", &out->held_device_bytes) &&
+           json_get_count(object, "held_host_bytes", &out->held_host_bytes) &&
+           json_get_count(object, "ttl_ms", &out->ttl_ms);
 }
 
 static int restore(const struct store *store, const cJSON *tree, struct core *core,
@@ -35,7 +35,7 @@ static int restore(const struct store *store, const cJSON *tree, struct core *co
     int64_t version = 0;
     const cJSON *leases = json_get(tree, "leases");
     const char *boot_id = json_get_string(tree, "boot_id");
-    if (store_get_count(tree, "version", &version) && version > LEASE_FORMAT_VERSION)
+    if (json_get_count(tree, "version", &version) && version > LEASE_FORMAT_VERSION)
         return fault_set(fault, FAULT_BAD_FILE, "a newer roomd wrote it");
     if (version != LEASE_FORMAT_VERSION || !cJSON_IsArray(leases) || !boot_id)
         return fault_set(fault, FAULT_BAD_FILE, "it is no lease file");

@@ -36,14 +36,14 @@ static void plan_check(const struct model_spec *spec, const struct model_plan *p
 
 static bool read_need(const cJSON *object, struct engine_need *out)
 {
-    return store_get_count(object, "device_bytes", &out->device_bytes) &&
-           store_get_count(object, "host_bytes", &out->host_bytes);
+    return json_get_count(object, "device_bytes", &out->device_bytes) &&
+           json_get_count(object, "host_bytes", &out->host_bytes);
 }
 
 static bool read_step(const cJSON *object, struct engine_plan_step *out)
 {
     int64_t context = 0;
-    bool valid = store_get_count(object, "context", &context) && context <= INT32_MAX;
+    bool valid = json_get_count(object, "context", &context) && context <= INT32_MAX;
     out->context = (int32_t)context;
     return valid && read_need(object, &out->total) &&
            read_need(json_get(object, "weights"), &out->weights) &&
@@ -55,7 +55,7 @@ static bool read_step(const cJSON *object, struct engine_plan_step *out)
 static bool read_plan(const cJSON *tree, const struct model_spec *spec, struct model_plan *out)
 {
     int64_t version = 0;
-    if (!store_get_count(tree, "version", &version) || version != PLAN_FORMAT_VERSION ||
+    if (!json_get_count(tree, "version", &version) || version != PLAN_FORMAT_VERSION ||
         !read_need(json_get(tree, "raise"), &out->raise))
         return false;
     const cJSON *steps = json_get(tree, "steps");

@@ -67,8 +67,3 @@ cJSON *store_read_json(const char *path, struct fault *fault)
     buf_free(&text);
     return tree;
 }
-
-bool store_get_count(const cJSON *object, const char *name, int64_t *out)
-{
-    return json_to_int(json_get(object, name), out) && *out >= 0 && *out <= SIZE_MAX_BYTES;
-}

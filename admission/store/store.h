@@ -30,7 +30,5 @@ void store_put_leases(struct store *store, const struct core *core);
 
 /* For the files of the store: NULL if the file is missing or no JSON, and the fault says which. */
 cJSON *store_read_json(const char *path, struct fault *fault);
-/* False unless the member is a whole number from 0 to SIZE_MAX_BYTES. */
-bool store_get_count(const cJSON *object, const char *name, int64_t *out);
 
 #endif

@@ -59,12 +59,6 @@ static int refuse(const struct loan *loan, cJSON *figures, const char *message, 
     return -1;
 }
 
-static bool get_bytes(const cJSON *object, const char *name, int64_t *out_bytes)
-{
-    return json_to_int(json_get(object, name), out_bytes) && *out_bytes >= 0 &&
-           *out_bytes <= SIZE_MAX_BYTES;
-}
-
 static int explain(const struct loan *loan, struct answer *answer, struct engine_failure *failure)
 {
     const cJSON *error = json_get(answer->body, "error");
@@ -75,7 +69,7 @@ static int explain(const struct loan *loan, struct answer *answer, struct engine
     if (!answer->status)
         return blame(loan, failure,
                      *loan->path ? "is lost: " : "cannot be reached: ", answer->fault.message);
-    if (answer->status != 503 || !get_bytes(error, "over_budget_bytes", &over_bytes))
+    if (answer->status != 503 || !json_get_count(error, "over_budget_bytes", &over_bytes))
         return blame(loan, failure, "declined: ", answer->fault.message);
     /* The peer cannot know that its part would be smaller if the other hosts were free. */
     bool retryable = cJSON_IsTrue(json_get(error, "retryable")) ||
@@ -121,12 +115,12 @@ static int read_offer(struct loan *loan, const cJSON *offer, struct engine_failu
         return blame(loan, failure, "runs ", versions);
     }
     peer->on_gpu = cJSON_IsTrue(json_get(offer, "on_gpu"));
-    if (get_bytes(base, "device_bytes", &peer->lender.device_bytes) &&
-        get_bytes(base, "host_bytes", &peer->lender.host_bytes) &&
-        get_bytes(room, "device_bytes", &peer->room.device_bytes) &&
-        get_bytes(room, "host_bytes", &peer->room.host_bytes) &&
-        get_bytes(room, "total_bytes", &peer->room.total_bytes) &&
-        get_bytes(room, "taken_bytes", &peer->room.taken_bytes))
+    if (json_get_count(base, "device_bytes", &peer->lender.device_bytes) &&
+        json_get_count(base, "host_bytes", &peer->lender.host_bytes) &&
+        json_get_count(room, "device_bytes", &peer->room.device_bytes) &&
+        json_get_count(room, "host_bytes", &peer->room.host_bytes) &&
+        json_get_count(room, "total_bytes", &peer->room.total_bytes) &&
+        json_get_count(room, "taken_bytes", &peer->room.taken_bytes))
         return 0;
     return blame(loan, failure, "sent a malformed budget", "");
 }

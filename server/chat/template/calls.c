@@ -16,21 +16,15 @@ struct waiting {
     size_t first, count;
 };
 
-static const char *text_or_empty(const cJSON *object, const char *name)
-{
-    const char *text = json_get_string(object, name);
-    return text ? text : "";
-}
-
 static const char *call_field(const cJSON *call, const char *name)
 {
-    return text_or_empty(json_get(call, "function"), name);
+    return json_get_text(json_get(call, "function"), name);
 }
 
 static void add_id(struct turns *turns, cJSON *parent, const char *name, const cJSON *call)
 {
     static const char alphabet[] = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
-    const char *id = text_or_empty(call, "id");
+    const char *id = json_get_text(call, "id");
     if (!(turns->quirks & QUIRK_SHORT_IDS) ||
         (strspn(id, alphabet) == SHORT_ID_BYTES && !id[SHORT_ID_BYTES])) {
         tree_borrow_text(turns->tree, parent, name, id);
@@ -78,11 +72,11 @@ static const cJSON *take_result(struct waiting *waiting, const cJSON *call)
 {
     while (waiting->first < waiting->count && !waiting->items[waiting->first])
         waiting->first++;
-    const char *wanted = text_or_empty(call, "id");
+    const char *wanted = json_get_text(call, "id");
     for (size_t i = waiting->first; i < MIN(waiting->count, waiting->first + MATCH_DISTANCE_MAX);
          i++) {
         const cJSON *result = waiting->items[i];
-        const char *id = text_or_empty(result, "tool_call_id");
+        const char *id = json_get_text(result, "tool_call_id");
         if (result && (!*id || strcmp(id, wanted) == 0)) {
             waiting->items[i] = NULL;
             return result;
@@ -136,7 +130,7 @@ void calls_add(struct turns *turns, const cJSON *calls, const cJSON *results, si
             turns_begin(turns, ROLE_USER, NULL);
         begun = true;
         buf_printf(passage_open(&turns->content), "Tool result:\n%s",
-                   text_or_empty(waiting.items[i], "content"));
+                   json_get_text(waiting.items[i], "content"));
     }
     free(waiting.items);
 }

@@ -23,12 +23,6 @@ static void check_unified_memory(struct checkup *checkup)
                                    "reported to garble output on gfx1151");
 }
 
-static const char *text_of(const cJSON *object, const char *name)
-{
-    const char *text = json_get_string(object, name);
-    return text ? text : "";
-}
-
 static int64_t number_of(const cJSON *object, const char *name)
 {
     int64_t number = 0;
@@ -46,13 +40,13 @@ static const cJSON *find_gpu(struct checkup *checkup, const cJSON *facts, const 
     const cJSON *view = json_get(facts, runtime);
     const cJSON *gpu = NULL;
     cJSON_ArrayForEach (gpu, json_get(view, "gpus"))
-        if (strcasecmp(text_of(gpu, "pci"), checkup->gpu.identity.pci) == 0)
+        if (strcasecmp(json_get_text(gpu, "pci"), checkup->gpu.identity.pci) == 0)
             return gpu;
     if (json_get(view, "error"))
         checkup_add(checkup, checkup_hip_status(checkup), runtime,
                     "install ROCm 7.2 or later (set ROCM_PATH if it is not in /opt/rocm), and mend "
                     "any access problem above",
-                    "%s", text_of(view, "error"));
+                    "%s", json_get_text(view, "error"));
     else if (view)
         checkup_add(checkup, checkup_hip_status(checkup), runtime,
                     "unset ROCR_VISIBLE_DEVICES, HIP_VISIBLE_DEVICES and CUDA_VISIBLE_DEVICES",
@@ -107,7 +101,7 @@ static void check_backend(struct checkup *checkup, const cJSON *backend, const c
                    "build llama.cpp with -DGGML_HIP=ON -DGPU_TARGETS=%s and roomd with "
                    "LLAMA_PREFIX at it, or set backend = vulkan",
                    architecture[0] ? architecture : "<the GPU's gfx target>");
-    const char *path = text_of(backend, "path");
+    const char *path = json_get_text(backend, "path");
     struct buf targets = {0};
     bool covered = false;
     const cJSON *target = NULL;
@@ -122,7 +116,7 @@ static void check_backend(struct checkup *checkup, const cJSON *backend, const c
     else if (json_get(backend, "error"))
         checkup_add(checkup, severity, "hip_backend",
                     path[0] ? "install the ROCm libraries that it was built with" : fix, "%s",
-                    text_of(backend, "error"));
+                    json_get_text(backend, "error"));
     else if (covered)
         checkup_add(checkup, FINDING_OK, "hip_backend", NULL, "%s has %s code", path, architecture);
     else
@@ -138,7 +132,7 @@ static void judge_facts(struct checkup *checkup, const cJSON *facts)
                                    : "";
     const cJSON *agent = find_gpu(checkup, facts, "hsa");
     if (agent) {
-        architecture = text_of(agent, "architecture");
+        architecture = json_get_text(agent, "architecture");
         checkup_add(checkup, FINDING_OK, "hsa", NULL, "%s, pool %s, available %s", architecture,
                     size_of(agent, "pool_bytes").text, size_of(agent, "available_bytes").text);
     }
@@ -179,8 +173,8 @@ static void check_rocm(struct checkup *checkup)
     if (!facts || json_get(facts, "step"))
         checkup_add(checkup, checkup_hip_status(checkup), "rocm",
                     "look for amdgpu in `dmesg`; update the kernel, its firmware and ROCm",
-                    "the check stopped at %s: %s", facts ? text_of(facts, "step") : "its start",
-                    fault.message);
+                    "the check stopped at %s: %s",
+                    facts ? json_get_text(facts, "step") : "its start", fault.message);
     cJSON_Delete(facts);
     buf_free(&output);
 }

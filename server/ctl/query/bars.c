@@ -68,7 +68,7 @@ static void print_term(struct screen *screen, const cJSON *term, bool binds)
     screen_pad_to(screen, NAME_WIDTH);
     screen->indent = screen->column;
     if (!json_get(term, "headroom_bytes")) {
-        screen_words(screen, STYLE_RED, "%s", text_of(term, "state"));
+        screen_words(screen, STYLE_RED, "%s", json_get_text(term, "state"));
     } else if (!json_get(term, total)) {
         screen_words(screen, STYLE_RED, "refused %s a moment ago; %s left",
                      size_of(term, "refused_bytes").text, size_of(term, "headroom_bytes").text);
@@ -90,8 +90,8 @@ void bars_print(struct screen *screen, const cJSON *budget)
     const cJSON *terms = json_get(budget, "terms");
     const cJSON *term = NULL;
     cJSON_ArrayForEach (term, terms) {
-        const char *state = text_of(term, "state");
+        const char *state = json_get_text(term, "state");
         if (term->string && strcmp(state, "absent") != 0 && strcmp(state, "unlimited") != 0)
-            print_term(screen, term, strcmp(term->string, text_of(budget, "bound_by")) == 0);
+            print_term(screen, term, strcmp(term->string, json_get_text(budget, "bound_by")) == 0);
     }
 }

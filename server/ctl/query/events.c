@@ -58,9 +58,10 @@ static void print_event(struct screen *screen, const cJSON *event)
     (void)strftime(stamp, sizeof stamp, "%b %d %H:%M:%S", &local);
     screen_put(screen, STYLE_DIM, "%s  ", stamp);
     int message_column = screen->column + KIND_WIDTH;
-    screen_put(screen, kind_style(text_of(event, "kind")), "%s", text_of(event, "kind"));
+    screen_put(screen, kind_style(json_get_text(event, "kind")), "%s",
+               json_get_text(event, "kind"));
     screen->indent = screen->width - message_column >= MESSAGE_MIN_WIDTH ? message_column : 2;
-    screen_words(screen, STYLE_PLAIN, "%s", text_of(event, "message"));
+    screen_words(screen, STYLE_PLAIN, "%s", json_get_text(event, "message"));
     screen_end_line(screen);
 }
 

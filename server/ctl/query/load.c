@@ -29,8 +29,8 @@ static int load_model(struct query *query)
         code = query_print_json(model);
     } else if (!code) {
         screen_words(&query->screen, STYLE_PLAIN, "'%s' is %s, on %s, with %s reserved",
-                     text_of(model, "id"), text_of(model, "state"), text_of(model, "backend"),
-                     size_of(model, "required_bytes").text);
+                     json_get_text(model, "id"), json_get_text(model, "state"),
+                     json_get_text(model, "backend"), size_of(model, "required_bytes").text);
         screen_end_line(&query->screen);
     }
     cJSON_Delete(model);
@@ -44,7 +44,7 @@ static int unload_model(struct query *query, const char *id, cJSON *done)
     if (code)
         return code;
     if (!query->json) {
-        screen_words(&query->screen, STYLE_PLAIN, "'%s' is unloaded", text_of(model, "id"));
+        screen_words(&query->screen, STYLE_PLAIN, "'%s' is unloaded", json_get_text(model, "id"));
         screen_end_line(&query->screen);
     }
     json_attach(done, NULL, model);
@@ -59,8 +59,9 @@ static int unload_all(struct query *query, cJSON *done)
     const cJSON *models = json_get(budget, "models");
     const cJSON *model = NULL;
     cJSON_ArrayForEach (model, models) {
-        int result =
-            json_get(model, "host_bytes") ? unload_model(query, text_of(model, "id"), done) : 0;
+        int result = json_get(model, "host_bytes")
+                         ? unload_model(query, json_get_text(model, "id"), done)
+                         : 0;
         code = code ? code : result;
     }
     cJSON_Delete(budget);

@@ -12,7 +12,7 @@ static cJSON *find(const cJSON *models, const char *id)
 {
     cJSON *model = NULL;
     cJSON_ArrayForEach (model, models)
-        if (strcmp(text_of(model, "id"), id) == 0)
+        if (strcmp(json_get_text(model, "id"), id) == 0)
             break;
     return model;
 }
@@ -22,7 +22,7 @@ static void join(cJSON *models, const cJSON *records)
 {
     const cJSON *record = NULL;
     cJSON_ArrayForEach (record, records) {
-        cJSON *model = find(models, text_of(record, "id"));
+        cJSON *model = find(models, json_get_text(record, "id"));
         if (!model && (json_get(record, "pid") || json_get(record, "error")))
             model = json_append_object(models);
         for (const cJSON *member = record->child; model && member; member = member->next) {
@@ -38,9 +38,9 @@ static void join(cJSON *models, const cJSON *records)
 
 static void add_row(struct table *table, const cJSON *model)
 {
-    const char *state = text_of(model, "state");
+    const char *state = json_get_text(model, "state");
     const char *context = json_get(model, "context") ? "context" : "context_length";
-    table_add(table, STYLE_PLAIN, "%s", text_of(model, "id"));
+    table_add(table, STYLE_PLAIN, "%s", json_get_text(model, "id"));
     table_add(table, state_style(state), "%s", state);
     table_add(table, STYLE_PLAIN, "%s", size_of(model, "required_bytes").text);
     table_add(table, STYLE_PLAIN, "%s", count_of(model, context).text);

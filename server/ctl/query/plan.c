@@ -43,8 +43,8 @@ static void print_holders(struct screen *screen, const char *label, const cJSON 
     screen_words(screen, STYLE_PLAIN, "%s", label);
     const cJSON *holder = NULL;
     cJSON_ArrayForEach (holder, holders)
-        screen_words(screen, STYLE_PLAIN, "'%s' (%s, %s)%s", text_of(holder, "name"),
-                     size_of(holder, "bytes").text, text_of(holder, "why"),
+        screen_words(screen, STYLE_PLAIN, "'%s' (%s, %s)%s", json_get_text(holder, "name"),
+                     size_of(holder, "bytes").text, json_get_text(holder, "why"),
                      holder->next ? "," : ".");
     screen_end_line(screen);
 }
@@ -62,7 +62,7 @@ static void print_verdict(struct screen *screen, const cJSON *plan, bool fits)
         screen_words(screen, STYLE_RED, "It would be refused: no usable term covers it.");
     if (json_get(plan, "headroom_bytes"))
         screen_words(screen, STYLE_PLAIN, "Headroom now %s, bound by %s.",
-                     size_of(plan, "headroom_bytes").text, text_of(plan, "bound_by"));
+                     size_of(plan, "headroom_bytes").text, json_get_text(plan, "bound_by"));
     screen_end_line(screen);
     print_holders(screen, "It would evict", json_get(plan, "would_evict"));
     print_holders(screen, "The room is held by", json_get(plan, "holders"));
@@ -80,10 +80,10 @@ static void print_verdict(struct screen *screen, const cJSON *plan, bool fits)
 static int print_plan(struct query *query, const cJSON *plan, bool fits)
 {
     struct screen *screen = &query->screen;
-    screen_words(screen, STYLE_BOLD, "'%s' needs %s%s%s, on %s", text_of(plan, "id"),
+    screen_words(screen, STYLE_BOLD, "'%s' needs %s%s%s, on %s", json_get_text(plan, "id"),
                  size_of(plan, "required_bytes").text,
                  json_get(plan, "context") ? " at context " : "", count_of(plan, "context").text,
-                 text_of(plan, "backend"));
+                 json_get_text(plan, "backend"));
     screen_end_line(screen);
     screen_end_line(screen);
     int code = print_breakdown(query, plan);

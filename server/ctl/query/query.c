@@ -145,12 +145,6 @@ int query_print_table(struct query *query, struct table *table)
     return table_print(table, &query->screen) ? EXIT_SUCCESS : out_of_memory();
 }
 
-const char *text_of(const cJSON *object, const char *name)
-{
-    const char *text = json_get_string(object, name);
-    return text ? text : "";
-}
-
 int64_t number_of(const cJSON *object, const char *name)
 {
     int64_t value = 0;

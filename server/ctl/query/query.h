@@ -53,8 +53,7 @@ int query_model(const struct query *query, const char *method, const char *id, c
 int query_print_json(const cJSON *tree);
 int query_print_table(struct query *query, struct table *table);
 
-/* A member, or "" and 0 where it is missing or null. */
-const char *text_of(const cJSON *object, const char *name);
+/* A member, or 0 where it is missing or null. */
 int64_t number_of(const cJSON *object, const char *name);
 struct size_text size_of(const cJSON *object, const char *name);
 struct size_text count_of(const cJSON *object, const char *name);

@@ -28,13 +28,13 @@ static void print_heading(struct screen *screen, const cJSON *budget)
 {
     if (json_get(budget, "headroom_bytes"))
         screen_words(screen, STYLE_BOLD, "Headroom now %s, bound by %s",
-                     size_of(budget, "headroom_bytes").text, text_of(budget, "bound_by"));
+                     size_of(budget, "headroom_bytes").text, json_get_text(budget, "bound_by"));
     else
         screen_words(screen, STYLE_RED, "Headroom unknown: no usable term covers a load");
     screen_end_line(screen);
     const cJSON *device = json_get(budget, "device");
-    screen_words(screen, STYLE_DIM, "Models run on %s (%s): %s", text_of(device, "backend"),
-                 text_of(device, "name"), text_of(device, "reason"));
+    screen_words(screen, STYLE_DIM, "Models run on %s (%s): %s", json_get_text(device, "backend"),
+                 json_get_text(device, "name"), json_get_text(device, "reason"));
     screen_end_line(screen);
 }
 
@@ -45,7 +45,7 @@ static void print_health(struct query *query)
     const cJSON *reasons = json_get(answer.body, "reasons");
     const cJSON *reason = NULL;
     cJSON_ArrayForEach (reason, reasons) {
-        screen_words(&query->screen, STYLE_RED, "%s: %s", text_of(answer.body, "status"),
+        screen_words(&query->screen, STYLE_RED, "%s: %s", json_get_text(answer.body, "status"),
                      cJSON_IsString(reason) ? reason->valuestring : "");
         screen_end_line(&query->screen);
     }
@@ -56,7 +56,7 @@ static void add_activity(struct table *table, const cJSON *model)
 {
     const char *pinned = cJSON_IsTrue(json_get(model, "pinned")) ? ", pinned" : "";
     int64_t requests = number_of(model, "requests");
-    if (strcmp(text_of(model, "state"), "loading") == 0)
+    if (strcmp(json_get_text(model, "state"), "loading") == 0)
         table_add(table, STYLE_PLAIN, "%.0f%%%s",
                   100 * cJSON_GetNumberValue(json_get(model, "progress")), pinned);
     else if (requests)
@@ -68,8 +68,8 @@ static void add_activity(struct table *table, const cJSON *model)
 
 static void add_holder(struct table *table, const cJSON *holder, bool lease)
 {
-    const char *state = lease ? "lease" : text_of(holder, "state");
-    table_add(table, STYLE_PLAIN, "%s", text_of(holder, lease ? "name" : "id"));
+    const char *state = lease ? "lease" : json_get_text(holder, "state");
+    table_add(table, STYLE_PLAIN, "%s", json_get_text(holder, lease ? "name" : "id"));
     table_add(table, lease ? STYLE_CYAN : state_style(state), "%s", state);
     table_add(table, STYLE_PLAIN, "%s",
               number_of(holder, "device_bytes") ? size_of(holder, "device_bytes").text : "");
@@ -112,7 +112,8 @@ static void print_splits(struct screen *screen, const cJSON *budget)
         const cJSON *peer = NULL;
         cJSON_ArrayForEach (peer, peers) {
             screen_words(screen, STYLE_PLAIN, "'%s' has %s of its layers on %s",
-                         text_of(model, "id"), count_of(peer, "layers").text, text_of(peer, "url"));
+                         json_get_text(model, "id"), count_of(peer, "layers").text,
+                         json_get_text(peer, "url"));
             screen_end_line(screen);
         }
     }
@@ -127,9 +128,9 @@ static void print_troubles(struct screen *screen, const cJSON *budget)
         screen_end_line(screen);
     cJSON_ArrayForEach (entry, waiting) {
         screen_words(screen, STYLE_YELLOW, "Waiting:");
-        screen_words(screen, STYLE_PLAIN, "%s '%s', for %s, %s so far", text_of(entry, "kind"),
-                     text_of(entry, "name"), text_of(entry, "for"),
-                     span_of(entry, "waited_seconds").text);
+        screen_words(screen, STYLE_PLAIN, "%s '%s', for %s, %s so far",
+                     json_get_text(entry, "kind"), json_get_text(entry, "name"),
+                     json_get_text(entry, "for"), span_of(entry, "waited_seconds").text);
         screen_end_line(screen);
     }
     cJSON_ArrayForEach (entry, models) {
@@ -137,8 +138,8 @@ static void print_troubles(struct screen *screen, const cJSON *budget)
             continue;
         screen_end_line(screen);
         screen_words(screen, STYLE_RED, "Failed:");
-        screen_words(screen, STYLE_PLAIN, "'%s': %s", text_of(entry, "id"),
-                     text_of(entry, "error"));
+        screen_words(screen, STYLE_PLAIN, "'%s': %s", json_get_text(entry, "id"),
+                     json_get_text(entry, "error"));
         screen_end_line(screen);
     }
 }

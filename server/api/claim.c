@@ -1,7 +1,7 @@
 #include "server/api/claim.h"
 
 #include "base/clock.h"
-#include "server/api/handlers.h"
+#include "server/api/relay.h"
 
 enum {
     VERDICT_WAIT_MS = 10000

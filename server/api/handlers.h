@@ -31,14 +31,4 @@ void handle_lease_release(struct exchange *exchange);
 struct model_spec *find_model(const struct exchange *exchange, const char *name,
                               struct fault *fault);
 
-/* Waits for admission's answer to `request`, and sends it with `status` or as an error. */
-void relay_ticket(struct exchange *exchange, const struct admission_request *request,
-                  unsigned status);
-/* The same, but `send` takes over an answer that is not an error. */
-void relay_ticket_through(struct exchange *exchange, const struct admission_request *request,
-                          unsigned status, void (*send)(struct exchange *, unsigned, cJSON *));
-
-/* Fills an empty `problem` from a failed ticket. */
-void explain_ticket(const struct ticket *ticket, struct problem *problem);
-
 #endif

@@ -6,6 +6,7 @@
 #include "base/units.h"
 #include "server/api/fields.h"
 #include "server/api/handlers.h"
+#include "server/api/relay.h"
 
 enum {
     DEFAULT_TTL_MS = 60000

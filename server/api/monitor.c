@@ -4,6 +4,7 @@
 #include "base/exposition.h"
 #include "base/version.h"
 #include "server/api/handlers.h"
+#include "server/api/relay.h"
 #include "server/http/traffic.h"
 
 static void send_budget(struct exchange *exchange, unsigned status, cJSON *budget)

@@ -1,5 +1,6 @@
 #include "engine/protocol.h"
 
+#include <math.h>
 #include <string.h>
 
 const char *engine_backend_name(enum engine_backend backend)
@@ -22,4 +23,12 @@ int64_t engine_room_over_bytes(struct engine_room room, struct engine_need need)
     int64_t over_bytes =
         MAX(need.host_bytes - room.host_bytes, need_total_bytes(need) - room.total_bytes);
     return need.device_bytes ? MAX(over_bytes, need.device_bytes - room.device_bytes) : over_bytes;
+}
+
+double engine_unit_scale(const float *values, size_t count)
+{
+    double squares = 0;
+    for (size_t i = 0; i < count; i++)
+        squares += (double)values[i] * values[i];
+    return squares > 0 ? 1 / sqrt(squares) : 0;
 }

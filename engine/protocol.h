@@ -198,6 +198,9 @@ struct engine_model {
     int32_t rpc_port;
 };
 
+/* What brings a vector to unit length; 0 for one of zeros. */
+double engine_unit_scale(const float *values, size_t count);
+
 /* ---- A job: one request, on a socket of its own ---- */
 
 struct engine_span {

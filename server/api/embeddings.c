@@ -1,6 +1,5 @@
 /* POST /v1/embeddings. */
 #include <endian.h>
-#include <math.h>
 #include <resolv.h>
 #include <string.h>
 
@@ -13,15 +12,6 @@ static void parse(const struct fields *body, struct inference *request)
     inference_read_prompts(request, body, "input");
     request->dimensions = (size_t)field_int(body, "dimensions", 1, INT32_MAX, 0);
     field_choice(body, "encoding_format", ENCODINGS, 0);
-}
-
-/* What brings the first `count` values back to unit length. */
-static double unit_scale(const float *values, size_t count)
-{
-    double squares = 0;
-    for (size_t i = 0; i < count; i++)
-        squares += (double)values[i] * values[i];
-    return squares > 0 ? 1 / sqrt(squares) : 0;
 }
 
 /* Text, because a tree would take a node for each value. Nine digits give the float back. */
@@ -58,7 +48,7 @@ static cJSON *describe_vector(const struct choice *choice, bool base64)
 {
     const float *values = (const float *)choice->vector.data;
     size_t count = choice->vector.size_bytes / sizeof *values;
-    double scale = choice->answer->request->dimensions ? unit_scale(values, count) : 1;
+    double scale = choice->answer->request->dimensions ? engine_unit_scale(values, count) : 1;
     struct buf text = {0};
     (base64 ? write_base64 : write_floats)(values, count, scale, &text);
     choice->answer->out_of_memory |= text.failed;

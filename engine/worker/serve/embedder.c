@@ -114,10 +114,7 @@ static void pack(struct embedder *embedder)
 
 static void normalize(float *values, size_t count)
 {
-    double squares = 0;
-    for (size_t i = 0; i < count; i++)
-        squares += (double)values[i] * values[i];
-    double scale = squares > 0 ? 1 / sqrt(squares) : 0;
+    double scale = engine_unit_scale(values, count);
     for (size_t i = 0; i < count; i++)
         values[i] = (float)(values[i] * scale);
 }

@@ -82,6 +82,18 @@ def llama_server(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def template_file(tmp_path_factory):
+    """template_file(text) writes a chat template and returns its path."""
+
+    def write(text):
+        path = tmp_path_factory.mktemp("template") / "tools.jinja"
+        path.write_text(text)
+        return path
+
+    return write
+
+
+@pytest.fixture(scope="session")
 def make_model(tmp_path_factory):
     """make_model(name, **options) writes a new random-weight model whose id is `name`."""
     return lambda name, **options: harness.write_model(

@@ -48,9 +48,8 @@ CLIENTS = {
 
 
 @pytest.fixture(scope="module")
-def server(module_roomd, tiny_model, tmp_path_factory):
-    path = tmp_path_factory.mktemp("template") / "tools.jinja"
-    path.write_text(TEMPLATE)
+def server(module_roomd, tiny_model, template_file):
+    path = template_file(TEMPLATE)
     return module_roomd(tiny_model, chat_template=path)
 
 

@@ -10,9 +10,8 @@ import pytest
 
 from harness import BUILD
 from harness.driver import Driver
+from harness.machine import MIB
 from harness.programs import run, wait_until, with_runtime
-
-MIB = 1 << 20
 
 
 def buffer_bytes(step, pool="host"):

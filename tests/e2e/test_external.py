@@ -13,14 +13,13 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD, ROOT, free_port, run, wait_until
-from harness.machine import Machine
+from harness.answers import CHAT
+from harness.machine import MIB, Machine
 from harness.room import ask, budget, events, load, loaded, model, plan, refusal
 from harness.roomctl import on_terminal
 from harness.servers import live_processes
 from test_reload import reload
 
-MIB = 1 << 20
-CHAT = "/v1/chat/completions"
 EVENT = 'data: {"n": 1}\n\n'
 DOUBLE = shlex.join([sys.executable, "-IS", str(ROOT / "tests/doubles/http_engine.py")])
 

@@ -13,8 +13,7 @@ import pytest
 from harness import wait_until
 from harness.answers import COMPLETIONS, chat, completion, engine_pid, error_of, frozen
 from harness.client import Stream
-
-MIB = 1 << 20
+from harness.machine import MIB
 
 
 def head(length, *extra):

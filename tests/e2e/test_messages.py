@@ -47,9 +47,8 @@ both_ways = pytest.mark.parametrize("answer", [whole, streamed])
 
 
 @pytest.fixture(scope="module")
-def server(module_roomd, make_model, tmp_path_factory):
-    template = tmp_path_factory.mktemp("template") / "tools.jinja"
-    template.write_text(TEMPLATE)
+def server(module_roomd, make_model, template_file):
+    template = template_file(TEMPLATE)
     return module_roomd(make_model("tiny", template=template), heartbeat="100ms")
 
 
@@ -191,9 +190,8 @@ def test_a_changing_attribution_keeps_the_prefix(server):
 
 
 @pytest.fixture(scope="module")
-def real(module_roomd, real_model, tmp_path_factory):
-    template = tmp_path_factory.mktemp("template") / "tools.jinja"
-    template.write_text(VISITORS_TEMPLATE)
+def real(module_roomd, real_model, template_file):
+    template = template_file(VISITORS_TEMPLATE)
     server = module_roomd(context=512, chat_template=template, temperature=0)
     server.add_model(real_model, "tiny")
     return server.anthropic

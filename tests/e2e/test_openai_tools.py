@@ -55,9 +55,10 @@ def test_only_a_calls_first_delta_names_it():
 
 
 @pytest.fixture(scope="module")
-def server(module_roomd, make_model, tmp_path_factory):
-    template = tmp_path_factory.mktemp("template") / "tools.jinja"
-    template.write_text(TEMPLATE.replace("think>", "note>"))  # random weights never stop thinking
+def server(module_roomd, make_model, template_file):
+    template = template_file(
+        TEMPLATE.replace("think>", "note>")
+    )  # random weights never stop thinking
     return module_roomd(make_model("tiny", template=template))
 
 

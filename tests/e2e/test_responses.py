@@ -56,9 +56,8 @@ both_ways = pytest.mark.parametrize("answer", [whole, streamed])
 
 
 @pytest.fixture(scope="module")
-def server(module_roomd, make_model, tmp_path_factory):
-    template = tmp_path_factory.mktemp("template") / "tools.jinja"
-    template.write_text(TEMPLATE)
+def server(module_roomd, make_model, template_file):
+    template = template_file(TEMPLATE)
     return module_roomd(make_model("tiny", template=template))
 
 

@@ -39,9 +39,8 @@ class Pet(BaseModel):
 
 
 @pytest.fixture(scope="module")
-def chat(module_roomd, real_model, tmp_path_factory):
-    path = tmp_path_factory.mktemp("template") / "tools.jinja"
-    path.write_text(TEMPLATE)
+def chat(module_roomd, real_model, template_file):
+    path = template_file(TEMPLATE)
     server = module_roomd(real_model, context=2048, chat_template=path)
     return server.openai.chat.completions
 

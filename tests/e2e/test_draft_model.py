@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from harness.driver import Driver
+from harness.driver import FORKED, Driver
 from test_engine_process import MIB, buffer_bytes, plan
 from test_serving_cache import EXACT, complete, text
 from test_speculation import RUNS, Trial
@@ -67,7 +67,7 @@ def test_vocabularies_may_differ_in_padding(roomd, make_model, larger):
 def test_the_plan_counts_it_and_covers_the_peak(make_model, tiny_model):
     draft = make_model("draft", width=512, layers=8)
     (alone,) = plan(tiny_model, max_draft=31)
-    with Driver(path=tiny_model, draft_path=draft, max_draft=31) as engine:
+    with Driver(prefix=FORKED, path=tiny_model, draft_path=draft, max_draft=31) as engine:
         (step,) = engine.expect("planned")["steps"]
         held_bytes = engine.send("load 512").expect("ready")["buffers"]["host"]
         engine.send("generate 400").expect("done")
@@ -76,7 +76,7 @@ def test_the_plan_counts_it_and_covers_the_peak(make_model, tiny_model):
     assert added_bytes == pytest.approx(draft.stat().st_size, rel=0.02)
     assert step["kv"]["host"] > alone["kv"]["host"]
     assert buffer_bytes(step) == held_bytes
-    assert peak_bytes <= step["total"]["host"] <= peak_bytes * 1.05 + 256 * MIB
+    assert 0 < peak_bytes <= step["total"]["host"] <= peak_bytes * 1.05 + 256 * MIB
 
 
 def test_a_new_draft_file_is_planned_again(roomd, make_model, tiny_model, tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD
-from harness.driver import Driver
+from harness.driver import FORKED, Driver
 from harness.machine import MIB
 from harness.programs import run, wait_until, with_runtime
 
@@ -65,20 +65,21 @@ def test_the_ladder(tiny_model, context, least, expected):
 @pytest.mark.parametrize("kind", ["dense", "swa", "hybrid", "recurrent"])
 @pytest.mark.parametrize("kv_split", [0, 1])
 def test_the_plan_covers_the_peak_at_full_load(make_model, kind, kv_split):
-    with Driver(path=make_model(kind, kind=kind), parallel=6, kv_split=kv_split) as engine:
+    model = make_model(kind, kind=kind)
+    with Driver(prefix=FORKED, path=model, parallel=6, kv_split=kv_split) as engine:
         step = engine.expect("planned")["steps"][0]
         held_bytes = engine.send("load 512").expect("ready")["buffers"]["host"]
         engine.send("generate 500").expect("done")
         peak_bytes = engine.send("stop").expect("exited")["peak_rss_bytes"]
     assert buffer_bytes(step) == pytest.approx(held_bytes, rel=0.2)
-    assert peak_bytes <= step["total"]["host"] <= peak_bytes * 1.05 + 256 * MIB
+    assert 0 < peak_bytes <= step["total"]["host"] <= peak_bytes * 1.05 + 256 * MIB
 
 
 @pytest.mark.unsanitized
 def test_a_dry_run_of_a_large_vocabulary_stays_under_its_ceiling(make_model, tmp_path):
     with Driver(probe=tmp_path) as probe:
         ceiling_bytes = probe.expect("probed")["dry_run"]["host"]
-    with Driver(path=make_model("wordy", vocab=262144), context=32768) as engine:
+    with Driver(prefix=FORKED, path=make_model("wordy", vocab=262144), context=32768) as engine:
         engine.expect("planned")
         assert 0 < engine.send("stop").expect("exited")["peak_rss_bytes"] <= ceiling_bytes
 

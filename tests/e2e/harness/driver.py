@@ -9,15 +9,18 @@ import threading
 from .programs import BUILD, DEADLINE_S
 
 SCRIPTED = BUILD / "tests/tools/scripted_engine"
+# A program that pytest starts takes over its high-water mark, below which an engine's peak reads 0.
+# One that a shell forks starts afresh.
+FORKED = ["sh", "-c", '"$@"; exit $?', "sh"]
 
 
 class Driver:
     """The settings are those of tests/tools/drive_engine.c. Its log goes to stderr."""
 
-    def __init__(self, env=None, pass_fds=(), **settings):
+    def __init__(self, env=None, pass_fds=(), prefix=(), **settings):
         settings = {"beside": BUILD / "with-runtime"} | settings
         self.process = subprocess.Popen(
-            [BUILD / "tests/tools/drive_engine", json.dumps(settings, default=str)],
+            [*prefix, BUILD / "tests/tools/drive_engine", json.dumps(settings, default=str)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | (env or {}),

@@ -15,6 +15,7 @@ enum {
     ENGINE_JOBS_MAX = 1024,    /* open jobs of one engine */
     ENGINE_PROMPTS_MAX = 2048, /* prompts of one job */
     ENGINE_CHOICES_MAX = 128,  /* prompts x choices of one generation */
+    ENGINE_GRAMMAR_MAX_BYTES = 1 << 20,
     ENGINE_STOPS_MAX = 64,
     ENGINE_STOP_MAX_BYTES = 1024,
     ENGINE_TOP_LOGPROBS_MAX = 20,

@@ -12,7 +12,8 @@ int lending_check(const struct core *core, struct fault *fault)
     if (!*core->config->lend_address)
         return fault_invalid(fault, "rpc", "this host lends no memory: lend_address is not set");
     if (count >= LENDERS_MAX)
-        return fault_set(fault, FAULT_QUEUE_FULL, "%d RPC servers are running, which is the most", LENDERS_MAX);
+        return fault_set(fault, FAULT_QUEUE_FULL, "%d RPC servers are running, which is the most",
+                         LENDERS_MAX);
     return 0;
 }
 
@@ -22,7 +23,10 @@ int lending_start(struct core *core, struct holder *holder, struct fault *fault)
     if (!lender)
         return fault_no_memory(fault);
     COPY_TEXT(lender->address, core->config->lend_address);
-    lender->options = (struct engine_options){.backend = core->device.backend, .pci = core->device.pci, .threads = core->config->defaults.threads, .lend_address = lender->address};
+    lender->options = (struct engine_options){.backend = core->device.backend,
+                                              .pci = core->device.pci,
+                                              .threads = core->config->defaults.threads,
+                                              .lend_address = lender->address};
     holder->engine = engine_start(&(struct engine_launch){
         .name = holder->lease.name,
         .options = &lender->options,
@@ -54,7 +58,8 @@ void lending_stop(struct core *core, struct holder *holder)
 
 bool lending_is_running(const struct core *core, const struct holder *holder)
 {
-    return holder->lender && (!holder->lender->stopping || core->now_ms < holder->lender->stuck_at_ms);
+    return holder->lender &&
+           (!holder->lender->stopping || core->now_ms < holder->lender->stuck_at_ms);
 }
 
 /* Answers those that wait for the server to listen or to be gone. */
@@ -98,7 +103,8 @@ void lending_report(struct core *core, struct holder *holder, const struct engin
     } else if (report->kind == ENGINE_FAILED && !lender->stopping) {
         give_up(core, holder, report->failure->fault.message);
     } else if (report->kind == ENGINE_READY && !lender->stopping) {
-        (void)snprintf(lender->endpoint, sizeof lender->endpoint, "%s:%u", lender->address, (uint16_t)report->model->rpc_port);
+        (void)snprintf(lender->endpoint, sizeof lender->endpoint, "%s:%u", lender->address,
+                       (uint16_t)report->model->rpc_port);
         holder->deadline_ms = core->now_ms + holder->lease.ttl_ms;
         answer_all(core, holder, NULL);
     }
@@ -110,10 +116,13 @@ void lending_review(struct core *core)
         struct holder *holder = core->holders[i];
         const struct pools *seen = &holder->observed;
         int64_t held_bytes = seen->gtt_bytes + seen->vram_bytes + seen->host_bytes;
-        if (!holder->lender || holder->lender->stopping || held_bytes <= need_total_bytes(holder->need))
+        if (!holder->lender || holder->lender->stopping ||
+            held_bytes <= need_total_bytes(holder->need))
             continue;
         char why[128];
-        (void)snprintf(why, sizeof why, "its RPC server outgrew it, with %s of %s", size_format(held_bytes).text, size_format(need_total_bytes(holder->need)).text);
+        (void)snprintf(why, sizeof why, "its RPC server outgrew it, with %s of %s",
+                       size_format(held_bytes).text,
+                       size_format(need_total_bytes(holder->need)).text);
         give_up(core, holder, why);
     }
 }

@@ -138,6 +138,9 @@ static void step_unplanned(struct core *core, struct request *request, struct cl
     if (try_dry_run(core, request, claims))
         return;
     struct asker asker = unplanned_asker(core, request->model);
+    /* Until the plan shows that it fits, evict no more than the dry run needs. */
+    if (room_with_idle(core, &asker).outcome == OUTCOME_FITS)
+        asker.demand.need = request->model->spec->dry_run;
     struct verdict verdict;
     enum room room = room_seek(core, request, &asker, claims, &verdict);
     if (room == ROOM_NOW)

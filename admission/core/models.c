@@ -99,8 +99,5 @@ size_t model_step_count(const struct model *model)
 
 struct engine_need model_need(const struct model *model, size_t step)
 {
-    struct engine_need need = model->plan.dry_run.steps[step].total;
-    need.device_bytes += model->plan.raise.device_bytes;
-    need.host_bytes += model->plan.raise.host_bytes;
-    return need;
+    return need_add(model->plan.dry_run.steps[step].total, model->plan.raise);
 }

@@ -9,7 +9,8 @@ static int64_t usable_bytes(bool known, int64_t bytes)
 
 static int64_t term_bytes(const struct budget *budget, enum term term, const struct charge *credit)
 {
-    return usable_bytes(budget->terms[term].state == READING_OK, budget->terms[term].headroom_bytes + credit->bytes[term]);
+    return usable_bytes(budget->terms[term].state == READING_OK,
+                        budget->terms[term].headroom_bytes + credit->bytes[term]);
 }
 
 static struct engine_room room_with(const struct budget *budget, const struct charge *credit)
@@ -39,7 +40,8 @@ struct engine_room room_offer(const struct core *core, const struct asker *asker
     for (int term = 0; term < TERM_ALLOCATOR; term++)
         all.bytes[term] = budget.terms[term].ceiling_bytes - budget.terms[term].headroom_bytes;
     struct engine_room room = room_with(&budget, &idle);
-    int64_t taken_bytes = layers_bytes(&budget, room_with(&budget, &all)) - layers_bytes(&budget, room);
+    int64_t taken_bytes =
+        layers_bytes(&budget, room_with(&budget, &all)) - layers_bytes(&budget, room);
     room.taken_bytes = MAX(taken_bytes, 0);
     return room;
 }

@@ -73,7 +73,7 @@ static bool is_conversation(const cJSON *messages)
     cJSON_ArrayForEach (message, messages)
         if (!is_message(message))
             return false;
-    return cJSON_IsArray(messages) && messages->child;
+    return cJSON_IsArray(messages) && cJSON_GetArraySize(messages) > 0;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)

@@ -74,10 +74,11 @@ void oracle_admitted(void)
 
 static bool may_evict(const struct engine *engine, int32_t priority)
 {
+    if (engine->phase != PHASE_READY)
+        return false;
     const struct model_settings *settings = &engine->model->settings;
     bool held = world.now_ms - engine->last_used_ms < world.config.priority_hold_ms;
-    return engine->phase == PHASE_READY && engine->users == 0 && !settings->pinned &&
-           !(held && settings->priority > priority);
+    return engine->users == 0 && !settings->pinned && !(held && settings->priority > priority);
 }
 
 void oracle_stopped(struct engine *engine)

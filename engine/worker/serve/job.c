@@ -87,9 +87,9 @@ static int take_grammar(struct job *job, const struct engine_job *request,
 {
     if (!request->grammar || !*request->grammar)
         return 0;
-    if (strlen(request->grammar) > JOB_GRAMMAR_MAX_BYTES)
+    if (strlen(request->grammar) > ENGINE_GRAMMAR_MAX_BYTES)
         return fault_invalid(fault, "grammar", "the grammar passes the limit of %s",
-                             size_format(JOB_GRAMMAR_MAX_BYTES).text);
+                             size_format(ENGINE_GRAMMAR_MAX_BYTES).text);
     if (llama_vocab_type(lexicon->vocab) == LLAMA_VOCAB_TYPE_NONE)
         return fault_invalid(fault, "grammar", "the model has no vocabulary to apply a grammar to");
     job->grammar = guard_grammar_init(lexicon->vocab, request->grammar, fault);

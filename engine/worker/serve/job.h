@@ -11,7 +11,6 @@
 
 enum {
     JOB_TOKENS_MAX = 2 << 20, /* of all its prompts */
-    JOB_GRAMMAR_MAX_BYTES = 1 << 20,
 };
 
 /* What jobs are checked against. */

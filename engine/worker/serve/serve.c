@@ -3,12 +3,19 @@
 #include <malloc.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "engine/worker/serve/embedder.h"
 #include "engine/worker/serve/generator.h"
 #include "engine/worker/serve/intake.h"
 #include "engine/worker/serve/shape.h"
 
+enum {
+    CPU_SEND_PERIOD_MS = 60
+};
+
 struct serve {
+    bool on_cpu;
+    int64_t sent_ms;
     void (*pulse)(void);
     struct lexicon lexicon;
     struct job_rules rules;
@@ -24,6 +31,7 @@ static int start(struct serve *serve, const struct serve_setup *setup, struct fa
 {
     const struct llama_model *model = llama_get_model(setup->context);
     serve->pulse = setup->pulse;
+    serve->on_cpu = setup->options->backend == ENGINE_BACKEND_CPU;
     serve->rules = (struct job_rules){
         .model = model,
         .lexicon = &serve->lexicon,
@@ -72,6 +80,18 @@ static enum step_result step(struct serve *serve, struct job_list *arrived, stru
     return serve->embedder ? embedder_step(serve->embedder, arrived, fault) : STEP_IDLE;
 }
 
+/* Where every core computes, each thread that wakes to pass text on holds up the whole step. So
+ * there, text goes out in fewer pieces. A short prompt's first token and a job's end never wait. */
+static bool is_time_to_send(struct serve *serve, int64_t step_start_ms, bool newcomers)
+{
+    int64_t now_ms = clock_now_ms();
+    int64_t next_chance_ms = now_ms + (now_ms - step_start_ms);
+    if (serve->on_cpu && !newcomers && next_chance_ms < serve->sent_ms + CPU_SEND_PERIOD_MS)
+        return false;
+    serve->sent_ms = now_ms;
+    return true;
+}
+
 int serve_run(struct serve *serve, struct fault *fault)
 {
     static const int waits_ms[] = {[STEP_WORKED] = 0, [STEP_BLOCKED] = 2, [STEP_IDLE] = 500};
@@ -81,10 +101,13 @@ int serve_run(struct serve *serve, struct fault *fault)
         /* After a stop, one more step closes the jobs, since all are over. */
         stopped = intake_is_stopped(serve->intake);
         intake_take(serve->intake, &arrived, waits_ms[result]);
+        bool newcomers = !TAILQ_EMPTY(&arrived);
+        int64_t start_ms = clock_now_ms();
         result = step(serve, &arrived, fault);
         if (result == STEP_FAILED) /* a stop may cut a batch short */
             return intake_is_stopped(serve->intake) ? 0 : -1;
-        if (result != STEP_IDLE)
+        if (result == STEP_BLOCKED ||
+            (result == STEP_WORKED && is_time_to_send(serve, start_ms, newcomers)))
             outlet_wake(serve->outlet);
         serve->pulse();
     }

@@ -82,9 +82,7 @@ int64_t core_sample_due_ms(const struct core *core)
     bool ending = false;
     for (size_t i = 0; i < core->holder_count; i++) {
         const struct holder *holder = core->holders[i];
-        if (holder->lender)
-            period_ms = MIN(period_ms, TIGHT_PERIOD_MS);
-        else if (holder->state == HOLDER_LEASE)
+        if (holder->state == HOLDER_LEASE && !holder->lender)
             due_ms = MIN(due_ms, holder->deadline_ms);
         else if (holder->state == HOLDER_READY && !tight)
             period_ms = MIN(period_ms, LOADED_PERIOD_MS);

@@ -18,7 +18,7 @@ int scheduler_init(struct scheduler *scheduler, struct cache *cache, const struc
     *scheduler = (struct scheduler){
         .cache = cache,
         .rules = rules,
-        .running = calloc((size_t)cache->slot_count, sizeof *scheduler->running),
+        .running = calloc((size_t)cache->slot_count, sizeof(struct sequence *)),
     };
     TAILQ_INIT(&scheduler->waiting);
     return scheduler->running ? 0 : fault_no_memory(fault);

@@ -84,6 +84,7 @@ struct holder {
     pid_t pid, keeper_pid; /* as in engine_report */
     int32_t context;       /* 0 while it only plans */
     float progress;
+    bool failed;
     enum engine_parting parting;
     int grants;
     int64_t ready_ms, last_used_ms;

@@ -111,6 +111,8 @@ void engines_stop(struct core *core, struct holder *holder)
 {
     if (holder->state >= HOLDER_STOPPING)
         return;
+    if (holder->state == HOLDER_READY && !holder->failed)
+        holder->model->crashes = 0;
     holder->parting = choose_parting(core, holder);
     holder->state = HOLDER_STOPPING;
     holder->deadline_ms = core->now_ms + core->config->release_timeout_ms + KILL_GRACE_MS;
@@ -228,6 +230,7 @@ static void on_exited(struct core *core, struct holder *holder)
 static void on_failed(struct core *core, struct holder *holder,
                       const struct engine_failure *failure)
 {
+    holder->failed = true;
     engines_stop(core, holder);
     if (failure->figures) {
         split_refused(core, holder, failure);

@@ -94,6 +94,15 @@ def test_repeated_crashes_back_off(roomd, tiny_model):
     wait_until(lambda: load(server, "tiny").status == 200)
 
 
+def test_crashes_between_clean_unloads_are_not_in_a_row(roomd, tiny_model):
+    server = roomd(tiny_model, max_wait=0)
+    for _ in range(4):
+        os.kill(load(server, "tiny").expect()["pid"], signal.SIGKILL)
+        wait_until(lambda: model(server, "tiny")["state"] == "failed")
+        load(server, "tiny").expect()
+        server.post("/models/tiny/unload").expect()
+
+
 def ptrace(request, pid, data=0):
     libc = ctypes.CDLL(None, use_errno=True)
     assert libc.ptrace(request, pid, None, ctypes.c_void_p(data)) == 0, ctypes.get_errno()

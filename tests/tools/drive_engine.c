@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,6 +15,8 @@
 
 static const cJSON *settings;
 static sem_t exited;
+/* As in the daemon, what led up to a report happens before the jobs that follow it. */
+static atomic_int reports;
 static const struct engine_sampling unset = {NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN};
 
 static int32_t number(const char *name, int32_t otherwise)
@@ -100,6 +103,7 @@ static void print_report(void *owner, const struct engine_report *report)
         cJSON_AddBoolToObject(line, "on_device", report->failure->on_device);
         cJSON_AddBoolToObject(line, "killed", report->failure->killed);
     }
+    reports++;
     emit(line);
     if (report->kind == ENGINE_EXITED)
         sem_post(&exited);
@@ -108,6 +112,8 @@ static void print_report(void *owner, const struct engine_report *report)
 /* Runs `parallel` prompts of this many tokens, and generates a few more from each. */
 static void generate(struct engine *engine, int32_t prompt_tokens)
 {
+    if (!reports)
+        abort();
     struct engine_prompt prompts[ENGINE_CHOICES_MAX];
     int32_t count = number("parallel", 4);
     int32_t *tokens = calloc((size_t)prompt_tokens + (size_t)count, sizeof *tokens);

@@ -114,6 +114,10 @@ int main(void)
     json_init();
     pthread_attr_t attributes;
     pthread_t thread;
-    return pthread_attr_init(&attributes) || pthread_attr_setstacksize(&attributes, MIB) ||
+    size_t stack_bytes = MIB;
+#ifdef __SANITIZE_THREAD__
+    stack_bytes += MIB; /* ThreadSanitizer keeps its own state there */
+#endif
+    return pthread_attr_init(&attributes) || pthread_attr_setstacksize(&attributes, stack_bytes) ||
            pthread_create(&thread, &attributes, serve, NULL) || pthread_join(thread, NULL);
 }

@@ -5,6 +5,7 @@ import math
 import pytest
 
 import harness
+from harness import wait_until
 
 
 def post(server, **fields):
@@ -18,7 +19,12 @@ def texts(server, **fields):
 @pytest.fixture(scope="module")
 def one_slot(module_roomd, tiny_model):
     return module_roomd(
-        tiny_model, parallel=1, log_level="debug", kv_type="f32", flash_attention="off"
+        tiny_model,
+        parallel=1,
+        speculation="off",
+        log_level="debug",
+        kv_type="f32",
+        flash_attention="off",
     )
 
 
@@ -124,10 +130,15 @@ def test_a_reader_that_stops_gives_up_its_slot_and_loses_nothing(one_slot):
     [wanted] = texts(one_slot, **fields)
     # This is more than the buffers on the way can hold.
     body = {"model": "tiny", "prompt": "HELLO", "n": 128, "logprobs": 20} | fields
+
+    def gets_in_by_a_pause():
+        assert post(one_slot, prompt="B", max_tokens=3).expect()["usage"]["completion_tokens"] == 3
+        return "its reader is behind" in one_slot.log
+
     with one_slot.stream("/v1/completions", body) as slow:
         assert slow.status == 200
-        assert post(one_slot, prompt="B", max_tokens=3).expect()["usage"]["completion_tokens"] == 3
-        one_slot.wait_for_log("its reader is behind")
+        # Until the buffers are full, another request may also get in between two choices.
+        wait_until(gets_in_by_a_pause, "the slow reader's sequence to be paused")
         got = {}
         for event in slow:
             for choice in event.json["choices"] if event.data else []:

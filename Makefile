@@ -41,8 +41,8 @@ LIBS := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lunistring -lresolv 
 # Programs. Each links archives, so it takes only the objects and libraries that it refers to.
 
 WORKER_SOURCES := $(call sources,engine/worker)
-CTL_SOURCES := $(call sources,server/ctl)
-DAEMON_SOURCES := $(filter-out $(WORKER_SOURCES) $(CTL_SOURCES), \
+CTL_SOURCES := $(call sources,ctl)
+DAEMON_SOURCES := $(filter-out $(WORKER_SOURCES), \
 	$(call sources,base config systemd admission engine server))
 PRODUCT_SOURCES := $(DAEMON_SOURCES) $(WORKER_SOURCES) $(CTL_SOURCES)
 
@@ -68,7 +68,7 @@ all: $(PROGRAMS) $(BUILD)/with-runtime
 $(BUILD)/roomd: $(call objects,server/main.c) $(DAEMON_LIB)
 	$(call link)
 
-$(BUILD)/roomctl: $(call objects,server/ctl/main.c) $(CTL_LIB) $(DAEMON_LIB)
+$(BUILD)/roomctl: $(call objects,ctl/main.c) $(CTL_LIB) $(DAEMON_LIB)
 	$(call link)
 
 $(BUILD)/roomd-engine: scripts/write-launcher | $(BUILD)/roomd-engine.bin $(BUILD)/with-runtime

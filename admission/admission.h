@@ -3,8 +3,8 @@
 #ifndef ADMISSION_ADMISSION_H
 #define ADMISSION_ADMISSION_H
 
-#include "admission/catalog.h"
-#include "admission/request.h"
+#include "admission/catalog/catalog.h"
+#include "admission/core/request.h"
 #include "base/json.h"
 
 struct admission;

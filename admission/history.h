@@ -2,7 +2,7 @@
 #ifndef ADMISSION_HISTORY_H
 #define ADMISSION_HISTORY_H
 
-#include "admission/budget.h"
+#include "admission/budget/budget.h"
 #include "base/json.h"
 
 enum {

@@ -6,9 +6,9 @@
 #include <stdatomic.h>
 
 #include "admission/admission.h"
+#include "admission/counter_thread.h"
 #include "admission/history.h"
 #include "admission/report/report.h"
-#include "admission/sampler.h"
 #include "admission/store/store.h"
 
 enum {

@@ -3,7 +3,7 @@
 #ifndef ADMISSION_MAILBOX_H
 #define ADMISSION_MAILBOX_H
 
-#include "engine/client.h"
+#include "engine/engine.h"
 
 enum message_kind {
     MESSAGE_SUBMIT,   /* subject: a ticket */

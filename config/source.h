@@ -2,8 +2,8 @@
 #ifndef CONFIG_SOURCE_H
 #define CONFIG_SOURCE_H
 
+#include "base/arena.h"
 #include "config/config.h"
-#include "config/pool.h"
 #include "config/settings.h"
 
 enum {

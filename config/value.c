@@ -8,8 +8,8 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "base/argv.h"
 #include "base/units.h"
-#include "base/words.h"
 #include "config/config.h"
 
 enum {

@@ -2,7 +2,7 @@
 #ifndef CONFIG_VALUE_H
 #define CONFIG_VALUE_H
 
-#include "config/pool.h"
+#include "base/arena.h"
 #include "config/settings.h"
 
 /* Checks `text` and stores it in `owner`, the struct of the setting's scope. A list grows, into a

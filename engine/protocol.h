@@ -1,4 +1,4 @@
-/* What the daemon and roomd-engine say to each other. wire.h turns these into bytes.
+/* What the daemon and roomd-engine say to each other. frame.h turns these into bytes.
  *
  * Pointers in these structs are borrowed: from the sender's own data when it writes a message,
  * and from the reader's frame when one is read. */

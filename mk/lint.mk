@@ -2,7 +2,7 @@
 
 VENV := $(DEPS)/venv
 FILES ?= $(PRODUCT_SOURCES) $(TEST_SOURCES) \
-	$(shell find $(wildcard base config systemd admission engine server tests) -name '*.h')
+	$(shell find $(wildcard base config systemd admission engine server ctl tests) -name '*.h')
 SHELL_SCRIPTS = $(shell grep -rlIE '^.!/bin/(ba)?sh' $(wildcard scripts .ci packaging tests)) packaging/completion.bash
 TIDY_TARGETS := $(addprefix tidy/,$(filter %.c %.cpp,$(FILES)))
 

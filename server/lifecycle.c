@@ -10,7 +10,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "server/preload.h"
-#include "server/pulse.h"
+#include "server/watchdog.h"
 #include "systemd/service.h"
 
 enum {

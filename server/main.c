@@ -8,7 +8,7 @@
 
 #include "base/log.h"
 #include "base/version.h"
-#include "server/api/handlers.h"
+#include "server/api/manage/manage.h"
 #include "server/lifecycle.h"
 #include "systemd/service.h"
 

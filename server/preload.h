@@ -2,7 +2,7 @@
 #ifndef SERVER_PRELOAD_H
 #define SERVER_PRELOAD_H
 
-#include "server/server.h"
+#include "server/inference/setup.h"
 
 struct preload {
     struct admission *admission;

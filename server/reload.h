@@ -3,7 +3,7 @@
 #define SERVER_RELOAD_H
 
 #include "server/http/listener.h"
-#include "server/server.h"
+#include "server/inference/setup.h"
 
 /* What the daemon started with, which no reload changes. */
 struct origin {

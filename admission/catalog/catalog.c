@@ -1,4 +1,4 @@
-#include "admission/catalog.h"
+#include "admission/catalog/catalog.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "admission/catalog/file_names.h"
 #include "admission/catalog/gguf.h"
-#include "admission/catalog/names.h"
 #include "admission/catalog/spec.h"
 
 enum {

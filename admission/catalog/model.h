@@ -5,8 +5,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "admission/catalog.h"
-#include "admission/catalog/watch.h"
+#include "admission/catalog/catalog.h"
+#include "admission/catalog/file_stamps.h"
 
 struct model {
     /* These never change. */

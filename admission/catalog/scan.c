@@ -8,8 +8,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "admission/catalog/file_names.h"
 #include "admission/catalog/model.h"
-#include "admission/catalog/names.h"
 #include "base/file.h"
 #include "base/text.h"
 

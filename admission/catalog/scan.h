@@ -2,7 +2,7 @@
 #ifndef ADMISSION_CATALOG_SCAN_H
 #define ADMISSION_CATALOG_SCAN_H
 
-#include "admission/catalog/watch.h"
+#include "admission/catalog/file_stamps.h"
 #include "config/config.h"
 
 enum {

@@ -4,7 +4,7 @@
 
 #include <sys/stat.h>
 
-#include "admission/catalog.h"
+#include "admission/catalog/catalog.h"
 
 struct model_files {
     const char *path;       /* of the first part */

@@ -5,10 +5,10 @@
 
 #include <sys/queue.h>
 
-#include "admission/budget.h"
-#include "admission/events.h"
-#include "admission/request.h"
-#include "base/exposition.h"
+#include "admission/budget/budget.h"
+#include "admission/core/events.h"
+#include "admission/core/request.h"
+#include "base/prometheus.h"
 
 enum {
     ENGINES_MAX = 64, /* running, ending, or waiting for their memory to come back */

@@ -47,7 +47,7 @@ void engines_collect(struct core *core, struct holder *holder);
 /* Settles what waited for this sample or for time: suspects, stuck engines, returning memory. */
 void engines_review(struct core *core, const struct sample *sample);
 
-/* ---- failure.c: an engine that failed ---- */
+/* ---- engine_failure.c: an engine that failed ---- */
 
 void failure_handle(struct core *core, struct holder *holder, const struct engine_failure *failure,
                     bool oom_killed);
@@ -63,7 +63,7 @@ bool request_join(struct core *core, struct request *request);
 /* Moves on every request that waits for this engine's model. */
 void requests_join_all(struct core *core, const struct holder *holder);
 
-/* ---- room.c: making room ---- */
+/* ---- make_room.c: making room ---- */
 
 /* What requests earlier in the queue are counting on, during one pass over it. */
 struct claims {
@@ -110,7 +110,7 @@ struct charge room_idle_credit(const struct core *core, const struct budget *bud
 /* The headroom that engines which are ending will give. */
 struct charge room_returning(const struct core *core, const struct budget *budget);
 
-/* ---- offer.c ---- */
+/* ---- peer_offer.c ---- */
 
 /* The largest need that room_with_idle would admit. */
 struct engine_room room_offer(const struct core *core, const struct asker *asker);
@@ -164,11 +164,11 @@ void lending_report(struct core *core, struct holder *holder, const struct engin
 /* Ends each one that has outgrown its lease. */
 void lending_review(struct core *core);
 
-/* ---- upkeep.c: what happens without a request ---- */
+/* ---- auto_unload.c: what happens without a request ---- */
 
 void upkeep_run(struct core *core);
 
-/* ---- revival.c: loading a pinned, preloaded model again ---- */
+/* ---- restart_pinned.c: loading a pinned, preloaded model again ---- */
 
 void revival_run(struct core *core);
 

@@ -2,7 +2,7 @@
 #ifndef ADMISSION_COUNTERS_AMDGPU_H
 #define ADMISSION_COUNTERS_AMDGPU_H
 
-#include "admission/counters/source.h"
+#include "admission/counters/kernel_file.h"
 
 enum {
     AMDGPU_MAX = 64, /* more are left out */

@@ -2,7 +2,7 @@
 #ifndef ADMISSION_COUNTERS_CGROUP_H
 #define ADMISSION_COUNTERS_CGROUP_H
 
-#include "admission/counters/source.h"
+#include "admission/counters/kernel_file.h"
 
 struct cgroup_files;
 

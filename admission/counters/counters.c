@@ -7,7 +7,7 @@
 #include "admission/counters/amdgpu.h"
 #include "admission/counters/cgroup.h"
 #include "admission/counters/process.h"
-#include "admission/counters/tree.h"
+#include "admission/counters/process_tree.h"
 
 struct counters {
     char root[PATH_MAX];

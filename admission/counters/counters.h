@@ -4,7 +4,7 @@
 
 #include <sys/types.h>
 
-#include "engine/client.h"
+#include "engine/engine.h"
 
 enum reading_state {
     READING_ABSENT,

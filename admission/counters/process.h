@@ -2,7 +2,7 @@
 #ifndef ADMISSION_COUNTERS_PROCESS_H
 #define ADMISSION_COUNTERS_PROCESS_H
 
-#include "admission/counters/source.h"
+#include "admission/counters/kernel_file.h"
 
 enum {
     DRM_CLIENTS_MAX = 1024 /* more are left uncounted */

@@ -7,13 +7,13 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/units.h"
-#include "engine/probe.h"
-#include "engine/spawn.h"
-#include "engine/worker/channel.h"
-#include "engine/worker/process.h"
+#include "engine/process/probe.h"
+#include "engine/process/spawn.h"
+#include "engine/worker/llama/log.h"
+#include "engine/worker/process/channel.h"
+#include "engine/worker/process/prepare.h"
 #include "engine/worker/rocm/rocm.h"
 #include "engine/worker/roles.h"
-#include "engine/worker/transcript.h"
 
 enum {
     EXIT_USAGE = 2

@@ -1,9 +1,9 @@
-#include "server/api/dialect.h"
-#include "server/api/handlers.h"
-#include "server/api/messages/messages.h"
-#include "server/api/proxy/proxy.h"
+#include "server/api/anthropic/messages.h"
+#include "server/api/manage/manage.h"
 #include "server/api/responses/responses.h"
+#include "server/inference/dialect.h"
 #include "server/page/page.h"
+#include "server/proxy/proxy.h"
 
 const struct route API_ROUTES[] = {
     {"POST", "/v1/chat/completions", .handle = handle_inference, .detail = &OPENAI_CHAT},

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/keys.h"
+#include "base/api_keys.h"
 
 struct access {
     const struct config *config;

@@ -8,8 +8,8 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "server/http/clients.h"
-#include "server/http/traffic.h"
+#include "server/http/connections.h"
+#include "server/inference/traffic.h"
 
 enum {
     STREAM_BLOCK_BYTES = 16384

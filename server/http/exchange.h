@@ -6,7 +6,7 @@
 #include <poll.h>
 
 #include "server/http/route.h"
-#include "server/server.h"
+#include "server/inference/setup.h"
 
 /* The source of a server-sent event stream. */
 struct event_source {

@@ -8,8 +8,8 @@
 
 #include "base/clock.h"
 #include "server/http/body.h"
-#include "server/http/clients.h"
-#include "server/http/traffic.h"
+#include "server/http/connections.h"
+#include "server/inference/traffic.h"
 
 enum {
     SURPLUS_CONNECTIONS = 64, /* accepted past the limit, to be told so */

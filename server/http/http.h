@@ -4,7 +4,7 @@
 
 #include "server/http/listener.h"
 #include "server/http/route.h"
-#include "server/server.h"
+#include "server/inference/setup.h"
 
 struct http;
 

@@ -19,13 +19,13 @@ def test_a_million_events_break_no_promise():
 
 PLANTED_BUGS = {
     "pending is forgotten": (
-        "budget.c",
+        "budget/budget.c",
         " - term->pending_bytes;",
         ";",
         "over-commit",
     ),
     "memory is credited before it is back": (
-        "core/room.c",
+        "core/make_room.c",
         "soon.bytes[term] = MIN(soon.bytes[term], 0);",
         ";",
         "over-commit",
@@ -37,19 +37,19 @@ PLANTED_BUGS = {
         "leaked reservation",
     ),
     "a failed load tells nobody": (
-        "core/failure.c",
+        "core/engine_failure.c",
         "if (request->holder != holder)",
         "if (request->holder != holder || !request->granted)",
         "unanswered request",
     ),
     "every idle model is evicted": (
-        "core/room.c",
+        "core/make_room.c",
         "if (!fits(budget, asker, *credit, &without))",
         "if (true)",
         "pointless eviction",
     ),
     "models are evicted though it will not fit": (
-        "core/room.c",
+        "core/make_room.c",
         "if (choose(&budget, asker, &soon, &victims)) {",
         "if (choose(&budget, asker, &soon, &victims) || victims.count) {",
         "pointless eviction",
@@ -67,7 +67,7 @@ PLANTED_BUGS = {
         "refusal of what fits",
     ),
     "a busy model counts as idle": (
-        "core/room.c",
+        "core/make_room.c",
         "holder->state == HOLDER_READY && holder->grants == 0 &&",
         "holder->state == HOLDER_READY &&",
         "cut off|wrong figure",

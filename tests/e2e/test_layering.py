@@ -7,8 +7,8 @@ import pytest
 from harness import ROOT
 
 MAY_INCLUDE = {
-    "server": ("admission/", "engine/client.h", "config/", "systemd/", "base/"),
-    "admission": ("engine/client.h", "config/", "base/"),
+    "server": ("admission/", "engine/engine.h", "config/", "systemd/", "base/"),
+    "admission": ("engine/engine.h", "config/", "base/"),
     "engine": ("base/",),
     "config": ("base/",),
     "systemd": ("base/",),

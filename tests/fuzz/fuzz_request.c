@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/api/handlers.h"
+#include "server/api/manage/manage.h"
 #include "tests/support/replay.h"
 
 static const char TEMPLATE[] = "<|im_start|> <think> </think> <tool_call> </tool_call> tools";

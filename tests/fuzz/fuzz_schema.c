@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/chat/reply.h"
+#include "server/chat/reply/reply.h"
 #include "server/chat/schema/gbnf.h"
 
 /* libllama refuses a grammar that uses a rule it does not define. */

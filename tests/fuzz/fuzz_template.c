@@ -5,7 +5,7 @@
 #include <unistr.h>
 
 #include "server/chat/jinja/jinja.h"
-#include "server/chat/prompt.h"
+#include "server/chat/template/prompt.h"
 
 static const char sample[] =
     "{\"n\":7,\"word\":\" h\xc3\xa9llo\\n<\",\"numbers\":[3,1.5,null,true],"

@@ -1,7 +1,7 @@
 /* Any bytes, as a frame of each kind: no crash, and what is accepted can be written again. */
 #include <stdlib.h>
 
-#include "engine/control.h"
+#include "engine/protocol/control.h"
 
 static struct wire_reader reader_with(const uint8_t *data, size_t size_bytes)
 {

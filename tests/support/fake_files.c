@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "admission/counters/source.h"
+#include "admission/counters/kernel_file.h"
 
 void fake_file(const char *folder, const char *name, const char *format, ...)
 {

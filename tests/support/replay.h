@@ -2,7 +2,7 @@
 #ifndef TESTS_SUPPORT_REPLAY_H
 #define TESTS_SUPPORT_REPLAY_H
 
-#include "server/api/dialect.h"
+#include "server/inference/dialect.h"
 
 /* Appends the answer to `body`, streamed if that asks for it, in which every choice says `pieces`
  * (one token each; NULL ends them). `template` picks the format of reasoning and tool calls. */

@@ -2,7 +2,7 @@
 #ifndef TESTS_SUPPORT_REPLIES_H
 #define TESTS_SUPPORT_REPLIES_H
 
-#include "server/chat/reply.h"
+#include "server/chat/reply/reply.h"
 
 /* Feeds `first_bytes` and then `step_bytes` at a time, rounded up to whole characters. Returns the
  * joined parts, for the caller to free: a JSON array of [enum reply_part, text]. Aborts if the

@@ -10,8 +10,8 @@
 
 #include "base/json.h"
 #include "base/log.h"
-#include "engine/probe.h"
-#include "engine/spawn.h"
+#include "engine/process/probe.h"
+#include "engine/process/spawn.h"
 
 static const cJSON *settings;
 static sem_t exited;

@@ -1,5 +1,5 @@
 /* Prints the daemon's route table: method, pattern, and whether it needs a key. */
-#include "server/api/handlers.h"
+#include "server/api/manage/manage.h"
 
 int main(void)
 {

@@ -2,8 +2,8 @@
  * Prints the conversation that the route makes of a request, as JSON. */
 #include <string.h>
 
-#include "server/api/dialect.h"
-#include "server/api/handlers.h"
+#include "server/api/manage/manage.h"
+#include "server/inference/dialect.h"
 
 static cJSON *describe(const struct conversation *conversation)
 {

@@ -12,7 +12,7 @@
 #include "base/file.h"
 #include "base/units.h"
 #include "server/chat/jinja/jinja.h"
-#include "server/chat/prompt.h"
+#include "server/chat/template/prompt.h"
 
 static void add_span(cJSON *spans, size_t start, size_t end)
 {

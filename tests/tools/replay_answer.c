@@ -1,6 +1,6 @@
 /* replay_answer PATH BODY TEMPLATE PIECE...
  * Prints what the route answers when a model says the pieces. No small model says them reliably. */
-#include "server/api/handlers.h"
+#include "server/api/manage/manage.h"
 #include "tests/support/replay.h"
 
 #include <string.h>

@@ -8,7 +8,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "engine/control.h"
+#include "engine/protocol/control.h"
 
 static struct wire_reader reader;
 

@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "admission/budget.h"
+#include "admission/budget/budget.h"
 #include "base/units.h"
 
 #define GIBS(count) ((int64_t)((count) * (double)GIB))

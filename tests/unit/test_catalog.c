@@ -9,7 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "admission/catalog.h"
+#include "admission/catalog/catalog.h"
 #include "base/buf.h"
 #include "base/log.h"
 #include "tests/support/sandbox.h"

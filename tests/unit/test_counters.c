@@ -1,6 +1,6 @@
 #include <unistd.h>
 
-#include "admission/counters/source.h"
+#include "admission/counters/kernel_file.h"
 #include "base/units.h"
 #include "tests/support/fake_files.h"
 

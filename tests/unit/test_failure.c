@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "base/units.h"
-#include "engine/failure.h"
+#include "engine/process/log_clues.h"
 
 static struct engine_failure explain(enum fault_kind told, const char *first, const char *second)
 {

@@ -1,5 +1,5 @@
 #include "admission/counters/process.h"
-#include "admission/counters/tree.h"
+#include "admission/counters/process_tree.h"
 #include "base/units.h"
 #include "tests/support/fake_files.h"
 

@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "server/chat/prompt.h"
+#include "server/chat/template/prompt.h"
 
 static const char request[] =
     "[{\"role\":\"system\",\"content\":\"S\"},{\"role\":\"developer\",\"content\":\"D\"},"

@@ -12,8 +12,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "engine/control.h"
-#include "engine/stream.h"
+#include "engine/builtin/stream.h"
+#include "engine/protocol/control.h"
 
 static const struct engine_prompt prompts[] = {
     {.text = "a\0b <s>",

@@ -15,7 +15,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "engine/worker/backend.h"
+#include "engine/worker/llama/backend.h"
 #include "engine/worker/rocm/hip.h"
 
 #define HIP_BACKEND_FILE "libggml-hip"

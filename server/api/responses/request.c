@@ -1,10 +1,10 @@
 /* The request of POST /v1/responses. */
 #include <string.h>
 
-#include "server/api/openai.h"
+#include "server/api/openai/openai.h"
 #include "server/api/responses/responses.h"
 #include "server/api/responses/tools.h"
-#include "server/api/turn.h"
+#include "server/inference/turn.h"
 
 static const char NO_STATE[] = "roomd stores no responses, so send the whole history in 'input'";
 

@@ -2,7 +2,7 @@
 #ifndef SERVER_API_RESPONSES_RESPONSES_H
 #define SERVER_API_RESPONSES_RESPONSES_H
 
-#include "server/api/dialect.h"
+#include "server/inference/dialect.h"
 
 extern const struct dialect RESPONSES;
 

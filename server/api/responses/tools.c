@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "server/api/openai.h"
+#include "server/api/openai/openai.h"
 
 struct offer {
     struct inference *request;

@@ -3,7 +3,7 @@
 #ifndef SERVER_API_RESPONSES_TOOLS_H
 #define SERVER_API_RESPONSES_TOOLS_H
 
-#include "server/api/inference.h"
+#include "server/inference/request.h"
 
 enum {
     TOOL_NAME_MAX_BYTES = 256,

@@ -2,8 +2,8 @@
 #ifndef SERVER_CHAT_REPLY_RULES_H
 #define SERVER_CHAT_REPLY_RULES_H
 
-#include "server/chat/reply.h"
 #include "server/chat/reply/formats.h"
+#include "server/chat/reply/reply.h"
 
 enum {
     RULES_MARKER_MAX_BYTES = 160,

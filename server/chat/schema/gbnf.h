@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 #include "base/fault.h"
-#include "engine/client.h"
+#include "engine/engine.h"
 #include "server/chat/schema/table.h"
 
 enum {

@@ -2,7 +2,7 @@
 #ifndef SERVER_CHAT_TEMPLATE_MESSAGES_H
 #define SERVER_CHAT_TEMPLATE_MESSAGES_H
 
-#include "server/chat/conversation.h"
+#include "server/chat/template/conversation.h"
 #include "server/chat/template/tree.h"
 
 /* Stands for the text of a message that is to be continued: templates trim and split that text,

@@ -2,7 +2,7 @@
 #ifndef SERVER_CHAT_TEMPLATE_VARIABLES_H
 #define SERVER_CHAT_TEMPLATE_VARIABLES_H
 
-#include "server/chat/prompt.h"
+#include "server/chat/template/prompt.h"
 #include "server/chat/template/quirks.h"
 
 /* `cue` is add_generation_prompt. The result borrows from the arguments; NULL if memory runs out.

@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "engine/worker/load.h"
-#include "engine/worker/serve/batch.h"
-#include "engine/worker/serve/crew.h"
-#include "engine/worker/serve/logits.h"
-#include "engine/worker/serve/serve.h"
+#include "base/thread_pool.h"
+#include "engine/worker/llama/batch.h"
+#include "engine/worker/llama/load.h"
+#include "engine/worker/sample/logits.h"
+#include "engine/worker/serve.h"
 
 enum {
     STREAMS_MAX = 256,

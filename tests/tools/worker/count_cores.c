@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "engine/worker/cores.h"
+#include "engine/worker/llama/cores.h"
 
 int main(int argc, char **argv)
 {

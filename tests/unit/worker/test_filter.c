@@ -1,7 +1,7 @@
 #include "tests/support/sandbox.h"
 
-#include "engine/worker/serve/filter.h"
-#include "engine/worker/serve/sampler.h"
+#include "engine/worker/sample/sampler.h"
+#include "engine/worker/text/stop_filter.h"
 
 #define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 #define NONE ((const char *const[]){NULL})

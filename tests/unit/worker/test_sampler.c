@@ -2,8 +2,8 @@
 
 #include <math.h>
 
-#include "engine/worker/serve/logits.h"
-#include "engine/worker/serve/sampler.h"
+#include "engine/worker/sample/logits.h"
+#include "engine/worker/sample/sampler.h"
 
 enum {
     VOCABULARY = 301, /* not a whole number of vectors */

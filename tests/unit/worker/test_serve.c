@@ -8,9 +8,9 @@
 #include <unistd.h>
 
 #include "base/buf.h"
-#include "engine/stream.h"
-#include "engine/worker/load.h"
-#include "engine/worker/serve/serve.h"
+#include "engine/builtin/stream.h"
+#include "engine/worker/llama/load.h"
+#include "engine/worker/serve.h"
 
 #define UNSET_SAMPLING                                                                             \
     {                                                                                              \

@@ -1,7 +1,7 @@
 #include "tests/support/sandbox.h"
 
-#include "engine/worker/serve/lookup.h"
-#include "engine/worker/serve/tariff.h"
+#include "engine/worker/draft/ngram.h"
+#include "engine/worker/generate/draft_cost.h"
 
 enum {
     TOKENS_MAX = 128

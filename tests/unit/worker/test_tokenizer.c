@@ -4,8 +4,8 @@
 #include <gguf.h>
 #include <stdlib.h>
 
-#include "engine/worker/serve/sampler.h"
-#include "engine/worker/serve/tokenizer.h"
+#include "engine/worker/sample/sampler.h"
+#include "engine/worker/text/tokenizer.h"
 
 struct subject {
     struct llama_model *model;

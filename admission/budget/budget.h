@@ -1,0 +1,138 @@
+/* The decision: a pure function of the readings, the ledger and a need. */
+#ifndef ADMISSION_BUDGET_BUDGET_H
+#define ADMISSION_BUDGET_BUDGET_H
+
+#include "admission/counters/counters.h"
+
+enum term {
+    TERM_GTT,
+    TERM_VRAM,
+    TERM_HOST,
+    TERM_CGROUP,
+    TERM_LIMIT,
+    TERM_ALLOCATOR,
+    TERM_COUNT
+};
+
+const char *term_name(enum term term);
+
+/* Bytes by where they lie. */
+struct pools {
+    int64_t gtt_bytes, vram_bytes, host_bytes;
+};
+
+/* Bytes by the term that they count against. One byte may count against several. */
+struct charge {
+    int64_t bytes[TERM_COUNT];
+};
+
+struct budget_policy {
+    enum engine_backend backend;
+    bool integrated;
+    int64_t gpu_reserve_bytes;
+    int64_t host_reserve_bytes; /* -1: 3% of RAM, within 256 MiB and 4 GiB */
+    int64_t memory_limit_bytes; /* -1: none */
+};
+
+enum side {
+    SIDE_DEVICE,
+    SIDE_HOST,
+    SIDE_COUNT
+};
+
+/* What a refused allocation taught us about one side. */
+struct allocator_cap {
+    bool active;
+    int64_t refused_need_bytes; /* smaller needs pass */
+    int64_t short_bytes;
+    int64_t baseline_bytes; /* the side's headroom at the time */
+};
+
+struct ledger {
+    struct charge pending;  /* promised and not in the counters; for TERM_LIMIT, all of it */
+    struct charge observed; /* promised and in the counters */
+    struct charge leased;   /* the leases' part of both */
+    struct allocator_cap caps[SIDE_COUNT];
+};
+
+struct term_figures {
+    enum reading_state state; /* the rest holds only for READING_OK */
+    int64_t total_bytes, free_bytes, reserve_bytes, pending_bytes, observed_bytes, leased_bytes;
+    int64_t headroom_bytes; /* free - reserve - pending */
+    int64_t ceiling_bytes;  /* the headroom if everyone else let go */
+};
+
+enum placement {
+    PLACE_GTT,
+    PLACE_VRAM,
+    PLACE_VRAM_THEN_GTT, /* Vulkan on an APU */
+};
+
+struct budget {
+    struct term_figures terms[TERM_COUNT];
+    enum placement placement;
+    bool vram_is_ram; /* an integrated GPU without amdgpu counters */
+    bool on_gpu;
+    bool lease;
+    struct allocator_cap caps[SIDE_COUNT];
+    struct readings readings;
+};
+
+/* The budget as a model sees it, or as a lease does: placed as HIP would, and in no cgroup. */
+struct budget budget_compute(const struct budget_policy *policy, const struct readings *readings,
+                             const struct ledger *ledger, bool lease);
+
+/* Where a need would land if `vram_credit_bytes` more of the carve-out were free. */
+struct pools budget_place(const struct budget *budget, struct engine_need need,
+                          int64_t vram_credit_bytes);
+struct charge budget_charge(const struct budget *budget, struct pools pools, bool lease);
+
+struct headroom {
+    bool known;
+    int64_t bytes;
+    enum term bound_by;
+};
+
+/* For more bytes on one side, by the counters alone, if `credit` came back. */
+struct headroom budget_side_headroom(const struct budget *budget, enum side side,
+                                     const struct charge *credit);
+/* For a new load, by every term. */
+struct headroom budget_headroom(const struct budget *budget);
+/* How far a side's cap is from lifting, if `credit` came back: 0 or less means that it has. */
+int64_t budget_cap_short_bytes(const struct budget *budget, enum side side,
+                               const struct charge *credit);
+
+struct demand {
+    struct engine_need need;
+    struct charge owned; /* the part that the asker is charged with already */
+};
+
+enum outcome {
+    OUTCOME_FITS,
+    OUTCOME_NO_ROOM,
+    OUTCOME_UNKNOWN, /* no usable term covers it */
+};
+
+struct verdict {
+    enum outcome outcome;
+    struct pools placed;
+    struct charge required;
+    /* Of the term with the largest shortfall: over = required - headroom - evictable. */
+    enum term bound_by;
+    int64_t over_bytes, required_bytes, headroom_bytes, evictable_bytes;
+    bool retryable; /* it would fit if everyone else let go */
+};
+
+/* `evictable` may be negative, to keep room for someone else. */
+struct verdict budget_decide(const struct budget *budget, const struct demand *demand,
+                             const struct charge *evictable);
+
+/* *sum += factor x *part */
+void charge_add(struct charge *sum, const struct charge *part, int factor);
+
+static inline int64_t need_side_bytes(struct engine_need need, enum side side)
+{
+    return side == SIDE_DEVICE ? need.device_bytes : need.host_bytes;
+}
+
+#endif

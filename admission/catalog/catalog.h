@@ -1,0 +1,67 @@
+/* The models on disk, by id. Thread-safe. Its calls read the disk, so the admission thread never
+ * makes them, except for the reference counts. */
+#ifndef ADMISSION_CATALOG_CATALOG_H
+#define ADMISSION_CATALOG_CATALOG_H
+
+#include "config/config.h"
+#include "engine/engine.h"
+
+enum {
+    MODEL_ID_BYTES = 256,
+    CONTEXT_UNKNOWN = INT32_MAX, /* of an external engine that declares its need, but no context */
+};
+
+/* One validated version of a model, with its settings. Immutable and reference-counted. */
+struct model_spec {
+    char id[MODEL_ID_BYTES];
+    /* Of the files' identity, the engine options and environment, and the device's backend and
+     * runtime: it changes whenever a plan or a running engine would be stale. */
+    uint64_t key;
+    const struct model_settings *settings;
+    int64_t generation;                   /* of the config that it was made from */
+    struct engine_options options;        /* with the context resolved */
+    const struct engine_command *command; /* NULL unless an external engine serves it */
+    struct engine_need dry_run;           /* what making its plan takes */
+    int64_t tensor_bytes;                 /* a lower bound on its need */
+    int32_t trained_context;              /* 0 if the file does not say */
+    int64_t created_s;                    /* Unix time */
+    bool what_if;                         /* from model_spec_what_if: only for REQUEST_PLAN */
+};
+
+struct catalog;
+
+/* Scans once. A folder that is missing or unreadable is logged, not fatal. */
+struct catalog *catalog_create(struct config *config, const struct engine_device *device,
+                               struct fault *fault);
+void catalog_free(struct catalog *catalog);
+
+/* Finds a model by id or alias, in any letter case. For one that it does not know, it rescans if a
+ * folder has changed. The caller owns a reference to the result, which is the same spec while the
+ * files stay as they are. FAULT_NOT_FOUND, or FAULT_BAD_FILE with file and cause. */
+struct model_spec *catalog_find(struct catalog *catalog, const char *name, struct fault *fault);
+
+/* The model as it would be with exactly this context. The caller owns a reference. */
+struct model_spec *model_spec_what_if(struct model_spec *spec, int32_t context,
+                                      struct fault *fault);
+
+struct model_spec *model_spec_ref(struct model_spec *spec);
+/* Accepts NULL. */
+void model_spec_unref(struct model_spec *spec);
+
+struct catalog_entry {
+    char id[MODEL_ID_BYTES];
+    struct model_spec *spec; /* NULL if its files are not valid */
+};
+
+/* Rescans if a folder has changed, and lists every model in order of id, ignoring letter case. */
+int catalog_list(struct catalog *catalog, struct catalog_entry **out, size_t *out_count,
+                 struct fault *fault);
+void catalog_list_free(struct catalog_entry *entries, size_t count);
+
+/* Shows `visit` the models of the last scan, in the same order, without touching the disk.
+ * `visit` may not call the catalog. */
+void catalog_visit(struct catalog *catalog,
+                   void (*visit)(void *owner, const char *id, const struct model_settings *),
+                   void *owner);
+
+#endif

@@ -1,0 +1,57 @@
+/* What can be asked of admission, and how far an answer has come. */
+#ifndef ADMISSION_CORE_REQUEST_H
+#define ADMISSION_CORE_REQUEST_H
+
+#include "admission/catalog/catalog.h"
+
+enum {
+    LEASE_ID_BYTES = 40,
+    LEASE_NAME_BYTES = 128,
+    LEASES_MAX = 256,
+    LEASE_TTL_MAX_S = 7 * 86400,
+    LEASE_WAIT_MAX_S = 86400,
+};
+
+enum request_kind {
+    REQUEST_USE,           /* spec: hold the model from its load until the ticket closes */
+    REQUEST_LOAD,          /* spec */
+    REQUEST_UNLOAD,        /* spec or, with a NULL spec, model_id; waits for answers under way */
+    REQUEST_PLAN,          /* spec */
+    REQUEST_LEASE_CREATE,  /* lease: name, sizes, ttl and wait */
+    REQUEST_LEASE_UPDATE,  /* lease: id and what changes */
+    REQUEST_LEASE_RELEASE, /* lease: id */
+    REQUEST_LEASE_GET,     /* lease: id */
+    REQUEST_LEASES,
+    REQUEST_BUDGET,
+    REQUEST_EVENTS, /* after_event */
+};
+
+/* In an update, -1 keeps a figure as it is. */
+struct lease_request {
+    char id[LEASE_ID_BYTES];
+    char name[LEASE_NAME_BYTES];
+    int64_t device_bytes, host_bytes;
+    int64_t held_device_bytes, held_host_bytes;
+    int64_t ttl_ms;
+    int64_t wait_ms;
+    bool rpc; /* of a new lease: it comes with an RPC server */
+};
+
+struct admission_request {
+    enum request_kind kind;
+    struct model_spec *spec;
+    char model_id[MODEL_ID_BYTES];
+    struct lease_request lease;
+    int64_t after_event; /* only events with a larger sequence number */
+    bool as_metrics;     /* REQUEST_BUDGET: the answer is one string, for Prometheus */
+};
+
+enum ticket_state {
+    TICKET_WAITING,
+    TICKET_ADMITTED, /* its model has room and is loading */
+    TICKET_GRANTED,  /* REQUEST_USE. Becomes TICKET_FAILED if the engine dies or hangs */
+    TICKET_DONE,
+    TICKET_FAILED,
+};
+
+#endif

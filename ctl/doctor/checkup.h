@@ -1,0 +1,44 @@
+/* What `roomctl doctor` knows so far, and its checks. */
+#ifndef CTL_DOCTOR_CHECKUP_H
+#define CTL_DOCTOR_CHECKUP_H
+
+#include <pwd.h>
+
+#include "admission/counters/amdgpu.h"
+#include "base/json.h"
+#include "config/config.h"
+
+enum finding_status {
+    FINDING_OK,
+    FINDING_NOTE, /* worth knowing, and nothing to do */
+    FINDING_PROBLEM,
+};
+
+struct checkup {
+    const struct config *config;
+    const struct passwd *account; /* that runs roomd; NULL if ours has no entry */
+    bool for_service;             /* the settings are the system service's */
+    struct readings readings;
+    struct amdgpu gpu; /* the chosen one; its address is "" if there is none */
+    cJSON *findings;   /* of {check, status, message, fix} */
+    size_t problem_count;
+};
+
+/* `check` is a stable name for scripts. `fix` may be NULL. */
+void checkup_add(struct checkup *checkup, enum finding_status status, const char *check,
+                 const char *fix, const char *format, ...) PRINTF_LIKE(5, 6);
+
+/* How much a fault in ROCm matters: little, if the settings choose another backend. */
+enum finding_status checkup_hip_status(const struct checkup *checkup);
+
+/* Appends the findings as lines for people. */
+void checkup_print(const struct checkup *checkup, struct buf *out);
+
+/* The kernel's side. It runs first, and fills `readings` and `gpu`. */
+void check_kernel(struct checkup *checkup);
+/* ROCm's and ggml's side, through roomd-engine. */
+void check_runtime(struct checkup *checkup);
+/* The model folders. It runs last, as it may leave the process with other groups. */
+void check_models(struct checkup *checkup);
+
+#endif

@@ -1,0 +1,202 @@
+#include "ctl/pull/choice.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "admission/catalog/file_names.h"
+#include "base/units.h"
+#include "ctl/cli/screen.h"
+
+/* About four bits a weight is the usual trade of size for quality; failing that, the next up. */
+static const char *const default_quants[] = {"Q4_K_M", "Q4_K_XL", "Q4_K_S", "MXFP4", "IQ4_XS",
+                                             "Q4_0",   "Q5_K_M",  "Q6_K",   "Q8_0"};
+
+enum match {
+    MATCH_NONE,
+    MATCH_WORD,
+    MATCH_NAME,
+    MATCH_PATH
+};
+
+/* The path is used beneath the models folder, where the daemon would also skip a hidden name. */
+static bool is_safe(const char *path)
+{
+    for (const char *at = path; *at; at++)
+        if ((unsigned char)*at < ' ')
+            return false;
+    return !strchr("./", path[0]) && !strstr(path, "/.") && !strstr(path, "//") &&
+           strlen(path) < PATH_MAX;
+}
+
+static bool read_file(const cJSON *entry, struct remote_file *out)
+{
+    const char *path = json_get_string(entry, "rfilename");
+    if (!path || !is_safe(path) || !is_named(path, "*.gguf") || is_named(path, PROJECTOR_PATTERN) ||
+        is_named(path, "*imatrix.gguf") || is_named(basename(path), "imatrix*"))
+        return false;
+    const cJSON *stored = json_get(entry, "lfs");
+    *out = (struct remote_file){.path = path,
+                                .sha256 = json_get_string(stored, "sha256"),
+                                .stem_bytes = (int)(strlen(path) - strlen(".gguf")),
+                                .part = 1,
+                                .part_count = 1};
+    if (!json_to_int(json_get(stored, "size"), &out->size_bytes) || out->size_bytes < 0 ||
+        out->size_bytes > TIB)
+        out->size_bytes = 0;
+    if (is_named(path, PART_PATTERN)) {
+        out->stem_bytes = (int)(strlen(path) - PART_SUFFIX_BYTES);
+        char *end = NULL;
+        out->part = (int)strtol(path + out->stem_bytes + 1, &end, 10);
+        out->part_count = (int)strtol(end + strlen("-of-"), NULL, 10);
+    }
+    return out->part >= 1 && out->part <= out->part_count;
+}
+
+static int compare_stems(const struct remote_file *a, const struct remote_file *b)
+{
+    int order = strncmp(a->path, b->path, (size_t)MIN(a->stem_bytes, b->stem_bytes));
+    return order ? order : a->stem_bytes - b->stem_bytes;
+}
+
+static int compare_models(const struct remote_file *a, const struct remote_file *b)
+{
+    int order = compare_stems(a, b);
+    return order ? order : a->part_count - b->part_count;
+}
+
+static int compare_files(const void *left, const void *right)
+{
+    const struct remote_file *a = left;
+    const struct remote_file *b = right;
+    int order = compare_models(a, b);
+    return order ? order : a->part - b->part;
+}
+
+/* Whether `word` stands whole in the stem: F16 is not in BF16, nor Q4_K in Q4_K_M. */
+static bool has_word(const struct remote_file *file, const char *word)
+{
+    const char *end = file->path + file->stem_bytes;
+    for (const char *at = file->path; (at = strcasestr(at, word)) && at + strlen(word) <= end; at++)
+        if ((at == file->path || strchr("-._/ ", at[-1])) && strchr("-./ ", at[strlen(word)]))
+            return true;
+    return false;
+}
+
+static bool is_called(const struct remote_file *file, const char *from, const char *name)
+{
+    size_t stem_bytes = (size_t)(file->path + file->stem_bytes - from);
+    return strcasecmp(from, name) == 0 ||
+           (strlen(name) == stem_bytes && strncasecmp(from, name, stem_bytes) == 0);
+}
+
+/* A model that is offered both whole and split counts once, as the first of them. */
+static enum match match(const struct choice *choice, const struct remote_file *file,
+                        const char *quant)
+{
+    if (quant && strcmp(file->path, quant) == 0 && file->part == 1)
+        return MATCH_PATH;
+    if (file > choice->files && compare_stems(file - 1, file) == 0)
+        return MATCH_NONE;
+    if (quant && is_called(file, file->path, quant))
+        return MATCH_PATH;
+    if (quant && is_called(file, basename(file->path), quant))
+        return MATCH_NAME;
+    return !quant || has_word(file, quant) ? MATCH_WORD : MATCH_NONE;
+}
+
+/* Counts the best matches, and chooses the first. A NULL `quant` matches every model. */
+static size_t find(struct choice *choice, const char *quant)
+{
+    enum match best = MATCH_WORD;
+    size_t count = 0;
+    for (const struct remote_file *at = choice->files; at < choice->files + choice->file_count;
+         at++) {
+        enum match found = match(choice, at, quant);
+        if (found < best)
+            continue;
+        count = found > best ? 1 : count + 1;
+        choice->chosen = count == 1 ? at : choice->chosen;
+        best = found;
+    }
+    return count;
+}
+
+static void list(const struct choice *choice, const char *quant)
+{
+    static const struct column columns[] = {{"NAME", false}, {"SIZE", true}, {"PARTS", true}};
+    struct table table = {.columns = columns, .column_count = COUNT_OF(columns)};
+    const struct remote_file *end = choice->files + choice->file_count;
+    for (const struct remote_file *at = choice->files; at < end; at++) {
+        if (!match(choice, at, quant))
+            continue;
+        int64_t size_bytes = 0;
+        for (const struct remote_file *part = at; part < end && !compare_models(at, part); part++)
+            size_bytes += part->size_bytes;
+        table_add(&table, STYLE_PLAIN, "%.*s", at->stem_bytes, at->path);
+        table_add(&table, STYLE_PLAIN, "%s", size_format(size_bytes).text);
+        table_add(&table, STYLE_PLAIN, "%.0d", at->part_count > 1 ? at->part_count : 0);
+    }
+    struct screen screen = screen_open(stdout);
+    (void)table_print(&table, &screen);
+    fflush(stdout);
+}
+
+static int check_parts(const struct choice *choice, struct fault *fault)
+{
+    const struct remote_file *first = choice->chosen;
+    for (int i = 0; i < first->part_count; i++) {
+        const struct remote_file *file = first + i;
+        if (file == choice->files + choice->file_count || compare_models(first, file) ||
+            file->part != i + 1)
+            return fault_set(fault, FAULT_NOT_FOUND, "the repository lacks part %d of %d of '%.*s'",
+                             i + 1, first->part_count, first->stem_bytes, first->path);
+        size_t digits = file->sha256 ? strspn(file->sha256, "0123456789abcdef") : 0;
+        if (digits != (size_t)2 * SHA256_BYTES || file->sha256[digits] || !file->size_bytes)
+            return fault_set(fault, FAULT_NOT_FOUND,
+                             "the hub gives no size or SHA-256 to check '%s' by; if the repository "
+                             "is gated, accept its terms and set HF_TOKEN",
+                             file->path);
+    }
+    return 0;
+}
+
+static int choose(struct choice *choice, const char *quant, struct fault *fault)
+{
+    const char *tried = quant;
+    size_t count = find(choice, tried);
+    if (!quant && count > 1) {
+        count = 0;
+        for (size_t i = 0; i < COUNT_OF(default_quants) && !count; i++)
+            count = find(choice, tried = default_quants[i]);
+    }
+    if (count == 1)
+        return check_parts(choice, fault);
+    list(choice, count ? tried : NULL);
+    if (count)
+        return fault_set(fault, FAULT_INVALID,
+                         "%zu models match '%s': put one of these names after the colon", count,
+                         tried);
+    return fault_set(fault, FAULT_INVALID,
+                     "no model matches '%s': put one of these names, or its quantisation, after "
+                     "the colon",
+                     quant ? quant : default_quants[0]);
+}
+
+int choice_make(struct choice *choice, const cJSON *listing, const char *quant, struct fault *fault)
+{
+    const cJSON *entries = json_get(listing, "siblings");
+    *choice = (struct choice){
+        .files = calloc((size_t)cJSON_GetArraySize(entries) + 1, sizeof *choice->files)};
+    if (!choice->files)
+        return fault_no_memory(fault);
+    const cJSON *entry = NULL;
+    cJSON_ArrayForEach (entry, entries)
+        choice->file_count += read_file(entry, &choice->files[choice->file_count]);
+    if (!choice->file_count)
+        return fault_set(
+            fault, FAULT_NOT_FOUND,
+            "the repository holds no GGUF model; look for one whose name ends in -GGUF");
+    qsort(choice->files, choice->file_count, sizeof *choice->files, compare_files);
+    return choose(choice, quant, fault);
+}

@@ -1,0 +1,31 @@
+/* Which of a repository's files make up the model that is asked for. */
+#ifndef CTL_PULL_CHOICE_H
+#define CTL_PULL_CHOICE_H
+
+#include "base/json.h"
+
+enum {
+    SHA256_BYTES = 32
+};
+
+/* Its texts point into the listing. */
+struct remote_file {
+    const char *path;   /* relative, and with no component that is empty or starts with a dot */
+    const char *sha256; /* in lower-case hex */
+    int64_t size_bytes;
+    int stem_bytes; /* of the path without ".gguf" and the part's number */
+    int part, part_count;
+};
+
+struct choice {
+    struct remote_file *files; /* every model's, with each one's parts together and in order */
+    size_t file_count;
+    const struct remote_file *chosen; /* the first part; all are in one folder */
+};
+
+/* `quant` is a quantisation, a file's name or path, or NULL for the default. If it is missing or
+ * ambiguous, this lists the choices on stdout and gives FAULT_INVALID. Free `files` either way. */
+int choice_make(struct choice *choice, const cJSON *listing, const char *quant,
+                struct fault *fault);
+
+#endif

@@ -1,0 +1,95 @@
+/* roomctl models: the catalog, joined with what admission knows of each model. */
+#include <string.h>
+
+#include "ctl/query/query.h"
+
+static const char help[] = "usage: roomctl models [--json]\n"
+                           "\n"
+                           "Lists the models, with each one's state and, once planned, its need.\n"
+                           "\n" QUERY_JSON_HELP;
+
+static cJSON *find(const cJSON *models, const char *id)
+{
+    cJSON *model = NULL;
+    cJSON_ArrayForEach (model, models)
+        if (strcmp(json_get_text(model, "id"), id) == 0)
+            break;
+    return model;
+}
+
+/* A model that has outlived its file is listed for as long as it has an engine or an error. */
+static void join(cJSON *models, const cJSON *records)
+{
+    const cJSON *record = NULL;
+    cJSON_ArrayForEach (record, records) {
+        cJSON *model = find(models, json_get_text(record, "id"));
+        if (!model && (json_get(record, "pid") || json_get(record, "error")))
+            model = json_append_object(models);
+        for (const cJSON *member = record->child; model && member; member = member->next) {
+            cJSON_DeleteItemFromObjectCaseSensitive(model, member->string);
+            json_attach(model, member->string, cJSON_Duplicate(member, true));
+        }
+    }
+    cJSON *model = NULL;
+    cJSON_ArrayForEach (model, models)
+        if (!json_get(model, "state"))
+            json_add_text(model, "state", "unloaded");
+}
+
+static void add_row(struct table *table, const cJSON *model)
+{
+    const char *state = json_get_text(model, "state");
+    const char *context = json_get(model, "context") ? "context" : "context_length";
+    table_add(table, STYLE_PLAIN, "%s", json_get_text(model, "id"));
+    table_add(table, state_style(state), "%s", state);
+    table_add(table, STYLE_PLAIN, "%s", size_of(model, "required_bytes").text);
+    table_add(table, STYLE_PLAIN, "%s", count_of(model, context).text);
+    struct buf names = {0};
+    const cJSON *aliases = json_get(model, "aliases");
+    const cJSON *alias = NULL;
+    cJSON_ArrayForEach (alias, aliases)
+        if (cJSON_IsString(alias))
+            buf_printf(&names, "%s%s", names.size_bytes ? ", " : "", alias->valuestring);
+    table_add(table, STYLE_PLAIN, "%s", buf_text(&names));
+    table->cells.failed |= names.failed;
+    buf_free(&names);
+}
+
+static int print_models(struct query *query, const cJSON *models)
+{
+    static const struct column columns[] = {
+        {"MODEL", false}, {"STATE", false}, {"NEED", true}, {"CONTEXT", true}, {"ALIASES", false}};
+    struct table table = {.columns = columns, .column_count = COUNT_OF(columns)};
+    const cJSON *model = NULL;
+    cJSON_ArrayForEach (model, models)
+        add_row(&table, model);
+    if (!table.cell_count)
+        ctl_say("there are no models; `roomctl pull OWNER/REPO` fetches one");
+    return query_print_table(query, &table);
+}
+
+static int act(struct query *query)
+{
+    cJSON *list = NULL;
+    cJSON *budget = NULL;
+    int code = query_get(query, "/v1/models", "data", &list);
+    if (!code)
+        code = query_get(query, "/budget", "models", &budget);
+    if (!code) {
+        cJSON *answer = cJSON_CreateObject();
+        cJSON *models = json_attach(answer, "models", cJSON_DetachItemFromObject(list, "data"));
+        join(models, json_get(budget, "models"));
+        code = query->json ? query_print_json(answer) : print_models(query, models);
+        cJSON_Delete(answer);
+    }
+    cJSON_Delete(list);
+    cJSON_Delete(budget);
+    return code;
+}
+
+static int models(struct client_settings *settings, int argc, char **argv)
+{
+    return query_run(&(struct query_form){.help = help, .act = act}, settings, argc, argv);
+}
+
+const struct command models_command = {"models", "list the models and their states", models};

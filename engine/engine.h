@@ -1,0 +1,188 @@
+/* The daemon's side of its engines: probing the device, running an engine, and giving it work.
+ * An engine is a roomd-engine, which takes jobs, or an external one, which takes calls. */
+#ifndef ENGINE_ENGINE_H
+#define ENGINE_ENGINE_H
+
+#include <sys/types.h>
+
+#include "base/buf.h"
+#include "engine/protocol.h"
+
+/* This program is also the keeper of each external engine's processes. Call it first in main:
+ * in a keeper, it does not return. */
+void engine_run_if_keeper(char *const *argv);
+
+/* Finds roomd-engine and how to start it. `program` is NULL for the one installed with this
+ * executable. Call once, before anything else here. */
+int engine_locate(const char *program, struct fault *fault);
+
+/* ---- The device ---- */
+
+/* Runs a probe process and waits for it. A backend that crashes or hangs only rules itself out.
+ * Fails if `backend` or `pci` ("" for any) cannot be had, and under AUTO if a GPU is present
+ * but no backend can compute on it. */
+int engine_probe(enum engine_backend backend, const char *pci, struct engine_device *out,
+                 struct fault *fault);
+
+/* Runs `roomd-engine --doctor` and appends what it prints, also if it then crashes or hangs. */
+int engine_doctor(struct buf *out, struct fault *fault);
+
+/* A small resident process that reports the runtime's view of device memory. One thread uses it. */
+struct engine_gauge;
+
+struct engine_gauge *engine_gauge_open(const struct engine_device *device);
+/* Waits at most 200 ms. Both figures are -1 while the process starts, hangs or restarts. */
+struct engine_memory engine_gauge_read(struct engine_gauge *gauge);
+void engine_gauge_close(struct engine_gauge *gauge);
+
+/* ---- An engine ---- */
+
+struct engine;
+
+enum engine_report_kind {
+    ENGINE_STARTED,  /* pid and keeper_pid; again whenever they change, and 0 for none */
+    ENGINE_PLANNED,  /* plan; the engine then waits for engine_load or engine_stop */
+    ENGINE_PROGRESS, /* progress, a few times a second at most */
+    ENGINE_READY,    /* model */
+    ENGINE_FAILED,   /* failure: at most once, and never after engine_stop; the process is ending */
+    ENGINE_SAVING,   /* at most once, after engine_stop: SIGKILL is put off by saving.timeout_ms */
+    ENGINE_EXITED,   /* always the last; it never comes if the process cannot be killed */
+};
+
+struct engine_failure {
+    /* FAULT_NO_ROOM (an allocation was refused), _BAD_FILE, _INVALID (settings that this model
+     * cannot run with), _TIMEOUT (a load stalled), _NO_MEMORY or _ENGINE. */
+    struct fault fault;
+    int64_t refused_bytes; /* FAULT_NO_ROOM: the allocation's size, or 0 if unknown */
+    bool on_device;        /* FAULT_NO_ROOM: which pool refused */
+    bool killed;           /* it died, or may have, of a SIGKILL that we did not send */
+    const char *peer;      /* the URL of the peer that is behind it, or NULL */
+    /* A peer's FAULT_NO_ROOM: the message is a whole refusal, and these go with it. */
+    char *figures; /* a JSON object */
+    char bound_by[16];
+    bool retryable;
+};
+
+/* The pointers stay valid until engine_free. */
+struct engine_report {
+    enum engine_report_kind kind;
+    pid_t pid;
+    pid_t keeper_pid; /* if not 0, the engine is every process below this one */
+    float progress;   /* 0 to 1 */
+    const struct engine_plan *plan;
+    const struct engine_model *model;
+    const struct engine_failure *failure;
+    int64_t peak_rss_bytes; /* ENGINE_EXITED: of the process itself, or 0 if unknown */
+};
+
+/* The hosts to split a model with. The engine holds a lease on each from its start to its end. It
+ * must plan first, and its plan has one step, which counts only this host's part. */
+struct engine_peering {
+    const char *const *urls; /* ends with NULL; NULL for an engine without peers */
+    const char *key_file;    /* or NULL */
+    int64_t timeout_ms;      /* each lease's ttl */
+    const char *rpc_runtime; /* as in engine_device */
+    int64_t tensor_bytes;
+    struct engine_room room; /* this host's */
+};
+
+/* An HTTP server to run in place of roomd-engine. */
+struct engine_command {
+    const char *const *words;    /* ends with NULL; "${PORT}" stands for its loopback port */
+    struct engine_need declared; /* if both are 0, its plan is a dry run of the options' path */
+    const char *ready_path;
+    int64_t ready_timeout_ms;
+};
+
+struct engine_launch {
+    const char *name; /* for the log */
+    /* Borrowed until engine_free, like `environment`. */
+    const struct engine_options *options;
+    const struct engine_command *command; /* NULL for a built-in engine */
+    const char *const *environment;       /* "NAME=value" additions; ends with NULL; may be NULL */
+    int32_t load_context;                 /* load at once with this context; 0 to plan first */
+    int64_t load_timeout_ms;              /* without progress, while planning or loading */
+    int64_t decode_timeout_ms;            /* without progress, once ready */
+    int64_t stop_timeout_ms;              /* from engine_stop to SIGKILL */
+    struct engine_peering peering;
+    /* Called on the engine's supervising thread. Must not block. */
+    void (*report)(void *owner, const struct engine_report *report);
+    void *owner;
+};
+
+/* None of these blocks: a thread of the engine's own starts, watches and reaps the process. */
+
+/* NULL if memory or threads ran out; every other failure is reported. */
+struct engine *engine_start(const struct engine_launch *launch);
+/* After ENGINE_PLANNED. */
+void engine_load(struct engine *engine, int32_t context);
+/* Asks it to give back the memory that it can rebuild. */
+void engine_shed(struct engine *engine);
+/* Ends it, with any jobs that it still has. */
+void engine_stop(struct engine *engine, enum engine_parting parting);
+/* After ENGINE_EXITED, and once no thread can still open a stream on it or has a call open. */
+void engine_free(struct engine *engine);
+
+/* ---- A job ---- */
+
+/* Any thread may open a stream after ENGINE_READY; one thread then uses it. */
+struct engine_stream;
+
+/* Copies the job. Does not block. */
+struct engine_stream *engine_stream_open(struct engine *engine, const struct engine_job *job,
+                                         struct fault *fault);
+
+enum engine_stream_status {
+    ENGINE_STREAM_EVENT, /* *out is valid until the next call */
+    ENGINE_STREAM_WAIT,  /* poll as engine_stream_pollfd says, then call again */
+    ENGINE_STREAM_LOST,  /* the engine went away; its owner learns why */
+};
+
+/* Never blocks. A frame that is malformed or cannot be held becomes an ENGINE_EVENT_FAILED. */
+enum engine_stream_status engine_stream_next(struct engine_stream *stream,
+                                             struct engine_event *out);
+struct pollfd;
+void engine_stream_pollfd(const struct engine_stream *stream, struct pollfd *out);
+/* Cancels the job if it is not finished. Accepts NULL. */
+void engine_stream_close(struct engine_stream *stream);
+
+/* ---- A call: one POST to an external engine ---- */
+
+/* Any thread may open a call after ENGINE_READY; one thread then uses it. */
+struct engine_call;
+
+/* Headers are "Name: value" strings, each with its NUL. */
+struct engine_post {
+    const char *target; /* the path and the query, encoded */
+    const struct buf *headers;
+    const struct buf *body; /* borrowed until engine_call_close */
+};
+
+/* Zero-initialise it. */
+struct engine_answer {
+    unsigned status; /* 0 until the headers are whole */
+    struct buf headers;
+    struct buf body; /* what has come; the caller drops what it has used */
+};
+
+enum engine_call_status {
+    ENGINE_CALL_WAIT, /* poll as engine_call_pollfd says, then call again */
+    ENGINE_CALL_DONE,
+    ENGINE_CALL_LOST,    /* the answer broke off; if the engine went away, its owner learns why */
+    ENGINE_CALL_UNHEARD, /* the same, before the engine saw the request */
+};
+
+/* Does not block. */
+struct engine_call *engine_call_open(struct engine *engine, const struct engine_post *post,
+                                     struct fault *fault);
+/* Never blocks. Nothing is read between calls, which is the back-pressure. */
+enum engine_call_status engine_call_advance(struct engine_call *call, struct engine_answer *answer);
+/* Returns the time at which to advance it, even if the descriptor stays quiet. */
+int64_t engine_call_pollfd(const struct engine_call *call, struct pollfd *out);
+/* Of a call that was lost: whether the engine has since proved to be well. */
+bool engine_call_is_outlived(const struct engine_call *call);
+/* Hangs up, which cancels the request. Accepts NULL. */
+void engine_call_close(struct engine_call *call);
+void engine_answer_free(struct engine_answer *answer);
+
+#endif

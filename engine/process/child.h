@@ -1,0 +1,52 @@
+/* One roomd-engine process, as the thread that started it sees it: messages, output and exit. */
+#ifndef ENGINE_PROCESS_CHILD_H
+#define ENGINE_PROCESS_CHILD_H
+
+#include "engine/process/log_clues.h"
+#include "engine/protocol/control.h"
+
+struct child {
+    const char *name; /* for the log */
+    pid_t pid;
+    int control_fd, output_fd;
+    struct wire_reader reader;
+    struct buf outbox;
+    size_t sent_bytes;
+    bool greeted;
+
+    char line[1024]; /* longer ones are cut */
+    size_t line_bytes;
+    struct failure_clues clues;
+    int64_t last_clue_ms;
+
+    int64_t ending_since_ms; /* when it hung up or was killed, or 0 */
+    bool exited;
+    int wait_status;
+    int64_t peak_rss_bytes; /* once exited; 0 if unknown */
+};
+
+/* `door_fd` may be -1. After a failure there is nothing to close. */
+int child_start(struct child *child, const char *name, const char *const *environment, int door_fd,
+                struct fault *fault);
+/* Never blocks: child_wait sends what is left. */
+void child_send(struct child *child, const struct control_message *message);
+
+enum child_news {
+    CHILD_MESSAGE, /* valid until the next call */
+    CHILD_WOKEN,   /* `wake_fd` is readable */
+    CHILD_LATE,    /* the deadline has passed */
+    CHILD_FAILED,  /* out->failed says why; it has been killed, and sends nothing more */
+    CHILD_EXITED,
+};
+
+/* `wake_fd` may be -1. */
+enum child_news child_wait(struct child *child, int wake_fd, int64_t deadline_ms,
+                           struct control_message *out);
+
+/* Sends SIGKILL to its process group, and ignores its messages from then on. */
+void child_kill(struct child *child);
+/* Kills it and waits for that, until `deadline_ms`. True once it is gone. */
+bool child_end(struct child *child, int64_t deadline_ms);
+void child_close(struct child *child);
+
+#endif

@@ -1,0 +1,144 @@
+#include "engine/process/log_clues.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+
+#include "base/units.h"
+
+static const char *const device_refusals[] = {
+    "cudaMalloc failed: out of memory", /* HIP says "cuda" too */
+    "ROCm error: out of memory",
+    "CUDA error: out of memory",
+    "CUBLAS_STATUS_ALLOC_FAILED",
+    "HIPBLAS_STATUS_ALLOC_FAILED",
+    "the resource allocation failed",
+    "Device memory allocation of size",
+    "ErrorOutOfDeviceMemory",
+    "HSA_STATUS_ERROR_OUT_OF_RESOURCES",
+    "to allocate ROCm0",
+    "to allocate CUDA0",
+    "to allocate Vulkan0",
+    "HIP out of memory", /* PyTorch */
+    "CUDA out of memory",
+    "less than desired GPU memory utilization", /* vLLM */
+};
+
+static const char *const other_refusals[] = {
+    "failed to allocate",
+    "unable to allocate",
+    "insufficient memory",
+    "out of memory",
+    "cannot allocate",
+    "ErrorOutOfHostMemory",
+    "bad_alloc",
+    "MemoryError", /* Python */
+    "mem_buffer != NULL",
+    "failed to map segment",            /* the dynamic loader */
+    "cannot map zero-fill pages",       /* likewise */
+    "Resource temporarily unavailable", /* no room for a thread's stack */
+    "GGML_ASSERT(rc == 0)",             /* likewise, in ggml's own thread pool */
+};
+
+static const char *const missing_code[] = {
+    "invalid device function",    "no kernel image",           "NoBinaryForGpu",
+    "No compatible code objects", "no device code compatible",
+};
+
+static bool mentions(const char *line, const char *const *phrases, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (strcasestr(line, phrases[i]))
+            return true;
+    }
+    return false;
+}
+
+bool failure_says_no_room(const char *line)
+{
+    /* ggml goes on with ordinary memory. */
+    if (strstr(line, "pinned memory"))
+        return false;
+    return mentions(line, device_refusals, COUNT_OF(device_refusals)) ||
+           mentions(line, other_refusals, COUNT_OF(other_refusals));
+}
+
+/* "of size 1024" is in bytes; ggml's "MB" is 2^20 like its "MiB". */
+static int64_t size_named(const char *line)
+{
+    static const char *const leads[] = {"of size ", "allocating ", "allocate "};
+    for (size_t i = 0; i < COUNT_OF(leads); i++) {
+        const char *lead = strstr(line, leads[i]);
+        if (!lead)
+            continue;
+        char *unit = NULL;
+        double size_bytes = strtod(lead + strlen(leads[i]), &unit);
+        if (strncmp(unit, " M", 2) == 0)
+            size_bytes *= (double)MIB;
+        else if (strncmp(unit, " G", 2) == 0)
+            size_bytes *= (double)GIB;
+        if (size_bytes >= 1 && size_bytes <= (double)SIZE_MAX_BYTES)
+            return (int64_t)size_bytes;
+    }
+    return 0;
+}
+
+static void add_cause(struct failure_clues *clues, const char *line)
+{
+    size_t used_bytes = strlen(clues->cause);
+    size_t room_bytes = sizeof clues->cause - used_bytes;
+    if (!used_bytes || strlen(line) + sizeof "; " <= room_bytes)
+        (void)snprintf(clues->cause + used_bytes, room_bytes, "%s%s", used_bytes ? "; " : "", line);
+}
+
+void failure_note(struct failure_clues *clues, const char *line, bool is_error)
+{
+    COPY_TEXT(clues->last, line);
+    if (strstr(line, "Memory access fault by GPU"))
+        clues->gpu_fault = true;
+    clues->no_code |= mentions(line, missing_code, COUNT_OF(missing_code));
+    if (is_error)
+        add_cause(clues, line);
+    if (!failure_says_no_room(line))
+        return;
+    if (!clues->no_room)
+        COPY_TEXT(clues->refusal, line);
+    clues->no_room = true;
+    clues->on_device |= mentions(line, device_refusals, COUNT_OF(device_refusals));
+    if (!clues->refused_bytes)
+        clues->refused_bytes = size_named(line);
+}
+
+void failure_describe_exit(int wait_status, struct fault *out)
+{
+    if (!WIFSIGNALED(wait_status)) {
+        fault_set(out, FAULT_ENGINE, "the engine exited with status %d", WEXITSTATUS(wait_status));
+        return;
+    }
+    const char *name = sigabbrev_np(WTERMSIG(wait_status));
+    fault_set(out, FAULT_ENGINE, "the engine died of SIG%s", name ? name : "RT");
+}
+
+void failure_explain(const struct failure_clues *clues, struct engine_failure *failure)
+{
+    struct fault *fault = &failure->fault;
+    struct failure_clues all = *clues;
+    if (fault->kind == FAULT_NO_ROOM)
+        failure_note(&all, fault->message, false);
+    else if (fault->kind == FAULT_ENGINE && all.no_room && !all.gpu_fault)
+        fault->kind = FAULT_NO_ROOM;
+
+    const char *detail = all.cause;
+    if (fault->kind == FAULT_NO_ROOM) {
+        failure->refused_bytes = all.refused_bytes;
+        failure->on_device = all.on_device;
+        detail = clues->refusal;
+    } else if (fault->kind == FAULT_ENGINE && !*detail) {
+        detail = all.last;
+    }
+    if (*detail) {
+        struct fault told = *fault;
+        fault_set(fault, told.kind, "%s: %s", told.message, detail);
+        COPY_TEXT(fault->param, told.param);
+    }
+}

@@ -1,0 +1,30 @@
+/* Reads why an engine failed from what libllama, ggml and the GPU runtimes print. */
+#ifndef ENGINE_PROCESS_LOG_CLUES_H
+#define ENGINE_PROCESS_LOG_CLUES_H
+
+#include "engine/engine.h"
+
+/* Whether one line tells of a refused allocation that the engine cannot do without. */
+bool failure_says_no_room(const char *line);
+
+/* What the output since the last sign of health says. Zero-initialise it. */
+struct failure_clues {
+    bool no_room, on_device;
+    bool gpu_fault;        /* a page fault on the GPU, whatever else was said */
+    bool no_code;          /* the backend was not compiled for this GPU */
+    int64_t refused_bytes; /* 0 if no line gave a size */
+    char refusal[256];     /* the first line that told of no room */
+    char cause[512];       /* the first errors */
+    char last[256];        /* the last line, of any kind */
+};
+
+void failure_note(struct failure_clues *clues, const char *line, bool is_error);
+
+/* How a process ended, as a FAULT_ENGINE. */
+void failure_describe_exit(int wait_status, struct fault *out);
+
+/* Completes *failure, whose fault says what the engine or its exit status told. A fault of the
+ * file or the settings keeps its kind; FAULT_ENGINE becomes FAULT_NO_ROOM if the clues say so. */
+void failure_explain(const struct failure_clues *clues, struct engine_failure *failure);
+
+#endif

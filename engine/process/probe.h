@@ -1,0 +1,23 @@
+/* Choosing a backend, by trying each in a process of its own. */
+#ifndef ENGINE_PROCESS_PROBE_H
+#define ENGINE_PROCESS_PROBE_H
+
+#include "engine/engine.h"
+
+/* Where GPUs are looked for, and how long each backend has. */
+struct probe_setup {
+    const char *pci_folder;
+    int64_t trial_timeout_ms;
+};
+
+extern const struct probe_setup probe_defaults;
+
+/* One backend's trial. Its fault says why the backend cannot be used. */
+int probe_try(const struct probe_setup *setup, enum engine_backend backend, const char *pci,
+              struct engine_device *out, struct fault *fault);
+
+/* As engine_probe. */
+int probe_choose(const struct probe_setup *setup, enum engine_backend backend, const char *pci,
+                 struct engine_device *out, struct fault *fault);
+
+#endif

@@ -1,0 +1,151 @@
+#include "engine/protocol/control.h"
+
+#include "base/units.h"
+#include "engine/protocol/codec.h"
+
+static void lay_split(struct codec *codec, struct engine_split *split)
+{
+    CODEC_PLAIN(codec, split->room);
+    codec_count(codec, &split->peer_count, ENGINE_PEERS_MAX);
+    for (size_t i = 0; i < split->peer_count; i++) {
+        CODEC_CHARS(codec, split->peers[i].endpoint);
+        codec_bool(codec, &split->peers[i].on_gpu);
+        CODEC_PLAIN(codec, split->peers[i].lender);
+        CODEC_PLAIN(codec, split->peers[i].room);
+    }
+}
+
+static void lay_options(struct codec *codec, struct engine_options *options)
+{
+    codec_text(codec, &options->path);
+    CODEC_ENUM(codec, options->backend, ENGINE_BACKEND_COUNT);
+    codec_text(codec, &options->pci);
+    CODEC_PLAIN(codec, options->context);
+    CODEC_PLAIN(codec, options->min_context);
+    CODEC_PLAIN(codec, options->parallel);
+    codec_bool(codec, &options->kv_split);
+    codec_optional_text(codec, &options->kv_type);
+    CODEC_PLAIN(codec, options->batch_size);
+    CODEC_PLAIN(codec, options->ubatch_size);
+    CODEC_PLAIN(codec, options->threads);
+    CODEC_PLAIN(codec, options->threads_batch);
+    codec_bool(codec, &options->direct_io);
+    codec_optional_text(codec, &options->flash_attention);
+    codec_optional_text(codec, &options->rope_scaling);
+    CODEC_PLAIN(codec, options->rope_freq_base);
+    CODEC_PLAIN(codec, options->rope_freq_scale);
+    CODEC_PLAIN(codec, options->yarn_orig_context);
+    codec_optional_text(codec, &options->pooling);
+    codec_optional_text(codec, &options->draft_path);
+    codec_int(codec, &options->max_draft, 0, UINT8_MAX);
+    CODEC_PLAIN(codec, options->sampling);
+    codec_optional_text(codec, &options->saving.state_dir);
+    CODEC_PLAIN(codec, options->saving.key);
+    CODEC_PLAIN(codec, options->saving.quota_bytes);
+    CODEC_PLAIN(codec, options->saving.timeout_ms);
+    lay_split(codec, &options->split);
+    codec_optional_text(codec, &options->lend_address);
+}
+
+static void lay_need(struct codec *codec, struct engine_need *need)
+{
+    CODEC_PLAIN(codec, *need);
+    codec_require(codec, need->device_bytes >= 0 && need->device_bytes <= SIZE_MAX_BYTES &&
+                             need->host_bytes >= 0 && need->host_bytes <= SIZE_MAX_BYTES);
+}
+
+static void lay_plan(struct codec *codec, struct engine_plan *plan)
+{
+    codec_count(codec, &plan->step_count, ENGINE_PLAN_STEPS_MAX);
+    codec_require(codec, plan->step_count > 0);
+    for (size_t i = 0; i < plan->step_count; i++) {
+        struct engine_plan_step *step = &plan->steps[i];
+        codec_int(codec, &step->context, 1, INT32_MAX);
+        lay_need(codec, &step->total);
+        lay_need(codec, &step->weights);
+        lay_need(codec, &step->kv);
+        lay_need(codec, &step->compute);
+        lay_need(codec, &step->overhead);
+        CODEC_PLAIN(codec, step->shares);
+    }
+}
+
+static void lay_model(struct codec *codec, struct engine_model *model)
+{
+    CODEC_ENUM(codec, model->task, ENGINE_TASK_COUNT);
+    CODEC_PLAIN(codec, model->context);
+    CODEC_PLAIN(codec, model->layers);
+    CODEC_PLAIN(codec, model->device_layers);
+    lay_need(codec, &model->buffers);
+    codec_text(codec, &model->chat_template);
+    codec_text(codec, &model->tool_template);
+    codec_text(codec, &model->bos_token);
+    codec_text(codec, &model->eos_token);
+    CODEC_PLAIN(codec, model->rpc_port);
+}
+
+static void lay_device(struct codec *codec, struct engine_device *device)
+{
+    CODEC_ENUM(codec, device->backend, ENGINE_BACKEND_COUNT);
+    CODEC_CHARS(codec, device->pci);
+    CODEC_CHARS(codec, device->name);
+    CODEC_CHARS(codec, device->architecture);
+    codec_bool(codec, &device->integrated);
+    CODEC_CHARS(codec, device->reason);
+    CODEC_CHARS(codec, device->runtime);
+    CODEC_PLAIN(codec, device->memory);
+    lay_need(codec, &device->dry_run);
+    lay_need(codec, &device->lender);
+    CODEC_CHARS(codec, device->rpc_runtime);
+}
+
+static void lay_message(struct codec *codec, void *data)
+{
+    struct control_message *message = data;
+    CODEC_ENUM(codec, message->kind, CONTROL_KIND_COUNT);
+    codec_int(codec, &message->context, 0, INT32_MAX);
+    switch (message->kind) {
+    case CONTROL_HELLO:
+        codec_text(codec, &message->version);
+        break;
+    case CONTROL_OPEN:
+    case CONTROL_TRY:
+    case CONTROL_GAUGE:
+        lay_options(codec, &message->options);
+        break;
+    case CONTROL_STOP:
+        CODEC_ENUM(codec, message->parting, ENGINE_PARTING_COUNT);
+        break;
+    case CONTROL_PLAN:
+        lay_plan(codec, &message->plan);
+        break;
+    case CONTROL_PROGRESS:
+        CODEC_PLAIN(codec, message->progress);
+        codec_require(codec, message->progress >= 0 && message->progress <= 1);
+        break;
+    case CONTROL_READY:
+        lay_model(codec, &message->model);
+        break;
+    case CONTROL_FAILED:
+        codec_fault(codec, &message->failed);
+        break;
+    case CONTROL_DEVICE:
+        lay_device(codec, &message->device);
+        break;
+    case CONTROL_MEMORY:
+        CODEC_PLAIN(codec, message->memory);
+        break;
+    default:
+        break;
+    }
+}
+
+void control_put(struct buf *out, const struct control_message *message)
+{
+    codec_put(out, lay_message, message);
+}
+
+enum wire_status control_read(struct wire_reader *reader, int fd, struct control_message *out)
+{
+    return codec_read(reader, fd, lay_message, out, sizeof *out);
+}

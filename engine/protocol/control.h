@@ -1,0 +1,63 @@
+/* The messages between the daemon and an engine process as a whole. */
+#ifndef ENGINE_PROTOCOL_CONTROL_H
+#define ENGINE_PROTOCOL_CONTROL_H
+
+#include "base/version.h"
+#include "engine/protocol/frame.h"
+
+/* Raise the number with any change to a layout in frame.c or control.c. */
+#define CONTROL_VERSION ROOMD_VERSION " protocol 5"
+
+/* Where an engine process finds its sockets. */
+enum {
+    CONTROL_FD = 3,
+    CONTROL_DOOR_FD = 4,
+};
+
+enum control_kind {
+    /* From the engine, first. Its number and layout never change. */
+    CONTROL_HELLO,
+
+    /* To the engine. One of the first three comes first, and says what the process is for. */
+    CONTROL_OPEN,  /* options; context, or 0 to plan first */
+    CONTROL_TRY,   /* options.backend and .pci; answered by DEVICE, then PULSE if it computes */
+    CONTROL_GAUGE, /* likewise; answered by MEMORY, each time */
+    CONTROL_LOAD,  /* context */
+    CONTROL_SHED,
+    CONTROL_STOP, /* parting */
+
+    /* From the engine. */
+    CONTROL_READING, /* until PLAN, a crash is the model file's fault */
+    CONTROL_PLAN,
+    CONTROL_PROGRESS,
+    CONTROL_READY,
+    CONTROL_PULSE,  /* the work has advanced, or there is none to do */
+    CONTROL_BUSY,   /* it has not, but the process is computing: shaders, perhaps */
+    CONTROL_SAVING, /* after STOP: it needs the time for saving */
+    CONTROL_FAILED,
+    CONTROL_DEVICE,
+    CONTROL_MEMORY,
+    CONTROL_KIND_COUNT
+};
+
+struct control_message {
+    enum control_kind kind;
+    int32_t context;
+    union {
+        const char *version;
+        struct engine_options options;
+        struct engine_plan plan;
+        enum engine_parting parting;
+        float progress;
+        struct engine_model model;
+        struct fault failed;
+        struct engine_device device;
+        struct engine_memory memory;
+    };
+};
+
+/* As their likes in frame.h. */
+void control_put(struct buf *out, const struct control_message *message);
+enum wire_status control_read(struct wire_reader *reader, int fd, struct control_message *out);
+
+#endif

@@ -1,0 +1,193 @@
+#include "engine/protocol/frame.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "engine/protocol/codec.h"
+
+static void lay_prompt(struct codec *codec, void *message)
+{
+    struct engine_prompt *prompt = message;
+    codec_bytes(codec, &prompt->text, &prompt->text_bytes);
+    CODEC_LIST(codec, prompt->literals, prompt->literal_count, SIZE_MAX, NULL);
+    CODEC_LIST(codec, prompt->tokens, prompt->token_count, SIZE_MAX, NULL);
+
+    uint32_t reached_bytes = 0;
+    for (size_t i = 0; i < prompt->literal_count; i++) {
+        struct engine_span span = prompt->literals[i];
+        codec_require(codec, span.start_bytes >= reached_bytes &&
+                                 span.end_bytes >= span.start_bytes &&
+                                 span.end_bytes <= prompt->text_bytes);
+        reached_bytes = span.end_bytes;
+    }
+}
+
+static void lay_stop(struct codec *codec, void *message)
+{
+    const char **stop = (const char **)message;
+    codec_text(codec, stop);
+    codec_require(codec, *stop && strlen(*stop) <= ENGINE_STOP_MAX_BYTES);
+}
+
+static void lay_job(struct codec *codec, void *message)
+{
+    struct engine_job *job = message;
+    CODEC_ENUM(codec, job->task, ENGINE_TASK_COUNT);
+    CODEC_LIST(codec, job->prompts, job->prompt_count, ENGINE_PROMPTS_MAX, lay_prompt);
+    codec_int(codec, &job->choices, 0, ENGINE_CHOICES_MAX);
+    codec_int(codec, &job->max_tokens, -1, INT32_MAX);
+    CODEC_PLAIN(codec, job->sampling);
+    codec_bool(codec, &job->has_seed);
+    CODEC_PLAIN(codec, job->seed);
+    codec_bool(codec, &job->ignore_eos);
+    codec_bool(codec, &job->show_control);
+    codec_bool(codec, &job->echo);
+    codec_int(codec, &job->top_logprobs, -1, ENGINE_TOP_LOGPROBS_MAX);
+    CODEC_LIST(codec, job->stops, job->stop_count, ENGINE_STOPS_MAX, lay_stop);
+    CODEC_LIST(codec, job->biases, job->bias_count, SIZE_MAX, NULL);
+    codec_optional_text(codec, &job->grammar);
+    codec_optional_text(codec, &job->grammar_after);
+}
+
+static void lay_candidate(struct codec *codec, void *message)
+{
+    struct engine_candidate *candidate = message;
+    codec_bytes(codec, &candidate->piece, &candidate->piece_bytes);
+    CODEC_PLAIN(codec, candidate->logprob);
+    if (!codec->out && !candidate->piece)
+        candidate->piece = "";
+}
+
+static void lay_logprob(struct codec *codec, void *message)
+{
+    struct engine_logprob *logprob = message;
+    lay_candidate(codec, &logprob->chosen);
+    CODEC_LIST(codec, logprob->top, logprob->top_count, ENGINE_TOP_LOGPROBS_MAX, lay_candidate);
+}
+
+static void lay_event(struct codec *codec, void *message)
+{
+    struct engine_event *event = message;
+    CODEC_ENUM(codec, event->kind, ENGINE_EVENT_KIND_COUNT);
+    codec_int(codec, &event->index, 0, ENGINE_PROMPTS_MAX - 1);
+    codec_int(codec, &event->prompt_tokens, 0, INT32_MAX);
+    switch (event->kind) {
+    case ENGINE_EVENT_TEXT:
+        codec_bytes(codec, &event->text.text, &event->text.text_bytes);
+        CODEC_LIST(codec, event->text.logprobs, event->text.logprob_count, SIZE_MAX, lay_logprob);
+        if (!codec->out && !event->text.text)
+            event->text.text = "";
+        break;
+    case ENGINE_EVENT_FINISH:
+        CODEC_ENUM(codec, event->finish.reason, ENGINE_FINISH_COUNT);
+        codec_int(codec, &event->finish.stop_index, -1, ENGINE_STOPS_MAX - 1);
+        CODEC_PLAIN(codec, event->finish.cached_tokens);
+        CODEC_PLAIN(codec, event->finish.prefilled_tokens);
+        CODEC_PLAIN(codec, event->finish.generated_tokens);
+        CODEC_PLAIN(codec, event->finish.drafted_tokens);
+        CODEC_PLAIN(codec, event->finish.accepted_tokens);
+        CODEC_PLAIN(codec, event->finish.prefill_ms);
+        CODEC_PLAIN(codec, event->finish.generate_ms);
+        break;
+    case ENGINE_EVENT_VECTOR:
+        CODEC_LIST(codec, event->vector.values, event->vector.count, SIZE_MAX, NULL);
+        break;
+    case ENGINE_EVENT_FAILED:
+        codec_fault(codec, &event->failed);
+        break;
+    default:
+        break;
+    }
+}
+
+void wire_put_job(struct buf *out, const struct engine_job *job)
+{
+    codec_put(out, lay_job, job);
+}
+
+void wire_put_event(struct buf *out, const struct engine_event *event)
+{
+    codec_put(out, lay_event, event);
+}
+
+enum wire_status wire_read_job(struct wire_reader *reader, int fd, struct engine_job *out)
+{
+    return codec_read(reader, fd, lay_job, out, sizeof *out);
+}
+
+enum wire_status wire_read_event(struct wire_reader *reader, int fd, struct engine_event *out)
+{
+    return codec_read(reader, fd, lay_event, out, sizeof *out);
+}
+
+static enum wire_status socket_failure(void)
+{
+    if (errno == EAGAIN)
+        return WIRE_WAIT;
+    bool exhausted = errno == ENOMEM || errno == ENOBUFS || errno == ETOOMANYREFS;
+    return exhausted ? WIRE_NO_MEMORY : WIRE_CLOSED;
+}
+
+enum wire_status wire_flush(struct buf *out, size_t *sent_bytes, int fd)
+{
+    if (out->failed)
+        return WIRE_NO_MEMORY;
+    while (*sent_bytes < out->size_bytes) {
+        ssize_t size_bytes = send(fd, out->data + *sent_bytes, out->size_bytes - *sent_bytes,
+                                  MSG_DONTWAIT | MSG_NOSIGNAL);
+        if (size_bytes < 0)
+            return socket_failure();
+        *sent_bytes += (size_t)size_bytes;
+    }
+    buf_truncate(out, 0);
+    *sent_bytes = 0;
+    return WIRE_OK;
+}
+
+/* One byte that carries one descriptor. */
+struct knock {
+    struct msghdr header;
+    struct iovec payload;
+    char byte;
+    _Alignas(struct cmsghdr) char rights[CMSG_SPACE(sizeof(int))];
+};
+
+static void knock_init(struct knock *knock)
+{
+    *knock = (struct knock){
+        .header = {.msg_iov = &knock->payload,
+                   .msg_iovlen = 1,
+                   .msg_control = knock->rights,
+                   .msg_controllen = sizeof knock->rights},
+        .payload = {.iov_base = &knock->byte, .iov_len = 1},
+    };
+}
+
+enum wire_status wire_door_send(int door_fd, int job_fd)
+{
+    struct knock knock;
+    knock_init(&knock);
+    struct cmsghdr *rights = CMSG_FIRSTHDR(&knock.header);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    rights->cmsg_len = CMSG_LEN(sizeof job_fd);
+    memcpy(CMSG_DATA(rights), &job_fd, sizeof job_fd);
+    if (sendmsg(door_fd, &knock.header, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+        return socket_failure();
+    return WIRE_OK;
+}
+
+enum wire_status wire_door_receive(int door_fd, int *out_job_fd)
+{
+    struct knock knock;
+    knock_init(&knock);
+    ssize_t size_bytes = recvmsg(door_fd, &knock.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    if (size_bytes <= 0)
+        return size_bytes ? socket_failure() : WIRE_CLOSED;
+    struct cmsghdr *rights = CMSG_FIRSTHDR(&knock.header);
+    if (!rights || rights->cmsg_type != SCM_RIGHTS)
+        return knock.header.msg_flags & MSG_CTRUNC ? WIRE_NO_MEMORY : WIRE_MALFORMED;
+    memcpy(out_job_fd, CMSG_DATA(rights), sizeof *out_job_fd);
+    return WIRE_OK;
+}

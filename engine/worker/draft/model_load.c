@@ -1,0 +1,67 @@
+#include "engine/worker/draft/model_load.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+#include "engine/worker/llama/sizes.h"
+#include "engine/worker/serve.h"
+
+void draft_prepare(struct draft_load *draft, const struct load *target)
+{
+    const struct engine_options *options = target->options;
+    draft->options = (struct engine_options){.path = options->draft_path,
+                                             .backend = options->backend,
+                                             .context = options->context,
+                                             .parallel = 1,
+                                             .batch_size = options->batch_size,
+                                             .ubatch_size = options->ubatch_size};
+    draft->load = *target;
+    draft->load.options = &draft->options;
+    /* The target's RoPE settings describe its own training. */
+    struct llama_context_params *tuning = &draft->load.tuning;
+    tuning->rope_scaling_type = LLAMA_ROPE_SCALING_TYPE_UNSPECIFIED;
+    tuning->rope_freq_base = tuning->rope_freq_scale = 0;
+    tuning->yarn_orig_ctx = 0;
+}
+
+struct llama_context_params draft_context_params(const struct draft_load *draft,
+                                                 const struct llama_model *model, int32_t context)
+{
+    struct llama_context_params params = draft->load.tuning;
+    serve_shape_context(model, &draft->options, context, &params);
+    return params;
+}
+
+struct draft_fit draft_fit_of(const struct load *load, const struct llama_model *model)
+{
+    const struct llama_vocab *vocab = llama_model_get_vocab(model);
+    struct draft_fit fit = {
+        .generates =
+            !shape_unsupported(model) && serve_task(model, load->options) == ENGINE_TASK_GENERATE,
+        .vocabulary = llama_vocab_n_tokens(vocab),
+    };
+    if (llama_vocab_type(vocab) == LLAMA_VOCAB_TYPE_NONE)
+        return fit;
+    for (llama_token token = 0; token < fit.vocabulary; token++) {
+        const char *text = llama_vocab_get_text(vocab, token);
+        if (llama_vocab_get_attr(vocab, token) & LLAMA_TOKEN_ATTR_NORMAL)
+            fit.words_hash += XXH3_64bits_withSeed(text, strlen(text), (uint64_t)token);
+    }
+    return fit;
+}
+
+int draft_check(const struct draft_load *draft, const struct llama_model *model,
+                struct draft_fit target, struct fault *fault)
+{
+    struct draft_fit fit = draft_fit_of(&draft->load, model);
+    if (!fit.generates || !target.generates)
+        return fault_invalid(fault, "draft_model",
+                             "draft_model %s: both it and its target must generate text",
+                             draft->options.path);
+    if (fit.words_hash != target.words_hash)
+        return fault_invalid(fault, "draft_model",
+                             "draft_model %s has another vocabulary than its target (%d tokens "
+                             "and %d): choose a small model of the same family",
+                             draft->options.path, fit.vocabulary, target.vocabulary);
+    return 0;
+}

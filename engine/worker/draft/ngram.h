@@ -1,0 +1,39 @@
+/* Guesses how a sequence goes on from an earlier place where its last tokens stood, and learns how
+ * often that is right. It learns from every token, drafted or not, so learning wastes no step. */
+#ifndef ENGINE_WORKER_DRAFT_NGRAM_H
+#define ENGINE_WORKER_DRAFT_NGRAM_H
+
+#include <llama.h>
+
+enum {
+    LOOKUP_GRADES = 7 /* matches of 1, 2, 3-4, 5-8, 9-16, 17-32 and more tokens */
+};
+
+/* Recent guesses. */
+struct tally {
+    float right, all;
+};
+
+void tally_add(struct tally *tally, bool right);
+/* Forgets a little, so that a guesser that was given up on gets another try. */
+void tally_fade(struct tally *tally);
+/* The chance that the next is right, which is `prior` until there are some. */
+double tally_chance(const struct tally *tally, double prior);
+
+/* Zero-initialise it. */
+struct lookup {
+    int32_t seen;    /* tokens taken in */
+    int32_t source;  /* the position of the token that it expects next */
+    int32_t matched; /* tokens before `source` that equal the last ones; 0: no guess */
+    int32_t anchor;  /* where the last long match broke off, or 0 */
+    struct tally tallies[LOOKUP_GRADES];
+};
+
+/* Takes in the tokens added since the last call. */
+void lookup_follow(struct lookup *lookup, const llama_token *tokens, int32_t count);
+/* The chance that a guess is right, if the `depth` guesses before it are. */
+double lookup_chance(const struct lookup *lookup, int32_t depth);
+/* Writes guesses after the tokens that it has seen. */
+void lookup_draft(const struct lookup *lookup, llama_token *tokens, int32_t draft_tokens);
+
+#endif

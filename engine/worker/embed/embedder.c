@@ -1,0 +1,171 @@
+#include "engine/worker/embed/embedder.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "engine/worker/llama/batch.h"
+
+enum {
+    /* Attention spans a whole batch, so packing more inputs than this costs more than it saves. */
+    PACKED_TOKENS = 512,
+};
+
+struct input {
+    struct job *job;
+    int32_t prompt;
+};
+
+struct embedder {
+    struct llama_context *context;
+    struct batch batch;
+    struct job_list jobs; /* those served last are last */
+    struct input *inputs; /* by sequence */
+    int32_t input_count, inputs_max;
+    int32_t fed_tokens; /* not 0 while the only input is longer than a batch, and unfinished */
+};
+
+static void forget_inputs(struct embedder *embedder)
+{
+    llama_memory_t memory = llama_get_memory(embedder->context);
+    for (int32_t i = 0; memory && i < embedder->input_count; i++)
+        llama_memory_seq_rm(memory, i, -1, -1);
+    embedder->input_count = embedder->fed_tokens = 0;
+}
+
+static int init(struct embedder *embedder, struct fault *fault)
+{
+    embedder->inputs_max = (int32_t)llama_n_seq_max(embedder->context);
+    embedder->inputs = calloc((size_t)embedder->inputs_max, sizeof *embedder->inputs);
+    if (!embedder->inputs)
+        return fault_no_memory(fault);
+    if (batch_init(&embedder->batch, (int32_t)llama_n_ubatch(embedder->context), fault))
+        return -1;
+    batch_add(&embedder->batch, 0, 0, embedder->input_count++, true);
+    int result = batch_run_or_fail(&embedder->batch, embedder->context, fault);
+    forget_inputs(embedder);
+    return result;
+}
+
+struct embedder *embedder_create(struct llama_context *context, struct fault *fault)
+{
+    struct embedder *embedder = calloc(1, sizeof *embedder);
+    if (!embedder) {
+        fault_no_memory(fault);
+        return NULL;
+    }
+    embedder->context = context;
+    TAILQ_INIT(&embedder->jobs);
+    if (init(embedder, fault) == 0)
+        return embedder;
+    embedder_free(embedder);
+    return NULL;
+}
+
+static void close_jobs(struct embedder *embedder, bool all)
+{
+    for (struct job *job = TAILQ_FIRST(&embedder->jobs), *next; job; job = next) {
+        next = TAILQ_NEXT(job, link);
+        if (!all && !job_is_over(job) && job->finished < job->prompt_count)
+            continue;
+        if (embedder->fed_tokens && embedder->inputs[0].job == job)
+            forget_inputs(embedder);
+        TAILQ_REMOVE(&embedder->jobs, job, link);
+        job_close(job);
+    }
+}
+
+void embedder_free(struct embedder *embedder)
+{
+    if (!embedder)
+        return;
+    close_jobs(embedder, true);
+    batch_free(&embedder->batch);
+    free(embedder->inputs);
+    free(embedder);
+}
+
+/* Adds the input's tokens from `first` on. Returns where it must go on, or 0 if that was all. */
+static int32_t feed(struct embedder *embedder, int32_t sequence, int32_t first)
+{
+    const struct input *input = &embedder->inputs[sequence];
+    const llama_token *tokens = job_tokens(input->job, input->prompt);
+    int32_t count = input->job->prompts[input->prompt].token_count;
+    int32_t end = MIN(count, first + embedder->batch.capacity);
+    for (int32_t i = first; i < end; i++)
+        batch_add(&embedder->batch, tokens[i], i, sequence, true);
+    return end < count ? end : 0;
+}
+
+static void pack(struct embedder *embedder)
+{
+    int32_t most_tokens = MIN(embedder->batch.capacity, PACKED_TOKENS);
+    struct job *job = NULL;
+    TAILQ_FOREACH (job, &embedder->jobs, link) {
+        while (job->begun < job->prompt_count && !outbox_is_full(job->outbox)) {
+            int32_t tokens = embedder->batch.view.n_tokens + job->prompts[job->begun].token_count;
+            if (embedder->input_count == embedder->inputs_max ||
+                (embedder->input_count && tokens > most_tokens))
+                return;
+            embedder->inputs[embedder->input_count] = (struct input){job, job->begun++};
+            embedder->fed_tokens = feed(embedder, embedder->input_count++, 0);
+        }
+    }
+}
+
+static void normalize(float *values, size_t count)
+{
+    double scale = engine_unit_scale(values, count);
+    for (size_t i = 0; i < count; i++)
+        values[i] = (float)(values[i] * scale);
+}
+
+static void send_vector(struct embedder *embedder, int32_t sequence)
+{
+    const struct input *input = &embedder->inputs[sequence];
+    float *values = llama_get_embeddings_seq(embedder->context, sequence);
+    size_t count = 1;
+    if (values && llama_pooling_type(embedder->context) != LLAMA_POOLING_TYPE_RANK) {
+        count = (size_t)llama_model_n_embd_out(llama_get_model(embedder->context));
+        normalize(values, count);
+    }
+    bool finite = values != NULL;
+    for (size_t i = 0; finite && i < count; i++)
+        finite = isfinite(values[i]);
+    if (!finite) {
+        struct fault fault;
+        fault_set(&fault, FAULT_ENGINE, "the model gave no usable result for input %d",
+                  input->prompt);
+        job_fail(input->job, &fault);
+    }
+    if (job_is_over(input->job))
+        return;
+    struct engine_event event = {
+        .kind = ENGINE_EVENT_VECTOR, .index = input->prompt, .vector = {values, count}};
+    outbox_put(input->job->outbox, &event);
+    input->job->finished++;
+}
+
+enum step_result embedder_step(struct embedder *embedder, struct job_list *arrived,
+                               struct fault *fault)
+{
+    TAILQ_CONCAT(&embedder->jobs, arrived, link);
+    close_jobs(embedder, false);
+    if (embedder->fed_tokens)
+        embedder->fed_tokens = feed(embedder, 0, embedder->fed_tokens);
+    else
+        pack(embedder);
+    if (!embedder->input_count)
+        return TAILQ_EMPTY(&embedder->jobs) ? STEP_IDLE : STEP_BLOCKED;
+    if (batch_run_or_fail(&embedder->batch, embedder->context, fault))
+        return STEP_FAILED;
+    if (embedder->fed_tokens)
+        return STEP_WORKED;
+    for (int32_t i = 0; i < embedder->input_count; i++) {
+        send_vector(embedder, i);
+        /* To the back, so that a job of thousands of inputs takes turns with a short one. */
+        TAILQ_REMOVE(&embedder->jobs, embedder->inputs[i].job, link);
+        TAILQ_INSERT_TAIL(&embedder->jobs, embedder->inputs[i].job, link);
+    }
+    forget_inputs(embedder);
+    return STEP_WORKED;
+}

@@ -1,0 +1,27 @@
+/* Decides which tokens of the running sequences go into a step. */
+#ifndef ENGINE_WORKER_GENERATE_BATCH_PLAN_H
+#define ENGINE_WORKER_GENERATE_BATCH_PLAN_H
+
+#include "engine/worker/generate/prefill_size.h"
+#include "engine/worker/generate/scheduler.h"
+
+/* One slot's share of a step: its next `tokens`, of which the last `outputs` want logits. */
+struct part {
+    int32_t tokens, outputs;
+    int32_t drafts;  /* the last of those tokens and outputs, which the speculator adds */
+    bool checkpoint; /* it ends where a later request may want to resume */
+    bool filler;     /* one token, only to close a gap between slots; removed afterwards */
+};
+
+struct lineup {
+    struct part *parts; /* by slot */
+    int32_t tokens, prefill_tokens, outputs;
+    int32_t tokens_max, outputs_max; /* tokens_max is more than the slots */
+    uint64_t turn;
+};
+
+/* Plans a step that the pool has cells for, dropping idle tokens and pausing sequences if it
+ * must. No tokens means that nothing can run. */
+void lineup_plan(struct lineup *lineup, struct scheduler *scheduler, const struct pace *pace);
+
+#endif

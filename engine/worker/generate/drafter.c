@@ -1,0 +1,146 @@
+#include "engine/worker/generate/drafter.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "engine/worker/kv/snapshot.h"
+#include "engine/worker/llama/sizes.h"
+
+enum {
+    SLOT = 0
+};
+
+static const struct engine_options one_slot = {.parallel = 1};
+
+struct drafter {
+    struct batch batch;
+    struct cache cache;
+    struct snapshot snapshot;
+    struct sampler_scratch scratch; /* for the target's vocabulary */
+    int32_t vocabulary;
+    bool failed;
+};
+
+static int32_t vocabulary_of(const struct llama_model *model)
+{
+    return llama_vocab_n_tokens(llama_model_get_vocab(model));
+}
+
+int64_t drafter_host_bytes(const struct llama_model *model, int32_t context, int32_t vocabulary)
+{
+    return (int64_t)sizeof(llama_token) * context + (int64_t)sizeof(float) * vocabulary_of(model) +
+           sampler_scratch_bytes(vocabulary) + shape_checkpoint_bytes(model, &one_slot);
+}
+
+static int start(struct drafter *drafter, const struct serve_setup *setup, struct fault *fault)
+{
+    struct llama_context *context = setup->draft_context;
+    drafter->vocabulary = vocabulary_of(llama_get_model(context));
+    if (sampler_scratch_init(&drafter->scratch, vocabulary_of(llama_get_model(setup->context))))
+        return fault_no_memory(fault);
+    /* The warm-up takes two tokens. */
+    if (batch_init(&drafter->batch, MAX((int32_t)llama_n_ubatch(context), 2), fault))
+        return -1;
+    return cache_init(&drafter->cache, context, &drafter->batch, setup->sequence_tokens, &one_slot,
+                      fault);
+}
+
+struct drafter *drafter_create(const struct serve_setup *setup, struct fault *fault)
+{
+    struct drafter *drafter = calloc(1, sizeof *drafter);
+    if (!drafter) {
+        fault_no_memory(fault);
+    } else if (start(drafter, setup, fault)) {
+        drafter_free(drafter);
+        return NULL;
+    }
+    return drafter;
+}
+
+void drafter_shed(struct drafter *drafter)
+{
+    snapshot_free(&drafter->snapshot, &drafter->cache);
+    checkpoints_clear(&drafter->cache.checkpoints);
+}
+
+void drafter_free(struct drafter *drafter)
+{
+    if (!drafter)
+        return;
+    drafter_shed(drafter);
+    cache_free(&drafter->cache);
+    batch_free(&drafter->batch);
+    sampler_scratch_free(&drafter->scratch);
+    free(drafter);
+}
+
+/* Computes the sequence's tokens from `start` to `end`, with logits for the last. */
+static bool compute(struct drafter *drafter, const struct sequence *sequence, int32_t start,
+                    int32_t end)
+{
+    for (int32_t at = start; at < end; at++) {
+        llama_token token = sequence->tokens[at];
+        batch_add(&drafter->batch, token < drafter->vocabulary ? token : 0, at, SLOT,
+                  at == end - 1);
+    }
+    struct fault fault;
+    drafter->failed = batch_run_or_fail(&drafter->batch, drafter->cache.context, &fault) < 0;
+    if (drafter->failed)
+        log_warn("going on without the draft model: %s", fault.message);
+    return !drafter->failed;
+}
+
+/* True once it has the logits that follow the sequence's last token. */
+static bool catch_up(struct drafter *drafter, const struct sequence *sequence)
+{
+    struct cache *cache = &drafter->cache;
+    const struct slot *slot = &cache->slots[SLOT];
+    int32_t matched =
+        cache_common_prefix(slot->tokens, sequence->tokens, MIN(slot->count, sequence->count - 1));
+    cache_rewind(cache, SLOT, cache_resumable(cache, SLOT, matched));
+    int32_t held = slot->count, end = MIN(sequence->count, held + drafter->batch.capacity);
+    int32_t tail = sequence->prompt_count - CHECKPOINT_TAIL_TOKENS;
+    bool checkpoint = !cache_rewinds_freely(cache) && held < tail && tail <= end;
+    if (checkpoint)
+        end = tail;
+    if (!compute(drafter, sequence, held, end))
+        return false;
+    cache_append(cache, SLOT, sequence->tokens + held, end - held);
+    if (checkpoint)
+        cache_checkpoint(cache, SLOT);
+    return end == sequence->count;
+}
+
+/* The two vocabularies may be padded to different sizes. */
+static float *target_row(struct drafter *drafter)
+{
+    float *row = drafter->scratch.row;
+    int32_t common = MIN(drafter->vocabulary, drafter->scratch.vocabulary);
+    memcpy(row, llama_get_logits_ith(drafter->cache.context, -1), (size_t)common * sizeof *row);
+    for (int32_t token = common; token < drafter->scratch.vocabulary; token++)
+        row[token] = -INFINITY;
+    return row;
+}
+
+bool drafter_draft(struct drafter *drafter, struct sequence *sequence, int32_t count)
+{
+    struct cache *cache = &drafter->cache;
+    if (drafter->failed || !catch_up(drafter, sequence))
+        return false;
+    bool restores = count > 1 && !cache_rewinds_freely(cache);
+    if (restores && !snapshot_take(&drafter->snapshot, cache, SLOT))
+        return false;
+    for (int32_t at = sequence->count; at < sequence->count + count; at++) {
+        if (at > sequence->count && !compute(drafter, sequence, at - 1, at))
+            return false;
+        sequence_guess(sequence, at, target_row(drafter), &drafter->scratch);
+    }
+    /* Even right guesses are dropped: they come back in one batch with the token after them. */
+    if (restores)
+        snapshot_restore(&drafter->snapshot, cache, SLOT);
+    else
+        cache_truncate(cache, SLOT, sequence->count);
+    return true;
+}

@@ -1,0 +1,253 @@
+#include "engine/worker/generate/generator.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/thread_pool.h"
+#include "engine/worker/generate/batch_plan.h"
+#include "engine/worker/generate/saver.h"
+#include "engine/worker/generate/speculator.h"
+#include "engine/worker/kv/reuse.h"
+#include "engine/worker/llama/sizes.h"
+
+enum {
+    LOGITS_PER_HELPER = 200000 /* scanning fewer takes less time than waking a thread */
+};
+
+/* The rows of logits that one sequence got from a step. */
+struct harvest {
+    struct sequence *sequence;
+    float **rows;
+    int32_t row_count, drafts;
+};
+
+struct generator {
+    struct llama_context *context;
+    struct batch batch;
+    struct cache cache;
+    struct scheduler scheduler;
+    struct lineup lineup;
+    struct pace pace;
+    struct speculator *speculator;
+    struct crew *crew;
+    struct sampler_scratch *scratches; /* by member of the crew */
+    size_t scratch_count;
+    struct harvest *harvests;
+    float **rows;
+};
+
+static int init_sampling(struct generator *generator, const struct serve_setup *setup,
+                         int32_t vocabulary, struct fault *fault)
+{
+    size_t threads =
+        (size_t)shape_sampling_threads(setup->options, llama_n_threads(setup->context));
+    size_t slots = (size_t)generator->cache.slot_count;
+    generator->lineup.outputs_max =
+        shape_outputs_max(llama_get_model(setup->context), setup->options);
+    generator->lineup.parts = calloc(slots, sizeof *generator->lineup.parts);
+    generator->harvests = calloc(slots, sizeof *generator->harvests);
+    generator->rows = calloc((size_t)generator->lineup.outputs_max, sizeof *generator->rows);
+    generator->scratches = calloc(threads, sizeof *generator->scratches);
+    generator->crew = crew_create(threads);
+    if (!generator->lineup.parts || !generator->harvests || !generator->rows ||
+        !generator->scratches || !generator->crew)
+        return fault_no_memory(fault);
+    while (generator->scratch_count < threads)
+        if (sampler_scratch_init(&generator->scratches[generator->scratch_count++], vocabulary))
+            return fault_no_memory(fault);
+    return 0;
+}
+
+static int init_speculation(struct generator *generator, const struct serve_setup *setup,
+                            struct fault *fault)
+{
+    generator->speculator =
+        speculator_create(setup, &generator->scheduler, &generator->lineup, fault);
+    return generator->speculator ? 0 : -1;
+}
+
+struct generator *generator_create(const struct serve_setup *setup, const struct job_rules *rules,
+                                   struct fault *fault)
+{
+    struct generator *generator = calloc(1, sizeof *generator);
+    if (!generator) {
+        fault_no_memory(fault);
+        return NULL;
+    }
+    struct llama_context *context = setup->context;
+    generator->context = context;
+    generator->pace.batch_tokens = (int32_t)llama_n_batch(context);
+    generator->pace.ubatch_tokens = (int32_t)llama_n_ubatch(context);
+    if (batch_init(&generator->batch, generator->pace.batch_tokens, fault) ||
+        cache_init(&generator->cache, context, &generator->batch, setup->sequence_tokens,
+                   setup->options, fault) ||
+        scheduler_init(&generator->scheduler, &generator->cache, rules, fault) ||
+        saver_attach(&generator->scheduler, &generator->pace, setup, fault) ||
+        init_sampling(generator, setup, rules->lexicon->token_count, fault) ||
+        init_speculation(generator, setup, fault)) {
+        generator_free(generator);
+        return NULL;
+    }
+    return generator;
+}
+
+void generator_free(struct generator *generator)
+{
+    if (!generator)
+        return;
+    speculator_free(generator->speculator);
+    crew_free(generator->crew);
+    for (size_t i = 0; i < generator->scratch_count; i++)
+        sampler_scratch_free(&generator->scratches[i]);
+    free(generator->scratches);
+    free((void *)generator->rows);
+    free(generator->harvests);
+    free(generator->lineup.parts);
+    saver_free(generator->scheduler.saver);
+    scheduler_free(&generator->scheduler);
+    cache_free(&generator->cache);
+    batch_free(&generator->batch);
+    free(generator);
+}
+
+/* Slots go in ascending order, which lets libllama compute them together. */
+static void fill_batch(struct generator *generator)
+{
+    for (int32_t slot = 0; slot < generator->cache.slot_count; slot++) {
+        const struct part *part = &generator->lineup.parts[slot];
+        int32_t held = generator->cache.slots[slot].count;
+        for (int32_t i = 0; i < part->tokens; i++) {
+            llama_token token =
+                part->filler ? 0 : generator->scheduler.running[slot]->tokens[held + i];
+            batch_add(&generator->batch, token, held + i, slot, i >= part->tokens - part->outputs);
+        }
+    }
+}
+
+static void advance(void *data, size_t index, size_t member)
+{
+    struct generator *generator = data;
+    const struct harvest *harvest = &generator->harvests[index];
+    if (harvest->drafts) {
+        sequence_verify(harvest->sequence, harvest->rows, harvest->drafts,
+                        &generator->scratches[member]);
+        return;
+    }
+    for (int32_t i = 0; i < harvest->row_count && !harvest->sequence->failure.kind; i++)
+        sequence_advance(harvest->sequence, harvest->rows[i], &generator->scratches[member]);
+}
+
+static void sample(struct generator *generator)
+{
+    size_t count = 0, grammars = 0;
+    float **rows = generator->rows;
+    int32_t end = 0;
+    for (int32_t slot = 0; slot < generator->cache.slot_count; slot++) {
+        const struct part *part = &generator->lineup.parts[slot];
+        end += part->tokens;
+        if (!part->outputs)
+            continue;
+        struct sequence *sequence = generator->scheduler.running[slot];
+        generator->harvests[count++] =
+            (struct harvest){sequence, rows, part->outputs, part->drafts};
+        grammars += sequence->job->grammar != NULL;
+        for (int32_t i = end - part->outputs; i < end; i++)
+            *rows++ = llama_get_logits_ith(generator->context, i);
+    }
+    if (!count)
+        return;
+    size_t logits = (size_t)generator->lineup.outputs * (size_t)generator->scratches->vocabulary;
+    size_t helpers = MIN(count - 1, logits / LOGITS_PER_HELPER + grammars);
+    crew_run(generator->crew, advance, generator, count, helpers);
+}
+
+static void note_in_cache(struct generator *generator)
+{
+    struct cache *cache = &generator->cache;
+    for (int32_t slot = 0; slot < cache->slot_count; slot++) {
+        const struct part *part = &generator->lineup.parts[slot];
+        int32_t held = cache->slots[slot].count;
+        if (part->filler)
+            cache_truncate(cache, slot, held);
+        else if (part->tokens && !part->drafts)
+            cache_append(cache, slot, generator->scheduler.running[slot]->tokens + held,
+                         part->tokens);
+        if (part->checkpoint)
+            cache_checkpoint(cache, slot);
+    }
+}
+
+/* Some kinds of memory have limits of their own, which the count of cells does not show. Each
+ * call leaves less in them, or asks less of them. False once nothing is left to try. */
+static bool ease_memory(struct generator *generator)
+{
+    log_info("libllama found no cells for %d tokens", generator->lineup.tokens);
+    if (reuse_drop_idle(&generator->cache))
+        return true;
+    struct lineup *lineup = &generator->lineup;
+    int32_t least_tokens = generator->cache.slot_count + 1;
+    if (lineup->prefill_tokens > 1 && lineup->tokens_max > least_tokens) {
+        lineup->tokens_max = MAX(MIN(lineup->tokens, lineup->tokens_max) / 2, least_tokens);
+        return true;
+    }
+    if (generator->scheduler.running_count < 2)
+        return false;
+    cache_truncate(&generator->cache, scheduler_pause_one(&generator->scheduler), 0);
+    return true;
+}
+
+static enum step_result compute(struct generator *generator, struct fault *fault)
+{
+    generator->lineup.tokens_max = generator->batch.capacity;
+    for (int32_t most_drafts = INT32_MAX;; most_drafts = 0) {
+        lineup_plan(&generator->lineup, &generator->scheduler, &generator->pace);
+        if (!generator->lineup.tokens)
+            return STEP_BLOCKED;
+        int32_t drafts = speculator_plan(generator->speculator, most_drafts);
+        fill_batch(generator);
+        int64_t start_us = clock_now_us();
+        enum batch_result result = batch_run(&generator->batch, generator->context, fault);
+        if (result == BATCH_DONE) {
+            if (!drafts)
+                pace_note(&generator->pace, generator->lineup.prefill_tokens,
+                          clock_now_us() - start_us);
+            return STEP_WORKED;
+        }
+        if (result == BATCH_FAILED || (!drafts && !ease_memory(generator)))
+            return STEP_FAILED;
+    }
+}
+
+enum step_result generator_step(struct generator *generator, struct job_list *arrived,
+                                struct fault *fault)
+{
+    struct scheduler *scheduler = &generator->scheduler;
+    for (struct job *job; (job = TAILQ_FIRST(arrived));) {
+        TAILQ_REMOVE(arrived, job, link);
+        scheduler_add(scheduler, job);
+    }
+    scheduler_reap(scheduler);
+    if (!scheduler->running_count && TAILQ_EMPTY(&scheduler->waiting))
+        return STEP_IDLE;
+    if (scheduler_admit(scheduler, fault))
+        return STEP_FAILED;
+    enum step_result result = compute(generator, fault);
+    if (result == STEP_WORKED) {
+        note_in_cache(generator);
+        sample(generator);
+        speculator_settle(generator->speculator);
+    }
+    return result;
+}
+
+void generator_shed(struct generator *generator)
+{
+    speculator_shed(generator->speculator);
+    checkpoints_clear(&generator->cache.checkpoints);
+}
+
+void generator_save(struct generator *generator, bool flush, void (*announce)(void))
+{
+    saver_save_all(generator->scheduler.saver, flush, announce);
+}

@@ -1,0 +1,378 @@
+#include "engine/worker/generate/saver.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/units.h"
+#include "engine/worker/kv/reuse.h"
+#include "engine/worker/kv/state_dir.h"
+#include "engine/worker/kv/state_file.h"
+#include "engine/worker/llama/sizes.h"
+
+/* A file is written and read whole, so what it gains must also be some part of its length. */
+enum {
+    FILE_LEAST_TOKENS = 256,
+    OPENING_TOKENS = 64, /* the least that a restore gains */
+    RESTORE_LEAST_PART = 32,
+    NEW_LEAST_TOKENS = 16,
+    NEW_LEAST_PART = 128,
+    LOST_LEAST_PART = 8,
+    RETRY_AFTER_MS = 60000,
+    FIRST_BYTES_PER_MS = 1 << 20,
+    TIMED_LEAST_BYTES = 16 << 20,
+};
+
+struct saver {
+    const struct scheduler *scheduler;
+    const struct pace *pace;
+    struct cache *cache;
+    void (*pulse)(void);
+    struct shelf shelf;
+    uint64_t key;
+    int64_t timeout_ms;
+    double bytes_per_ms; /* of saving */
+    int64_t retry_at_ms;
+    bool flush;
+};
+
+/* The file that lets `tokens` resume latest. */
+struct search {
+    const struct saver *saver;
+    const llama_token *tokens;
+    int32_t count;
+    int32_t least_resumed; /* -1: any file will do; else it must pay to restore it over this */
+
+    struct record record; /* open if `resumed` is not 0 */
+    char name[SHELF_NAME_BYTES];
+    int32_t matched, resumed;
+};
+
+static struct shelf_group group_of(const struct saver *saver, const llama_token *tokens)
+{
+    return (struct shelf_group){saver->key, XXH3_64bits(tokens, OPENING_TOKENS * sizeof *tokens)};
+}
+
+static void discard_damaged(const struct saver *saver, const char *name)
+{
+    log_warn(ENGINE_NOTICE "removing the saved conversation %s: it is damaged or outdated", name);
+    shelf_remove(&saver->shelf, name);
+}
+
+static int32_t least_gain(int32_t file_tokens)
+{
+    return MAX(OPENING_TOKENS, file_tokens / RESTORE_LEAST_PART);
+}
+
+static bool pays(const struct search *search, const struct record *record, int32_t resumed)
+{
+    const struct cache *cache = search->saver->cache;
+    int32_t count = record->footer.token_count;
+    if (search->least_resumed < 0)
+        return true;
+    return resumed - search->least_resumed >= least_gain(count) && count <= cache->slot_tokens &&
+           (!cache->pool_cells || cache_busy_cells(cache) + count <= cache->pool_cells);
+}
+
+static void consider(int shelf_fd, const char *name, void *data)
+{
+    struct search *search = data;
+    struct record record;
+    int result = record_open(&record, shelf_fd, name, search->saver->key);
+    if (result == -EBADMSG)
+        discard_damaged(search->saver, name);
+    if (result < 0)
+        return;
+    int32_t matched = record_match(&record, search->tokens, search->count);
+    int32_t resumed = record_resumable(&record, search->saver->cache, matched);
+    bool better = resumed > search->resumed ||
+                  (resumed && resumed == search->resumed &&
+                   record.footer.token_count < search->record.footer.token_count);
+    if (!better || !pays(search, &record, resumed)) {
+        record_close(&record);
+        return;
+    }
+    if (search->resumed)
+        record_close(&search->record);
+    search->record = record;
+    search->matched = matched;
+    search->resumed = resumed;
+    COPY_TEXT(search->name, name);
+}
+
+static struct search find(const struct saver *saver, const llama_token *tokens, int32_t count,
+                          int32_t least_resumed)
+{
+    struct search search = {saver, tokens, count, least_resumed, .resumed = 0};
+    if (count - MAX(least_resumed, 0) >= OPENING_TOKENS)
+        shelf_visit(&saver->shelf, group_of(saver, tokens), consider, &search);
+    return search;
+}
+
+static void mark_used(const struct record *record)
+{
+    futimens(record->fd, NULL);
+}
+
+static bool is_worth_saving(const struct saver *saver, int32_t index)
+{
+    const struct slot *slot = &saver->cache->slots[index];
+    if (slot->count < FILE_LEAST_TOKENS || cache_awaits_copy(saver->cache, index))
+        return false;
+    struct search saved = find(saver, slot->tokens, slot->count, -1);
+    if (!saved.resumed)
+        return true;
+    /* Of several answers to one prompt, one is enough. */
+    bool answered = saved.record.footer.prompt_count >= slot->prompt_count &&
+                    saved.matched >= slot->prompt_count &&
+                    reuse_continues(slot->prompt_count, saved.resumed);
+    bool covered = answered || slot->count - saved.resumed <
+                                   MAX(NEW_LEAST_TOKENS, slot->count / NEW_LEAST_PART);
+    if (covered)
+        mark_used(&saved.record);
+    record_close(&saved.record);
+    return !covered;
+}
+
+struct succession {
+    const struct saver *saver;
+    const struct slot *slot;
+    const struct record *successor; /* NULL until it is written */
+};
+
+/* An earlier turn's file is the first to give way to its successor, and goes once that is there. */
+static void supersede(int shelf_fd, const char *name, void *data)
+{
+    const struct succession *change = data;
+    const struct slot *slot = change->slot;
+    struct record old;
+    if (record_open(&old, shelf_fd, name, change->saver->key) < 0)
+        return;
+    if (old.footer.prompt_count <= slot->prompt_count &&
+        reuse_continues(old.footer.prompt_count, record_match(&old, slot->tokens, slot->count))) {
+        if (!change->successor)
+            futimens(old.fd, (struct timespec[2]){0});
+        else if (old.footer.footer_hash != change->successor->footer.footer_hash)
+            unlinkat(shelf_fd, name, 0);
+    }
+    record_close(&old);
+}
+
+static int write_file(const struct saver *saver, int32_t index, int64_t size_bytes)
+{
+    struct succession change = {saver, &saver->cache->slots[index], NULL};
+    struct shelf_group group = group_of(saver, change.slot->tokens);
+    shelf_visit(&saver->shelf, group, supersede, &change);
+    struct shelf_draft draft;
+    int result = shelf_open_draft(&saver->shelf, size_bytes, &draft);
+    if (result < 0)
+        return result;
+    struct record record;
+    result = record_write(&record, draft.path, saver->key, saver->cache, index, saver->pulse);
+    if (result == 0) {
+        result = shelf_publish(&saver->shelf, &draft, group, record.footer.footer_hash);
+        change.successor = &record;
+        if (result == 0)
+            shelf_visit(&saver->shelf, group, supersede, &change);
+        if (saver->flush)
+            fdatasync(record.fd);
+        record_close(&record);
+    }
+    shelf_close_draft(&draft);
+    return result;
+}
+
+static double ms_since(int64_t start_us)
+{
+    return (double)(clock_now_us() - start_us) / 1000;
+}
+
+static void report_failure(const struct saver *saver, int32_t slot, int64_t size_bytes, int error)
+{
+    log_warn(ENGINE_NOTICE "cannot save a conversation of %d tokens (%s) in %s: %s",
+             saver->cache->slots[slot].count, size_format(size_bytes).text, saver->shelf.path,
+             error == EDQUOT ? "save_quota has no room for it" : strerror(error));
+}
+
+static void save(struct saver *saver, int32_t slot, int64_t size_bytes)
+{
+    int32_t count = saver->cache->slots[slot].count;
+    int64_t start_us = clock_now_us();
+    int result = write_file(saver, slot, size_bytes);
+    if (result < 0) {
+        report_failure(saver, slot, size_bytes, -result);
+        saver->retry_at_ms = clock_now_ms() + RETRY_AFTER_MS;
+        return;
+    }
+    double took_ms = ms_since(start_us);
+    if (size_bytes >= TIMED_LEAST_BYTES)
+        saver->bytes_per_ms = (saver->bytes_per_ms + (double)size_bytes / took_ms) / 2;
+    log_info(ENGINE_NOTICE "saved a conversation of %d tokens (%s) in %.1f ms", count,
+             size_format(size_bytes).text, took_ms);
+}
+
+static bool is_streaming(const struct scheduler *scheduler)
+{
+    for (int32_t slot = 0; slot < scheduler->cache->slot_count; slot++) {
+        const struct sequence *sequence = scheduler->running[slot];
+        if (sequence && sequence->count > sequence->prompt_count)
+            return true;
+    }
+    return false;
+}
+
+/* An idle slot is about to be cut to `kept` tokens. Small cuts add up against its prompt. */
+static void save_before_loss(void *data, int32_t index, int32_t kept)
+{
+    struct saver *saver = data;
+    const struct slot *slot = &saver->cache->slots[index];
+    if (MAX(slot->count, slot->prompt_count) - kept < least_gain(slot->count) ||
+        slot->count < FILE_LEAST_TOKENS || clock_now_ms() < saver->retry_at_ms)
+        return;
+    int64_t size_bytes = record_size_bytes(saver->cache, index);
+    int64_t most_ms = MIN(saver->timeout_ms,
+                          is_streaming(saver->scheduler) ? pace_pause_ms(saver->pace) : INT_MAX);
+    if ((double)size_bytes <= saver->bytes_per_ms * (double)most_ms &&
+        is_worth_saving(saver, index))
+        save(saver, index, size_bytes);
+}
+
+/* Saves the conversation in a slot that `tokens` will take over, unless they go on with it. */
+static void save_displaced(struct saver *saver, int32_t index, const llama_token *tokens,
+                           int32_t count)
+{
+    const struct slot *slot = &saver->cache->slots[index];
+    int32_t kept = cache_common_prefix(slot->tokens, tokens, MIN(slot->count, count));
+    if (!reuse_continues(slot->prompt_count, kept) &&
+        slot->count - kept >= slot->count / LOST_LEAST_PART)
+        save_before_loss(saver, index, kept);
+}
+
+static int restore(struct saver *saver, const struct search *found, struct placement *placement,
+                   struct fault *fault)
+{
+    struct cache *cache = saver->cache;
+    int32_t slot = placement->slot;
+    int64_t start_us = clock_now_us();
+    int result = record_verify(&found->record, cache, saver->pulse);
+    if (result == -EBADMSG)
+        discard_damaged(saver, found->name);
+    else if (result < 0)
+        log_warn(ENGINE_NOTICE "cannot read the saved conversation %s: %s", found->name,
+                 strerror(-result));
+    if (result < 0)
+        return 0;
+    double verify_ms = ms_since(start_us);
+    if (cache_empty(cache, slot, fault))
+        return -1;
+    bool has_cells = reuse_free_cells(cache, found->record.footer.token_count);
+    start_us = clock_now_us();
+    if (!has_cells || !record_load(&found->record, cache, slot, found->resumed)) {
+        log_warn(ENGINE_NOTICE "libllama could not restore the conversation %s", found->name);
+        *placement = reuse_place(cache, found->tokens, found->count);
+        return 0;
+    }
+    int32_t matched = cache_common_prefix(cache->slots[slot].tokens, found->tokens, found->matched);
+    *placement = (struct placement){slot, slot, cache_resumable(cache, slot, matched),
+                                    MAX(matched, placement->matched)};
+    log_info(ENGINE_NOTICE "restored %d tokens of a conversation in %.1f ms", placement->reused,
+             verify_ms + ms_since(start_us));
+    return 0;
+}
+
+int saver_prepare(struct saver *saver, const struct sequence *sequence, bool may_restore,
+                  struct placement *placement, struct fault *fault)
+{
+    if (!saver)
+        return 0;
+    int32_t count = sequence_first_output(sequence);
+    struct search found = find(saver, sequence->tokens, may_restore ? count : 0, placement->reused);
+    if (found.resumed) /* before the save makes room */
+        mark_used(&found.record);
+    save_displaced(saver, placement->slot, sequence->tokens, count);
+    if (!found.resumed)
+        return 0;
+    int result = restore(saver, &found, placement, fault);
+    record_close(&found.record);
+    return result;
+}
+
+/* The slot that was used last, of those that hold anything; or -1. */
+static int32_t latest_slot(const struct cache *cache)
+{
+    int32_t latest = -1;
+    for (int32_t i = 0; i < cache->slot_count; i++) {
+        const struct slot *slot = &cache->slots[i];
+        if (slot->count && (latest < 0 || slot->used_at > cache->slots[latest].used_at))
+            latest = i;
+    }
+    return latest;
+}
+
+void saver_save_all(struct saver *saver, bool flush, void (*announce)(void))
+{
+    if (!saver)
+        return;
+    struct cache *cache = saver->cache;
+    saver->flush = flush;
+    for (int32_t i = 0; i < cache->slot_count; i++) {
+        /* If the stop cut a batch short, a slot may hold more than is noted, and the state at
+         * the end of a busy one is unknown. */
+        int32_t count = cache->slots[i].count;
+        if (cache->slots[i].busy) {
+            cache_rewind(cache, i, MAX(count - 1, 0));
+            cache_release(cache, i);
+        } else {
+            cache_truncate(cache, i, count);
+        }
+    }
+    /* Later saves must not push out earlier ones, which are worth more. */
+    int64_t left_bytes = saver->shelf.quota_bytes;
+    for (int32_t slot; (slot = latest_slot(cache)) >= 0; cache_truncate(cache, slot, 0)) {
+        if (!is_worth_saving(saver, slot))
+            continue;
+        int64_t size_bytes = record_size_bytes(cache, slot);
+        if (size_bytes > left_bytes) {
+            report_failure(saver, slot, size_bytes, EDQUOT);
+            continue;
+        }
+        left_bytes -= size_bytes;
+        announce();
+        save(saver, slot, size_bytes);
+    }
+}
+
+int saver_attach(struct scheduler *scheduler, const struct pace *pace,
+                 const struct serve_setup *setup, struct fault *fault)
+{
+    const struct engine_saving *saving = &setup->options->saving;
+    if (!saving->state_dir)
+        return 0;
+    struct saver *saver = malloc(sizeof *saver);
+    if (!saver)
+        return fault_no_memory(fault);
+    *saver = (struct saver){
+        .scheduler = scheduler,
+        .pace = pace,
+        .cache = scheduler->cache,
+        .pulse = setup->pulse,
+        .key = saving->key + shape_passes_original_context(setup->context),
+        .timeout_ms = saving->timeout_ms,
+        .bytes_per_ms = FIRST_BYTES_PER_MS,
+    };
+    shelf_open(&saver->shelf, saving->state_dir, saving->quota_bytes);
+    scheduler->saver = saver;
+    scheduler->cache->before_trim = save_before_loss;
+    scheduler->cache->trim_data = saver;
+    return 0;
+}
+
+void saver_free(struct saver *saver)
+{
+    free(saver);
+}

@@ -1,0 +1,24 @@
+/* Decides which conversations go to disk and which come back. Whatever fails here costs only a
+ * prefill. For the engine thread only; every function accepts NULL, which keeps nothing. */
+#ifndef ENGINE_WORKER_GENERATE_SAVER_H
+#define ENGINE_WORKER_GENERATE_SAVER_H
+
+#include "engine/worker/generate/prefill_size.h"
+#include "engine/worker/generate/scheduler.h"
+#include "engine/worker/serve.h"
+
+/* Becomes the scheduler's saver, if saving is on. */
+int saver_attach(struct scheduler *scheduler, const struct pace *pace,
+                 const struct serve_setup *setup, struct fault *fault);
+void saver_free(struct saver *saver);
+
+/* Before a sequence takes its place: saves what the slot would lose. With `may_restore`, then
+ * fills the slot from a file if that pays, and changes the placement to match. */
+int saver_prepare(struct saver *saver, const struct sequence *sequence, bool may_restore,
+                  struct placement *placement, struct fault *fault);
+
+/* After the last step: saves every slot that is worth it, the latest first. `announce` is called
+ * before each, and `flush` waits for the disk. Empties the cache. */
+void saver_save_all(struct saver *saver, bool flush, void (*announce)(void));
+
+#endif

@@ -1,0 +1,258 @@
+#include "engine/worker/generate/scheduler.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "engine/worker/generate/saver.h"
+#include "engine/worker/kv/reuse.h"
+
+enum {
+    STALL_GRACE_MS = 1000, /* how long a reader may be behind and still keep a wanted slot */
+    SPARE_CELLS = 16,      /* for each sequence, so that a start is not followed by a pause */
+};
+
+int scheduler_init(struct scheduler *scheduler, struct cache *cache, const struct job_rules *rules,
+                   struct fault *fault)
+{
+    *scheduler = (struct scheduler){
+        .cache = cache,
+        .rules = rules,
+        .running = calloc((size_t)cache->slot_count, sizeof(struct sequence *)),
+    };
+    TAILQ_INIT(&scheduler->waiting);
+    return scheduler->running ? 0 : fault_no_memory(fault);
+}
+
+static void enqueue(struct scheduler *scheduler, struct sequence *sequence)
+{
+    struct sequence *later = NULL;
+    TAILQ_FOREACH (later, &scheduler->waiting, link)
+        if (later->order > sequence->order)
+            break;
+    if (later)
+        TAILQ_INSERT_BEFORE(later, sequence, link);
+    else
+        TAILQ_INSERT_TAIL(&scheduler->waiting, sequence, link);
+}
+
+static void enqueue_next_result(struct scheduler *scheduler, struct job *job, uint64_t order)
+{
+    if (job->begun == job->prompt_count * job->choices)
+        return;
+    struct sequence *sequence = sequence_create(job, job->begun, scheduler->rules);
+    if (!sequence) {
+        struct fault fault;
+        fault_no_memory(&fault);
+        job_fail(job, &fault);
+        return;
+    }
+    job->begun++;
+    sequence->order = order;
+    enqueue(scheduler, sequence);
+}
+
+void scheduler_add(struct scheduler *scheduler, struct job *job)
+{
+    enqueue_next_result(scheduler, job, scheduler->arrivals++ * ENGINE_CHOICES_MAX);
+    if (!job->begun)
+        job_close(job);
+}
+
+static void vacate(struct scheduler *scheduler, struct sequence *sequence)
+{
+    cache_release(scheduler->cache, sequence->slot);
+    scheduler->running[sequence->slot] = NULL;
+    scheduler->running_count--;
+    sequence->slot = -1;
+}
+
+/* A job lives as long as it has a sequence. */
+static void retire(struct scheduler *scheduler, struct sequence *sequence)
+{
+    struct job *job = sequence->job;
+    if (sequence->slot >= 0)
+        vacate(scheduler, sequence);
+    else
+        TAILQ_REMOVE(&scheduler->waiting, sequence, link);
+    if (sequence->failure.kind)
+        job_fail(job, &sequence->failure);
+    job->finished += sequence->finished;
+    sequence_free(sequence);
+    if (++job->retired == job->begun)
+        job_close(job);
+}
+
+static void retire_where(struct scheduler *scheduler, bool all)
+{
+    for (int32_t slot = 0; slot < scheduler->cache->slot_count; slot++) {
+        struct sequence *sequence = scheduler->running[slot];
+        if (sequence &&
+            (all || sequence->finished || sequence->failure.kind || job_is_over(sequence->job)))
+            retire(scheduler, sequence);
+    }
+    for (struct sequence *sequence = TAILQ_FIRST(&scheduler->waiting), *next; sequence;
+         sequence = next) {
+        next = TAILQ_NEXT(sequence, link);
+        if (all || job_is_over(sequence->job))
+            retire(scheduler, sequence);
+    }
+}
+
+void scheduler_reap(struct scheduler *scheduler)
+{
+    retire_where(scheduler, false);
+}
+
+void scheduler_free(struct scheduler *scheduler)
+{
+    if (scheduler->running)
+        retire_where(scheduler, true);
+    free((void *)scheduler->running);
+    scheduler->running = NULL;
+}
+
+/* Its tokens stay in the slot until the room is needed, so resuming often costs nothing. */
+static void pause_sequence(struct scheduler *scheduler, struct sequence *sequence)
+{
+    int64_t more_bytes =
+        (sequence->count - sequence->charged_tokens) * (int64_t)sizeof(llama_token);
+    job_charge(sequence->job, sequence->job->charged_bytes + more_bytes);
+    sequence->charged_tokens = sequence->count;
+    log_info("pausing a sequence of %d tokens: %s", sequence->count,
+             sequence->stalled_since_ms ? "its reader is behind" : "the KV pool is full");
+    sequence->stalled_since_ms = 0;
+    vacate(scheduler, sequence);
+    enqueue(scheduler, sequence);
+}
+
+int32_t scheduler_pause_one(struct scheduler *scheduler)
+{
+    struct sequence *chosen = NULL;
+    for (int32_t slot = 0; slot < scheduler->cache->slot_count; slot++) {
+        struct sequence *sequence = scheduler->running[slot];
+        if (sequence && (!chosen || sequence->stalled_since_ms ||
+                         (!chosen->stalled_since_ms && sequence->order > chosen->order)))
+            chosen = sequence;
+    }
+    if (!chosen)
+        return -1;
+    int32_t slot = chosen->slot;
+    pause_sequence(scheduler, chosen);
+    return slot;
+}
+
+static bool pause_stalled(struct scheduler *scheduler)
+{
+    for (int32_t slot = 0; slot < scheduler->cache->slot_count; slot++) {
+        struct sequence *sequence = scheduler->running[slot];
+        if (sequence && sequence->stalled_since_ms &&
+            clock_now_ms() - sequence->stalled_since_ms >= STALL_GRACE_MS) {
+            pause_sequence(scheduler, sequence);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Whether a running sequence is about to compute enough of this one's tokens to wait for it. */
+static bool follows_another(struct scheduler *scheduler, const struct sequence *sequence,
+                            int32_t reused)
+{
+    const struct cache *cache = scheduler->cache;
+    for (int32_t slot = 0; slot < cache->slot_count; slot++) {
+        struct sequence *leader = scheduler->running[slot];
+        int32_t held = cache->slots[slot].count;
+        if (!leader || leader->stalled_since_ms || held + 1 >= leader->count)
+            continue;
+        int32_t common =
+            cache_common_prefix(leader->tokens, sequence->tokens,
+                                MIN(leader->count - 1, sequence_first_output(sequence)));
+        if (common <= held || common - reused < reuse_least_tokens(cache))
+            continue;
+        if (leader->branch_count <= held || common < leader->branch_count)
+            leader->branch_count = common;
+        return true;
+    }
+    return false;
+}
+
+/* Whether the pool can hold this sequence beside all that the running ones are known to need. */
+static bool fits(const struct scheduler *scheduler, const struct sequence *sequence,
+                 const struct placement *placement)
+{
+    const struct cache *cache = scheduler->cache;
+    if (!cache->pool_cells || !scheduler->running_count)
+        return true;
+    int64_t cells = cache_busy_cells(cache) + sequence->count + SPARE_CELLS;
+    /* Windows are never shared, and their own pool is no larger. */
+    int64_t window_cells = MIN(sequence->count, cache->window_tokens) + SPARE_CELLS;
+    int32_t shared = 0;
+    for (int32_t slot = 0; slot < cache->slot_count; slot++) {
+        if (!scheduler->running[slot])
+            continue;
+        cells += scheduler->running[slot]->count - cache->slots[slot].count + SPARE_CELLS;
+        window_cells += MIN(scheduler->running[slot]->count, cache->window_tokens) + SPARE_CELLS;
+        shared = MAX(shared, MIN(placement->reused, cache_shared(cache, placement->source, slot)));
+    }
+    return MAX(cells - shared, window_cells) <= cache->pool_cells;
+}
+
+static int seat(struct scheduler *scheduler, struct sequence *sequence, struct placement *placement,
+                struct fault *fault)
+{
+    struct cache *cache = scheduler->cache;
+    /* Restored cells are shared with nobody. */
+    bool may_restore = fits(scheduler, sequence, &(struct placement){0});
+    if (saver_prepare(scheduler->saver, sequence, may_restore, placement, fault))
+        return -1;
+    TAILQ_REMOVE(&scheduler->waiting, sequence, link);
+    sequence->slot = placement->slot;
+    scheduler->running[placement->slot] = sequence;
+    scheduler->running_count++;
+    bool first_time = !sequence->own_tokens;
+    if (first_time && sequence_start(sequence, &sequence->failure) == 0)
+        enqueue_next_result(scheduler, sequence->job, sequence->order + 1);
+    if (cache_claim(cache, placement, sequence->prompt_count, fault))
+        return -1;
+    int32_t held = cache->slots[placement->slot].count;
+    if (first_time)
+        sequence->cached_tokens = held;
+    /* Two requests have parted here, so a third may. */
+    if (placement->matched - held >= reuse_least_tokens(cache))
+        sequence->branch_count = placement->matched;
+    return 0;
+}
+
+int scheduler_admit(struct scheduler *scheduler, struct fault *fault)
+{
+    struct cache *cache = scheduler->cache;
+    struct sequence *passed = NULL; /* the last that stays in the queue */
+    int32_t followers = 0;          /* each has a claim on an idle slot */
+    for (;;) {
+        struct sequence *sequence =
+            passed ? TAILQ_NEXT(passed, link) : TAILQ_FIRST(&scheduler->waiting);
+        if (!sequence)
+            return 0;
+        if (outbox_is_full(sequence->job->outbox)) {
+            passed = sequence;
+            continue;
+        }
+        if (scheduler->running_count + followers < cache->slot_count) {
+            struct placement placement =
+                reuse_place(cache, sequence->tokens, sequence_first_output(sequence));
+            if (follows_another(scheduler, sequence, placement.reused)) {
+                followers++;
+                passed = sequence;
+                continue;
+            }
+            if (fits(scheduler, sequence, &placement)) {
+                if (seat(scheduler, sequence, &placement, fault))
+                    return -1;
+                continue;
+            }
+        }
+        if (!pause_stalled(scheduler))
+            return 0;
+    }
+}

@@ -1,0 +1,269 @@
+#include "engine/worker/generate/sequence.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "engine/worker/sample/logits.h"
+
+enum {
+    ECHO_EVENT_TOKENS = 256
+};
+
+/* The model's own distribution at one position, before any bias or sampling setting. */
+struct scores {
+    const float *logits;
+    float log_mass;
+    struct engine_candidate top[ENGINE_TOP_LOGPROBS_MAX];
+    struct engine_logprob logprob;
+};
+
+struct sequence *sequence_create(struct job *job, int32_t index, const struct job_rules *rules)
+{
+    struct sequence *sequence = malloc(sizeof *sequence);
+    if (!sequence)
+        return NULL;
+    int32_t count = job->prompts[index / job->choices].token_count;
+    *sequence = (struct sequence){
+        .job = job,
+        .lexicon = rules->lexicon,
+        .index = index,
+        .tokens = job_tokens(job, index / job->choices),
+        .count = count,
+        .prompt_count = count,
+        .end_count = count + MIN(job->max_tokens, rules->sequence_tokens - count),
+        .echoed = job->echo ? 0 : count,
+        .slot = -1,
+    };
+    return sequence;
+}
+
+int sequence_start(struct sequence *sequence, struct fault *fault)
+{
+    sequence->own_tokens = malloc((size_t)sequence->end_count * sizeof *sequence->tokens);
+    if (!sequence->own_tokens)
+        return fault_no_memory(fault);
+    sequence->tokens = memcpy(sequence->own_tokens, sequence->tokens,
+                              (size_t)sequence->count * sizeof *sequence->tokens);
+    sequence->started_us = clock_now_us();
+    const struct job *job = sequence->job;
+    return constraint_init(&sequence->constraint, job->grammar, &job->grammar_after, fault);
+}
+
+void sequence_free(struct sequence *sequence)
+{
+    constraint_free(&sequence->constraint);
+    buf_free(&sequence->filter.text);
+    free(sequence->own_tokens);
+    free(sequence);
+}
+
+static void send_text(struct sequence *sequence, const struct engine_logprob *logprob)
+{
+    struct filter *filter = &sequence->filter;
+    if (filter->text.failed) {
+        fault_no_memory(&sequence->failure);
+        return;
+    }
+    size_t size_bytes = filter_ready_bytes(filter);
+    if (!size_bytes && (!logprob || filter->stopped))
+        return;
+    struct engine_event event = {
+        .kind = ENGINE_EVENT_TEXT,
+        .index = sequence->index,
+        .text = {buf_text(&filter->text), size_bytes, logprob, logprob != NULL},
+    };
+    outbox_put(sequence->job->outbox, &event);
+    buf_consume(&filter->text, size_bytes);
+}
+
+static void finish(struct sequence *sequence, enum engine_finish reason)
+{
+    filter_end(&sequence->filter);
+    send_text(sequence, NULL);
+    if (sequence->failure.kind)
+        return;
+    struct engine_event event = {
+        .kind = ENGINE_EVENT_FINISH,
+        .index = sequence->index,
+        .finish = {
+            .reason = sequence->filter.stopped ? ENGINE_FINISH_STOP : reason,
+            .stop_index = sequence->filter.stop_index,
+            .cached_tokens = sequence->cached_tokens,
+            .prefilled_tokens = sequence->prompt_count - sequence->cached_tokens,
+            .generated_tokens = sequence->count - sequence->prompt_count,
+            .drafted_tokens = sequence->drafted_tokens,
+            .accepted_tokens = sequence->accepted_tokens,
+            .prefill_ms = (double)(sequence->prefilled_us - sequence->started_us) / 1000,
+            .generate_ms = (double)(clock_now_us() - sequence->prefilled_us) / 1000,
+        }};
+    outbox_put(sequence->job->outbox, &event);
+    sequence->finished = true;
+}
+
+static void score(struct scores *scores, const struct sequence *sequence, const float *logits)
+{
+    llama_token_data top[ENGINE_TOP_LOGPROBS_MAX];
+    size_t wanted = (size_t)sequence->job->top_logprobs;
+    int32_t vocabulary = sequence->lexicon->token_count;
+    size_t count = logits_top(logits, vocabulary, MAX(wanted, 1), top);
+    logits_sort(top, count);
+    float largest = count ? top[0].logit : 0;
+    scores->logits = logits;
+    scores->log_mass = largest + (float)log(logits_mass(logits, vocabulary, largest));
+    scores->logprob = (struct engine_logprob){.top = scores->top, .top_count = MIN(count, wanted)};
+    for (size_t i = 0; i < scores->logprob.top_count; i++) {
+        struct piece piece = lexicon_piece(sequence->lexicon, top[i].id, true);
+        scores->top[i] = (struct engine_candidate){piece.bytes, piece.size_bytes,
+                                                   top[i].logit - scores->log_mass};
+    }
+}
+
+/* `scores` is NULL where none are wanted. */
+static void send_token(struct sequence *sequence, llama_token token, struct piece piece,
+                       struct scores *scores)
+{
+    filter_add(&sequence->filter, piece.bytes, piece.size_bytes);
+    if (scores)
+        scores->logprob.chosen = (struct engine_candidate){
+            piece.bytes, piece.size_bytes,
+            scores->logits ? scores->logits[token] - scores->log_mass : NAN};
+    send_text(sequence, scores ? &scores->logprob : NULL);
+}
+
+/* The next piece of the prompt, without what tokenizing added to the caller's text. */
+static struct piece next_echo(struct sequence *sequence)
+{
+    const struct job_prompt *prompt =
+        &sequence->job->prompts[sequence->index / sequence->job->choices];
+    const struct lexicon *lexicon = sequence->lexicon;
+    int32_t at = sequence->echoed++;
+    if (!at && prompt->opened)
+        return (struct piece){"", 0};
+    struct piece piece = lexicon_piece(lexicon, sequence->tokens[at], true);
+    if (prompt->from_text && lexicon->adds_space && piece.size_bytes && piece.bytes[0] == ' ' &&
+        (!at || lexicon_is_control(lexicon, sequence->tokens[at - 1])))
+        return (struct piece){piece.bytes + 1, piece.size_bytes - 1};
+    return piece;
+}
+
+bool sequence_echo(struct sequence *sequence)
+{
+    const struct job *job = sequence->job;
+    if (job->top_logprobs >= 0) {
+        if (!sequence->echoed)
+            send_token(sequence, sequence->tokens[0], next_echo(sequence), &(struct scores){0});
+        return true;
+    }
+    while (sequence->echoed < sequence->prompt_count && !outbox_is_full(job->outbox)) {
+        for (int i = 0; i < ECHO_EVENT_TOKENS && sequence->echoed < sequence->prompt_count; i++) {
+            struct piece piece = next_echo(sequence);
+            filter_add(&sequence->filter, piece.bytes, piece.size_bytes);
+        }
+        send_text(sequence, NULL);
+    }
+    return sequence->echoed == sequence->prompt_count;
+}
+
+int32_t sequence_first_output(const struct sequence *sequence)
+{
+    if (sequence->job->top_logprobs >= 0 && sequence->echoed < sequence->prompt_count)
+        return MAX(sequence->echoed - 1, 0);
+    return sequence->count - 1;
+}
+
+/* Applies the job's bias and penalties for the token at `position`, and returns its draw's key. */
+static uint64_t prepare_draw(const struct sequence *sequence, int32_t position, float *logits,
+                             struct sampler_scratch *scratch)
+{
+    const struct job *job = sequence->job;
+    sampler_bias(logits, job->biases, job->bias_count);
+    sampler_penalize(logits, &job->sampling, sequence->tokens, position, scratch);
+    uint64_t key =
+        sampler_key(sampler_key(job->seed, 0), (uint64_t)(sequence->index % job->choices));
+    return sampler_key(key, (uint64_t)(position - sequence->prompt_count));
+}
+
+static int choose(struct sequence *sequence, float *logits, struct sampler_scratch *scratch,
+                  llama_token *out)
+{
+    uint64_t key = prepare_draw(sequence, sequence->count, logits, scratch);
+    return constraint_draw(&sequence->constraint, sequence->lexicon, logits,
+                           &sequence->job->sampling, key, scratch, out, &sequence->failure);
+}
+
+void sequence_guess(struct sequence *sequence, int32_t position, float *logits,
+                    struct sampler_scratch *scratch)
+{
+    uint64_t key = prepare_draw(sequence, position, logits, scratch);
+    llama_token token = sampler_draw(logits, &sequence->job->sampling, key, scratch);
+    sequence->own_tokens[position] = token == LLAMA_TOKEN_NULL ? 0 : token;
+}
+
+static void generate(struct sequence *sequence, float *logits, struct scores *scores,
+                     struct sampler_scratch *scratch)
+{
+    const struct job *job = sequence->job;
+    if (scores)
+        logits = memcpy(scratch->row, logits, (size_t)scratch->vocabulary * sizeof *logits);
+    llama_token token = LLAMA_TOKEN_NULL;
+    if (choose(sequence, logits, scratch, &token))
+        return;
+    if (token == LLAMA_TOKEN_NULL) {
+        if (job->grammar && job->ignore_eos)
+            finish(sequence, ENGINE_FINISH_END);
+        else if (job->grammar || job->bias_count)
+            fault_invalid(&sequence->failure, job->grammar ? "grammar" : "logit_bias",
+                          "no token is allowed at this point of the answer");
+        else
+            fault_set(&sequence->failure, FAULT_ENGINE, "the model's logits are not numbers");
+        return;
+    }
+    sequence->own_tokens[sequence->count++] = token;
+    if (llama_vocab_is_eog(sequence->lexicon->vocab, token)) {
+        finish(sequence, ENGINE_FINISH_END);
+        return;
+    }
+    send_token(sequence, token, lexicon_piece(sequence->lexicon, token, job->show_control), scores);
+    if (sequence->filter.stopped || sequence->count == sequence->end_count)
+        finish(sequence, ENGINE_FINISH_LENGTH);
+}
+
+void sequence_advance(struct sequence *sequence, float *logits, struct sampler_scratch *scratch)
+{
+    const struct job *job = sequence->job;
+    struct scores storage, *scores = job->top_logprobs >= 0 ? &storage : NULL;
+    if (scores)
+        score(scores, sequence, logits);
+    if (sequence->echoed < sequence->prompt_count) {
+        llama_token token = sequence->tokens[sequence->echoed];
+        send_token(sequence, token, next_echo(sequence), scores);
+        return;
+    }
+    if (!sequence->prefilled_us) {
+        sequence->prefilled_us = clock_now_us();
+        filter_end(&sequence->filter);
+        sequence->filter.stops = job->stops;
+        sequence->filter.stop_count = job->stop_count;
+    }
+    if (sequence->count == sequence->end_count)
+        finish(sequence, ENGINE_FINISH_LENGTH);
+    else
+        generate(sequence, logits, scores, scratch);
+}
+
+void sequence_verify(struct sequence *sequence, float *const *rows, int32_t drafts,
+                     struct sampler_scratch *scratch)
+{
+    sequence->drafted_tokens += drafts;
+    for (int32_t i = 0; i < drafts; i++) {
+        llama_token guess = sequence->tokens[sequence->count];
+        sequence_advance(sequence, rows[i], scratch);
+        if (sequence->finished || sequence->failure.kind ||
+            sequence->tokens[sequence->count - 1] != guess)
+            return;
+        sequence->accepted_tokens++;
+    }
+    sequence_advance(sequence, rows[drafts], scratch);
+}

@@ -1,0 +1,60 @@
+/* One result of a generation: its tokens, how the next is chosen, and the events that tell of it.
+ * Different sequences may be advanced on different threads at once. */
+#ifndef ENGINE_WORKER_GENERATE_SEQUENCE_H
+#define ENGINE_WORKER_GENERATE_SEQUENCE_H
+
+#include "engine/worker/draft/ngram.h"
+#include "engine/worker/jobs/job.h"
+#include "engine/worker/sample/grammar.h"
+#include "engine/worker/text/stop_filter.h"
+
+struct sequence {
+    struct job *job;
+    const struct lexicon *lexicon;
+    int32_t index;
+    const llama_token *tokens; /* the prompt, then what was generated */
+    int32_t count, prompt_count;
+    int32_t end_count; /* it finishes with this many tokens */
+    int32_t echoed;    /* prompt tokens that need no more echoing */
+    bool finished;
+    struct fault failure; /* set if it cannot go on */
+
+    int64_t started_us, prefilled_us;
+    int32_t cached_tokens, drafted_tokens, accepted_tokens;
+
+    llama_token *own_tokens;
+    struct filter filter;
+    struct constraint constraint;
+    struct lookup lookup;
+
+    /* The scheduler's. */
+    TAILQ_ENTRY(sequence) link;
+    uint64_t order;           /* lower is older */
+    int32_t slot;             /* -1 while it waits */
+    int32_t branch_count;     /* 0, or where its tokens part from those of another request */
+    int64_t stalled_since_ms; /* 0 while its reader keeps up */
+    int32_t charged_tokens;
+};
+
+/* Borrows the job's prompt, so it costs little while it waits. NULL without memory. */
+struct sequence *sequence_create(struct job *job, int32_t index, const struct job_rules *rules);
+/* Allocates what it needs to run. */
+int sequence_start(struct sequence *sequence, struct fault *fault);
+void sequence_free(struct sequence *sequence);
+
+/* Echoes what needs no logits, as far as its reader keeps up. False while some of that is left. */
+bool sequence_echo(struct sequence *sequence);
+/* The first position whose logits it needs. */
+int32_t sequence_first_output(const struct sequence *sequence);
+/* Takes the logits of that position, and may change them. */
+void sequence_advance(struct sequence *sequence, float *logits, struct sampler_scratch *scratch);
+/* Drafts the token at a later position from a draft model's logits, which it may change. It draws
+ * with the same noise as the real draw will, so that like logits give the same token. */
+void sequence_guess(struct sequence *sequence, int32_t position, float *logits,
+                    struct sampler_scratch *scratch);
+/* Advances over a row of logits for its last token and one for each of the `drafts` tokens that
+ * follow it in own_tokens, for as long as it draws those. */
+void sequence_verify(struct sequence *sequence, float *const *rows, int32_t drafts,
+                     struct sampler_scratch *scratch);
+
+#endif

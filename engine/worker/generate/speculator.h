@@ -1,0 +1,24 @@
+/* Adds guessed tokens (drafts) to a step where that is expected to save time. A draft only says
+ * which logits to compute ahead: every token is still drawn as it would be without one. */
+#ifndef ENGINE_WORKER_GENERATE_SPECULATOR_H
+#define ENGINE_WORKER_GENERATE_SPECULATOR_H
+
+#include "engine/worker/generate/batch_plan.h"
+#include "engine/worker/serve.h"
+
+struct speculator;
+
+/* Borrows its arguments. */
+struct speculator *speculator_create(const struct serve_setup *setup, struct scheduler *scheduler,
+                                     struct lineup *lineup, struct fault *fault);
+void speculator_free(struct speculator *speculator);
+
+/* After each lineup_plan: lengthens parts by at most `most_tokens` in all, and writes their drafts
+ * after their sequences' tokens. Returns how many. */
+int32_t speculator_plan(struct speculator *speculator, int32_t most_tokens);
+/* After sampling: leaves in the cache what is right of the parts that had drafts. */
+void speculator_settle(struct speculator *speculator);
+/* Frees what it can allocate again. */
+void speculator_shed(struct speculator *speculator);
+
+#endif

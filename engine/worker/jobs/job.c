@@ -1,0 +1,199 @@
+#include "engine/worker/jobs/job.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistr.h>
+
+#include "base/clock.h"
+#include "engine/worker/jobs/prompts.h"
+#include "engine/worker/llama/guard.h"
+#include "engine/worker/llama/sizes.h"
+
+enum {
+    COMPILED_GRAMMAR_FACTOR =
+        16, /* libllama keeps 8 bytes for a character, and each choice a copy */
+    NEEDLE_FACTOR = 3,
+};
+
+static int check_task(enum engine_task task, const struct job_rules *rules, struct fault *fault)
+{
+    static const char *const purposes[] = {
+        [ENGINE_TASK_GENERATE] = "generating text",
+        [ENGINE_TASK_EMBED] = "embeddings",
+        [ENGINE_TASK_RERANK] = "reranking",
+    };
+    if (task == ENGINE_TASK_COUNT_TOKENS)
+        return 0;
+    if (shape_unsupported(rules->model))
+        return fault_invalid(fault, "model", "%s", shape_unsupported(rules->model));
+    if (task == rules->task)
+        return 0;
+    const char *advice = "";
+    if (task == ENGINE_TASK_EMBED)
+        advice = "; to embed with it, set its `pooling` to mean, cls or last";
+    else if (task == ENGINE_TASK_RERANK)
+        advice = "; if it is a reranker, set its `pooling` to rank";
+    return fault_invalid(fault, "model", "this model is for %s, not for %s%s",
+                         purposes[rules->task], purposes[task], advice);
+}
+
+static void ban(struct job *job, const llama_token *tokens, size_t count, int32_t vocabulary)
+{
+    for (size_t i = 0; i < count; i++)
+        if (tokens[i] >= 0 && tokens[i] < vocabulary)
+            job->biases[job->bias_count++] = (struct engine_bias){tokens[i], -INFINITY};
+}
+
+static int take_biases(struct job *job, const struct engine_job *request,
+                       const struct lexicon *lexicon, struct fault *fault)
+{
+    int32_t suppressed_count = 0;
+    const llama_token *suppressed = NULL;
+#ifdef HAVE_LLAMA_SUPPRESS_TOKENS
+    suppressed = llama_vocab_get_suppress_tokens(lexicon->vocab, &suppressed_count);
+#endif
+    if (request->bias_count > (size_t)lexicon->token_count)
+        return fault_invalid(fault, "logit_bias",
+                             "there are more biases than the model has tokens");
+    size_t most = request->bias_count + lexicon->ending_count + (size_t)suppressed_count;
+    job->biases = calloc(most + 1, sizeof *job->biases);
+    if (!job->biases)
+        return fault_no_memory(fault);
+    for (size_t i = 0; i < request->bias_count; i++) {
+        if (prompts_check_token(lexicon, request->biases[i].token, "logit_bias", fault))
+            return -1;
+        job->biases[job->bias_count++] = request->biases[i];
+    }
+    ban(job, suppressed, (size_t)suppressed_count, lexicon->token_count);
+    if (request->ignore_eos)
+        ban(job, lexicon->endings, lexicon->ending_count, lexicon->token_count);
+    return 0;
+}
+
+static int take_needle(struct needle *needle, const char *text, const char *param,
+                       struct fault *fault)
+{
+    size_t size_bytes = strlen(text);
+    if (size_bytes > ENGINE_STOP_MAX_BYTES || u8_check((const uint8_t *)text, size_bytes))
+        return fault_invalid(fault, param, "`%s` must be UTF-8 of at most %d bytes", param,
+                             ENGINE_STOP_MAX_BYTES);
+    return needle_init(needle, text) ? fault_no_memory(fault) : 0;
+}
+
+static int take_grammar(struct job *job, const struct engine_job *request,
+                        const struct lexicon *lexicon, struct fault *fault)
+{
+    if (!request->grammar || !*request->grammar)
+        return 0;
+    if (strlen(request->grammar) > ENGINE_GRAMMAR_MAX_BYTES)
+        return fault_invalid(fault, "grammar", "the grammar passes the limit of %s",
+                             size_format(ENGINE_GRAMMAR_MAX_BYTES).text);
+    if (llama_vocab_type(lexicon->vocab) == LLAMA_VOCAB_TYPE_NONE)
+        return fault_invalid(fault, "grammar", "the model has no vocabulary to apply a grammar to");
+    job->grammar = guard_grammar_init(lexicon->vocab, request->grammar, fault);
+    if (!job->grammar && fault->kind != FAULT_INVALID)
+        return fault_no_memory(fault);
+    if (!job->grammar)
+        return fault_invalid(fault, "grammar", "%s", fault->message);
+    const char *after = request->grammar_after ? request->grammar_after : "";
+    return take_needle(&job->grammar_after, after, "grammar_after", fault);
+}
+
+static int take_generation(struct job *job, const struct engine_job *request,
+                           const struct job_rules *rules, struct fault *fault)
+{
+    job->choices = MAX(request->choices, 1);
+    if (request->prompt_count * (size_t)job->choices > ENGINE_CHOICES_MAX)
+        return fault_invalid(fault, "n", "a request may ask for at most %d choices in all",
+                             ENGINE_CHOICES_MAX);
+    job->max_tokens = request->max_tokens < 0 ? INT32_MAX : request->max_tokens;
+    job->top_logprobs = request->top_logprobs;
+    job->ignore_eos = request->ignore_eos;
+    job->show_control = request->show_control;
+    job->echo = request->echo;
+    job->sampling = request->sampling;
+    shape_fill_sampling(&job->sampling, &rules->sampling);
+    if (job->sampling.repeat_penalty <= 0)
+        return fault_invalid(fault, "repeat_penalty", "`repeat_penalty` must be above 0");
+    job->seed = request->seed;
+    if (!request->has_seed && getrandom(&job->seed, sizeof job->seed, 0) < 0)
+        job->seed = (uint64_t)clock_now_us();
+    for (size_t i = 0; i < request->stop_count; i++)
+        if (take_needle(&job->stops[job->stop_count++], request->stops[i], "stop", fault))
+            return -1;
+    if (take_biases(job, request, rules->lexicon, fault))
+        return -1;
+    return take_grammar(job, request, rules->lexicon, fault);
+}
+
+static int64_t held_bytes(const struct job *job, const struct engine_job *request)
+{
+    size_t size_bytes = sizeof *job + job->tokens.size_bytes +
+                        (size_t)job->prompt_count * sizeof *job->prompts +
+                        job->bias_count * sizeof *job->biases;
+    for (size_t i = 0; i < job->stop_count; i++)
+        size_bytes += (size_t)NEEDLE_FACTOR * job->stops[i].size_bytes;
+    if (job->grammar)
+        size_bytes += COMPILED_GRAMMAR_FACTOR * strlen(request->grammar);
+    return (int64_t)size_bytes;
+}
+
+int job_prepare(struct job *job, const struct engine_job *request, const struct job_rules *rules,
+                struct fault *fault)
+{
+    job->choices = 1;
+    if (check_task(request->task, rules, fault))
+        return -1;
+    if (request->task == ENGINE_TASK_GENERATE && take_generation(job, request, rules, fault))
+        return -1;
+    if (prompts_take(job, request, rules, fault))
+        return -1;
+    job_charge(job, held_bytes(job, request));
+    return 0;
+}
+
+const llama_token *job_tokens(const struct job *job, int32_t prompt)
+{
+    return (const llama_token *)(const void *)job->tokens.data + job->prompts[prompt].first_token;
+}
+
+void job_charge(struct job *job, int64_t size_bytes)
+{
+    *job->queued_bytes += size_bytes - job->charged_bytes;
+    job->charged_bytes = size_bytes;
+}
+
+bool job_is_over(const struct job *job)
+{
+    return job->failed || outbox_is_closed(job->outbox) || *job->stopping;
+}
+
+void job_fail(struct job *job, const struct fault *fault)
+{
+    if (job_is_over(job))
+        return;
+    job->failed = true;
+    struct engine_event event = {.kind = ENGINE_EVENT_FAILED, .failed = *fault};
+    if (fault->kind == FAULT_TOO_LONG)
+        event.prompt_tokens = (int32_t)MIN(job->token_count, INT32_MAX);
+    outbox_put(job->outbox, &event);
+}
+
+void job_close(struct job *job)
+{
+    if (!job_is_over(job) && job->finished == job->prompt_count * job->choices)
+        outbox_put(job->outbox, &(struct engine_event){.kind = ENGINE_EVENT_DONE});
+    outbox_end(job->outbox);
+    job_charge(job, 0);
+    if (job->grammar)
+        llama_sampler_free(job->grammar);
+    needle_free(&job->grammar_after);
+    for (size_t i = 0; i < job->stop_count; i++)
+        needle_free(&job->stops[i]);
+    free(job->biases);
+    free(job->prompts);
+    buf_free(&job->tokens);
+    free(job);
+}

@@ -1,0 +1,83 @@
+/* A checked and tokenized job. It owns all that it points to. */
+#ifndef ENGINE_WORKER_JOBS_JOB_H
+#define ENGINE_WORKER_JOBS_JOB_H
+
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include "engine/worker/jobs/event_writer.h"
+#include "engine/worker/text/substring.h"
+#include "engine/worker/text/vocab.h"
+
+enum {
+    JOB_TOKENS_MAX = 2 << 20, /* of all its prompts */
+};
+
+/* What jobs are checked against. */
+struct job_rules {
+    const struct llama_model *model;
+    const struct lexicon *lexicon;
+    enum engine_task task;
+    int32_t sequence_tokens;
+    struct engine_sampling sampling;
+};
+
+struct job_prompt {
+    size_t first_token;
+    int32_t token_count;
+    bool from_text;
+    bool opened; /* its first token was not in the text */
+};
+
+struct job {
+    TAILQ_ENTRY(job) link;
+    struct outbox *outbox;
+    const atomic_bool *stopping;   /* the whole loop's */
+    _Atomic int64_t *queued_bytes; /* the total that charged_bytes is part of */
+    int64_t charged_bytes;
+    bool failed;
+
+    struct buf tokens;
+    struct job_prompt *prompts; /* to rerank, each is the query with one document */
+    int32_t prompt_count;
+    int64_t token_count;
+
+    int32_t choices, max_tokens, top_logprobs;
+    struct engine_sampling sampling;
+    uint64_t seed;
+    bool ignore_eos, show_control, echo;
+    struct engine_bias *biases; /* with the bans that ignore_eos and the model imply */
+    size_t bias_count;
+    struct needle stops[ENGINE_STOPS_MAX];
+    size_t stop_count;
+    struct llama_sampler *grammar;
+    struct needle grammar_after;
+
+    int32_t begun, finished, retired; /* results; kept by the loop that runs the job */
+};
+
+TAILQ_HEAD(job_list, job);
+
+/* What became of one step of the loop that runs jobs. */
+enum step_result {
+    STEP_WORKED,
+    STEP_BLOCKED, /* every job waits for its reader */
+    STEP_IDLE,
+    STEP_FAILED, /* the engine cannot go on */
+};
+
+/* Checks `request` and fills the job from it. After FAULT_TOO_LONG, token_count is that of the
+ * prompt at fault. */
+int job_prepare(struct job *job, const struct engine_job *request, const struct job_rules *rules,
+                struct fault *fault);
+
+const llama_token *job_tokens(const struct job *job, int32_t prompt);
+/* Sets its share of the ceiling on queued jobs. */
+void job_charge(struct job *job, int64_t size_bytes);
+/* Failed, or cancelled: no more work is wanted. */
+bool job_is_over(const struct job *job);
+void job_fail(struct job *job, const struct fault *fault);
+/* Sends DONE if every result is finished, and frees the job. */
+void job_close(struct job *job);
+
+#endif

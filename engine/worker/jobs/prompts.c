@@ -1,0 +1,190 @@
+#include "engine/worker/jobs/prompts.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "engine/worker/text/tokenizer.h"
+
+enum {
+    COUNTED_EXCESS_TOKENS = 1 << 17, /* how far past the context a refusal's count is exact */
+    PAIR_MAX_BYTES = 4 << 20,
+    PAIR_LITERALS_MAX = 8,
+};
+
+struct reading {
+    struct job *job;
+    const struct engine_job *request;
+    const struct job_rules *rules;
+    const char *param;
+    struct token_sink sink;
+    struct fault *fault;
+};
+
+int prompts_check_token(const struct lexicon *lexicon, llama_token token, const char *param,
+                        struct fault *fault)
+{
+    if (token >= 0 && token < lexicon->token_count)
+        return 0;
+    return fault_invalid(fault, param, "token id %d is outside the model's vocabulary, 0 to %d",
+                         token, lexicon->token_count - 1);
+}
+
+static int add_bare(struct reading *reading, const struct engine_prompt *prompt)
+{
+    const struct lexicon *lexicon = reading->rules->lexicon;
+    if (prompt->text)
+        return tokenizer_add_text(lexicon, prompt, &reading->sink, reading->fault);
+    for (size_t i = 0; i < prompt->token_count; i++) {
+        if (prompts_check_token(lexicon, prompt->tokens[i], reading->param, reading->fault))
+            return -1;
+        tokenizer_put(&reading->sink, prompt->tokens[i]);
+    }
+    return 0;
+}
+
+/* Fills the {query} and {document} of a reranker's own template. */
+static int add_templated_pair(struct reading *reading, const char *template,
+                              const struct engine_prompt *const pair[2])
+{
+    static const char *const marks[] = {"{query}", "{document}"};
+    if (pair[0]->text_bytes + pair[1]->text_bytes > PAIR_MAX_BYTES)
+        return fault_set(reading->fault, FAULT_TOO_LARGE,
+                         "a query and a document pass the limit of %s",
+                         size_format(PAIR_MAX_BYTES).text);
+    struct buf text = {0};
+    struct engine_span literals[PAIR_LITERALS_MAX];
+    size_t count = 0;
+    while (*template) {
+        size_t i = 0;
+        while (i < 2 && !text_starts_with(template, marks[i]))
+            i++;
+        if (i == 2 || count == PAIR_LITERALS_MAX) {
+            buf_putc(&text, *template ++);
+            continue;
+        }
+        literals[count].start_bytes = (uint32_t)text.size_bytes;
+        buf_add(&text, pair[i]->text, pair[i]->text_bytes);
+        literals[count++].end_bytes = (uint32_t)text.size_bytes;
+        template += strlen(marks[i]);
+    }
+    struct engine_prompt whole = {.text = buf_text(&text),
+                                  .text_bytes = text.size_bytes,
+                                  .literals = literals,
+                                  .literal_count = count};
+    int result = text.failed ? fault_no_memory(reading->fault) : add_bare(reading, &whole);
+    buf_free(&text);
+    return result;
+}
+
+static int add_pair(struct reading *reading, const struct engine_prompt *document)
+{
+    const struct lexicon *lexicon = reading->rules->lexicon;
+    const struct engine_prompt *query = &reading->request->prompts[0];
+    const char *template = llama_model_chat_template(reading->rules->model, "rerank");
+    if (template && query->text && document->text)
+        return add_templated_pair(reading, template,
+                                  (const struct engine_prompt *[]){query, document});
+    tokenizer_put(&reading->sink, lexicon->opening);
+    if (add_bare(reading, query))
+        return -1;
+    tokenizer_put(&reading->sink, lexicon->closing);
+    /* WordPiece closes a text with its separator. */
+    if (llama_vocab_get_add_sep(lexicon->vocab) &&
+        llama_vocab_type(lexicon->vocab) != LLAMA_VOCAB_TYPE_WPM)
+        tokenizer_put(&reading->sink, llama_vocab_sep(lexicon->vocab));
+    if (add_bare(reading, document))
+        return -1;
+    tokenizer_put(&reading->sink, lexicon->closing);
+    return 0;
+}
+
+static int add_prompt(struct reading *reading, size_t index, struct job_prompt *out)
+{
+    const struct engine_prompt *prompt = &reading->request->prompts[index];
+    if (reading->request->task == ENGINE_TASK_RERANK)
+        return add_pair(reading, prompt + 1);
+    out->from_text = prompt->text != NULL;
+    if (!prompt->text)
+        return add_bare(reading, prompt);
+    return tokenizer_add_framed(reading->rules->lexicon, prompt, &reading->sink, &out->opened,
+                                reading->fault);
+}
+
+static int check_count(struct reading *reading, int32_t most_tokens)
+{
+    const struct token_sink *sink = &reading->sink;
+    struct fault *fault = reading->fault;
+    if (!sink->count)
+        return fault_invalid(fault, reading->param, "the prompt is empty");
+    if (sink->count > most_tokens) {
+        reading->job->token_count = sink->count;
+        fault_set(fault, FAULT_TOO_LONG,
+                  "the prompt has %s%" PRId64 " tokens, but the model's context is %d tokens%s",
+                  sink->estimated ? "about " : "", sink->count, reading->rules->sequence_tokens,
+                  sink->count == reading->rules->sequence_tokens ? ", answer included" : "");
+        if (reading->job->prompt_count > 0)
+            fault_set(fault, FAULT_TOO_LONG, "%s (it is %s[%d])", fault->message, reading->param,
+                      (int)reading->job->prompt_count);
+        COPY_TEXT(fault->param, reading->param);
+        return -1;
+    }
+    if (reading->job->token_count > MAX(JOB_TOKENS_MAX, most_tokens))
+        return fault_set(fault, FAULT_TOO_LARGE, "the prompts pass the limit of %d tokens in all",
+                         JOB_TOKENS_MAX);
+    return reading->job->tokens.failed ? fault_no_memory(fault) : 0;
+}
+
+static bool is_cancelled(void *job)
+{
+    return job_is_over(job);
+}
+
+static int count_only(struct reading *reading)
+{
+    for (size_t i = 0; i < reading->request->prompt_count; i++) {
+        reading->sink = (struct token_sink){
+            .count_max = INT64_MAX, .cancelled = is_cancelled, .data = reading->job};
+        if (add_prompt(reading, i, &(struct job_prompt){0}))
+            return -1;
+        reading->job->token_count += reading->sink.count;
+    }
+    return 0;
+}
+
+int prompts_take(struct job *job, const struct engine_job *request, const struct job_rules *rules,
+                 struct fault *fault)
+{
+    struct reading reading = {job, request, rules, "prompt", .fault = fault};
+    if (request->task == ENGINE_TASK_COUNT_TOKENS)
+        return count_only(&reading);
+    if (request->task != ENGINE_TASK_GENERATE)
+        reading.param = request->task == ENGINE_TASK_EMBED ? "input" : "documents";
+    int32_t count = (int32_t)request->prompt_count - (request->task == ENGINE_TASK_RERANK);
+    if (count < 1)
+        return fault_invalid(fault, reading.param, "`%s` is empty", reading.param);
+    job->prompts = calloc((size_t)count, sizeof *job->prompts);
+    if (!job->prompts)
+        return fault_no_memory(fault);
+
+    int32_t most_tokens = rules->sequence_tokens - (request->task == ENGINE_TASK_GENERATE);
+    for (; job->prompt_count < count; job->prompt_count++) {
+        struct job_prompt *prompt = &job->prompts[job->prompt_count];
+        prompt->first_token = (size_t)job->token_count;
+        reading.sink = (struct token_sink){
+            .tokens = &job->tokens,
+            .keep_max = most_tokens,
+            .count_max = (int64_t)most_tokens + COUNTED_EXCESS_TOKENS,
+            .cancelled = is_cancelled,
+            .data = job,
+        };
+        if (add_prompt(&reading, (size_t)job->prompt_count, prompt))
+            return -1;
+        job->token_count += reading.sink.count;
+        if (check_count(&reading, most_tokens))
+            return -1;
+        prompt->token_count = (int32_t)reading.sink.count;
+    }
+    return 0;
+}

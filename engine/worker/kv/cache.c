@@ -1,0 +1,257 @@
+#include "engine/worker/kv/cache.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/worker/llama/sizes.h"
+
+/* Any token will do where only its cell matters. */
+static const llama_token any_token = 0;
+
+static int warm_up(struct cache *cache, struct fault *fault)
+{
+    batch_add(cache->batch, any_token, 0, 0, false);
+    batch_add(cache->batch, any_token, 1, 0, true);
+    if (batch_run_or_fail(cache->batch, cache->context, fault))
+        return -1;
+    cache->rewinds = cache->rewinds && llama_memory_seq_rm(cache->memory, 0, 1, -1);
+    llama_memory_seq_rm(cache->memory, 0, -1, -1);
+    return 0;
+}
+
+int cache_init(struct cache *cache, struct llama_context *context, struct batch *batch,
+               int32_t slot_tokens, const struct engine_options *options, struct fault *fault)
+{
+    const struct llama_model *model = llama_get_model(context);
+    size_t slot_count = llama_n_seq_max(context);
+    bool recurrent = llama_model_is_recurrent(model);
+    *cache = (struct cache){
+        .context = context,
+        .memory = llama_get_memory(context),
+        .batch = batch,
+        .slot_tokens = slot_tokens,
+        .pool_cells = options->kv_split || recurrent ? 0 : (int32_t)llama_n_ctx(context),
+        .split = options->kv_split,
+        .rewinds = !recurrent && !llama_model_is_hybrid(model),
+        .window_tokens = llama_model_n_swa(model),
+        .slots = calloc(slot_count, sizeof *cache->slots),
+        .shared = calloc(slot_count * slot_count, sizeof *cache->shared),
+        .checkpoints = {.context = context,
+                        .ceiling_bytes = (size_t)shape_checkpoint_bytes(model, options)},
+    };
+    if (!cache->slots || !cache->shared)
+        return fault_no_memory(fault);
+    if (!cache->memory)
+        return fault_set(fault, FAULT_BAD_FILE,
+                         "this model cannot generate text; if it embeds, set its `pooling`");
+    for (; (size_t)cache->slot_count < slot_count; cache->slot_count++) {
+        struct slot *slot = &cache->slots[cache->slot_count];
+        slot->tokens = calloc((size_t)slot_tokens, sizeof *slot->tokens);
+        if (!slot->tokens)
+            return fault_no_memory(fault);
+    }
+    return warm_up(cache, fault);
+}
+
+void cache_free(struct cache *cache)
+{
+    checkpoints_clear(&cache->checkpoints);
+    for (int32_t i = 0; i < cache->slot_count; i++)
+        free(cache->slots[i].tokens);
+    free(cache->slots);
+    free(cache->shared);
+}
+
+int32_t cache_common_prefix(const llama_token *a, const llama_token *b, int32_t most)
+{
+    enum {
+        STRIDE = 256
+    };
+    int32_t at = 0;
+    while (at + STRIDE <= most && !memcmp(a + at, b + at, STRIDE * sizeof *a))
+        at += STRIDE;
+    while (at < most && a[at] == b[at])
+        at++;
+    return at;
+}
+
+bool cache_rewinds_freely(const struct cache *cache)
+{
+    return cache->rewinds && !cache->window_tokens;
+}
+
+int32_t cache_shared(const struct cache *cache, int32_t a, int32_t b)
+{
+    return a == b ? cache->slots[a].count : cache->shared[a * cache->slot_count + b];
+}
+
+static void set_shared(struct cache *cache, int32_t a, int32_t b, int32_t count)
+{
+    cache->shared[a * cache->slot_count + b] = cache->shared[b * cache->slot_count + a] = count;
+}
+
+/* Shared prefixes form a tree, so a slot adds what it shares with no earlier one. */
+static int32_t count_cells(const struct cache *cache, bool only_busy)
+{
+    int32_t cells = 0;
+    for (int32_t i = 0; cache->pool_cells && i < cache->slot_count; i++) {
+        if (only_busy && !cache->slots[i].busy)
+            continue;
+        int32_t counted = 0;
+        for (int32_t j = 0; j < i; j++)
+            if (!only_busy || cache->slots[j].busy)
+                counted = MAX(counted, cache_shared(cache, i, j));
+        cells += cache->slots[i].count - counted;
+    }
+    return cells;
+}
+
+int32_t cache_busy_cells(const struct cache *cache)
+{
+    return count_cells(cache, true);
+}
+
+/* Whether the slot's own state can go on from `count`. */
+static bool reaches(const struct cache *cache, int32_t slot, int32_t count)
+{
+    if (!count || count == cache->slots[slot].count || cache_rewinds_freely(cache))
+        return true;
+    llama_pos oldest = llama_memory_seq_pos_min(cache->memory, slot);
+    return cache->rewinds && oldest >= 0 && oldest <= MAX(0, count - cache->window_tokens);
+}
+
+int32_t cache_resumable(struct cache *cache, int32_t source, int32_t matched)
+{
+    if (reaches(cache, source, matched))
+        return matched;
+    const struct checkpoint *checkpoint =
+        checkpoints_find(&cache->checkpoints, cache->slots[source].tokens, matched);
+    return checkpoint ? checkpoint->position : 0;
+}
+
+/* Removes the cells from `count` on, whatever the rest of the state then is. */
+static void cut(struct cache *cache, int32_t slot, int32_t count)
+{
+    if (!count || !llama_memory_seq_rm(cache->memory, slot, count, -1)) {
+        llama_memory_seq_rm(cache->memory, slot, -1, -1);
+        count = 0;
+    }
+    if (count == cache->slots[slot].count)
+        return;
+    cache->slots[slot].count = count;
+    for (int32_t other = 0; other < cache->slot_count; other++)
+        set_shared(cache, slot, other, MIN(cache_shared(cache, slot, other), count));
+    cache->used_cells = count_cells(cache, false);
+}
+
+void cache_truncate(struct cache *cache, int32_t slot, int32_t count)
+{
+    cut(cache, slot, reaches(cache, slot, count) ? count : 0);
+}
+
+/* Copies all: libllama cannot copy part of a split slot or of a recurrent state. */
+static void copy(struct cache *cache, int32_t slot, int32_t source)
+{
+    const struct slot *from = &cache->slots[source];
+    cut(cache, slot, 0);
+    llama_memory_seq_cp(cache->memory, source, slot, -1, -1);
+    memcpy(cache->slots[slot].tokens, from->tokens, (size_t)from->count * sizeof *from->tokens);
+    cache->slots[slot].count = from->count;
+    for (int32_t other = 0; other < cache->slot_count; other++)
+        set_shared(cache, slot, other, cache_shared(cache, source, other));
+    if (!cache->copy_pending)
+        cache->copy_pending_since = cache->clock;
+    cache->copy_pending = cache->split;
+}
+
+static void restore(struct cache *cache, int32_t slot, int32_t count)
+{
+    struct checkpoint *checkpoint =
+        checkpoints_find(&cache->checkpoints, cache->slots[slot].tokens, count);
+    bool restored = checkpoint && checkpoints_restore(&cache->checkpoints, checkpoint, slot);
+    cut(cache, slot, restored ? checkpoint->position : 0);
+}
+
+void cache_rewind(struct cache *cache, int32_t slot, int32_t count)
+{
+    if (reaches(cache, slot, count))
+        cut(cache, slot, count);
+    else
+        restore(cache, slot, count);
+}
+
+/* A pending copy would overwrite a restored state, or carry it off, so a batch goes first. */
+static int settle_copies(struct cache *cache, int32_t slot, struct fault *fault)
+{
+    if (!cache->copy_pending)
+        return 0;
+    cache->copy_pending = false;
+    batch_add(cache->batch, any_token, cache->slots[slot].count, slot, false);
+    return batch_run(cache->batch, cache->context, fault) == BATCH_FAILED ? -1 : 0;
+}
+
+int cache_claim(struct cache *cache, const struct placement *placement, int32_t prompt_count,
+                struct fault *fault)
+{
+    int32_t slot = placement->slot, reused = placement->reused;
+    cache->slots[slot].busy = true;
+    cache->slots[slot].prompt_count = prompt_count;
+    cache->clock++;
+    bool copied = placement->source != slot;
+    if (copied)
+        copy(cache, slot, placement->source);
+    if (!reaches(cache, slot, reused)) {
+        if (cache->window_tokens && settle_copies(cache, slot, fault))
+            return -1;
+        restore(cache, slot, reused);
+        return 0;
+    }
+    cut(cache, slot, reused);
+    /* libllama never recycles a window cell that two slots share, so the copy gets its own. */
+    if (copied && cache->window_tokens && !cache->split) {
+        cache_checkpoint(cache, slot);
+        restore(cache, slot, cache->slots[slot].count);
+    }
+    return 0;
+}
+
+void cache_release(struct cache *cache, int32_t slot)
+{
+    cache->slots[slot].busy = false;
+    cache->slots[slot].used_at = cache->clock;
+}
+
+void cache_append(struct cache *cache, int32_t slot, const llama_token *tokens, int32_t count)
+{
+    struct slot *into = &cache->slots[slot];
+    memcpy(into->tokens + into->count, tokens, (size_t)count * sizeof *tokens);
+    into->count += count;
+    cache->used_cells += cache->pool_cells ? count : 0;
+    cache->copy_pending = false;
+}
+
+void cache_checkpoint(struct cache *cache, int32_t slot)
+{
+    const struct slot *from = &cache->slots[slot];
+    if (from->count)
+        checkpoints_save(&cache->checkpoints, slot, from->tokens, from->count);
+}
+
+bool cache_awaits_copy(const struct cache *cache, int32_t slot)
+{
+    return cache->copy_pending && cache->slots[slot].used_at >= cache->copy_pending_since;
+}
+
+int cache_empty(struct cache *cache, int32_t slot, struct fault *fault)
+{
+    cut(cache, slot, 0);
+    int result = settle_copies(cache, slot, fault);
+    cut(cache, slot, 0);
+    return result;
+}
+
+void cache_adopt(struct cache *cache, int32_t slot, int32_t count)
+{
+    cache->slots[slot].count = count;
+    cache->used_cells = count_cells(cache, false);
+}

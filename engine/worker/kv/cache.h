@@ -1,0 +1,84 @@
+/* Which tokens each of libllama's sequences (a slot) holds, which cells they share, and where a
+ * slot can be resumed. Nothing else changes the context's memory. For the engine thread only. */
+#ifndef ENGINE_WORKER_KV_CACHE_H
+#define ENGINE_WORKER_KV_CACHE_H
+
+#include "engine/protocol.h"
+#include "engine/worker/kv/checkpoints.h"
+#include "engine/worker/llama/batch.h"
+
+struct slot {
+    llama_token *tokens;
+    int32_t count;
+    int32_t prompt_count; /* of its last request */
+    bool busy;
+    uint64_t used_at; /* in requests started */
+};
+
+struct cache {
+    struct llama_context *context;
+    llama_memory_t memory;
+    struct batch *batch; /* borrowed, and empty between calls */
+    int32_t slot_count, slot_tokens;
+    int32_t pool_cells; /* 0 where each slot has cells of its own */
+    bool split;
+    bool rewinds;          /* false if there is a recurrent state */
+    int32_t window_tokens; /* 0 without a sliding window */
+    struct slot *slots;
+    /* For each two slots, the length of the prefix that one copied from the other: in a pool,
+     * those cells are the same. */
+    int32_t *shared;
+    int32_t used_cells;
+    uint64_t clock;
+    bool copy_pending;           /* libllama copies between split slots only at its next batch */
+    uint64_t copy_pending_since; /* by `clock` */
+    struct checkpoints checkpoints;
+    /* NULL, or told before an idle slot is cut to `kept` tokens for the sake of its cells. */
+    void (*before_trim)(void *data, int32_t slot, int32_t kept);
+    void *trim_data;
+};
+
+/* How a request would start. Valid until the cache changes. */
+struct placement {
+    int32_t slot, source;
+    int32_t reused;  /* tokens that need no prefill */
+    int32_t matched; /* the longest prefix that any slot has, usable or not */
+};
+
+/* Also warms the model up, and finds out whether it rewinds. Free it after a failure too. */
+int cache_init(struct cache *cache, struct llama_context *context, struct batch *batch,
+               int32_t slot_tokens, const struct engine_options *options, struct fault *fault);
+void cache_free(struct cache *cache);
+
+int32_t cache_common_prefix(const llama_token *a, const llama_token *b, int32_t most);
+/* Whether a slot can go back to any position, with no checkpoint. */
+bool cache_rewinds_freely(const struct cache *cache);
+int32_t cache_shared(const struct cache *cache, int32_t a, int32_t b);
+/* The latest position up to `matched` from which `source` can go on, in itself or in a copy. */
+int32_t cache_resumable(struct cache *cache, int32_t source, int32_t matched);
+/* The cells that busy slots hold. */
+int32_t cache_busy_cells(const struct cache *cache);
+
+/* Makes the slot busy. It then holds `reused` tokens, or none if libllama refused. */
+int cache_claim(struct cache *cache, const struct placement *placement, int32_t prompt_count,
+                struct fault *fault);
+/* Leaves the slot's tokens for later requests. */
+void cache_release(struct cache *cache, int32_t slot);
+/* Notes tokens that a batch has computed. */
+void cache_append(struct cache *cache, int32_t slot, const llama_token *tokens, int32_t count);
+/* Keeps the first `count` tokens, or none if the slot cannot go back there. Also removes what a
+ * batch computed beyond the noted ones. */
+void cache_truncate(struct cache *cache, int32_t slot, int32_t count);
+/* As cache_truncate, in a pool, to a position that cache_resumable gave. */
+void cache_rewind(struct cache *cache, int32_t slot, int32_t count);
+/* Lets later requests resume from the slot's present end. */
+void cache_checkpoint(struct cache *cache, int32_t slot);
+
+/* Whether an idle slot may hold a copy that libllama has yet to make. */
+bool cache_awaits_copy(const struct cache *cache, int32_t slot);
+/* Readies an idle slot for a state from outside. */
+int cache_empty(struct cache *cache, int32_t slot, struct fault *fault);
+/* Notes that it now has that state, and its tokens. */
+void cache_adopt(struct cache *cache, int32_t slot, int32_t count);
+
+#endif

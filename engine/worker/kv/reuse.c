@@ -1,0 +1,114 @@
+#include "engine/worker/kv/reuse.h"
+
+#include <math.h>
+
+enum {
+    COPY_LEAST_TOKENS = 32,
+    SPLIT_COPY_RATIO =
+        256, /* a split slot is copied whole: about this many cells a prefilled token */
+    TEMPLATE_TAIL_TOKENS = 16, /* the end of a prompt that its next turn may write differently */
+    TRIM_LEAST_TOKENS = 64,
+};
+
+int32_t reuse_least_tokens(const struct cache *cache)
+{
+    return MAX(COPY_LEAST_TOKENS, cache->split ? cache->slot_tokens / SPLIT_COPY_RATIO : 0);
+}
+
+/* What it costs to cut an idle slot to `kept` tokens: those that no other slot has, counting less
+ * with each request that had no use for them. */
+static double loss(const struct cache *cache, int32_t slot, int32_t kept)
+{
+    for (int32_t other = 0; other < cache->slot_count; other++)
+        if (other != slot)
+            kept = MAX(kept, cache_shared(cache, slot, other));
+    const struct slot *idle = &cache->slots[slot];
+    return (idle->count - kept) / (double)(1 + cache->clock - idle->used_at);
+}
+
+bool reuse_continues(int32_t prompt_count, int32_t matched)
+{
+    return matched >= prompt_count - MIN(TEMPLATE_TAIL_TOKENS, prompt_count / 4);
+}
+
+static int32_t match(const struct slot *slot, const llama_token *tokens, int32_t count)
+{
+    return cache_common_prefix(slot->tokens, tokens, MIN(slot->count, count));
+}
+
+struct placement reuse_place(struct cache *cache, const llama_token *tokens, int32_t count)
+{
+    struct placement best = {0};
+    for (int32_t i = 0; i < cache->slot_count; i++) {
+        int32_t matched = match(&cache->slots[i], tokens, count);
+        best.matched = MAX(best.matched, matched);
+        int32_t reused = matched > best.reused ? cache_resumable(cache, i, matched) : 0;
+        if (reused > best.reused) {
+            best.source = i;
+            best.reused = reused;
+        }
+    }
+    struct placement chosen = best;
+    double least_cost = INFINITY;
+    for (int32_t i = 0; i < cache->slot_count; i++) {
+        if (cache->slots[i].busy)
+            continue;
+        int32_t matched = match(&cache->slots[i], tokens, count);
+        struct placement option = {i, i, cache_resumable(cache, i, matched), best.matched};
+        double cost = best.reused - option.reused;
+        if (cost >= reuse_least_tokens(cache)) {
+            cost = reuse_least_tokens(cache);
+            option.source = best.source;
+            option.reused = best.reused;
+        }
+        if (!reuse_continues(cache->slots[i].prompt_count, matched))
+            cost += loss(cache, i, matched);
+        if (cost < least_cost) {
+            least_cost = cost;
+            chosen = option;
+        }
+    }
+    return chosen;
+}
+
+/* The idle slot whose tokens are worth least, or -1. */
+static int32_t cheapest_idle(const struct cache *cache)
+{
+    int32_t cheapest = -1;
+    double least_loss = INFINITY;
+    for (int32_t i = 0; i < cache->slot_count; i++) {
+        if (cache->slots[i].busy || !cache->slots[i].count || loss(cache, i, 0) >= least_loss)
+            continue;
+        least_loss = loss(cache, i, 0);
+        cheapest = i;
+    }
+    return cheapest;
+}
+
+static void trim(struct cache *cache, int32_t slot, int32_t kept)
+{
+    if (cache->before_trim)
+        cache->before_trim(cache->trim_data, slot, kept);
+    cache_rewind(cache, slot, kept);
+}
+
+bool reuse_free_cells(struct cache *cache, int32_t cells)
+{
+    while (cache->pool_cells && cache->used_cells + cells > cache->pool_cells) {
+        int32_t slot = cheapest_idle(cache);
+        if (slot < 0)
+            return false;
+        int32_t excess = MAX(cache->used_cells + cells - cache->pool_cells, TRIM_LEAST_TOKENS);
+        int32_t kept = cache_resumable(cache, slot, MAX(0, cache->slots[slot].count - excess));
+        trim(cache, slot, kept);
+    }
+    return true;
+}
+
+bool reuse_drop_idle(struct cache *cache)
+{
+    bool dropped = false;
+    for (int32_t slot; (slot = cheapest_idle(cache)) >= 0; dropped = true)
+        trim(cache, slot, 0);
+    return dropped;
+}

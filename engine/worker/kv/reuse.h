@@ -1,0 +1,23 @@
+/* The cache's policy: where a request starts, and which idle tokens give way. */
+#ifndef ENGINE_WORKER_KV_REUSE_H
+#define ENGINE_WORKER_KV_REUSE_H
+
+#include "engine/worker/kv/cache.h"
+
+/* Fewer tokens than this are prefilled again rather than copied or waited for. */
+int32_t reuse_least_tokens(const struct cache *cache);
+
+/* Whether a request that matches this much of an earlier prompt is that conversation's next turn.
+ * It replaces the last one, so nothing of value is lost. */
+bool reuse_continues(int32_t prompt_count, int32_t matched);
+
+/* Chooses among the idle slots, of which there is one at least, for a request that may reuse the
+ * first `count` of `tokens`. */
+struct placement reuse_place(struct cache *cache, const llama_token *tokens, int32_t count);
+
+/* Drops idle tokens until the pool has `cells` free. False if even all were not enough. */
+bool reuse_free_cells(struct cache *cache, int32_t cells);
+/* False if no idle slot held anything. */
+bool reuse_drop_idle(struct cache *cache);
+
+#endif

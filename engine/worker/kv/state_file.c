@@ -1,0 +1,240 @@
+#include "engine/worker/kv/state_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <malloc.h>
+#include <string.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include "base/file.h"
+#include "engine/worker/kv/checksum.h"
+#include "engine/worker/llama/guard.h"
+
+#define MAGIC "roomd state"
+
+enum {
+    VERSION = 1,
+    LIBLLAMA_HEADER_BYTES = 12,
+    MATCH_TOKENS = 2048, /* compared at a time */
+};
+
+static int64_t tokens_bytes(int32_t count)
+{
+    return count * (int64_t)sizeof(llama_token);
+}
+
+static int64_t checkpoint_offset(const struct record_footer *footer, size_t index)
+{
+    int64_t offset = footer->state_bytes;
+    for (size_t i = 0; i < index; i++)
+        offset += footer->checkpoint_bytes[i];
+    return offset;
+}
+
+static int64_t tokens_offset(const struct record_footer *footer)
+{
+    return checkpoint_offset(footer, RECORD_CHECKPOINTS_MAX);
+}
+
+static int64_t body_bytes(const struct record_footer *footer)
+{
+    return tokens_offset(footer) + tokens_bytes(footer->token_count);
+}
+
+static uint64_t hash_footer(const struct record_footer *footer)
+{
+    return XXH3_64bits(footer, offsetof(struct record_footer, footer_hash));
+}
+
+static int hash_body(const struct record *record, const struct cache *cache, void (*pulse)(void),
+                     uint64_t *out)
+{
+    return checksum_file(record->fd, body_bytes(&record->footer), llama_n_threads(cache->context),
+                         pulse, out);
+}
+
+/* The earliest, which other conversations may share, and the one where the next turn resumes. */
+static void choose_checkpoints(struct cache *cache, const struct slot *slot,
+                               const struct checkpoint *out[RECORD_CHECKPOINTS_MAX])
+{
+    out[0] = NULL;
+    out[1] = checkpoints_find(&cache->checkpoints, slot->tokens, slot->count - 1);
+    for (const struct checkpoint *at = out[1];
+         at && (at = checkpoints_find(&cache->checkpoints, slot->tokens, at->position - 1));)
+        out[0] = at;
+}
+
+static struct record_footer describe(struct cache *cache, int32_t slot, uint64_t key,
+                                     const struct checkpoint *out[RECORD_CHECKPOINTS_MAX])
+{
+    const struct slot *from = &cache->slots[slot];
+    struct record_footer footer = {.key = key,
+                                   .token_count = from->count,
+                                   .prompt_count = MIN(from->prompt_count, from->count),
+                                   .magic = MAGIC,
+                                   .version = VERSION};
+    choose_checkpoints(cache, from, out);
+    for (size_t i = 0; i < RECORD_CHECKPOINTS_MAX; i++) {
+        footer.checkpoint_positions[i] = out[i] ? out[i]->position : 0;
+        footer.checkpoint_bytes[i] = out[i] ? (int64_t)out[i]->size_bytes : 0;
+    }
+    return footer;
+}
+
+int64_t record_size_bytes(struct cache *cache, int32_t slot)
+{
+    const struct checkpoint *checkpoints[RECORD_CHECKPOINTS_MAX];
+    struct record_footer footer = describe(cache, slot, 0, checkpoints);
+    footer.state_bytes = LIBLLAMA_HEADER_BYTES + (int64_t)guard_state_size(cache->context, slot, 0);
+    return body_bytes(&footer) + (int64_t)sizeof footer;
+}
+
+static int append_rest(struct record *record, const struct cache *cache, int32_t slot,
+                       const struct checkpoint *const *checkpoints, void (*pulse)(void))
+{
+    struct record_footer *footer = &record->footer;
+    /* libllama does not notice when its last write fails. */
+    if (lseek(record->fd, 0, SEEK_END) != footer->state_bytes)
+        return -ENOSPC;
+    int result = 0;
+    for (size_t i = 0; i < RECORD_CHECKPOINTS_MAX && !result; i++)
+        if (checkpoints[i])
+            result = file_write_all(record->fd, checkpoints[i]->data, checkpoints[i]->size_bytes);
+    if (!result)
+        result = file_write_all(record->fd, cache->slots[slot].tokens,
+                                (size_t)tokens_bytes(footer->token_count));
+    if (!result)
+        result = hash_body(record, cache, pulse, &footer->body_hash);
+    footer->footer_hash = hash_footer(footer);
+    return result ? result : file_write_all(record->fd, footer, sizeof *footer);
+}
+
+int record_write(struct record *out, const char *path, uint64_t key, struct cache *cache,
+                 int32_t slot, void (*pulse)(void))
+{
+    const struct checkpoint *checkpoints[RECORD_CHECKPOINTS_MAX];
+    out->footer = describe(cache, slot, key, checkpoints);
+    errno = 0;
+    out->footer.state_bytes = (int64_t)guard_state_save(cache->context, path, slot);
+    int error = errno ? errno : EIO;
+    malloc_trim(0);
+    if (!out->footer.state_bytes)
+        return -error;
+    out->fd = open(path, O_RDWR | O_CLOEXEC);
+    if (out->fd < 0)
+        return -errno;
+    int result = append_rest(out, cache, slot, checkpoints, pulse);
+    if (result < 0)
+        record_close(out);
+    return result;
+}
+
+static bool read_at(const struct record *record, void *out, int64_t size_bytes, int64_t offset)
+{
+    return pread(record->fd, out, (size_t)size_bytes, offset) == size_bytes;
+}
+
+static bool read_footer(struct record *record, uint64_t key)
+{
+    struct record_footer *footer = &record->footer;
+    int64_t offset = lseek(record->fd, 0, SEEK_END) - (int64_t)sizeof *footer;
+    return read_at(record, footer, sizeof *footer, offset) &&
+           !memcmp(footer->magic, MAGIC, sizeof footer->magic) && footer->version == VERSION &&
+           footer->footer_hash == hash_footer(footer) && footer->key == key &&
+           body_bytes(footer) == offset;
+}
+
+int record_open(struct record *out, int folder_fd, const char *name, uint64_t key)
+{
+    out->fd = openat(folder_fd, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (out->fd < 0)
+        return -errno;
+    if (read_footer(out, key))
+        return 0;
+    record_close(out);
+    return -EBADMSG;
+}
+
+int32_t record_match(const struct record *record, const llama_token *tokens, int32_t count)
+{
+    llama_token saved[MATCH_TOKENS];
+    int32_t most = MIN(count, record->footer.token_count), matched = 0;
+    for (int32_t same = MATCH_TOKENS; same == MATCH_TOKENS; matched += same) {
+        int32_t part = MIN(most - matched, MATCH_TOKENS);
+        if (!read_at(record, saved, tokens_bytes(part),
+                     tokens_offset(&record->footer) + tokens_bytes(matched)))
+            break;
+        same = cache_common_prefix(saved, tokens + matched, part);
+    }
+    return matched;
+}
+
+int32_t record_resumable(const struct record *record, const struct cache *cache, int32_t matched)
+{
+    const struct record_footer *footer = &record->footer;
+    if (cache_rewinds_freely(cache) || matched == footer->token_count)
+        return matched;
+    int32_t position = 0;
+    for (size_t i = 0; i < RECORD_CHECKPOINTS_MAX; i++)
+        if (footer->checkpoint_positions[i] <= matched)
+            position = MAX(position, footer->checkpoint_positions[i]);
+    return position;
+}
+
+int record_verify(const struct record *record, const struct cache *cache, void (*pulse)(void))
+{
+    uint64_t hash = 0;
+    int result = hash_body(record, cache, pulse, &hash);
+    return result == 0 && hash != record->footer.body_hash ? -EBADMSG : result;
+}
+
+struct checkpoint_source {
+    const struct record *record;
+    int64_t offset;
+};
+
+static bool read_checkpoint(uint8_t *out, size_t size_bytes, void *data)
+{
+    const struct checkpoint_source *source = data;
+    return read_at(source->record, out, (int64_t)size_bytes, source->offset);
+}
+
+/* Where the store has room for only one, the one that is needed now goes in last. */
+static void load_checkpoints(const struct record *record, struct cache *cache, int32_t slot,
+                             int32_t wanted)
+{
+    const struct record_footer *footer = &record->footer;
+    size_t first = footer->checkpoint_positions[0] == wanted;
+    for (size_t turn = 0; turn < RECORD_CHECKPOINTS_MAX; turn++) {
+        size_t i = (first + turn) % RECORD_CHECKPOINTS_MAX;
+        struct checkpoint_source source = {record, checkpoint_offset(footer, i)};
+        checkpoints_add(&cache->checkpoints, cache->slots[slot].tokens,
+                        footer->checkpoint_positions[i], (size_t)footer->checkpoint_bytes[i],
+                        read_checkpoint, &source);
+    }
+}
+
+bool record_load(const struct record *record, struct cache *cache, int32_t slot, int32_t wanted)
+{
+    const struct record_footer *footer = &record->footer;
+    /* The very file that was verified, though another engine may have removed it since. */
+    char path[32];
+    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", record->fd);
+    bool loaded = read_at(record, cache->slots[slot].tokens, tokens_bytes(footer->token_count),
+                          tokens_offset(footer)) &&
+                  guard_state_load(cache->context, path, slot) == (size_t)footer->state_bytes;
+    malloc_trim(0);
+    if (!loaded) {
+        cache_truncate(cache, slot, 0);
+        return false;
+    }
+    cache_adopt(cache, slot, footer->token_count);
+    load_checkpoints(record, cache, slot, wanted);
+    return true;
+}
+
+void record_close(const struct record *record)
+{
+    close(record->fd);
+}

@@ -1,0 +1,155 @@
+#include "engine/worker/llama/guard.h"
+
+#include <exception>
+#include <map>
+
+extern "C" {
+#include "engine/process/log_clues.h"
+}
+
+/* libllama exports this but installs no header for it. A test checks the layout. */
+struct llama_memory_breakdown_data {
+    size_t model, context, compute;
+};
+std::map<ggml_backend_buffer_type_t, llama_memory_breakdown_data>
+llama_get_memory_breakdown(const llama_context *context);
+
+namespace
+{
+
+template <typename Work> int guarded(struct fault *fault, fault_kind kind, const Work &work)
+{
+    try {
+        work();
+        return 0;
+    } catch (const std::exception &error) {
+        return fault_set(fault, failure_says_no_room(error.what()) ? FAULT_NO_ROOM : kind, "%s",
+                         error.what());
+    } catch (...) {
+        return fault_set(fault, kind, "libllama threw an unknown exception");
+    }
+}
+
+template <typename Work> size_t bytes_or_zero(const Work &work)
+{
+    struct fault ignored;
+    size_t size_bytes = 0;
+    guarded(&ignored, FAULT_ENGINE, [&] { size_bytes = work(); });
+    return size_bytes;
+}
+
+/* Pinned host buffers belong to a GPU, and repacked weights are not called host buffers. */
+bool is_on_device(ggml_backend_buffer_type_t type)
+{
+    ggml_backend_dev_t device = ggml_backend_buft_get_device(type);
+    return !ggml_backend_buft_is_host(type) && device != nullptr &&
+           ggml_backend_dev_type(device) != GGML_BACKEND_DEVICE_TYPE_CPU;
+}
+
+} // namespace
+
+int guard_run(void (*work)(void *data), void *data, struct fault *fault)
+{
+    return guarded(fault, FAULT_ENGINE, [&] { work(data); });
+}
+
+int guard_decode(llama_context *context, llama_batch batch, int32_t *out, struct fault *fault)
+{
+    return guarded(fault, FAULT_ENGINE, [&] { *out = llama_decode(context, batch); });
+}
+
+int guard_encode(llama_context *context, llama_batch batch, int32_t *out, struct fault *fault)
+{
+    return guarded(fault, FAULT_ENGINE, [&] { *out = llama_encode(context, batch); });
+}
+
+int guard_tokenize(const llama_vocab *vocab, const char *text, int32_t text_bytes,
+                   llama_token *tokens, int32_t capacity, bool parse_special, int32_t *out,
+                   struct fault *fault)
+{
+    return guarded(fault, FAULT_INVALID, [&] {
+        *out = llama_tokenize(vocab, text, text_bytes, tokens, capacity, false, parse_special);
+    });
+}
+
+llama_sampler *guard_grammar_init(const llama_vocab *vocab, const char *grammar,
+                                  struct fault *fault)
+{
+    llama_sampler *sampler = nullptr;
+    auto init = [&] { sampler = llama_sampler_init_grammar(vocab, grammar, "root"); };
+    if (guarded(fault, FAULT_INVALID, init) == 0 && sampler == nullptr)
+        fault_set(fault, FAULT_INVALID, "the grammar does not parse");
+    return sampler;
+}
+
+int guard_sampler_apply(llama_sampler *sampler, llama_token_data_array *candidates,
+                        struct fault *fault)
+{
+    return guarded(fault, FAULT_ENGINE, [&] { llama_sampler_apply(sampler, candidates); });
+}
+
+int guard_sampler_accept(llama_sampler *sampler, llama_token token, struct fault *fault)
+{
+    return guarded(fault, FAULT_ENGINE, [&] { llama_sampler_accept(sampler, token); });
+}
+
+size_t guard_state_size(llama_context *context, llama_seq_id sequence, llama_state_seq_flags flags)
+{
+    return bytes_or_zero([&] { return llama_state_seq_get_size_ext(context, sequence, flags); });
+}
+
+size_t guard_state_get(llama_context *context, uint8_t *out, size_t size_bytes,
+                       llama_seq_id sequence, llama_state_seq_flags flags)
+{
+    return bytes_or_zero(
+        [&] { return llama_state_seq_get_data_ext(context, out, size_bytes, sequence, flags); });
+}
+
+size_t guard_state_set(llama_context *context, const uint8_t *data, size_t size_bytes,
+                       llama_seq_id sequence, llama_state_seq_flags flags)
+{
+    return bytes_or_zero(
+        [&] { return llama_state_seq_set_data_ext(context, data, size_bytes, sequence, flags); });
+}
+
+size_t guard_state_save(llama_context *context, const char *path, llama_seq_id sequence)
+{
+    const llama_token none = 0;
+    return bytes_or_zero(
+        [&] { return llama_state_seq_save_file(context, path, sequence, &none, 0); });
+}
+
+size_t guard_state_load(llama_context *context, const char *path, llama_seq_id sequence)
+{
+    llama_token none = 0;
+    size_t count = 0;
+    return bytes_or_zero(
+        [&] { return llama_state_seq_load_file(context, path, sequence, &none, 0, &count); });
+}
+
+int guard_breakdown(const llama_context *context, const ggml_backend_dev_t *peers,
+                    engine_plan_step *out, struct fault *fault)
+{
+    out->weights = out->kv = out->compute = engine_need{};
+    for (engine_share &share : out->shares)
+        share = engine_share{};
+    return guarded(fault, FAULT_ENGINE, [&] {
+        for (const auto &entry : llama_get_memory_breakdown(context)) {
+            size_t peer = 0;
+            while (peers[peer] != nullptr &&
+                   ggml_backend_dev_buffer_type(peers[peer]) != entry.first)
+                peer++;
+            if (peers[peer] != nullptr) {
+                out->shares[peer].stored_bytes =
+                    static_cast<int64_t>(entry.second.model + entry.second.context);
+                out->shares[peer].compute_bytes = static_cast<int64_t>(entry.second.compute);
+                continue;
+            }
+            auto pool =
+                is_on_device(entry.first) ? &engine_need::device_bytes : &engine_need::host_bytes;
+            out->weights.*pool += static_cast<int64_t>(entry.second.model);
+            out->kv.*pool += static_cast<int64_t>(entry.second.context);
+            out->compute.*pool += static_cast<int64_t>(entry.second.compute);
+        }
+    });
+}

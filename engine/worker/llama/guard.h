@@ -1,0 +1,55 @@
+/* The libllama calls that have C++ linkage or can throw. An exception becomes a fault:
+ * FAULT_NO_ROOM if it says that memory ran out, otherwise FAULT_ENGINE unless stated. */
+#ifndef ENGINE_WORKER_LLAMA_GUARD_H
+#define ENGINE_WORKER_LLAMA_GUARD_H
+
+#include <llama.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "engine/protocol.h"
+
+/* Runs `work`, for any other call that may throw. An exception skips the rest of `work`, so it
+ * should own nothing. Returns 0 or -1. */
+int guard_run(void (*work)(void *data), void *data, struct fault *fault);
+
+/* These return 0 with libllama's own result in *out, or -1 after an exception. */
+int guard_decode(struct llama_context *context, struct llama_batch batch, int32_t *out,
+                 struct fault *fault);
+int guard_encode(struct llama_context *context, struct llama_batch batch, int32_t *out,
+                 struct fault *fault);
+/* Never adds BOS or EOS. FAULT_INVALID for text that the vocabulary cannot hold. */
+int guard_tokenize(const struct llama_vocab *vocab, const char *text, int32_t text_bytes,
+                   llama_token *tokens, int32_t capacity, bool parse_special, int32_t *out,
+                   struct fault *fault);
+
+/* A grammar from the rule "root", or NULL: FAULT_INVALID if it does not parse. */
+struct llama_sampler *guard_grammar_init(const struct llama_vocab *vocab, const char *grammar,
+                                         struct fault *fault);
+int guard_sampler_apply(struct llama_sampler *sampler, llama_token_data_array *candidates,
+                        struct fault *fault);
+int guard_sampler_accept(struct llama_sampler *sampler, llama_token token, struct fault *fault);
+
+/* llama_state_seq_*_ext. Each returns a byte count, or 0 on any failure. */
+size_t guard_state_size(struct llama_context *context, llama_seq_id sequence,
+                        llama_state_seq_flags flags);
+size_t guard_state_get(struct llama_context *context, uint8_t *out, size_t size_bytes,
+                       llama_seq_id sequence, llama_state_seq_flags flags);
+size_t guard_state_set(struct llama_context *context, const uint8_t *data, size_t size_bytes,
+                       llama_seq_id sequence, llama_state_seq_flags flags);
+/* Likewise llama_state_seq_save_file and _load_file, with no tokens in the file. */
+size_t guard_state_save(struct llama_context *context, const char *path, llama_seq_id sequence);
+size_t guard_state_load(struct llama_context *context, const char *path, llama_seq_id sequence);
+
+/* Fills the weights, kv and compute of *out from libllama's account of a context's buffers.
+ * Those on `peers`, a list that ends with NULL, go to its shares instead. */
+int guard_breakdown(const struct llama_context *context, const ggml_backend_dev_t *peers,
+                    struct engine_plan_step *out, struct fault *fault);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

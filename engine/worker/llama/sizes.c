@@ -1,0 +1,306 @@
+#include "engine/worker/llama/sizes.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/units.h"
+#include "engine/worker/jobs/event_writer.h"
+#include "engine/worker/jobs/reader.h"
+#include "engine/worker/sample/sampler.h"
+#include "engine/worker/serve.h"
+
+enum {
+    DEFAULT_BATCH_TOKENS = 2048,
+    DEFAULT_UBATCH_TOKENS = 512,
+    CELLS_ALIGNMENT = 256, /* libllama rounds each sequence's context up to this */
+    SCORING_OUTPUTS = 16,  /* so that an echoed prompt is scored several tokens a step */
+    DRAFT_LOGITS_MAX = 5 << 20,
+    EMBEDDING_SEQUENCES = 32,
+    SAMPLING_THREADS_MAX = 8,
+    CHECKPOINTS_BASE_BYTES = 48 << 20,
+    CHECKPOINTS_PER_SLOT = 3,
+    WEIGHTS_PER_CHECKPOINT_BYTE = 25,
+    THREAD_BYTES = 256 << 10,
+    SAVING_BASE_BYTES = 6 << 20, /* the checksum's buffers, or a layer's recurrent state */
+    USUAL_KV_HEADS = 8,
+    USUAL_HEAD_WIDTH = 128,
+};
+
+static double meta_number(const struct llama_model *model, const char *key)
+{
+    char text[64];
+    return llama_model_meta_val_str(model, key, text, sizeof text) > 0 ? strtod(text, NULL) : NAN;
+}
+
+struct meta_text {
+    char text[64];
+};
+
+/* The value of "ARCHITECTURE.name", or "". */
+static struct meta_text architecture_value(const struct llama_model *model, const char *name)
+{
+    struct meta_text value = {""};
+    char key[128];
+    llama_model_meta_val_str(model, "general.architecture", value.text, sizeof value.text);
+    snprintf(key, sizeof key, "%s.%s", value.text, name);
+    if (llama_model_meta_val_str(model, key, value.text, sizeof value.text) < 0)
+        value.text[0] = '\0';
+    return value;
+}
+
+static bool is_causal(const struct llama_model *model)
+{
+    return llama_model_has_decoder(model) &&
+           strcmp(architecture_value(model, "attention.causal").text, "false") != 0;
+}
+
+static bool keeps_state(const struct llama_model *model)
+{
+    return llama_model_is_recurrent(model) || llama_model_is_hybrid(model) ||
+           llama_model_n_swa(model) > 0;
+}
+
+const char *shape_unsupported(const struct llama_model *model)
+{
+    if (llama_model_is_diffusion(model))
+        return "diffusion models are not supported";
+    if (llama_model_has_encoder(model) && llama_model_has_decoder(model))
+        return "encoder-decoder models are not supported";
+    return NULL;
+}
+
+/* NONE for a model that generates. */
+static enum llama_pooling_type pooling_of(const struct llama_model *model,
+                                          const struct engine_options *options)
+{
+    static const char *const names[] = {
+        [LLAMA_POOLING_TYPE_MEAN] = "mean",
+        [LLAMA_POOLING_TYPE_CLS] = "cls",
+        [LLAMA_POOLING_TYPE_LAST] = "last",
+        [LLAMA_POOLING_TYPE_RANK] = "rank",
+    };
+    if (shape_unsupported(model))
+        return LLAMA_POOLING_TYPE_NONE;
+    for (int i = LLAMA_POOLING_TYPE_MEAN; options->pooling && i <= LLAMA_POOLING_TYPE_RANK; i++)
+        if (!strcmp(options->pooling, names[i]))
+            return (enum llama_pooling_type)i;
+    long stated = strtol(architecture_value(model, "pooling_type").text, NULL, 10);
+    if (stated >= LLAMA_POOLING_TYPE_MEAN && stated <= LLAMA_POOLING_TYPE_RANK)
+        return (enum llama_pooling_type)stated;
+    if (is_causal(model))
+        return LLAMA_POOLING_TYPE_NONE;
+    return llama_model_cls_label(model, 0) ? LLAMA_POOLING_TYPE_RANK : LLAMA_POOLING_TYPE_MEAN;
+}
+
+enum engine_task serve_task(const struct llama_model *model, const struct engine_options *options)
+{
+    enum llama_pooling_type pooling = pooling_of(model, options);
+    if (pooling == LLAMA_POOLING_TYPE_NONE)
+        return ENGINE_TASK_GENERATE;
+    return pooling == LLAMA_POOLING_TYPE_RANK ? ENGINE_TASK_RERANK : ENGINE_TASK_EMBED;
+}
+
+static int32_t parallel_of(const struct engine_options *options)
+{
+    return MIN(MAX(options->parallel, 1), (int32_t)llama_max_parallel_sequences());
+}
+
+static int32_t plain_outputs(const struct engine_options *options)
+{
+    return MAX(parallel_of(options), SCORING_OUTPUTS);
+}
+
+int32_t shape_outputs_max(const struct llama_model *model, const struct engine_options *options)
+{
+    int32_t vocabulary = MAX(llama_vocab_n_tokens(llama_model_get_vocab(model)), 1);
+    int32_t draft_rows = MIN(1 + options->max_draft, DRAFT_LOGITS_MAX / vocabulary);
+    return MAX(plain_outputs(options), draft_rows);
+}
+
+int32_t shape_sampling_threads(const struct engine_options *options, int32_t compute_threads)
+{
+    return MAX(1, MIN(MIN(parallel_of(options), compute_threads), SAMPLING_THREADS_MAX));
+}
+
+static int64_t architecture_number(const struct llama_model *model, const char *name)
+{
+    return strtoll(architecture_value(model, name).text, NULL, 10);
+}
+
+/* Roughly one checkpoint, as if every layer kept state; 0 if the header does not tell. A wrong
+ * guess only changes how many checkpoints fit. */
+static double state_bytes(const struct llama_model *model)
+{
+    double head = (double)architecture_number(model, "attention.key_length_swa");
+    if (head <= 0)
+        head = (double)architecture_number(model, "attention.key_length");
+    double window_bytes =
+        head * 2 * sizeof(ggml_fp16_t) * llama_model_n_head_kv(model) * llama_model_n_swa(model);
+    double recurrent_bytes = (double)architecture_number(model, "ssm.inner_size") * sizeof(float) *
+                             ((double)architecture_number(model, "ssm.state_size") +
+                              (double)architecture_number(model, "ssm.conv_kernel"));
+    if (recurrent_bytes <= 0 && (llama_model_is_recurrent(model) || llama_model_is_hybrid(model)))
+        return 0;
+    return MAX(window_bytes + recurrent_bytes, 0) * llama_model_n_layer(model);
+}
+
+int64_t shape_checkpoint_bytes(const struct llama_model *model,
+                               const struct engine_options *options)
+{
+    if (!keeps_state(model))
+        return 0;
+    double one_bytes = MIN(state_bytes(model), (double)llama_model_size(model));
+    double share_bytes =
+        CHECKPOINTS_BASE_BYTES + (double)llama_model_size(model) / WEIGHTS_PER_CHECKPOINT_BYTE;
+    if (one_bytes)
+        share_bytes = MIN(share_bytes, CHECKPOINTS_BASE_BYTES +
+                                           one_bytes * CHECKPOINTS_PER_SLOT * parallel_of(options));
+    return (int64_t)MAX(share_bytes, one_bytes);
+}
+
+bool shape_passes_original_context(const struct llama_context *context)
+{
+    const struct llama_model *model = llama_get_model(context);
+    int64_t original = architecture_number(model, "rope.scaling.original_context_length");
+    return original > 0 && llama_n_ctx_seq(context) > original;
+}
+
+/* libllama passes a saved state through host memory, one layer's keys or values at a time. */
+static int64_t saving_bytes(const struct llama_model *model, enum ggml_type type, int64_t tokens)
+{
+    int64_t head = MAX(architecture_number(model, "attention.key_length"),
+                       architecture_number(model, "attention.value_length"));
+    if (head <= 0)
+        head = llama_model_n_head(model) > 0 ? llama_model_n_embd(model) / llama_model_n_head(model)
+                                             : USUAL_HEAD_WIDTH;
+    /* libllama tells only of the first layer, which in a hybrid may have no attention. */
+    int64_t heads =
+        llama_model_n_head_kv(model) > 0 ? llama_model_n_head_kv(model) : USUAL_KV_HEADS;
+    int64_t row_bytes = head * heads * (int64_t)ggml_type_size(type) / ggml_blck_size(type);
+    return SAVING_BASE_BYTES + (llama_model_is_recurrent(model) ? 0 : row_bytes * tokens);
+}
+
+/* Only an input whose result is read from its last token can be fed in several batches. */
+static bool pools_in_parts(const struct llama_model *model, enum llama_pooling_type pooling)
+{
+    bool from_last_token =
+        pooling == LLAMA_POOLING_TYPE_LAST ||
+        (pooling == LLAMA_POOLING_TYPE_RANK && llama_model_chat_template(model, "rerank"));
+    return from_last_token && is_causal(model);
+}
+
+static int32_t shape_pooled(const struct llama_model *model, const struct engine_options *options,
+                            int32_t context, struct llama_context_params *params)
+{
+    /* An encoder's table of positions ends at its trained length. */
+    if (!is_causal(model))
+        context = MIN(context, llama_model_n_ctx_train(model));
+    int32_t batch_tokens = context;
+    if (pools_in_parts(model, params->pooling_type))
+        batch_tokens = MIN(context, (int32_t)params->n_ubatch);
+    int32_t sequences = keeps_state(model) ? parallel_of(options) : EMBEDDING_SEQUENCES;
+    params->n_ctx = roundup(context, CELLS_ALIGNMENT);
+    params->n_batch = params->n_ubatch = batch_tokens;
+    params->n_seq_max = MIN(sequences, batch_tokens);
+    params->kv_unified = true;
+#ifdef HAVE_LLAMA_N_OUTPUTS_MAX
+    params->n_outputs_max = batch_tokens;
+#endif
+    return context;
+}
+
+int32_t serve_shape_context(const struct llama_model *model, const struct engine_options *options,
+                            int32_t context, struct llama_context_params *params)
+{
+    params->pooling_type = pooling_of(model, options);
+    params->embeddings = params->pooling_type != LLAMA_POOLING_TYPE_NONE;
+    params->swa_full = false;
+    params->n_ubatch = options->ubatch_size > 0 ? options->ubatch_size : DEFAULT_UBATCH_TOKENS;
+    if (params->embeddings)
+        return shape_pooled(model, options, context, params);
+
+    /* One step holds a token of every sequence, and some of a prompt. */
+    uint32_t least_tokens = 2 * plain_outputs(options);
+    uint32_t batch_tokens = options->batch_size > 0 ? (uint32_t)options->batch_size
+                                                    : MAX(DEFAULT_BATCH_TOKENS, params->n_ubatch);
+    params->n_batch = MAX(batch_tokens, least_tokens);
+    params->n_seq_max = parallel_of(options);
+    params->n_ubatch = MAX(MIN(params->n_ubatch, params->n_batch), params->n_seq_max);
+    params->kv_unified = !options->kv_split;
+    params->n_ctx = roundup(MAX((uint32_t)context, least_tokens), CELLS_ALIGNMENT) *
+                    (options->kv_split ? params->n_seq_max : 1);
+#ifdef HAVE_LLAMA_N_OUTPUTS_MAX
+    params->n_outputs_max = MIN((uint32_t)shape_outputs_max(model, options), params->n_batch);
+#endif
+    return context;
+}
+
+int64_t serve_host_bytes(const struct llama_model *model, const struct engine_options *options,
+                         const struct llama_context_params *params)
+{
+    int32_t vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model));
+    int64_t row_bytes = (int64_t)sizeof(float) * vocabulary;
+    int64_t common_bytes = INTAKE_PLANNED_BYTES + OUTLET_PLANNED_BYTES;
+    if (params->embeddings) {
+        int64_t output_bytes = (int64_t)sizeof(float) * llama_model_n_embd_out(model);
+#ifndef HAVE_LLAMA_N_OUTPUTS_MAX
+        output_bytes += row_bytes; /* older versions keep logits that nothing reads */
+#endif
+        return common_bytes + output_bytes * params->n_batch;
+    }
+    int64_t sequence_tokens = params->n_ctx / (params->kv_unified ? 1 : params->n_seq_max);
+    /* A slot's tokens are held by the cache and by its sequence. */
+    int64_t token_bytes = 2 * (int64_t)sizeof(llama_token) * sequence_tokens * params->n_seq_max;
+    int64_t thread_bytes = sampler_scratch_bytes(vocabulary) + THREAD_BYTES;
+    if (options->saving.state_dir)
+        common_bytes += saving_bytes(model, params->type_k, sequence_tokens);
+    return common_bytes + token_bytes + row_bytes * shape_outputs_max(model, options) +
+           thread_bytes * shape_sampling_threads(options, params->n_threads) +
+           shape_checkpoint_bytes(model, options);
+}
+
+static void fill(double *value, double fallback)
+{
+    if (isnan(*value))
+        *value = fallback;
+}
+
+void shape_fill_sampling(struct engine_sampling *sampling, const struct engine_sampling *defaults)
+{
+    fill(&sampling->temperature, defaults->temperature);
+    fill(&sampling->top_k, defaults->top_k);
+    fill(&sampling->top_p, defaults->top_p);
+    fill(&sampling->min_p, defaults->min_p);
+    fill(&sampling->repeat_penalty, defaults->repeat_penalty);
+    fill(&sampling->repeat_last_n, defaults->repeat_last_n);
+    fill(&sampling->presence_penalty, defaults->presence_penalty);
+    fill(&sampling->frequency_penalty, defaults->frequency_penalty);
+}
+
+struct engine_sampling shape_sampling(const struct llama_model *model,
+                                      const struct engine_options *options)
+{
+    static const struct engine_sampling usual = {
+        .temperature = 0.8,
+        .top_k = 40,
+        .top_p = 0.95,
+        .min_p = 0.05,
+        .repeat_penalty = 1,
+        .repeat_last_n = 64,
+    };
+    struct engine_sampling stated = {
+        .temperature = meta_number(model, "general.sampling.temp"),
+        .top_k = meta_number(model, "general.sampling.top_k"),
+        .top_p = meta_number(model, "general.sampling.top_p"),
+        .min_p = meta_number(model, "general.sampling.min_p"),
+        .repeat_penalty = meta_number(model, "general.sampling.penalty_repeat"),
+        .repeat_last_n = meta_number(model, "general.sampling.penalty_last_n"),
+        .presence_penalty = NAN,
+        .frequency_penalty = NAN,
+    };
+    struct engine_sampling sampling = options->sampling;
+    shape_fill_sampling(&sampling, &stated);
+    shape_fill_sampling(&sampling, &usual);
+    return sampling;
+}

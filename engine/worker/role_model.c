@@ -1,0 +1,149 @@
+/* A model's life in its engine: plan, load, serve. */
+#include <malloc.h>
+
+#include "engine/worker/control_thread.h"
+#include "engine/worker/draft/model_load.h"
+#include "engine/worker/llama/guard.h"
+#include "engine/worker/plan/plan.h"
+#include "engine/worker/plan/split.h"
+#include "engine/worker/process/channel.h"
+#include "engine/worker/roles.h"
+
+/* The rest of a load is the context and the warm-up. */
+#define WEIGHTS_SHARE 0.95F
+
+static int plan_and_wait(struct load *load, int32_t *out_context, struct fault *fault)
+{
+    struct control_message message = {.kind = CONTROL_PLAN};
+    channel_signal(CONTROL_READING);
+    int result = load->peers[0] ? split_plan(load, watch_pulse, &message.plan, fault)
+                                : plan_make(load, watch_pulse, &message.plan, fault);
+    if (result < 0)
+        return -1;
+    channel_send(&message);
+    malloc_trim(0);
+    *out_context = watch_await_load();
+    return 0;
+}
+
+static bool on_weights_read(float share, void *unused)
+{
+    (void)unused;
+    watch_progress(share * WEIGHTS_SHARE);
+    return true;
+}
+
+static bool on_draft_weights_read(float share, void *unused)
+{
+    (void)share;
+    (void)unused;
+    watch_pulse();
+    return true;
+}
+
+/* The CPU backend calls this between graph nodes: a long step is progress, and can be cut short. */
+static bool on_node_computed(void *unused)
+{
+    (void)unused;
+    watch_pulse();
+    return watch_stop_wanted();
+}
+
+static const char *token_text(const struct llama_vocab *vocab, llama_token token)
+{
+    bool exists = llama_vocab_type(vocab) != LLAMA_VOCAB_TYPE_NONE && token >= 0 &&
+                  token < llama_vocab_n_tokens(vocab);
+    return exists ? llama_vocab_get_text(vocab, token) : "";
+}
+
+static int describe(const struct load *load, const struct serve_setup *setup,
+                    struct engine_model *out, struct fault *fault)
+{
+    const struct llama_model *model = llama_get_model(setup->context);
+    const struct llama_vocab *vocab = llama_model_get_vocab(model);
+    struct engine_plan_step held, draft = {0};
+    if (guard_breakdown(setup->context, load->peers, &held, fault) < 0 ||
+        (setup->draft_context &&
+         guard_breakdown(setup->draft_context, load->peers, &draft, fault) < 0))
+        return -1;
+    if (load->gpu && !held.weights.device_bytes)
+        return fault_set(fault, FAULT_ENGINE, "libllama put no weights on %s",
+                         ggml_backend_dev_name(load->gpu));
+    *out = (struct engine_model){
+        .task = serve_task(model, load->options),
+        .context = setup->sequence_tokens,
+        .layers = llama_model_n_layer(model),
+        .device_layers = load->gpu ? llama_model_n_layer(model) - load_lent_layers(load) : 0,
+        .buffers = need_add(plan_buffers(&held), plan_buffers(&draft)),
+        .chat_template = llama_model_chat_template(model, NULL),
+        .tool_template = llama_model_chat_template(model, "tool_use"),
+        .bos_token = token_text(vocab, llama_vocab_bos(vocab)),
+        .eos_token = token_text(vocab, llama_vocab_eos(vocab)),
+    };
+    return 0;
+}
+
+static int open_for_serving(const struct load *load, int32_t context, struct serve_setup *out,
+                            struct fault *fault)
+{
+    struct draft_load draft;
+    draft_prepare(&draft, load);
+    struct llama_model *draft_model = NULL;
+    if (draft.options.path) {
+        draft_model = load_model(&draft.load, on_draft_weights_read, fault);
+        if (!draft_model)
+            return -1;
+        malloc_trim(0);
+    }
+    struct llama_model *model = load_model(load, on_weights_read, fault);
+    if (!model)
+        return -1;
+    /* The parsed header and the staging buffer are free again. */
+    malloc_trim(0);
+    struct llama_context_params params = load->tuning;
+    params.abort_callback = on_node_computed;
+    *out = (struct serve_setup){
+        .options = load->options,
+        .sequence_tokens = serve_shape_context(model, load->options, context, &params),
+        .door_fd = CONTROL_DOOR_FD,
+        .pulse = watch_pulse,
+    };
+    out->context = load_context(load, model, params, fault);
+    if (!out->context)
+        return -1;
+    ggml_threadpool_t threads = load_attach_threads(load, out->context);
+    if (draft_model) {
+        params = draft_context_params(&draft, draft_model, context);
+        out->draft_context = load_context(&draft.load, draft_model, params, fault);
+        if (!out->draft_context)
+            return -1;
+        llama_attach_threadpool(out->draft_context, threads, NULL);
+    }
+    watch_pulse();
+    return 0;
+}
+
+static void announce_saving(void)
+{
+    channel_signal(CONTROL_SAVING);
+}
+
+int role_serve(const struct engine_options *options, int32_t context, struct fault *fault)
+{
+    struct load load;
+    struct serve_setup setup;
+    if (watch_start(fault) < 0 || load_prepare(&load, options, fault) < 0 ||
+        (!context && plan_and_wait(&load, &context, fault) < 0) ||
+        open_for_serving(&load, context, &setup, fault) < 0)
+        return -1;
+    struct control_message ready = {.kind = CONTROL_READY};
+    struct serve *serve = serve_create(&setup, fault);
+    if (!serve || describe(&load, &setup, &ready.model, fault) < 0)
+        return -1;
+    watch_serve(serve, options->backend == ENGINE_BACKEND_VULKAN);
+    channel_send(&ready);
+    if (serve_run(serve, fault) < 0)
+        return -1;
+    serve_part(serve, watch_parting(), announce_saving);
+    return 0;
+}

@@ -1,0 +1,26 @@
+/* Holds one sequence to a grammar, from its start or from a trigger text on. */
+#ifndef ENGINE_WORKER_SAMPLE_GRAMMAR_H
+#define ENGINE_WORKER_SAMPLE_GRAMMAR_H
+
+#include "engine/worker/sample/sampler.h"
+#include "engine/worker/text/substring.h"
+#include "engine/worker/text/vocab.h"
+
+/* Zero-initialised, it allows everything. */
+struct constraint {
+    struct llama_sampler *grammar;
+    const struct needle *trigger; /* NULL once the grammar binds */
+    uint16_t matched_bytes;
+};
+
+/* Copies `grammar`, which may be NULL. An empty trigger binds at once. */
+int constraint_init(struct constraint *constraint, const struct llama_sampler *grammar,
+                    const struct needle *trigger, struct fault *fault);
+void constraint_free(struct constraint *constraint);
+
+/* As sampler_draw, among the allowed tokens, and moves past the one drawn. May change `logits`. */
+int constraint_draw(struct constraint *constraint, const struct lexicon *lexicon, float *logits,
+                    const struct engine_sampling *sampling, uint64_t key,
+                    struct sampler_scratch *scratch, llama_token *out, struct fault *fault);
+
+#endif

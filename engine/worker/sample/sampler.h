@@ -1,0 +1,40 @@
+/* Draws a token with the distribution of libllama's chain: bias, penalties, top-k, top-p, min-p,
+ * temperature. It keeps no state: a draw depends only on its key, so a paused sequence, or several
+ * positions of one step, draw what they would have drawn alone. */
+#ifndef ENGINE_WORKER_SAMPLE_SAMPLER_H
+#define ENGINE_WORKER_SAMPLE_SAMPLER_H
+
+#include <llama.h>
+
+#include "engine/protocol.h"
+
+/* Working memory for one thread. */
+struct sampler_scratch {
+    int32_t vocabulary;
+    llama_token_data *candidates;
+    float *row;
+    int32_t *counts; /* all 0 between calls */
+};
+
+int64_t sampler_scratch_bytes(int32_t vocabulary);
+/* -1 without memory; free it either way. */
+int sampler_scratch_init(struct sampler_scratch *scratch, int32_t vocabulary);
+void sampler_scratch_free(struct sampler_scratch *scratch);
+
+/* These change `logits`. No field of `sampling` is unset. */
+void sampler_bias(float *logits, const struct engine_bias *biases, size_t count);
+void sampler_penalize(float *logits, const struct engine_sampling *sampling,
+                      const llama_token *history, int32_t history_count,
+                      struct sampler_scratch *scratch);
+
+/* Derives a key, whose draws are independent of those of any other key or `branch`. */
+uint64_t sampler_key(uint64_t key, uint64_t branch);
+
+/* How many of the largest logits a draw looks at; 0 for all. */
+size_t sampler_top_count(const struct engine_sampling *sampling, int32_t vocabulary);
+
+/* LLAMA_TOKEN_NULL if every token is banned. */
+llama_token sampler_draw(const float *logits, const struct engine_sampling *sampling, uint64_t key,
+                         struct sampler_scratch *scratch);
+
+#endif

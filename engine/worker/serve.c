@@ -1,0 +1,143 @@
+#include "engine/worker/serve.h"
+
+#include <malloc.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "engine/worker/embed/embedder.h"
+#include "engine/worker/generate/generator.h"
+#include "engine/worker/jobs/reader.h"
+#include "engine/worker/llama/sizes.h"
+
+enum {
+    CPU_SEND_PERIOD_MS = 60
+};
+
+struct serve {
+    bool on_cpu;
+    int64_t sent_ms;
+    void (*pulse)(void);
+    struct lexicon lexicon;
+    struct job_rules rules;
+    struct outlet *outlet;
+    struct intake *intake;
+    /* At most one of these two: the intake refuses every job of a model that has neither. */
+    struct generator *generator;
+    struct embedder *embedder;
+    atomic_bool shedding;
+};
+
+static int start(struct serve *serve, const struct serve_setup *setup, struct fault *fault)
+{
+    const struct llama_model *model = llama_get_model(setup->context);
+    serve->pulse = setup->pulse;
+    serve->on_cpu = setup->options->backend == ENGINE_BACKEND_CPU;
+    serve->rules = (struct job_rules){
+        .model = model,
+        .lexicon = &serve->lexicon,
+        .task = serve_task(model, setup->options),
+        .sequence_tokens = setup->sequence_tokens,
+        .sampling = shape_sampling(model, setup->options),
+    };
+    if (lexicon_init(&serve->lexicon, llama_model_get_vocab(model), fault))
+        return -1;
+    if (!shape_unsupported(model)) {
+        if (serve->rules.task == ENGINE_TASK_GENERATE)
+            serve->generator = generator_create(setup, &serve->rules, fault);
+        else
+            serve->embedder = embedder_create(setup->context, fault);
+        if (!serve->generator && !serve->embedder)
+            return -1;
+    }
+    serve->outlet = outlet_create(fault);
+    if (serve->outlet)
+        serve->intake = intake_create(setup->door_fd, &serve->rules, serve->outlet, fault);
+    return serve->intake ? 0 : -1;
+}
+
+struct serve *serve_create(const struct serve_setup *setup, struct fault *fault)
+{
+    struct serve *serve = calloc(1, sizeof *serve);
+    if (!serve) {
+        fault_no_memory(fault);
+        return NULL;
+    }
+    if (start(serve, setup, fault) == 0)
+        return serve;
+    serve_free(serve);
+    return NULL;
+}
+
+static enum step_result step(struct serve *serve, struct job_list *arrived, struct fault *fault)
+{
+    if (atomic_exchange(&serve->shedding, false)) {
+        if (serve->generator)
+            generator_shed(serve->generator);
+        malloc_trim(0);
+    }
+    if (serve->generator)
+        return generator_step(serve->generator, arrived, fault);
+    return serve->embedder ? embedder_step(serve->embedder, arrived, fault) : STEP_IDLE;
+}
+
+/* Where every core computes, each thread that wakes to pass text on holds up the whole step. So
+ * there, text goes out in fewer pieces. A short prompt's first token and a job's end never wait. */
+static bool is_time_to_send(struct serve *serve, int64_t step_start_ms, bool newcomers)
+{
+    int64_t now_ms = clock_now_ms();
+    int64_t next_chance_ms = now_ms + (now_ms - step_start_ms);
+    if (serve->on_cpu && !newcomers && next_chance_ms < serve->sent_ms + CPU_SEND_PERIOD_MS)
+        return false;
+    serve->sent_ms = now_ms;
+    return true;
+}
+
+int serve_run(struct serve *serve, struct fault *fault)
+{
+    static const int waits_ms[] = {[STEP_WORKED] = 0, [STEP_BLOCKED] = 2, [STEP_IDLE] = 500};
+    struct job_list arrived = TAILQ_HEAD_INITIALIZER(arrived);
+    enum step_result result = STEP_IDLE;
+    for (bool stopped = false; !stopped;) {
+        /* After a stop, one more step closes the jobs, since all are over. */
+        stopped = intake_is_stopped(serve->intake);
+        intake_take(serve->intake, &arrived, waits_ms[result]);
+        bool newcomers = !TAILQ_EMPTY(&arrived);
+        int64_t start_ms = clock_now_ms();
+        result = step(serve, &arrived, fault);
+        if (result == STEP_FAILED) /* a stop may cut a batch short */
+            return intake_is_stopped(serve->intake) ? 0 : -1;
+        if (result == STEP_BLOCKED ||
+            (result == STEP_WORKED && is_time_to_send(serve, start_ms, newcomers)))
+            outlet_wake(serve->outlet);
+        serve->pulse();
+    }
+    return 0;
+}
+
+void serve_part(struct serve *serve, enum engine_parting parting, void (*announce)(void))
+{
+    if (serve->generator && parting != ENGINE_PARTING_DROP)
+        generator_save(serve->generator, parting == ENGINE_PARTING_FLUSH, announce);
+}
+
+void serve_stop(struct serve *serve)
+{
+    intake_stop(serve->intake);
+}
+
+void serve_shed(struct serve *serve)
+{
+    serve->shedding = true;
+}
+
+void serve_free(struct serve *serve)
+{
+    if (!serve)
+        return;
+    generator_free(serve->generator);
+    embedder_free(serve->embedder);
+    intake_free(serve->intake);
+    outlet_free(serve->outlet);
+    lexicon_free(&serve->lexicon);
+    free(serve);
+}

@@ -1,0 +1,30 @@
+/* Turns the bytes of tokens into text that is safe to send: whole UTF-8 characters, no NUL, and
+ * no part of a stop string. The result does not depend on how the bytes were split. */
+#ifndef ENGINE_WORKER_TEXT_STOP_FILTER_H
+#define ENGINE_WORKER_TEXT_STOP_FILTER_H
+
+#include "base/buf.h"
+#include "engine/protocol.h"
+#include "engine/worker/text/substring.h"
+
+/* Zero-initialise it, and free `text`, where a failed allocation shows. */
+struct filter {
+    const struct needle *stops; /* may be set later, after filter_end */
+    size_t stop_count;
+    bool stopped; /* text ends before stops[stop_index], and further bytes are ignored */
+    int32_t stop_index;
+
+    struct buf text;
+    size_t held_bytes; /* the end of `text` that may yet become a stop string */
+    uint16_t matched_bytes[ENGINE_STOPS_MAX];
+    uint8_t partial[4];
+    size_t partial_bytes;
+};
+
+void filter_add(struct filter *filter, const char *bytes, size_t size_bytes);
+/* No more bytes follow: releases what was held. */
+void filter_end(struct filter *filter);
+/* How much of `text` may be sent. Remove it with buf_consume. */
+size_t filter_ready_bytes(const struct filter *filter);
+
+#endif

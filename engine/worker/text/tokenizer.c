@@ -1,0 +1,214 @@
+#include "engine/worker/text/tokenizer.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "engine/worker/llama/guard.h"
+
+enum {
+    OVERLAP_BYTES = 256, /* the text on each side of a cut that may influence it */
+    CUT_SEARCH_BYTES = TOKENIZER_PIECE_BYTES / 4,
+    CUT_TRIES = 160, /* more than the bytes of any usual token */
+    TOKENS_PER_BYTE_MAX = 4,
+    NEAR_TOKENS_MAX = 2 * OVERLAP_BYTES * TOKENS_PER_BYTE_MAX + 32,
+    PIECE_TOKENS_MAX = (TOKENIZER_PIECE_BYTES + 1) * TOKENS_PER_BYTE_MAX,
+};
+
+struct pass {
+    const struct lexicon *lexicon;
+    const struct engine_prompt *prompt;
+    struct token_sink *sink;
+    struct fault *fault;
+    size_t next_literal;
+    size_t done_bytes;
+    int64_t first_count;
+    llama_token *scratch; /* PIECE_TOKENS_MAX */
+};
+
+/* A piece ends at `at`. The next starts earlier, at `restart`, and drops the tokens up to `at`:
+ * so whatever a vocabulary does to the start of a text happens to tokens that are dropped. */
+struct cut {
+    size_t at, restart;
+    int32_t repeated_tokens;
+};
+
+void tokenizer_put(struct token_sink *sink, llama_token token)
+{
+    if (token == LLAMA_TOKEN_NULL)
+        return;
+    if (sink->count++ < sink->keep_max)
+        buf_add(sink->tokens, &token, sizeof token);
+    sink->last = token;
+}
+
+/* The count, or -1. */
+static int32_t tokenize(struct pass *pass, size_t start, size_t end, llama_token *out,
+                        int32_t capacity)
+{
+    int32_t count = 0;
+    if (guard_tokenize(pass->lexicon->vocab, pass->prompt->text + start, (int32_t)(end - start),
+                       out, capacity, false, &count, pass->fault) ||
+        count < 0)
+        return fault_invalid(pass->fault, "prompt", "the model's vocabulary cannot hold this text");
+    return count;
+}
+
+static size_t character_start(const char *text, size_t at)
+{
+    for (int i = 0; i < 3 && ((uint8_t)text[at] & 0xC0) == 0x80; i++)
+        at--;
+    return at;
+}
+
+/* Whether the text after `at` leaves the tokens before it as they are. */
+static bool try_cut(struct pass *pass, size_t at, struct cut *out)
+{
+    const char *text = pass->prompt->text;
+    size_t restart = character_start(text, at - OVERLAP_BYTES);
+    llama_token *before = pass->scratch, *across = pass->scratch + NEAR_TOKENS_MAX;
+    int32_t count = tokenize(pass, restart, at, before, NEAR_TOKENS_MAX);
+    size_t end = character_start(text, at + OVERLAP_BYTES);
+    if (count < 0 || tokenize(pass, restart, end, across, NEAR_TOKENS_MAX) < count ||
+        memcmp(before, across, (size_t)count * sizeof *before) != 0)
+        return false;
+    *out = (struct cut){at, restart, count};
+    return true;
+}
+
+/* Prefers the end of a word, where no tokenizer looks further back. */
+static struct cut find_cut(struct pass *pass, size_t start)
+{
+    const char *text = pass->prompt->text;
+    size_t latest = character_start(text, start + TOKENIZER_PIECE_BYTES - OVERLAP_BYTES - 1);
+    struct cut cut = {latest, latest, 0};
+    for (int anywhere = 0; anywhere <= 1; anywhere++) {
+        int tries = 0;
+        for (size_t at = latest; tries < CUT_TRIES && latest - at < CUT_SEARCH_BYTES;
+             at = character_start(text, at - 1)) {
+            if (!anywhere && (!isspace((uint8_t)text[at]) || isspace((uint8_t)text[at - 1])))
+                continue;
+            if (try_cut(pass, at, &cut))
+                return cut;
+            tries++;
+        }
+    }
+    return cut;
+}
+
+/* Adds text that has no control token. */
+static int add_plain(struct pass *pass, size_t start, size_t end)
+{
+    struct token_sink *sink = pass->sink;
+    int32_t repeated_tokens = 0;
+    while (start < end && sink->count <= sink->count_max) {
+        if (sink->cancelled && sink->cancelled(sink->data))
+            return fault_set(pass->fault, FAULT_CANCELLED, "the caller left");
+        struct cut cut = {end, end, 0};
+        if (end - start > TOKENIZER_PIECE_BYTES)
+            cut = find_cut(pass, start);
+        int32_t count = tokenize(pass, start, cut.at, pass->scratch, PIECE_TOKENS_MAX);
+        if (count < 0)
+            return -1;
+        for (int32_t i = repeated_tokens; i < count; i++)
+            tokenizer_put(sink, pass->scratch[i]);
+        pass->done_bytes = cut.at;
+        start = cut.restart;
+        repeated_tokens = cut.repeated_tokens;
+    }
+    return 0;
+}
+
+/* The control token at `at`, unless it touches a literal. `at` never decreases between calls. */
+static const struct control_token *control_at(struct pass *pass, size_t at)
+{
+    const struct engine_prompt *prompt = pass->prompt;
+    size_t end = prompt->text_bytes;
+    for (; pass->next_literal < prompt->literal_count; pass->next_literal++) {
+        struct engine_span span = prompt->literals[pass->next_literal];
+        if (span.end_bytes > at && span.end_bytes > span.start_bytes) {
+            end = MAX(at, span.start_bytes);
+            break;
+        }
+    }
+    return lexicon_control_at(pass->lexicon, prompt->text + at, end - at);
+}
+
+static int add_all(struct pass *pass)
+{
+    const char *text = pass->prompt->text;
+    size_t size_bytes = pass->prompt->text_bytes, start = 0, at = 0;
+    while (at < size_bytes) {
+        const struct control_token *control = control_at(pass, at);
+        if (!control) {
+            at++;
+            continue;
+        }
+        unsigned attributes = llama_vocab_get_attr(pass->lexicon->vocab, control->token);
+        size_t end = at;
+        while (attributes & LLAMA_TOKEN_ATTR_LSTRIP && end > start &&
+               isspace((uint8_t)text[end - 1]))
+            end--;
+        if (add_plain(pass, start, end))
+            return -1;
+        if (pass->sink->count > pass->sink->count_max)
+            return 0;
+        tokenizer_put(pass->sink, control->token);
+        at += strlen(control->text);
+        while (attributes & LLAMA_TOKEN_ATTR_RSTRIP && at < size_bytes &&
+               isspace((uint8_t)text[at]))
+            at++;
+        pass->done_bytes = start = at;
+    }
+    return add_plain(pass, start, size_bytes);
+}
+
+static void estimate_rest(const struct pass *pass)
+{
+    struct token_sink *sink = pass->sink;
+    int64_t left_bytes = (int64_t)(pass->prompt->text_bytes - pass->done_bytes);
+    if (!left_bytes)
+        return;
+    sink->estimated = true;
+    if (pass->done_bytes)
+        sink->count += (sink->count - pass->first_count) * left_bytes / (int64_t)pass->done_bytes;
+}
+
+int tokenizer_add_text(const struct lexicon *lexicon, const struct engine_prompt *prompt,
+                       struct token_sink *sink, struct fault *fault)
+{
+    if (llama_vocab_type(lexicon->vocab) == LLAMA_VOCAB_TYPE_NONE)
+        return fault_invalid(fault, "prompt", "the model has no vocabulary: send token ids");
+    struct pass pass = {
+        .lexicon = lexicon,
+        .prompt = prompt,
+        .sink = sink,
+        .fault = fault,
+        .first_count = sink->count,
+        .scratch = malloc(PIECE_TOKENS_MAX * sizeof *pass.scratch),
+    };
+    if (!pass.scratch)
+        return fault_no_memory(fault);
+    int result = add_all(&pass);
+    free(pass.scratch);
+    if (!result)
+        estimate_rest(&pass);
+    return result;
+}
+
+int tokenizer_add_framed(const struct lexicon *lexicon, const struct engine_prompt *prompt,
+                         struct token_sink *sink, bool *out_opened, struct fault *fault)
+{
+    const struct control_token *first =
+        control_at(&(struct pass){.lexicon = lexicon, .prompt = prompt}, 0);
+    *out_opened =
+        lexicon->opening != LLAMA_TOKEN_NULL && !(first && first->token == lexicon->opening);
+    if (*out_opened)
+        tokenizer_put(sink, lexicon->opening);
+    int64_t count = sink->count;
+    if (prompt->text_bytes && tokenizer_add_text(lexicon, prompt, sink, fault))
+        return -1;
+    if (sink->count == count || sink->last != lexicon->closing)
+        tokenizer_put(sink, lexicon->closing);
+    return 0;
+}

@@ -1,0 +1,38 @@
+/* Tokenizes a prompt as libllama would, but in pieces of bounded size, and with the control
+ * tokens inside literal spans left as text. */
+#ifndef ENGINE_WORKER_TEXT_TOKENIZER_H
+#define ENGINE_WORKER_TEXT_TOKENIZER_H
+
+#include "engine/protocol.h"
+#include "engine/worker/text/vocab.h"
+
+enum {
+    TOKENIZER_PIECE_BYTES = 16 << 10,
+};
+
+/* Where tokens go. The caller sets the first four fields and zeroes the rest. */
+struct token_sink {
+    struct buf *tokens;
+    int64_t keep_max;  /* tokens past this many are only counted */
+    int64_t count_max; /* past this many, the rest of a text is estimated from its length */
+    bool (*cancelled)(void *data); /* NULL, or asked between pieces */
+    void *data;
+
+    int64_t count;
+    bool estimated;
+    llama_token last;
+};
+
+/* Ignores LLAMA_TOKEN_NULL. */
+void tokenizer_put(struct token_sink *sink, llama_token token);
+
+/* Adds the prompt's text, and nothing around it. */
+int tokenizer_add_text(const struct lexicon *lexicon, const struct engine_prompt *prompt,
+                       struct token_sink *sink, struct fault *fault);
+
+/* Adds the text between the model's opening and closing tokens, unless it has them already.
+ * *out_opened says whether the first token was added. */
+int tokenizer_add_framed(const struct lexicon *lexicon, const struct engine_prompt *prompt,
+                         struct token_sink *sink, bool *out_opened, struct fault *fault);
+
+#endif

@@ -1,0 +1,110 @@
+/* The routes that ask admission something, or ask it to load and unload. */
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "server/api/manage/manage.h"
+#include "server/inference/ticket_wait.h"
+
+enum {
+    /* A dry run really allocates its bookkeeping for each token, so a caller's figure is capped. */
+    WHAT_IF_CONTEXT_MAX = 1 << 20,
+};
+
+void handle_health(struct exchange *exchange)
+{
+    bool serving = false;
+    cJSON *health = admission_health(exchange->admission, &serving);
+    exchange_send_json(exchange, serving ? 200 : 503, health);
+}
+
+/* Leaves *out alone if the parameter is absent. False once it has answered with an error. */
+static bool read_number(struct exchange *exchange, const char *name, int64_t min, int64_t max,
+                        int64_t *out)
+{
+    const char *text = exchange_query(exchange, name);
+    if (!text)
+        return true;
+    char *end = NULL;
+    errno = 0;
+    *out = strtoll(text, &end, 10);
+    if (!errno && end != text && !*end && *out >= min && *out <= max)
+        return true;
+    struct problem problem = {0};
+    fault_invalid(&problem.fault, name, "'%s' must be a whole number from %" PRId64 " to %" PRId64,
+                  name, min, max);
+    exchange_fail(exchange, &problem);
+    return false;
+}
+
+void handle_events(struct exchange *exchange)
+{
+    struct admission_request request = {.kind = REQUEST_EVENTS};
+    if (read_number(exchange, "after", 0, INT64_MAX, &request.after_event))
+        relay_ticket(exchange, &request, 200);
+}
+
+/* A model can outlive its file, and then only admission knows its id. */
+static bool is_known_to_admission(struct exchange *exchange, const char *id)
+{
+    struct fault fault;
+    struct admission_request request = {.kind = REQUEST_BUDGET};
+    struct ticket *ticket = ticket_open(exchange->admission, &request, &fault);
+    bool done = ticket && await_ticket(exchange, ticket) == TICKET_DONE;
+    cJSON *budget = done ? ticket_take_answer(ticket) : NULL;
+    ticket_close(ticket);
+    bool known = !budget; /* in doubt, let the request itself find out */
+    const cJSON *models = json_get(budget, "models");
+    const cJSON *model = NULL;
+    cJSON_ArrayForEach (model, models)
+        known |= strcmp(json_get_string(model, "id"), id) == 0;
+    cJSON_Delete(budget);
+    return known;
+}
+
+static void ask_about_model(struct exchange *exchange, enum request_kind kind)
+{
+    struct problem problem = {0};
+    struct admission_request request = {
+        .kind = kind, .spec = find_model(exchange, exchange->match.id, &problem.fault)};
+    COPY_TEXT(request.model_id, exchange->match.id);
+    text_scrub(request.model_id);
+    if (request.spec ||
+        (kind == REQUEST_UNLOAD && is_known_to_admission(exchange, request.model_id)))
+        relay_ticket(exchange, &request, 200);
+    else
+        exchange_fail(exchange, &problem);
+    model_spec_unref(request.spec);
+}
+
+void handle_plan(struct exchange *exchange)
+{
+    int64_t context = 0;
+    if (!read_number(exchange, "context", 1, WHAT_IF_CONTEXT_MAX, &context))
+        return;
+    struct problem problem = {0};
+    struct model_spec *spec = find_model(exchange, exchange->match.id, &problem.fault);
+    if (spec && context) {
+        struct model_spec *configured = spec;
+        spec = model_spec_what_if(configured, (int32_t)context, &problem.fault);
+        model_spec_unref(configured);
+    }
+    if (spec)
+        relay_ticket(exchange, &(struct admission_request){.kind = REQUEST_PLAN, .spec = spec},
+                     200);
+    else
+        exchange_fail(exchange, &problem);
+    model_spec_unref(spec);
+}
+
+void handle_load(struct exchange *exchange)
+{
+    ask_about_model(exchange, REQUEST_LOAD);
+}
+
+void handle_unload(struct exchange *exchange)
+{
+    ask_about_model(exchange, REQUEST_UNLOAD);
+}

@@ -1,0 +1,59 @@
+/* The routes that show the whole box: /budget, its history and /metrics. */
+#include <string.h>
+
+#include "base/prometheus.h"
+#include "base/version.h"
+#include "server/api/manage/manage.h"
+#include "server/inference/ticket_wait.h"
+#include "server/inference/traffic.h"
+
+static void send_budget(struct exchange *exchange, unsigned status, cJSON *budget)
+{
+    admission_add_unasked(budget, exchange->setup->catalog);
+    exchange_send_json(exchange, status, budget);
+}
+
+void handle_budget(struct exchange *exchange)
+{
+    relay_ticket_through(exchange, &(struct admission_request){.kind = REQUEST_BUDGET}, 200,
+                         send_budget);
+}
+
+void handle_history(struct exchange *exchange)
+{
+    exchange_send_json(exchange, 200, admission_history(exchange->admission));
+}
+
+static void write_health(struct buf *out, struct admission *admission)
+{
+    static const char *const STATUSES[] = {"ok", "degraded", "stopping"};
+    bool serving = false;
+    cJSON *health = admission_health(admission, &serving);
+    const char *status = json_get_string(health, "status");
+    struct metric metric = metric_gauge(out, "roomd_health", "1 for the status in /health.");
+    for (size_t i = 0; status && i < COUNT_OF(STATUSES); i++)
+        metric_add(metric, LABELS("status", STATUSES[i]), strcmp(status, STATUSES[i]) == 0);
+    cJSON_Delete(health);
+    out->failed |= json_take_failure();
+}
+
+static void send_metrics(struct exchange *exchange, unsigned status, cJSON *text)
+{
+    struct buf out = {0};
+    metric_add(metric_gauge(&out, "roomd_build_info", "Always 1."),
+               LABELS("version", ROOMD_VERSION), 1);
+    write_health(&out, exchange->admission);
+    if (text)
+        buf_puts(&out, text->valuestring);
+    else
+        out.failed = true;
+    cJSON_Delete(text);
+    traffic_write(&out);
+    exchange_send(exchange, status, "text/plain; version=0.0.4; charset=utf-8", &out);
+}
+
+void handle_metrics(struct exchange *exchange)
+{
+    struct admission_request request = {.kind = REQUEST_BUDGET, .as_metrics = true};
+    relay_ticket_through(exchange, &request, 200, send_metrics);
+}

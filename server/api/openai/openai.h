@@ -1,0 +1,37 @@
+/* What OpenAI's completions and chat completions have in common. */
+#ifndef SERVER_API_OPENAI_OPENAI_H
+#define SERVER_API_OPENAI_OPENAI_H
+
+#include "server/inference/dialect.h"
+
+/* For field_choice: the spellings of enum tool_choice and enum answer_format. */
+extern const char *const OPENAI_TOOL_MODES[];
+extern const char *const OPENAI_FORMATS[];
+
+/* stream, stream_options, n, the token limit, stop and the sampling fields. */
+void openai_read_options(const struct fields *body, struct inference *request);
+
+/* The chat request, which is large enough for a file of its own. */
+void openai_chat_parse(const struct fields *body, struct inference *request);
+
+/* The head and usage of an answer that generates no tokens. */
+cJSON *openai_vector_list(const struct answer *answer);
+
+/* What one route calls its answers. */
+struct openai_names {
+    const char *id_prefix, *whole, *chunk;
+};
+
+/* An unstreamed answer, with `describe` adding each choice's own members. */
+cJSON *openai_whole(const struct answer *answer, const struct openai_names *names,
+                    void (*describe)(const struct choice *choice, cJSON *entry));
+
+/* Sends a chunk whose one choice is `entry`, after adding its index and finish reason. */
+void openai_send_chunk(struct choice *choice, const struct openai_names *names, cJSON *entry,
+                       bool finishes, struct buf *out);
+
+void openai_end(const struct answer *answer, const struct openai_names *names, struct buf *out);
+void openai_heartbeat(struct answer *answer, struct buf *out);
+void openai_fail(struct answer *answer, const struct problem *problem, struct buf *out);
+
+#endif

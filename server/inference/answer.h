@@ -1,0 +1,85 @@
+/* The one internal answer: the engine's events, split into parts and added up. */
+#ifndef SERVER_INFERENCE_ANSWER_H
+#define SERVER_INFERENCE_ANSWER_H
+
+#include "server/chat/reply/reply.h"
+#include "server/inference/request.h"
+
+enum {
+    ANSWER_MAX_BYTES = 64 << 20, /* of text, vectors and log-probabilities held for one request */
+    LOGPROB_LISTS_MAX = 4,
+};
+
+enum segment_kind {
+    SEGMENT_REASONING,
+    SEGMENT_TEXT,
+    SEGMENT_CALL
+};
+
+/* An unbroken stretch of one kind of output. */
+struct segment {
+    struct segment *previous, *next;
+    enum segment_kind kind;
+    int index;       /* among its choice's segments */
+    struct buf text; /* so far; for a call, its arguments */
+    /* SEGMENT_CALL */
+    int call_index;
+    char call_id[CALL_ID_BYTES];
+    char name[];
+};
+
+/* One of the engine's results. */
+struct choice {
+    struct answer *answer;
+    int index;
+    struct segment *first, *last;
+    int call_count;
+    /* Comma-separated JSON values. A streaming dialect empties the lists as it sends them. */
+    struct buf logprobs[LOGPROB_LISTS_MAX];
+    int64_t logprob_characters; /* for the dialect's text offsets */
+    struct buf vector;          /* of float: an embedding, or one relevance score */
+    enum engine_finish finish;
+    const char *stop; /* ENGINE_FINISH_STOP: the string that matched */
+    struct reply_parser *parser;
+};
+
+/* New output, already added to its segment. */
+struct part {
+    struct choice *choice;
+    const struct segment *segment;
+    bool opens;       /* the segment is new, so any earlier one is complete */
+    const char *text; /* "" when a call opens */
+};
+
+struct answer {
+    const struct dialect *dialect;
+    const struct inference *request;
+    void *state;
+    char id[25]; /* random hex, for the dialect to prefix */
+    int64_t created_s;
+    struct choice *choices;
+    int choice_count, finished_count;
+    int64_t prompt_tokens, cached_tokens, prefilled_tokens, generated_tokens;
+    int64_t drafted_tokens, accepted_tokens;
+    double prefill_ms, generate_ms;
+
+    /* The rest is for answer.c. */
+    struct buf *out;
+    size_t held_bytes;
+    bool out_of_memory;
+};
+
+/* Free it in any case. It must not move. */
+int answer_init(struct answer *answer, const struct dialect *dialect,
+                const struct inference *request, struct fault *fault);
+void answer_free(struct answer *answer);
+
+/* Takes a TEXT, FINISH or VECTOR event. `rules` split a chat's text, and must outlive the answer;
+ * they are NULL for plain text. A stream's events go to `out`, which is otherwise NULL. */
+int answer_add(struct answer *answer, const struct engine_event *event,
+               const struct reply_rules *rules, struct buf *out, struct fault *fault);
+
+/* The choice's segments of one kind, joined, as a JSON string; NULL if it has none. */
+cJSON *choice_text(const struct choice *choice, enum segment_kind kind);
+
+#endif

@@ -1,0 +1,206 @@
+#include "server/inference/request.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+struct inference_block {
+    struct inference_block *next;
+    max_align_t data[];
+};
+
+void inference_init(struct inference *request, const cJSON *body)
+{
+    *request = (struct inference){
+        .body = body,
+        .conversation = {.parallel_tool_calls = true},
+        .job = {.task = ENGINE_TASK_GENERATE,
+                .choices = 1,
+                .max_tokens = -1,
+                .top_logprobs = -1,
+                .sampling = {NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN}},
+    };
+}
+
+void inference_free(struct inference *request)
+{
+    cJSON_Delete(request->messages);
+    cJSON_Delete(request->tools);
+    while (request->blocks) {
+        struct inference_block *block = request->blocks;
+        request->blocks = block->next;
+        free(block);
+    }
+}
+
+void *inference_alloc(struct inference *request, const struct fields *fields, size_t count,
+                      size_t each_bytes)
+{
+    struct inference_block *block = calloc(1, sizeof *block + count * each_bytes);
+    if (!block) {
+        fields_no_memory(fields);
+        return NULL;
+    }
+    block->next = request->blocks;
+    request->blocks = block;
+    return block->data;
+}
+
+void call_id_create(char out[CALL_ID_BYTES])
+{
+    text_random_hex(stpcpy(out, "call_"), 25);
+}
+
+cJSON *inference_add_message(struct inference *request, const char *role, const char *content)
+{
+    if (!request->messages)
+        request->conversation.messages = request->messages = cJSON_CreateArray();
+    cJSON *message = json_append_object(request->messages);
+    json_attach(message, "role", cJSON_CreateStringReference(role));
+    json_attach(message, "content", cJSON_CreateStringReference(content));
+    return message;
+}
+
+/* Returns the "function" member of a new {"type": "function", "function": {"name": name}}. */
+static cJSON *add_function(cJSON *entry, const char *name)
+{
+    json_add_text(entry, "type", "function");
+    cJSON *function = cJSON_AddObjectToObject(entry, "function");
+    json_add_text(function, "name", name);
+    return function;
+}
+
+void inference_add_call(cJSON *message, const char *id, const char *name, const cJSON *arguments)
+{
+    cJSON *calls = cJSON_GetObjectItemCaseSensitive(message, "tool_calls");
+    cJSON *call = json_append_object(calls ? calls : cJSON_AddArrayToObject(message, "tool_calls"));
+    char fresh_id[CALL_ID_BYTES];
+    if (!id)
+        call_id_create(fresh_id);
+    json_add_text(call, "id", id ? id : fresh_id);
+    const char *text = arguments ? cJSON_GetStringValue(arguments) : "{}";
+    char *printed = text ? NULL : cJSON_PrintUnformatted(arguments);
+    json_add_text(add_function(call, name), "arguments", text ? text : printed);
+    cJSON_free(printed);
+}
+
+void inference_add_tool(struct inference *request, const char *name, const struct fields *tool,
+                        const char *schema_name)
+{
+    if (!request->tools)
+        request->conversation.tools = request->tools = cJSON_CreateArray();
+    cJSON *function = add_function(json_append_object(request->tools), name);
+    const char *description = field_string(tool, "description");
+    if (description)
+        json_attach(function, "description", cJSON_CreateStringReference(description));
+    const cJSON *schema = fields_child(tool, schema_name).object;
+    if (schema)
+        json_attach(function, "parameters", cJSON_CreateObjectReference(schema->child));
+    if (field_bool(tool, "strict", false))
+        cJSON_AddTrueToObject(function, "strict");
+}
+
+static bool has_tool(const struct inference *request, const char *name)
+{
+    const cJSON *tool = NULL;
+    cJSON_ArrayForEach (tool, request->tools) {
+        const char *offered = json_get_string(json_get(tool, "function"), "name");
+        if (offered && strcmp(offered, name) == 0)
+            return true;
+    }
+    return false;
+}
+
+void inference_choose_tool(struct inference *request, const struct fields *root,
+                           enum tool_choice choice, const char *name)
+{
+    if (choice == TOOL_CHOICE_NAMED && !has_tool(request, name))
+        fields_refuse(root, "tool_choice", "names '%.64s', which is not in 'tools'", name);
+    if (choice == TOOL_CHOICE_REQUIRED && !request->tools)
+        fields_refuse(root, "tool_choice", "asks for a call, but there are no 'tools'");
+    request->conversation.tool_choice = choice;
+    request->conversation.tool_name = name;
+}
+
+static const char *part_text(const struct fields *part)
+{
+    const char *type = field_name(part, "type");
+    bool refusal = strcmp(type, "refusal") == 0;
+    if (!refusal && strcmp(type, "text") != 0 && strcmp(type, "input_text") != 0 &&
+        strcmp(type, "output_text") != 0)
+        fields_refuse(part, NULL,
+                      "is of type '%.64s', but roomd takes only text: no images, audio or files",
+                      type);
+    const char *text = field_string(part, field_required(part, refusal ? "refusal" : "text"));
+    return text ? text : "";
+}
+
+const char *inference_read_text(struct inference *request, const struct fields *fields,
+                                const char *name)
+{
+    const cJSON *content = json_get(fields->object, name);
+    if (cJSON_IsString(content))
+        return content->valuestring;
+    if (content && !cJSON_IsArray(content))
+        fields_refuse(fields, name, "must be a string or an array of parts");
+    size_t size_bytes = 0;
+    for (struct fields part = fields_first(fields, name); part.object; fields_next(&part))
+        size_bytes += strlen(part_text(&part)) + 1;
+    char *joined = size_bytes ? inference_alloc(request, fields, size_bytes, 1) : NULL;
+    if (!joined)
+        return "";
+    char *end = joined;
+    for (struct fields part = fields_first(fields, name); part.object; fields_next(&part))
+        end = stpcpy(part.index ? stpcpy(end, "\n") : end, part_text(&part));
+    return joined;
+}
+
+static bool read_prompt(struct inference *request, const struct fields *fields, const cJSON *item,
+                        struct engine_prompt *out)
+{
+    if (cJSON_IsString(item)) {
+        out->text = item->valuestring;
+        out->text_bytes = strlen(out->text);
+        return true;
+    }
+    if (!cJSON_IsArray(item) || !item->child)
+        return false;
+    int32_t *tokens =
+        inference_alloc(request, fields, (size_t)cJSON_GetArraySize(item), sizeof *tokens);
+    out->tokens = tokens;
+    for (item = item->child; tokens && item; item = item->next) {
+        int64_t token = 0;
+        if (!json_to_int(item, &token) || token < 0 || token > INT32_MAX)
+            return false;
+        tokens[out->token_count++] = (int32_t)token;
+    }
+    return tokens != NULL;
+}
+
+void inference_read_prompts(struct inference *request, const struct fields *fields,
+                            const char *name)
+{
+    const cJSON *item = json_get(fields->object, field_required(fields, name));
+    if (!item)
+        return;
+    size_t count = 1;
+    if (cJSON_IsArray(item) && item->child && !cJSON_IsNumber(item->child)) {
+        count = (size_t)cJSON_GetArraySize(item);
+        item = item->child;
+    }
+    if (count > ENGINE_PROMPTS_MAX) {
+        fields_refuse(fields, name, "holds %zu entries; at most %d are accepted", count,
+                      ENGINE_PROMPTS_MAX);
+        return;
+    }
+    struct engine_prompt *prompts = inference_alloc(request, fields, count, sizeof *prompts);
+    for (size_t i = 0; fields_ok(fields) && i < count; i++, item = item->next) {
+        if (!read_prompt(request, fields, item, &prompts[i]))
+            fields_refuse(fields, name,
+                          "must be a string, a non-empty array of token ids, or an array of those");
+    }
+    request->job.prompts = prompts;
+    request->job.prompt_count = count;
+}

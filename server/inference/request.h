@@ -1,0 +1,76 @@
+/* The one internal request, and the parts of reading it that the dialects share. It borrows from
+ * the parsed body. Failures go to the `fields` that a call is given. */
+#ifndef SERVER_INFERENCE_REQUEST_H
+#define SERVER_INFERENCE_REQUEST_H
+
+#include "engine/engine.h"
+#include "server/chat/template/conversation.h"
+#include "server/inference/fields.h"
+
+struct inference {
+    const cJSON *body;
+    const char *model;
+    bool stream;
+    bool stream_usage; /* a stream ends with the token counts */
+    /* With `conversation.messages`, the prompt and its grammar are made once the model is there.
+     * Otherwise `job.prompts` holds the prompts. */
+    struct conversation conversation;
+    struct engine_job job;
+    size_t dimensions; /* of each embedding; 0 for the model's own */
+    const void *notes; /* what the dialect keeps for its answer, from inference_alloc */
+
+    /* What it owns. */
+    cJSON *messages, *tools;
+    struct inference_block *blocks;
+};
+
+/* A generation of one choice, with everything unset. */
+void inference_init(struct inference *request, const cJSON *body);
+void inference_free(struct inference *request);
+
+/* Zeroed memory that lives as long as the request, or NULL. */
+void *inference_alloc(struct inference *request, const struct fields *fields, size_t count,
+                      size_t each_bytes);
+
+/* ---- Building the conversation. A failed allocation is noticed after the dialect's parse. ---- */
+
+/* Appends a message and returns it, for optional members. Borrows both strings. */
+cJSON *inference_add_message(struct inference *request, const char *role, const char *content);
+/* A NULL `id` gets a fresh one. `arguments` is a string of JSON, a JSON value, or NULL. */
+void inference_add_call(cJSON *message, const char *id, const char *name, const cJSON *arguments);
+/* Reads description and strict from `tool`, and its schema from the member `schema_name`. */
+void inference_add_tool(struct inference *request, const char *name, const struct fields *tool,
+                        const char *schema_name);
+/* After the tools. Checks that the choice can be met; `name` is for TOOL_CHOICE_NAMED. */
+void inference_choose_tool(struct inference *request, const struct fields *root,
+                           enum tool_choice choice, const char *name);
+
+/* ---- Reading ---- */
+
+/* A string, or an array of text parts, which are joined by newlines. Refuses images and other
+ * media. Never NULL; lives as long as the request. */
+const char *inference_read_text(struct inference *request, const struct fields *fields,
+                                const char *name);
+/* A string, a token array, or an array of either, into `job.prompts`. Required. */
+void inference_read_prompts(struct inference *request, const struct fields *fields,
+                            const char *name);
+/* temperature, top_p, top_k, min_p, the penalties, seed, logit_bias and ignore_eos. Refuses the
+ * other servers' sampling options that roomd does not have. */
+void inference_read_sampling(struct inference *request, const struct fields *fields);
+/* If it is there: -1 for no limit, or a count. */
+void inference_read_max_tokens(struct inference *request, const struct fields *fields,
+                               const char *name);
+/* A string or an array of strings. */
+void inference_read_stops(struct inference *request, const struct fields *fields, const char *name);
+
+/* Refuses `name` unless it is absent, false, empty or the number `neutral` (NAN for none). */
+void inference_refuse_option(const struct fields *fields, const char *name, double neutral);
+
+enum {
+    CALL_ID_BYTES = 32
+};
+
+/* A fresh id for a tool call. */
+void call_id_create(char out[CALL_ID_BYTES]);
+
+#endif

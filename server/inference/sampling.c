@@ -1,0 +1,166 @@
+/* The request's fields that steer generation. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/inference/request.h"
+
+enum {
+    BIASES_MAX = 1 << 18 /* the largest vocabularies */
+};
+
+/* Options of llama-server, vLLM and others that would change the answer, each with the value at
+ * which it does nothing. Chat UIs send many of them at that value. */
+static const struct {
+    const char *name;
+    double neutral;
+} UNSUPPORTED[] = {
+    {"allowed_token_ids", NAN},
+    {"bad_words", NAN},
+    {"dry_multiplier", 0},
+    {"dynatemp_range", 0},
+    {"grammar", NAN},
+    {"guided_choice", NAN},
+    {"guided_grammar", NAN},
+    {"guided_json", NAN},
+    {"guided_regex", NAN},
+    {"include_stop_str_in_output", NAN},
+    {"json_schema", NAN},
+    {"length_penalty", 1},
+    {"lora", NAN},
+    {"min_tokens", 0},
+    {"mirostat", 0},
+    {"n_probs", 0},
+    {"prompt_logprobs", NAN},
+    {"stop_token_ids", NAN},
+    {"structured_outputs", NAN},
+    {"tfs_z", 1},
+    {"top_a", 0},
+    {"top_n_sigma", -1},
+    {"truncate_prompt_tokens", NAN},
+    {"typical_p", 1},
+    {"use_beam_search", NAN},
+    {"xtc_probability", 0},
+};
+
+void inference_refuse_option(const struct fields *fields, const char *name, double neutral)
+{
+    const cJSON *item = json_get(fields->object, name);
+    if (!item || cJSON_IsFalse(item) || (cJSON_IsNumber(item) && item->valuedouble == neutral) ||
+        (cJSON_IsString(item) && !item->valuestring[0]) || (cJSON_IsArray(item) && !item->child))
+        return;
+    fields_refuse(fields, name, "is not supported, and ignoring it would change the answer");
+}
+
+static void read_seed(struct engine_job *job, const struct fields *fields)
+{
+    const cJSON *item = json_get(fields->object, "seed");
+    if (!item)
+        return;
+    /* Past 2^53 the parser has rounded it, but always the same way. */
+    double seed = cJSON_GetNumberValue(item);
+    if (!(seed >= -0x1p63 && seed <= 0x1p64) || seed != trunc(seed)) {
+        fields_refuse(fields, "seed", "must be an integer that fits in 64 bits");
+        return;
+    }
+    job->has_seed = seed != -1;
+    if (seed < 0)
+        job->seed = (uint64_t)(int64_t)seed;
+    else
+        job->seed = seed < 0x1p64 ? (uint64_t)seed : UINT64_MAX;
+}
+
+/* A member "token": bias, or llama-server's pair [token, bias], where false bans the token. */
+static bool read_bias(const cJSON *entry, struct engine_bias *out)
+{
+    int64_t token = -1;
+    const cJSON *bias = entry;
+    if (entry->string) {
+        char *end = NULL;
+        token = strtoll(entry->string, &end, 10);
+        if (end == entry->string || *end)
+            return false;
+    } else if (cJSON_IsArray(entry) && cJSON_GetArraySize(entry) == 2 &&
+               json_to_int(entry->child, &token)) {
+        bias = entry->child->next;
+    }
+    double value = cJSON_IsFalse(bias) ? -100 : cJSON_GetNumberValue(bias);
+    if (token < 0 || token > INT32_MAX || !(fabs(value) <= 100))
+        return false;
+    *out = (struct engine_bias){(int32_t)token, (float)value};
+    return true;
+}
+
+static void read_biases(struct inference *request, const struct fields *fields)
+{
+    const cJSON *entries = json_get(fields->object, "logit_bias");
+    if (!entries)
+        return;
+    size_t count = (size_t)cJSON_GetArraySize(entries);
+    bool valid = (cJSON_IsObject(entries) || cJSON_IsArray(entries)) && count <= BIASES_MAX;
+    struct engine_bias *biases =
+        valid ? inference_alloc(request, fields, count, sizeof *biases) : NULL;
+    request->job.biases = biases;
+    for (const cJSON *entry = entries->child; biases && valid && entry; entry = entry->next)
+        valid = read_bias(entry, &biases[request->job.bias_count++]);
+    if (!valid)
+        fields_refuse(fields, "logit_bias",
+                      "must map up to %d token ids to numbers from -100 to 100", BIASES_MAX);
+}
+
+/* A count that has a special meaning at -1 and is NAN when unset. */
+static double read_count(const struct fields *fields, const char *name)
+{
+    int64_t count = field_int(fields, name, -1, INT32_MAX, -2);
+    return count == -2 ? NAN : (double)count;
+}
+
+void inference_read_sampling(struct inference *request, const struct fields *fields)
+{
+    struct engine_sampling *sampling = &request->job.sampling;
+    sampling->temperature = field_number(fields, "temperature", 0, 100);
+    sampling->top_p = field_number(fields, "top_p", 0, 1);
+    sampling->min_p = field_number(fields, "min_p", 0, 1);
+    sampling->top_k = read_count(fields, "top_k");
+    if (sampling->top_k < 0) /* vLLM's "off" */
+        sampling->top_k = 0;
+    sampling->presence_penalty = field_number(fields, "presence_penalty", -2, 2);
+    sampling->frequency_penalty = field_number(fields, "frequency_penalty", -2, 2);
+    sampling->repeat_last_n = read_count(fields, "repeat_last_n");
+    sampling->repeat_penalty = field_number(fields, "repeat_penalty", 0.01, 100);
+    if (isnan(sampling->repeat_penalty))
+        sampling->repeat_penalty = field_number(fields, "repetition_penalty", 0.01, 100);
+    request->job.ignore_eos = field_bool(fields, "ignore_eos", false);
+    read_seed(&request->job, fields);
+    read_biases(request, fields);
+    for (size_t i = 0; i < COUNT_OF(UNSUPPORTED); i++)
+        inference_refuse_option(fields, UNSUPPORTED[i].name, UNSUPPORTED[i].neutral);
+}
+
+void inference_read_max_tokens(struct inference *request, const struct fields *fields,
+                               const char *name)
+{
+    int64_t count = field_int(fields, name, -1, INT64_C(1) << 53, request->job.max_tokens);
+    request->job.max_tokens = (int32_t)MIN(count, INT32_MAX);
+}
+
+void inference_read_stops(struct inference *request, const struct fields *fields, const char *name)
+{
+    const cJSON *given = json_get(fields->object, name);
+    const char **stops =
+        given ? inference_alloc(request, fields, ENGINE_STOPS_MAX, sizeof *stops) : NULL;
+    if (!stops)
+        return;
+    request->job.stops = stops;
+    bool many = cJSON_IsArray(given);
+    for (const cJSON *item = many ? given->child : given; item; item = many ? item->next : NULL) {
+        if (!cJSON_IsString(item) || strlen(item->valuestring) > ENGINE_STOP_MAX_BYTES ||
+            request->job.stop_count == ENGINE_STOPS_MAX) {
+            fields_refuse(fields, name, "must be a string or up to %d strings, of %d bytes at most",
+                          ENGINE_STOPS_MAX, ENGINE_STOP_MAX_BYTES);
+            return;
+        }
+        if (item->valuestring[0])
+            stops[request->job.stop_count++] = item->valuestring;
+    }
+}

@@ -1,0 +1,51 @@
+#include "server/inference/setup.h"
+
+#include <stdlib.h>
+
+struct setup *setup_create(struct config *config, const struct engine_device *device,
+                           struct fault *fault)
+{
+    struct setup *setup = calloc(1, sizeof *setup);
+    if (!setup) {
+        fault_no_memory(fault);
+        return NULL;
+    }
+    atomic_init(&setup->references, 1);
+    setup->config = config_ref(config);
+    setup->access = access_create(config, fault);
+    if (setup->access)
+        setup->catalog = catalog_create(config, device, fault);
+    if (setup->catalog)
+        return setup;
+    setup_unref(setup);
+    return NULL;
+}
+
+void setup_unref(struct setup *setup)
+{
+    if (!setup || atomic_fetch_sub(&setup->references, 1) > 1)
+        return;
+    if (setup->catalog)
+        catalog_free(setup->catalog);
+    access_free(setup->access);
+    config_unref(setup->config);
+    free(setup);
+}
+
+void server_install(struct server *server, struct setup *setup)
+{
+    pthread_mutex_lock(&server->lock);
+    struct setup *old = server->setup;
+    server->setup = setup;
+    pthread_mutex_unlock(&server->lock);
+    setup_unref(old);
+}
+
+struct setup *server_setup(struct server *server)
+{
+    pthread_mutex_lock(&server->lock);
+    struct setup *setup = server->setup;
+    atomic_fetch_add(&setup->references, 1);
+    pthread_mutex_unlock(&server->lock);
+    return setup;
+}

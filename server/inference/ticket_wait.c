@@ -1,0 +1,46 @@
+#include "server/inference/ticket_wait.h"
+
+#include "base/clock.h"
+
+void explain_ticket(const struct ticket *ticket, struct problem *problem)
+{
+    problem->figures = cJSON_CreateObject();
+    struct ticket_failure failure = ticket_failure(ticket, problem->figures);
+    problem->fault = *failure.fault;
+    problem->retry_after_s = failure.retry_after_s;
+    problem->final = failure.final;
+}
+
+enum ticket_state await_ticket(struct exchange *exchange, struct ticket *ticket)
+{
+    struct pollfd change = {.fd = ticket_fd(ticket), .events = POLLIN};
+    enum ticket_state state = ticket_state(ticket);
+    while (state != TICKET_DONE && state != TICKET_FAILED &&
+           exchange_wait(exchange, &change, 1, CLOCK_NEVER))
+        state = ticket_state(ticket);
+    return state;
+}
+
+void relay_ticket(struct exchange *exchange, const struct admission_request *request,
+                  unsigned status)
+{
+    relay_ticket_through(exchange, request, status, exchange_send_json);
+}
+
+void relay_ticket_through(struct exchange *exchange, const struct admission_request *request,
+                          unsigned status, void (*send)(struct exchange *, unsigned, cJSON *))
+{
+    struct problem problem = {0};
+    struct ticket *ticket = ticket_open(exchange->admission, request, &problem.fault);
+    enum ticket_state state = ticket ? await_ticket(exchange, ticket) : TICKET_FAILED;
+    if (state == TICKET_DONE) {
+        send(exchange, status, ticket_take_answer(ticket));
+    } else if (state == TICKET_FAILED) {
+        if (ticket)
+            explain_ticket(ticket, &problem);
+        if (problem.fault.kind == FAULT_NOT_FOUND && request->lease.id[0])
+            problem.code = "lease_not_found";
+        exchange_fail(exchange, &problem);
+    }
+    ticket_close(ticket);
+}

@@ -1,0 +1,20 @@
+/* From a ticket to an HTTP answer. */
+#ifndef SERVER_INFERENCE_TICKET_WAIT_H
+#define SERVER_INFERENCE_TICKET_WAIT_H
+
+#include "server/http/exchange.h"
+
+/* Returns DONE or FAILED, or another state if the client left first. */
+enum ticket_state await_ticket(struct exchange *exchange, struct ticket *ticket);
+
+/* Waits for admission's answer to `request`, and sends it with `status` or as an error. */
+void relay_ticket(struct exchange *exchange, const struct admission_request *request,
+                  unsigned status);
+/* The same, but `send` takes over an answer that is not an error. */
+void relay_ticket_through(struct exchange *exchange, const struct admission_request *request,
+                          unsigned status, void (*send)(struct exchange *, unsigned, cJSON *));
+
+/* Fills an empty `problem` from a failed ticket. */
+void explain_ticket(const struct ticket *ticket, struct problem *problem);
+
+#endif

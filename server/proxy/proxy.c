@@ -1,0 +1,305 @@
+/* One request to an external engine, from its ticket to its last byte. */
+#include "server/proxy/proxy.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/clock.h"
+#include "server/api/manage/manage.h"
+#include "server/inference/model_hold.h"
+#include "server/proxy/events.h"
+#include "server/proxy/headers.h"
+#include "server/proxy/model_field.h"
+
+enum {
+    VERDICT_POLL_MS = 50,
+    HELD_MAX_BYTES = 1 << 20, /* of an unfinished event or JSON answer; more goes out as it comes */
+};
+
+enum form {
+    FORM_EVENTS, /* goes out in whole events, so that one of ours can follow any of them */
+    FORM_JSON,   /* is held until it ends, so that a failure can still have its own status */
+    FORM_OTHER,
+};
+
+struct proxy {
+    struct claim claim;
+    struct buf target, headers;
+    struct engine_call *call;
+    struct engine_answer answer;
+    enum form form; /* of the engine's answer, once that has a status */
+    bool unheard;
+    bool promised; /* the client got a stream's 200 before the engine had answered */
+    bool torn;     /* what has gone out ends inside an event */
+};
+
+static void hang_up(struct proxy *proxy)
+{
+    engine_call_close(proxy->call);
+    proxy->call = NULL;
+}
+
+static void end(struct proxy *proxy, enum stage stage)
+{
+    hang_up(proxy);
+    claim_end(&proxy->claim, stage);
+}
+
+static void free_proxy(void *owner)
+{
+    struct proxy *proxy = owner;
+    struct traffic_run traffic = claim_traffic(&proxy->claim);
+    if (traffic.outcome == TRAFFIC_DONE && proxy->answer.status >= 400)
+        traffic.outcome = TRAFFIC_FAILED;
+    traffic_count_run(&traffic);
+    hang_up(proxy);
+    claim_free(&proxy->claim);
+    engine_answer_free(&proxy->answer);
+    buf_free(&proxy->target);
+    buf_free(&proxy->headers);
+    free(proxy);
+}
+
+static enum form form_of(const struct engine_answer *answer)
+{
+    const char *type = heads_find(&answer->headers, "Content-Type");
+    if (strcasestr(type, "text/event-stream"))
+        return FORM_EVENTS;
+    return strcasestr(type, "application/json") ? FORM_JSON : FORM_OTHER;
+}
+
+static void advance_call(struct proxy *proxy)
+{
+    bool had_status = proxy->answer.status != 0;
+    enum engine_call_status status = engine_call_advance(proxy->call, &proxy->answer);
+    if (!had_status && proxy->answer.status)
+        proxy->form = form_of(&proxy->answer);
+    if (proxy->answer.body.failed || proxy->answer.headers.failed) {
+        engine_answer_free(&proxy->answer);
+        fault_no_memory(&proxy->claim.problem.fault);
+        end(proxy, STAGE_FAILED);
+    } else if (status == ENGINE_CALL_DONE) {
+        end(proxy, STAGE_DONE);
+    } else if (status != ENGINE_CALL_WAIT) {
+        proxy->unheard = status == ENGINE_CALL_UNHEARD;
+        claim_await_verdict(&proxy->claim);
+    }
+}
+
+static void start_call(struct proxy *proxy)
+{
+    struct engine_post post = {.target = proxy->target.data,
+                               .headers = &proxy->headers,
+                               .body = exchange_body(proxy->claim.exchange)};
+    proxy->claim.stage = STAGE_ENGINE;
+    proxy->call =
+        engine_call_open(ticket_engine(proxy->claim.ticket), &post, &proxy->claim.problem.fault);
+    if (proxy->call)
+        advance_call(proxy);
+    else
+        end(proxy, STAGE_FAILED);
+}
+
+static void take_ticket_news(struct proxy *proxy)
+{
+    enum ticket_state state = claim_check(&proxy->claim);
+    if (state == TICKET_FAILED) {
+        bool unheard = !proxy->call || proxy->unheard;
+        hang_up(proxy);
+        claim_fail_or_retry(&proxy->claim, unheard);
+    } else if (state == TICKET_GRANTED && proxy->claim.stage == STAGE_TICKET) {
+        start_call(proxy);
+    }
+}
+
+/* Waits until something happens or the deadline passes, and handles it. */
+static void turn(struct proxy *proxy, int64_t deadline_ms)
+{
+    struct pollfd fds[] = {{.fd = ticket_fd(proxy->claim.ticket), .events = POLLIN}, {.fd = -1}};
+    int64_t due_ms = CLOCK_NEVER;
+    if (proxy->claim.stage == STAGE_ENGINE)
+        due_ms = engine_call_pollfd(proxy->call, &fds[1]);
+    else if (proxy->claim.stage == STAGE_VERDICT)
+        due_ms = clock_now_ms() + VERDICT_POLL_MS;
+    if (!exchange_wait(proxy->claim.exchange, fds, COUNT_OF(fds), MIN(deadline_ms, due_ms))) {
+        end(proxy, STAGE_ABANDONED);
+        return;
+    }
+    /* What the engine has already said comes first: it may be the whole answer. */
+    size_t had_bytes = proxy->answer.body.size_bytes;
+    if (proxy->claim.stage == STAGE_ENGINE)
+        advance_call(proxy);
+    if (!claim_is_over(&proxy->claim) && fds[0].revents &&
+        proxy->answer.body.size_bytes == had_bytes)
+        take_ticket_news(proxy);
+    if (proxy->claim.stage == STAGE_VERDICT &&
+        (engine_call_is_outlived(proxy->call) ||
+         clock_now_ms() >= proxy->claim.verdict_deadline_ms)) {
+        claim_blame_engine(&proxy->claim);
+        end(proxy, STAGE_FAILED);
+    }
+}
+
+static bool is_misfit(const struct proxy *proxy)
+{
+    return proxy->promised && proxy->answer.status &&
+           (proxy->answer.status != 200 || proxy->form != FORM_EVENTS);
+}
+
+static void pass_on(struct proxy *proxy, struct buf *out)
+{
+    struct buf *body = &proxy->answer.body;
+    bool full = body->size_bytes > HELD_MAX_BYTES;
+    if (is_misfit(proxy)) {
+        if (proxy->claim.stage == STAGE_DONE || (full && !claim_is_over(&proxy->claim))) {
+            events_explain_answer(&proxy->answer, &proxy->claim.problem);
+            end(proxy, STAGE_FAILED);
+        }
+        return;
+    }
+    size_t ready_bytes = body->size_bytes;
+    if (proxy->form == FORM_EVENTS && proxy->claim.stage != STAGE_DONE && !full)
+        ready_bytes = events_whole_bytes(body);
+    if (ready_bytes == 0)
+        return;
+    proxy->torn = full && events_whole_bytes(body) != ready_bytes;
+    if (proxy->form == FORM_EVENTS)
+        claim_note_output(&proxy->claim);
+    buf_add(out, body->data, ready_bytes);
+    buf_consume(body, ready_bytes);
+}
+
+static bool may_speak(const struct proxy *proxy)
+{
+    return (proxy->promised || proxy->form == FORM_EVENTS) && !proxy->torn;
+}
+
+static bool fill_answer(void *owner, struct buf *out)
+{
+    struct proxy *proxy = owner;
+    int64_t heartbeat_ms = clock_now_ms() + proxy->claim.exchange->setup->config->heartbeat_ms;
+    for (pass_on(proxy, out); !claim_is_over(&proxy->claim) && !out->size_bytes && !out->failed;) {
+        turn(proxy, may_speak(proxy) ? heartbeat_ms : CLOCK_NEVER);
+        pass_on(proxy, out);
+        if (may_speak(proxy) && !claim_is_over(&proxy->claim) && !out->size_bytes &&
+            clock_now_ms() >= heartbeat_ms)
+            buf_puts(out, ": heartbeat\n\n");
+    }
+    if (proxy->claim.stage == STAGE_FAILED && may_speak(proxy)) {
+        problem_classify(&proxy->claim.problem);
+        events_write_failure(&proxy->claim.exchange->match, &proxy->claim.problem, out);
+    } else if (proxy->claim.stage == STAGE_FAILED || (out->failed && !may_speak(proxy))) {
+        exchange_break(proxy->claim.exchange);
+    }
+    return !claim_is_over(&proxy->claim);
+}
+
+static bool has_head_to_send(const struct proxy *proxy)
+{
+    return proxy->answer.status && proxy->claim.stage == STAGE_ENGINE &&
+           (proxy->form != FORM_JSON || proxy->answer.body.size_bytes > HELD_MAX_BYTES);
+}
+
+/* Waits for as long as the status line can be held back. */
+static void await_head(struct proxy *proxy, bool stream)
+{
+    int64_t deadline_ms = clock_now_ms() + proxy->claim.exchange->setup->config->header_wait_ms;
+    while (!claim_is_over(&proxy->claim) && !has_head_to_send(proxy) && !proxy->promised) {
+        bool may_promise = stream && proxy->claim.admitted && !proxy->answer.status;
+        proxy->promised = may_promise && clock_now_ms() >= deadline_ms;
+        if (!proxy->promised)
+            turn(proxy, may_promise ? deadline_ms : CLOCK_NEVER);
+    }
+}
+
+static void answer(struct proxy *proxy)
+{
+    struct exchange *exchange = proxy->claim.exchange;
+    struct event_source source = {fill_answer, free_proxy, proxy};
+    if (proxy->promised) {
+        exchange_stream(exchange, source);
+    } else if (!claim_is_over(&proxy->claim) || proxy->claim.stage == STAGE_DONE) {
+        struct buf headers = {0};
+        heads_filter(&proxy->answer.headers, &headers);
+        int64_t size_bytes =
+            claim_is_over(&proxy->claim) ? (int64_t)proxy->answer.body.size_bytes : -1;
+        exchange_relay(exchange, proxy->answer.status, &headers, size_bytes, source);
+        buf_free(&headers);
+    } else {
+        if (proxy->claim.stage == STAGE_FAILED)
+            exchange_fail(exchange, &proxy->claim.problem);
+        free_proxy(proxy);
+    }
+}
+
+static int prepare_post(struct proxy *proxy, const struct naming *naming)
+{
+    struct buf *body = exchange_body(proxy->claim.exchange);
+    const char *name = proxy->claim.spec->settings->upstream_model;
+    naming_replace(body, naming, *name ? name : proxy->claim.spec->id);
+    struct buf all = {0};
+    /* Clients such as curl label JSON as a form, which roomd's own routes forgive. */
+    static const char json_type[] = "Content-Type: application/json";
+    if (!naming->is_form)
+        buf_add(&proxy->headers, json_type, sizeof json_type);
+    exchange_list_headers(proxy->claim.exchange, naming->is_form ? "" : "Content-Type", &all);
+    heads_filter(&all, &proxy->headers);
+    buf_free(&all);
+    if (body->failed || proxy->headers.failed)
+        return fault_no_memory(&proxy->claim.problem.fault);
+    return heads_target(proxy->claim.exchange, &proxy->target, &proxy->claim.problem.fault);
+}
+
+static struct model_spec *find_external_model(struct exchange *exchange, struct naming *out,
+                                              struct fault *fault)
+{
+    const struct config *config = exchange->setup->config;
+    size_t command_words = 0;
+    for (size_t i = 0; i < config->section_count; i++)
+        command_words += config->sections[i].command.count;
+    if (!command_words || !naming_find(exchange_body(exchange), out))
+        return NULL;
+    struct model_spec *spec = find_model(exchange, out->model, fault);
+    if (spec && spec->command)
+        return spec;
+    model_spec_unref(spec);
+    return NULL;
+}
+
+bool proxy_take(struct exchange *exchange)
+{
+    struct naming naming;
+    struct problem problem = {0};
+    struct model_spec *spec = find_external_model(exchange, &naming, &problem.fault);
+    /* The route's own reader might first refuse a body that is only meant for the engine. */
+    if (!spec && problem.fault.kind == FAULT_BAD_FILE) {
+        exchange_fail(exchange, &problem);
+        return true;
+    }
+    if (!spec)
+        return false;
+    struct proxy *proxy = calloc(1, sizeof *proxy);
+    if (!proxy) {
+        model_spec_unref(spec);
+        exchange_send_json(exchange, 503, NULL);
+        return true;
+    }
+    claim_init(&proxy->claim, exchange);
+    proxy->claim.spec = spec;
+    if (prepare_post(proxy, &naming) == 0)
+        claim_open(&proxy->claim);
+    await_head(proxy, naming.stream);
+    answer(proxy);
+    return true;
+}
+
+void handle_foreign_route(struct exchange *exchange)
+{
+    if (proxy_take(exchange))
+        return;
+    struct problem problem = {0};
+    route_refuse(API_ROUTES, "POST", exchange->path, ", unless 'model' names an external engine",
+                 &problem);
+    exchange_fail(exchange, &problem);
+}

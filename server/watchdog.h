@@ -1,0 +1,23 @@
+/* Keeps systemd's status line current, and feeds its watchdog while the daemon really serves.
+ * It has its own thread, so that a reload on a slow disk is not taken for a hang. */
+#ifndef SERVER_WATCHDOG_H
+#define SERVER_WATCHDOG_H
+
+#include <pthread.h>
+
+#include "admission/admission.h"
+#include "server/http/listener.h"
+
+struct pulse {
+    struct admission *admission;
+    const struct listener *listener;
+    pthread_t thread;
+    int stop_fd; /* -1 without a thread */
+};
+
+/* Borrows both. Outside systemd, it starts nothing. */
+int pulse_start(struct pulse *pulse, struct admission *admission, const struct listener *listener,
+                struct fault *fault);
+void pulse_stop(struct pulse *pulse);
+
+#endif

@@ -1,4 +1,4 @@
-/* The door. Everything that takes memory, or asks about it, goes through a ticket: any thread
+/* Everything that takes memory, or asks about it, goes through a ticket: any thread
  * opens one, waits on its descriptor, and closes it. One thread of admission's own decides. */
 #ifndef ADMISSION_ADMISSION_H
 #define ADMISSION_ADMISSION_H
@@ -17,7 +17,7 @@ struct admission *admission_start(struct config *config, const struct engine_dev
 int admission_reconfigure(struct admission *admission, struct config *config,
                           struct catalog *catalog, struct fault *fault);
 /* From now on, waiting and new requests for memory get FAULT_STOPPING. Grants run on. */
-void admission_close_door(struct admission *admission);
+void admission_close(struct admission *admission);
 /* Fails every grant with FAULT_STOPPING and ends the engines. */
 void admission_revoke_all(struct admission *admission);
 /* Once every ticket is closed: does both of the above, waits for the engines up to a deadline,

@@ -5,17 +5,18 @@
 #include "admission/core/core.h"
 #include "admission/mailbox.h"
 
-struct sampler;
+struct counter_thread;
 
 /* Binds the counters to the device, and takes a first reading. Borrows `mailbox`. */
-struct sampler *sampler_start(const struct config *config, const struct engine_device *device,
-                              const struct mailbox *mailbox, struct readings *out_first,
-                              struct fault *fault);
+struct counter_thread *counter_thread_start(const struct config *config,
+                                            const struct engine_device *device,
+                                            const struct mailbox *mailbox,
+                                            struct readings *out_first, struct fault *fault);
 /* With no sample under way. Accepts NULL. */
-void sampler_stop(struct sampler *sampler);
-const struct counted_gpu *sampler_gpu(const struct sampler *sampler);
+void counter_thread_stop(struct counter_thread *counters);
+const struct counted_gpu *counter_thread_gpu(const struct counter_thread *counters);
 
-/* `sample` is the sampler's until it sends MESSAGE_SAMPLED. */
-void sampler_take(struct sampler *sampler, struct sample *sample);
+/* `sample` is the thread's until it sends MESSAGE_SAMPLED. */
+void counter_thread_take(struct counter_thread *counters, struct sample *sample);
 
 #endif

@@ -19,7 +19,7 @@ struct admission {
     struct config *config; /* the first; the store borrows its folder */
     struct mailbox mailbox;
     struct store store;
-    struct sampler *sampler;
+    struct counter_thread *counters;
     pthread_t thread;
 
     /* The thread's own. */

@@ -51,7 +51,7 @@ static void lose_sight(enum reading_state *state)
         *state = READING_UNREADABLE;
 }
 
-/* While the sampler is blocked, deadlines still pass and nobody is left waiting for it. */
+/* While the counter thread is blocked, deadlines still pass and nobody is left waiting for it. */
 static void sample_blind(struct admission *admission, int64_t now_ms)
 {
     struct sample blind;
@@ -76,7 +76,7 @@ static int64_t keep_sampling(struct admission *admission, int64_t now_ms)
             return due_ms;
         core_sample_begin(core, &admission->sample);
         admission->sample_asked_ms = now_ms;
-        sampler_take(admission->sampler, &admission->sample);
+        counter_thread_take(admission->counters, &admission->sample);
     }
     if (now_ms < admission->sample_asked_ms + SAMPLE_OVERDUE_MS)
         return admission->sample_asked_ms + SAMPLE_OVERDUE_MS;
@@ -138,7 +138,7 @@ static void handle(struct admission *admission, const struct message *message, i
     }
 }
 
-/* An engine that will not exit turns stuck in time, and a blocked sampler overdue. */
+/* An engine that will not exit turns stuck in time, and a blocked counter thread overdue. */
 static bool may_quit(const struct admission *admission, int64_t now_ms)
 {
     return admission->quitting && core_running_engines(admission->core) == 0 &&
@@ -161,7 +161,7 @@ static void *run(void *argument)
 
 static void destroy(struct admission *admission)
 {
-    sampler_stop(admission->sampler);
+    counter_thread_stop(admission->counters);
     if (admission->core)
         core_free(admission->core);
     mailbox_close(&admission->mailbox);
@@ -177,9 +177,9 @@ static int start(struct admission *admission, const struct engine_device *device
     if (store_open(&admission->store, admission->config->state_dir, fault) < 0 ||
         mailbox_open(&admission->mailbox, fault) < 0)
         return -1;
-    admission->sampler =
-        sampler_start(admission->config, device, &admission->mailbox, &first, fault);
-    if (!admission->sampler)
+    admission->counters =
+        counter_thread_start(admission->config, device, &admission->mailbox, &first, fault);
+    if (!admission->counters)
         return -1;
     struct core_hooks hooks = {.owner = admission,
                                .engine_report = on_engine_report,
@@ -230,7 +230,7 @@ int admission_reconfigure(struct admission *admission, struct config *config,
     return 0;
 }
 
-void admission_close_door(struct admission *admission)
+void admission_close(struct admission *admission)
 {
     admission->closed = true;
     mailbox_send(&admission->mailbox, (struct message){.kind = MESSAGE_CLOSE});

@@ -67,7 +67,7 @@ void ticket_publish(struct core *core, struct request *request)
         ticket->model = request->holder->loaded;
     }
     if (request->state == TICKET_DONE)
-        ticket->answer = report_answer(core, sampler_gpu(admission->sampler), request);
+        ticket->answer = report_answer(core, counter_thread_gpu(admission->counters), request);
     if (json_take_failure() && request->state == TICKET_DONE) {
         fault_no_memory(&request->fault);
         request->state = TICKET_FAILED;

@@ -56,7 +56,7 @@ static int parse(struct buf *text, const char *origin, struct buf *out, struct f
     return out->size_bytes ? 0 : fault_set(fault, FAULT_INVALID, "%s holds no key", origin);
 }
 
-int keys_read(const char *path, struct buf *out, struct fault *fault)
+int api_keys_read(const char *path, struct buf *out, struct fault *fault)
 {
     struct buf text = {0};
     int error = -file_read(path, KEY_FILE_MAX_BYTES, &text);
@@ -67,7 +67,7 @@ int keys_read(const char *path, struct buf *out, struct fault *fault)
     return result;
 }
 
-int keys_from_environment(const char *name, struct buf *out, struct fault *fault)
+int api_keys_from_environment(const char *name, struct buf *out, struct fault *fault)
 {
     const char *value = getenv(name);
     if (!value || !value[0])

@@ -19,8 +19,8 @@ struct key {
 bool key_set(struct key *key, const char *text);
 
 /* Fills `out` with one struct key or more. The caller frees it either way. */
-int keys_read(const char *path, struct buf *out, struct fault *fault);
+int api_keys_read(const char *path, struct buf *out, struct fault *fault);
 /* The same from a variable. One that is unset or empty gives no key. */
-int keys_from_environment(const char *name, struct buf *out, struct fault *fault);
+int api_keys_from_environment(const char *name, struct buf *out, struct fault *fault);
 
 #endif

@@ -3,33 +3,33 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct pool_block {
-    struct pool_block *next;
+struct arena_block {
+    struct arena_block *next;
     max_align_t data[];
 };
 
-void *pool_take(struct pool *pool, size_t size_bytes)
+void *arena_take(struct arena *arena, size_t size_bytes)
 {
-    struct pool_block *block = calloc(1, sizeof *block + size_bytes);
+    struct arena_block *block = calloc(1, sizeof *block + size_bytes);
     if (!block)
         return NULL;
-    block->next = pool->blocks;
-    pool->blocks = block;
+    block->next = arena->blocks;
+    arena->blocks = block;
     return block->data;
 }
 
-char *pool_text(struct pool *pool, const char *text)
+char *arena_text(struct arena *arena, const char *text)
 {
     size_t size_bytes = strlen(text) + 1;
-    char *copy = pool_take(pool, size_bytes);
+    char *copy = arena_take(arena, size_bytes);
     return copy ? memcpy(copy, text, size_bytes) : NULL;
 }
 
-void pool_free(struct pool *pool)
+void arena_free(struct arena *arena)
 {
-    while (pool->blocks) {
-        struct pool_block *next = pool->blocks->next;
-        free(pool->blocks);
-        pool->blocks = next;
+    while (arena->blocks) {
+        struct arena_block *next = arena->blocks->next;
+        free(arena->blocks);
+        arena->blocks = next;
     }
 }

@@ -5,14 +5,14 @@
 #include <stddef.h>
 
 /* Zero-initialise it. */
-struct pool {
-    struct pool_block *blocks;
+struct arena {
+    struct arena_block *blocks;
 };
 
 /* Zeroed memory, or NULL. */
-void *pool_take(struct pool *pool, size_t size_bytes);
+void *arena_take(struct arena *arena, size_t size_bytes);
 /* A copy, or NULL. */
-char *pool_text(struct pool *pool, const char *text);
-void pool_free(struct pool *pool);
+char *arena_text(struct arena *arena, const char *text);
+void arena_free(struct arena *arena);
 
 #endif

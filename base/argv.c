@@ -38,7 +38,7 @@ static bool is_end(const char *at)
     return !*at || (strchr("#;", at[0]) && strchr(BLANKS, at[1]));
 }
 
-int words_split(const char *line, struct buf *out, struct fault *fault)
+int argv_split(const char *line, struct buf *out, struct fault *fault)
 {
     while (!is_end(line += strspn(line, BLANKS))) {
         line = read_word(line, out, fault);

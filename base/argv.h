@@ -7,6 +7,6 @@
 
 /* Appends each word and a NUL. Quotes and backslashes work as in sh, nothing is expanded, and a
  * lone # or ; starts a comment. Refuses what only a shell could do, such as a pipe. */
-int words_split(const char *line, struct buf *out, struct fault *fault);
+int argv_split(const char *line, struct buf *out, struct fault *fault);
 
 #endif

@@ -13,7 +13,7 @@ enum {
     ANSWER_MAX_BYTES = 32 * MIB,
 };
 
-struct client {
+struct http_client {
     struct buf base_url; /* without a trailing slash */
     struct curl_slist *headers;
     const char *key_advice;
@@ -28,7 +28,7 @@ static void cut_suffix(struct buf *text, const char *suffix)
 }
 
 /* Also takes "host:port", and the base URL that OpenAI clients are given. */
-static int set_url(struct client *client, const char *url, struct fault *fault)
+static int set_url(struct http_client *client, const char *url, struct fault *fault)
 {
     struct buf *base = &client->base_url;
     buf_printf(base, "%s%s", strstr(url, "://") ? "" : "http://", url);
@@ -47,7 +47,7 @@ static int set_url(struct client *client, const char *url, struct fault *fault)
     return 0;
 }
 
-static int add_header(struct client *client, const char *header, struct fault *fault)
+static int add_header(struct http_client *client, const char *header, struct fault *fault)
 {
     struct curl_slist *headers = curl_slist_append(client->headers, header);
     if (!headers)
@@ -56,15 +56,15 @@ static int add_header(struct client *client, const char *header, struct fault *f
     return 0;
 }
 
-static int set_key(struct client *client, const struct client_settings *settings,
+static int set_key(struct http_client *client, const struct http_client_settings *settings,
                    struct fault *fault)
 {
     struct buf keys = {0};
     int result = 0;
     if (settings->api_key_file)
-        result = keys_read(settings->api_key_file, &keys, fault);
+        result = api_keys_read(settings->api_key_file, &keys, fault);
     else if (settings->key_variable)
-        result = keys_from_environment(settings->key_variable, &keys, fault);
+        result = api_keys_from_environment(settings->key_variable, &keys, fault);
     if (result == 0 && keys.size_bytes) {
         char header[sizeof "Authorization: Bearer " + KEY_MAX_BYTES];
         (void)snprintf(header, sizeof header, "Authorization: Bearer %s",
@@ -75,9 +75,10 @@ static int set_key(struct client *client, const struct client_settings *settings
     return result;
 }
 
-struct client *client_open(const struct client_settings *settings, struct fault *fault)
+struct http_client *http_client_open(const struct http_client_settings *settings,
+                                     struct fault *fault)
 {
-    struct client *client = calloc(1, sizeof *client);
+    struct http_client *client = calloc(1, sizeof *client);
     if (!client || curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK) {
         free(client);
         fault_no_memory(fault);
@@ -86,13 +87,13 @@ struct client *client_open(const struct client_settings *settings, struct fault 
     client->key_advice = settings->key_advice;
     if (set_url(client, settings->url, fault) < 0 || set_key(client, settings, fault) < 0 ||
         add_header(client, "Content-Type: application/json", fault) < 0) {
-        client_close(client);
+        http_client_close(client);
         return NULL;
     }
     return client;
 }
 
-void client_close(struct client *client)
+void http_client_close(struct http_client *client)
 {
     if (!client)
         return;
@@ -102,7 +103,7 @@ void client_close(struct client *client)
     curl_global_cleanup();
 }
 
-void client_cancel_on(struct client *client, const atomic_bool *flag)
+void http_client_cancel_on(struct http_client *client, const atomic_bool *flag)
 {
     client->cancel = flag;
 }
@@ -121,7 +122,7 @@ static size_t collect(const char *data, size_t item_bytes, size_t count, void *c
     return text->failed || text->size_bytes > ANSWER_MAX_BYTES ? 0 : item_bytes * count;
 }
 
-static CURLcode transfer(const struct client *client, const char *method, const char *url,
+static CURLcode transfer(const struct http_client *client, const char *method, const char *url,
                          const char *body, int64_t timeout_ms, struct buf *out_text,
                          long *out_status)
 {
@@ -152,7 +153,7 @@ static CURLcode transfer(const struct client *client, const char *method, const 
     return code;
 }
 
-static void explain_status(const struct client *client, struct answer *answer)
+static void explain_status(const struct http_client *client, struct http_reply *answer)
 {
     const char *message = json_get_string(json_get(answer->body, "error"), "message");
     if (answer->status == 401)
@@ -165,25 +166,25 @@ static void explain_status(const struct client *client, struct answer *answer)
                   client->base_url.data, answer->status);
 }
 
-bool answer_is_outage(const struct answer *answer)
+bool http_reply_is_outage(const struct http_reply *answer)
 {
     const char *code = json_get_string(json_get(answer->body, "error"), "code");
     return !answer->status || (code && strcmp(code, "shutting_down") == 0);
 }
 
-bool answer_is_refusal(const struct answer *answer)
+bool http_reply_is_refusal(const struct http_reply *answer)
 {
-    return (answer->status == 503 || answer->status == 429) && !answer_is_outage(answer) &&
+    return (answer->status == 503 || answer->status == 429) && !http_reply_is_outage(answer) &&
            json_get_string(json_get(answer->body, "error"), "code");
 }
 
-bool client_call(const struct client *client, const char *method, const char *path, cJSON *body,
-                 int64_t timeout_ms, struct answer *out)
+bool http_client_call(const struct http_client *client, const char *method, const char *path,
+                      cJSON *body, int64_t timeout_ms, struct http_reply *out)
 {
     struct buf url = {0};
     struct buf sent = {0};
     struct buf received = {0};
-    *out = (struct answer){0};
+    *out = (struct http_reply){0};
     buf_printf(&url, "%s%s", client->base_url.data, path);
     if (body)
         json_print(body, &sent);

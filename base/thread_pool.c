@@ -10,83 +10,84 @@
 #include "base/util.h"
 
 struct helper {
-    struct crew *crew;
+    struct thread_pool *pool;
     size_t member;
     pthread_t thread;
 };
 
-struct crew {
+struct thread_pool {
     sem_t calls;
     atomic_bool leaving;
     /* Read only by a thread that holds an unfinished task, so a late helper sees nothing stale. */
-    crew_task *task;
+    thread_pool_task *task;
     void *data;
     atomic_size_t untaken, unfinished;
     size_t helper_count;
     struct helper helpers[];
 };
 
-static void work(struct crew *crew, size_t member)
+static void work(struct thread_pool *pool, size_t member)
 {
-    for (size_t untaken = crew->untaken; untaken;) {
-        if (!atomic_compare_exchange_weak(&crew->untaken, &untaken, untaken - 1))
+    for (size_t untaken = pool->untaken; untaken;) {
+        if (!atomic_compare_exchange_weak(&pool->untaken, &untaken, untaken - 1))
             continue;
-        crew->task(crew->data, untaken - 1, member);
-        crew->unfinished--;
-        untaken = crew->untaken;
+        pool->task(pool->data, untaken - 1, member);
+        pool->unfinished--;
+        untaken = pool->untaken;
     }
 }
 
 static void *help(void *data)
 {
     struct helper *helper = data;
-    struct crew *crew = helper->crew;
-    while (!crew->leaving)
-        if (sem_wait(&crew->calls) == 0)
-            work(crew, helper->member);
+    struct thread_pool *pool = helper->pool;
+    while (!pool->leaving)
+        if (sem_wait(&pool->calls) == 0)
+            work(pool, helper->member);
     return NULL;
 }
 
-struct crew *crew_create(size_t size)
+struct thread_pool *thread_pool_create(size_t size)
 {
-    struct crew *crew = calloc(1, sizeof *crew + (size - 1) * sizeof *crew->helpers);
-    if (!crew)
+    struct thread_pool *pool = calloc(1, sizeof *pool + (size - 1) * sizeof *pool->helpers);
+    if (!pool)
         return NULL;
-    sem_init(&crew->calls, 0, 0);
-    for (; crew->helper_count < size - 1; crew->helper_count++) {
-        struct helper *helper = &crew->helpers[crew->helper_count];
-        *helper = (struct helper){.crew = crew, .member = crew->helper_count + 1};
+    sem_init(&pool->calls, 0, 0);
+    for (; pool->helper_count < size - 1; pool->helper_count++) {
+        struct helper *helper = &pool->helpers[pool->helper_count];
+        *helper = (struct helper){.pool = pool, .member = pool->helper_count + 1};
         if (pthread_create(&helper->thread, NULL, help, helper)) {
-            crew_free(crew);
+            thread_pool_free(pool);
             return NULL;
         }
     }
-    return crew;
+    return pool;
 }
 
-void crew_run(struct crew *crew, crew_task *task, void *data, size_t count, size_t helpers)
+void thread_pool_run(struct thread_pool *pool, thread_pool_task *task, void *data, size_t count,
+                     size_t helpers)
 {
-    crew->task = task;
-    crew->data = data;
-    crew->unfinished = count;
-    crew->untaken = count;
-    for (size_t i = 0; i < MIN(helpers, crew->helper_count); i++)
-        sem_post(&crew->calls);
-    work(crew, 0);
+    pool->task = task;
+    pool->data = data;
+    pool->unfinished = count;
+    pool->untaken = count;
+    for (size_t i = 0; i < MIN(helpers, pool->helper_count); i++)
+        sem_post(&pool->calls);
+    work(pool, 0);
     /* What is left takes less time than falling asleep would. */
-    while (crew->unfinished)
+    while (pool->unfinished)
         sched_yield();
 }
 
-void crew_free(struct crew *crew)
+void thread_pool_free(struct thread_pool *pool)
 {
-    if (!crew)
+    if (!pool)
         return;
-    crew->leaving = true;
-    for (size_t i = 0; i < crew->helper_count; i++)
-        sem_post(&crew->calls);
-    for (size_t i = 0; i < crew->helper_count; i++)
-        pthread_join(crew->helpers[i].thread, NULL);
-    sem_destroy(&crew->calls);
-    free(crew);
+    pool->leaving = true;
+    for (size_t i = 0; i < pool->helper_count; i++)
+        sem_post(&pool->calls);
+    for (size_t i = 0; i < pool->helper_count; i++)
+        pthread_join(pool->helpers[i].thread, NULL);
+    sem_destroy(&pool->calls);
+    free(pool);
 }

@@ -4,15 +4,16 @@
 
 #include <stddef.h>
 
-/* `member` is below the crew's size, and no two tasks run with the same one at once. */
-typedef void crew_task(void *data, size_t index, size_t member);
+/* `member` is below the pool's size, and no two tasks run with the same one at once. */
+typedef void thread_pool_task(void *data, size_t index, size_t member);
 
-struct crew;
+struct thread_pool;
 
 /* `size` counts the caller. NULL if the threads cannot start. */
-struct crew *crew_create(size_t size);
+struct thread_pool *thread_pool_create(size_t size);
 /* Runs tasks 0 to count - 1, waking at most `helpers` threads, and returns when all are done. */
-void crew_run(struct crew *crew, crew_task *task, void *data, size_t count, size_t helpers);
-void crew_free(struct crew *crew);
+void thread_pool_run(struct thread_pool *pool, thread_pool_task *task, void *data, size_t count,
+                     size_t helpers);
+void thread_pool_free(struct thread_pool *pool);
 
 #endif

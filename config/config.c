@@ -12,31 +12,31 @@
 struct owned_config {
     struct config config; /* first, so that its pointer is ours too */
     atomic_uint references;
-    struct pool pool;
+    struct arena arena;
 };
 
-struct builder {
+struct config_builder {
     struct config *config;
-    struct pool *pool;
+    struct arena *arena;
     const struct source *source;
     const char *folder; /* of the file */
 };
 
-static int apply_defaults(const struct builder *builder, struct fault *fault)
+static int apply_defaults(const struct config_builder *builder, struct fault *fault)
 {
     struct config *config = builder->config;
     config->file = config->defaults.name = "";
     for (const struct setting *row = settings_table; row < settings_table + settings_count; row++) {
         void *owner = row->scope == SCOPE_DAEMON ? (void *)config : &config->defaults;
         value_clear_list(row, owner);
-        if (value_store(row, owner, row->initial, NULL, builder->pool, fault) < 0)
+        if (value_store(row, owner, row->initial, NULL, builder->arena, fault) < 0)
             return -1;
     }
     return 0;
 }
 
 /* Daemon settings are applied along with the default model's. */
-static int apply_layer(const struct builder *builder, const struct layer *layer,
+static int apply_layer(const struct config_builder *builder, const struct layer *layer,
                        struct model_settings *model, struct fault *fault)
 {
     for (const struct assignment *at = layer->first; at; at = at->next) {
@@ -46,24 +46,24 @@ static int apply_layer(const struct builder *builder, const struct layer *layer,
         void *owner = setting->scope == SCOPE_DAEMON ? (void *)builder->config : model;
         if (setting->list != LIST_VARIABLES && layer_find(layer, setting->key) == at)
             value_clear_list(setting, owner);
-        if (value_store(setting, owner, at->text, at->line ? builder->folder : NULL, builder->pool,
+        if (value_store(setting, owner, at->text, at->line ? builder->folder : NULL, builder->arena,
                         fault) < 0)
             return source_blame(builder->source, at, fault);
     }
     return 0;
 }
 
-static int apply_sections(const struct builder *builder, struct fault *fault)
+static int apply_sections(const struct config_builder *builder, struct fault *fault)
 {
     struct config *config = builder->config;
     const struct source *source = builder->source;
-    config->sections = pool_take(builder->pool, source->model_count * sizeof *config->sections);
+    config->sections = arena_take(builder->arena, source->model_count * sizeof *config->sections);
     if (!config->sections)
         return fault_no_memory(fault);
     for (const struct layer *layer = source->models; layer; layer = layer->next) {
         struct model_settings *model = &config->sections[config->section_count++];
         *model = config->defaults;
-        model->name = pool_text(builder->pool, layer->name);
+        model->name = arena_text(builder->arena, layer->name);
         if (!model->name)
             return fault_no_memory(fault);
         if (apply_layer(builder, layer, model, fault) < 0 ||
@@ -73,13 +73,13 @@ static int apply_sections(const struct builder *builder, struct fault *fault)
     return 0;
 }
 
-static char *keep_path(const struct builder *builder, const char *text, const char *folder,
+static char *keep_path(const struct config_builder *builder, const char *text, const char *folder,
                        struct fault *fault)
 {
     struct buf path = {0};
     char *kept = NULL;
     if (value_resolve_path(text, folder, &path, fault) == 0) {
-        kept = pool_text(builder->pool, path.data);
+        kept = arena_text(builder->arena, path.data);
         if (!kept)
             fault_no_memory(fault);
     }
@@ -87,7 +87,7 @@ static char *keep_path(const struct builder *builder, const char *text, const ch
     return kept;
 }
 
-static char *default_state_dir(const struct builder *builder, struct fault *fault)
+static char *default_state_dir(const struct config_builder *builder, struct fault *fault)
 {
     const char *systemd = getenv("STATE_DIRECTORY");
     const char *xdg = getenv("XDG_STATE_HOME");
@@ -103,12 +103,12 @@ static char *default_state_dir(const struct builder *builder, struct fault *faul
     return folder;
 }
 
-static int read_file(struct builder *builder, struct source *source, struct fault *fault)
+static int read_file(struct config_builder *builder, struct source *source, struct fault *fault)
 {
     source->file = builder->config->file = keep_path(builder, source->file, NULL, fault);
     if (!source->file)
         return -1;
-    char *copy = pool_text(&source->pool, source->file);
+    char *copy = arena_text(&source->arena, source->file);
     if (!copy)
         return fault_no_memory(fault);
     builder->folder = dirname(copy);
@@ -119,7 +119,7 @@ static int build(struct owned_config *owned, struct source *source, enum config_
                  struct fault *fault)
 {
     struct config *config = &owned->config;
-    struct builder builder = {.config = config, .pool = &owned->pool, .source = source};
+    struct config_builder builder = {.config = config, .arena = &owned->arena, .source = source};
     if (apply_defaults(&builder, fault) < 0)
         return -1;
     if (action == CONFIG_HELP || action == CONFIG_VERSION)
@@ -147,11 +147,11 @@ struct config *config_load(int argc, char *const *argv, enum config_action *out_
     struct source source = {0};
     if (source_read_flags(&source, argc, argv, out_action, fault) < 0 ||
         build(owned, &source, *out_action, fault) < 0) {
-        pool_free(&owned->pool);
+        arena_free(&owned->arena);
         free(owned);
         config = NULL;
     }
-    pool_free(&source.pool);
+    arena_free(&source.arena);
     return config;
 }
 
@@ -167,7 +167,7 @@ struct config *config_reload(int argc, char *const *argv, const struct config *r
         if (!row->needs_restart || value_is_same(row, config, running))
             continue;
         buf_printf(out_ignored, "%s%s", out_ignored->size_bytes ? ", " : "", row->key);
-        if (value_take_from(row, config, running, &((struct owned_config *)config)->pool, fault) <
+        if (value_take_from(row, config, running, &((struct owned_config *)config)->arena, fault) <
             0) {
             config_unref(config);
             return NULL;
@@ -187,6 +187,6 @@ void config_unref(struct config *config)
     struct owned_config *owned = (struct owned_config *)config;
     if (!owned || --owned->references)
         return;
-    pool_free(&owned->pool);
+    arena_free(&owned->arena);
     free(owned);
 }

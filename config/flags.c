@@ -32,7 +32,7 @@ static int add_flag(struct source *source, const char *name, const char *text, s
     else if (!text)
         fault_set(fault, FAULT_INVALID, "it needs a value");
     else
-        return layer_add(&source->flags, assignment, &source->pool, fault);
+        return layer_add(&source->flags, assignment, &source->arena, fault);
     return source_blame(source, &assignment, fault);
 }
 
@@ -58,7 +58,7 @@ int source_read_flags(struct source *source, int argc, char *const *argv,
                              "unexpected argument '%.200s': flags look like --config FILE; "
                              "'roomd --help' lists them all",
                              argv[i]);
-        char *text = pool_text(&source->pool, argv[i] + 2);
+        char *text = arena_text(&source->arena, argv[i] + 2);
         if (!text)
             return fault_no_memory(fault);
         const char *name = strsep(&text, "=");

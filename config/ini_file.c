@@ -22,7 +22,7 @@ enum {
     HEAD_BYTES = 160,
 };
 
-struct reader {
+struct ini_reader {
     struct source *source;
     struct layer *layer;
     int line;
@@ -73,7 +73,7 @@ static char *bare_value(char *text, bool is_free_text, struct fault *fault)
     return value_trim(text, BLANKS);
 }
 
-static int open_model(struct reader *reader, const char *name, struct fault *fault)
+static int open_model(struct ini_reader *reader, const char *name, struct fault *fault)
 {
     struct source *source = reader->source;
     struct buf checked = {0};
@@ -88,7 +88,7 @@ static int open_model(struct reader *reader, const char *name, struct fault *fau
         if (strcasecmp((*link)->name, name) == 0)
             return fault_set(fault, FAULT_INVALID, "[model %s] is already on line %d", name,
                              (*link)->line);
-    reader->layer = *link = pool_take(&source->pool, sizeof **link);
+    reader->layer = *link = arena_take(&source->arena, sizeof **link);
     if (!reader->layer)
         return fault_no_memory(fault);
     *reader->layer = (struct layer){.name = name, .line = reader->line};
@@ -96,7 +96,7 @@ static int open_model(struct reader *reader, const char *name, struct fault *fau
     return 0;
 }
 
-static int read_section(struct reader *reader, char *line, struct fault *fault)
+static int read_section(struct ini_reader *reader, char *line, struct fault *fault)
 {
     char *end = strchr(line, ']');
     while (end && !is_comment_or_end(end + 1))
@@ -131,7 +131,7 @@ static int read_version(char *text, struct fault *fault)
     return 0;
 }
 
-static int check_place(const struct reader *reader, const struct setting *setting,
+static int check_place(const struct ini_reader *reader, const struct setting *setting,
                        struct fault *fault)
 {
     const char *model = reader->layer->name;
@@ -145,7 +145,7 @@ static int check_place(const struct reader *reader, const struct setting *settin
     return 0;
 }
 
-static int read_assignment(struct reader *reader, char *text, struct fault *fault)
+static int read_assignment(struct ini_reader *reader, char *text, struct fault *fault)
 {
     if (setting_key_matches("config_version", reader->key))
         return read_version(text, fault);
@@ -159,13 +159,13 @@ static int read_assignment(struct reader *reader, char *text, struct fault *faul
     struct assignment assignment = {.setting = setting, .text = text, .line = reader->line};
     if (!assignment.text || check_place(reader, setting, fault) < 0)
         return fault_invalid(fault, setting->key, "%s: %s", setting->key, fault->message);
-    return layer_add(reader->layer, assignment, &reader->source->pool, fault);
+    return layer_add(reader->layer, assignment, &reader->source->arena, fault);
 }
 
 static int keep_key(void *user, const char *section, const char *name, const char *value)
 {
     (void)section;
-    struct reader *reader = user;
+    struct ini_reader *reader = user;
     COPY_TEXT(reader->key, name);
     return value && *name;
 }
@@ -183,7 +183,7 @@ static void make_spaces_plain(char *line)
     *out = '\0';
 }
 
-static int read_line(struct reader *reader, char *line, struct fault *fault)
+static int read_line(struct ini_reader *reader, char *line, struct fault *fault)
 {
     make_spaces_plain(line);
     line = value_trim(line, BLANKS);
@@ -213,7 +213,7 @@ static char *read_text(struct source *source, struct fault *fault)
     else if (strlen(buf_text(&content)) != content.size_bytes)
         fault_set(fault, FAULT_INVALID, "%s: the file is UTF-16 or not text: save it as UTF-8",
                   source->file);
-    else if (!(text = pool_text(&source->pool, buf_text(&content))))
+    else if (!(text = arena_text(&source->arena, buf_text(&content))))
         fault_no_memory(fault);
     buf_free(&content);
     return text;
@@ -224,7 +224,7 @@ int source_read_file(struct source *source, struct fault *fault)
     char *text = read_text(source, fault);
     if (!text)
         return -1;
-    struct reader reader = {.source = source, .layer = &source->roomd};
+    struct ini_reader reader = {.source = source, .layer = &source->roomd};
     while (*text) {
         char *line = text + text_bom_bytes(text);
         char *end = line + strcspn(line, "\r\n");

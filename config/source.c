@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-int layer_add(struct layer *layer, struct assignment assignment, struct pool *pool,
+int layer_add(struct layer *layer, struct assignment assignment, struct arena *arena,
               struct fault *fault)
 {
-    struct assignment *added = pool_take(pool, sizeof *added);
+    struct assignment *added = arena_take(arena, sizeof *added);
     if (!added)
         return fault_no_memory(fault);
     *added = assignment;

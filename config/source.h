@@ -25,9 +25,9 @@ struct layer {
     struct assignment *first, *last;
 };
 
-/* Zero-initialise it, and free its pool. */
+/* Zero-initialise it, and free its arena. */
 struct source {
-    struct pool pool;
+    struct arena arena;
     const char *file; /* as the user wrote it, or NULL */
     struct layer flags, roomd;
     struct layer *models; /* in the file's order */
@@ -40,7 +40,7 @@ int source_read_flags(struct source *source, int argc, char *const *argv,
 int source_read_file(struct source *source, struct fault *fault);
 
 /* Appends a copy of `assignment`, which borrows its text. */
-int layer_add(struct layer *layer, struct assignment assignment, struct pool *pool,
+int layer_add(struct layer *layer, struct assignment assignment, struct arena *arena,
               struct fault *fault);
 /* The layer's first assignment to `key`, or NULL. */
 const struct assignment *layer_find(const struct layer *layer, const char *key);

@@ -172,11 +172,11 @@ static int check_text(const struct setting *setting, const char *text, const cha
 }
 
 static int append(const struct setting *setting, struct text_list *list, char *item,
-                  struct pool *pool, struct fault *fault)
+                  struct arena *arena, struct fault *fault)
 {
     if (list->count == LIST_ITEMS_MAX)
         return fault_set(fault, FAULT_INVALID, "it has more than %d values", LIST_ITEMS_MAX);
-    char **items = (char **)pool_take(pool, (list->count + 2) * sizeof *items);
+    char **items = (char **)arena_take(arena, (list->count + 2) * sizeof *items);
     if (!items)
         return fault_no_memory(fault);
     size_t same_bytes = strcspn(item, setting->list == LIST_VARIABLES ? "=" : "") + 1;
@@ -190,37 +190,37 @@ static int append(const struct setting *setting, struct text_list *list, char *i
 }
 
 static int store_text(const struct setting *setting, void *field, const char *text,
-                      const char *folder, struct pool *pool, struct fault *fault)
+                      const char *folder, struct arena *arena, struct fault *fault)
 {
     struct buf checked = {0};
     int result = *text ? check_text(setting, text, folder, &checked, fault) : 0;
-    char *copy = checked.failed ? NULL : pool_text(pool, buf_text(&checked));
+    char *copy = checked.failed ? NULL : arena_text(arena, buf_text(&checked));
     buf_free(&checked);
     if (result < 0)
         return -1;
     if (!copy)
         return fault_no_memory(fault);
     if (setting->list)
-        return *copy ? append(setting, field, copy, pool, fault) : 0;
+        return *copy ? append(setting, field, copy, arena, fault) : 0;
     *(char **)field = copy;
     return 0;
 }
 
 static int store_words(const struct setting *setting, void *field, const char *text,
-                       struct pool *pool, struct fault *fault)
+                       struct arena *arena, struct fault *fault)
 {
     struct buf words = {0};
-    int result = words_split(text, &words, fault);
+    int result = argv_split(text, &words, fault);
     for (size_t at = 0; result == 0 && at < words.size_bytes; at += strlen(words.data + at) + 1) {
-        char *word = pool_text(pool, words.data + at);
-        result = word ? append(setting, field, word, pool, fault) : fault_no_memory(fault);
+        char *word = arena_text(arena, words.data + at);
+        result = word ? append(setting, field, word, arena, fault) : fault_no_memory(fault);
     }
     buf_free(&words);
     return result;
 }
 
 int value_store(const struct setting *setting, void *owner, const char *text, const char *folder,
-                struct pool *pool, struct fault *fault)
+                struct arena *arena, struct fault *fault)
 {
     void *field = (char *)owner + setting->offset;
     if (*setting->initial && !text[strspn(text, " \t,\"'")])
@@ -235,14 +235,14 @@ int value_store(const struct setting *setting, void *owner, const char *text, co
     if (setting->type < SETTING_CHOICE)
         return store_number(setting, field, text, fault);
     if (setting->list == LIST_WORDS)
-        return store_words(setting, field, text, pool, fault);
+        return store_words(setting, field, text, arena, fault);
     if (setting->list != LIST_COMMAS)
-        return store_text(setting, field, text, folder, pool, fault);
-    char *rest = pool_text(pool, text);
+        return store_text(setting, field, text, folder, arena, fault);
+    char *rest = arena_text(arena, text);
     if (!rest)
         return fault_no_memory(fault);
     for (char *item; (item = strsep(&rest, ","));)
-        if (store_text(setting, field, value_trim(item, " \t\"'"), folder, pool, fault) < 0)
+        if (store_text(setting, field, value_trim(item, " \t\"'"), folder, arena, fault) < 0)
             return -1;
     return 0;
 }
@@ -275,8 +275,8 @@ bool value_is_same(const struct setting *setting, const void *owner, const void 
     return equal;
 }
 
-int value_take_from(const struct setting *setting, void *owner, const void *from, struct pool *pool,
-                    struct fault *fault)
+int value_take_from(const struct setting *setting, void *owner, const void *from,
+                    struct arena *arena, struct fault *fault)
 {
     void *field = (char *)owner + setting->offset;
     if (setting->type == SETTING_INT) {
@@ -286,7 +286,7 @@ int value_take_from(const struct setting *setting, void *owner, const void *from
     value_clear_list(setting, owner);
     struct text_list texts = texts_of(setting, from);
     for (size_t i = 0; i < texts.count; i++)
-        if (store_text(setting, field, texts.items[i], NULL, pool, fault) < 0)
+        if (store_text(setting, field, texts.items[i], NULL, arena, fault) < 0)
             return -1;
     return 0;
 }

@@ -9,12 +9,12 @@
  * new array. A relative path starts from `folder`, or from the working directory if that is NULL.
  */
 int value_store(const struct setting *setting, void *owner, const char *text, const char *folder,
-                struct pool *pool, struct fault *fault);
+                struct arena *arena, struct fault *fault);
 
 /* These two are for a whole number, a text or a list of texts. */
 bool value_is_same(const struct setting *setting, const void *owner, const void *other);
-int value_take_from(const struct setting *setting, void *owner, const void *from, struct pool *pool,
-                    struct fault *fault);
+int value_take_from(const struct setting *setting, void *owner, const void *from,
+                    struct arena *arena, struct fault *fault);
 
 /* Empties the setting's field if it is a list. */
 void value_clear_list(const struct setting *setting, void *owner);

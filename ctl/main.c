@@ -28,7 +28,7 @@ static int dispatch(int argc, char **argv)
         {"version", no_argument, NULL, OPTION_VERSION},
         COMMON_OPTIONS,
     };
-    struct client_settings settings = {0};
+    struct http_client_settings settings = {0};
     switch (command_next_option(&settings, argc, argv, options)) {
     case OPTION_END:
         break;

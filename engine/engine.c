@@ -65,7 +65,7 @@ struct engine *engine_start(const struct engine_launch *launch)
     engine->launch = *launch;
     COPY_TEXT(engine->name, launch->name);
     engine->launch.name = engine->name;
-    engine->door_fd = -1;
+    engine->submit_fd = -1;
     engine->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (engine->wake_fd >= 0 && start_thread(engine))
         return engine;
@@ -85,9 +85,9 @@ void engine_shed(struct engine *engine)
     engine_wake(engine);
 }
 
-void engine_stop(struct engine *engine, enum engine_parting parting)
+void engine_stop(struct engine *engine, enum engine_stop_mode stop_mode)
 {
-    engine->parting = parting;
+    engine->stop_mode = stop_mode;
     engine->stop_wanted = true;
     engine_wake(engine);
 }
@@ -97,7 +97,7 @@ void engine_free(struct engine *engine)
     if (!engine)
         return;
     fd_close(&engine->wake_fd);
-    fd_close(&engine->door_fd);
+    fd_close(&engine->submit_fd);
     port_give_back(engine->external.port);
     free(engine->failure.figures);
     free((void *)engine->model.chat_template);
@@ -110,5 +110,5 @@ void engine_free(struct engine *engine)
 struct engine_stream *engine_stream_open(struct engine *engine, const struct engine_job *job,
                                          struct fault *fault)
 {
-    return engine_stream_through(engine->door_fd, job, fault);
+    return engine_stream_through(engine->submit_fd, job, fault);
 }

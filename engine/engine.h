@@ -28,12 +28,12 @@ int engine_probe(enum engine_backend backend, const char *pci, struct engine_dev
 int engine_doctor(struct buf *out, struct fault *fault);
 
 /* A small resident process that reports the runtime's view of device memory. One thread uses it. */
-struct engine_gauge;
+struct gpu_memory;
 
-struct engine_gauge *engine_gauge_open(const struct engine_device *device);
+struct gpu_memory *gpu_memory_open(const struct engine_device *device);
 /* Waits at most 200 ms. Both figures are -1 while the process starts, hangs or restarts. */
-struct engine_memory engine_gauge_read(struct engine_gauge *gauge);
-void engine_gauge_close(struct engine_gauge *gauge);
+struct engine_memory gpu_memory_read(struct gpu_memory *monitor);
+void gpu_memory_close(struct gpu_memory *monitor);
 
 /* ---- An engine ---- */
 
@@ -83,13 +83,13 @@ struct engine_peering {
     int64_t timeout_ms;      /* each lease's ttl */
     const char *rpc_runtime; /* as in engine_device */
     int64_t tensor_bytes;
-    struct engine_room room; /* this host's */
+    struct room room; /* this host's */
 };
 
 /* An HTTP server to run in place of roomd-engine. */
 struct engine_command {
-    const char *const *words;    /* ends with NULL; "${PORT}" stands for its loopback port */
-    struct engine_need declared; /* if both are 0, its plan is a dry run of the options' path */
+    const char *const *words; /* ends with NULL; "${PORT}" stands for its loopback port */
+    struct need declared;     /* if both are 0, its plan is a dry run of the options' path */
     const char *ready_path;
     int64_t ready_timeout_ms;
 };
@@ -119,7 +119,7 @@ void engine_load(struct engine *engine, int32_t context);
 /* Asks it to give back the memory that it can rebuild. */
 void engine_shed(struct engine *engine);
 /* Ends it, with any jobs that it still has. */
-void engine_stop(struct engine *engine, enum engine_parting parting);
+void engine_stop(struct engine *engine, enum engine_stop_mode stop_mode);
 /* After ENGINE_EXITED, and once no thread can still open a stream on it or has a call open. */
 void engine_free(struct engine *engine);
 

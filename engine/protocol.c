@@ -18,7 +18,7 @@ bool engine_device_is_software(const char *name)
     return strcasestr(name, "llvmpipe") || strcasestr(name, "SwiftShader");
 }
 
-int64_t engine_room_over_bytes(struct engine_room room, struct engine_need need)
+int64_t room_over_bytes(struct room room, struct need need)
 {
     int64_t over_bytes =
         MAX(need.host_bytes - room.host_bytes, need_total_bytes(need) - room.total_bytes);

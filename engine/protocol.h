@@ -46,29 +46,29 @@ struct engine_memory {
     int64_t free_bytes;  /* -1 if unknown; under HIP, the least of HSA's, HIP's and ggml's */
 };
 
-struct engine_need {
+struct need {
     int64_t device_bytes;
     int64_t host_bytes;
 };
 
-static inline int64_t need_total_bytes(struct engine_need need)
+static inline int64_t need_total_bytes(struct need need)
 {
     return need.device_bytes + need.host_bytes;
 }
 
-static inline struct engine_need need_add(struct engine_need a, struct engine_need b)
+static inline struct need need_add(struct need a, struct need b)
 {
-    return (struct engine_need){a.device_bytes + b.device_bytes, a.host_bytes + b.host_bytes};
+    return (struct need){a.device_bytes + b.device_bytes, a.host_bytes + b.host_bytes};
 }
 
 /* The largest need that a host would admit. */
-struct engine_room {
+struct room {
     int64_t device_bytes, host_bytes, total_bytes;
     int64_t taken_bytes; /* what it would gain if everyone else let go */
 };
 
 /* How far a need passes the room; 0 or less if it fits. */
-int64_t engine_room_over_bytes(struct engine_room room, struct engine_need need);
+int64_t room_over_bytes(struct room room, struct need need);
 
 /* Whether a Vulkan device of this name is a program on the CPU. */
 bool engine_device_is_software(const char *name);
@@ -83,9 +83,9 @@ struct engine_device {
     char reason[768];  /* why this backend, and why not each one preferred to it */
     char runtime[128]; /* changes whenever libllama or the backend's library does */
     struct engine_memory memory;
-    struct engine_need dry_run; /* a ceiling for an engine that only plans */
-    struct engine_need lender;  /* an RPC server that holds nothing yet */
-    char rpc_runtime[96];       /* the same on hosts that can share a model */
+    struct need dry_run;  /* a ceiling for an engine that only plans */
+    struct need lender;   /* an RPC server that holds nothing yet */
+    char rpc_runtime[96]; /* the same on hosts that can share a model */
 };
 
 /* ---- A model ---- */
@@ -100,13 +100,13 @@ struct engine_sampling {
 struct engine_peer {
     char endpoint[RPC_ENDPOINT_BYTES];
     bool on_gpu;
-    struct engine_need lender;
-    struct engine_room room;
+    struct need lender;
+    struct room room;
 };
 
 /* The hosts that a model's layers are split over. With no peers, it all stays here. */
 struct engine_split {
-    struct engine_room room; /* this host's */
+    struct room room; /* this host's */
     struct engine_peer peers[ENGINE_PEERS_MAX];
     size_t peer_count;
 };
@@ -119,11 +119,11 @@ struct engine_saving {
 };
 
 /* What a stopping engine does with its conversations. */
-enum engine_parting {
-    ENGINE_PARTING_DROP,
-    ENGINE_PARTING_SAVE,
-    ENGINE_PARTING_FLUSH, /* saves, and waits for the disk: a cgroup is charged for dirty pages */
-    ENGINE_PARTING_COUNT
+enum engine_stop_mode {
+    ENGINE_STOP_MODE_DROP,
+    ENGINE_STOP_MODE_SAVE,
+    ENGINE_STOP_MODE_FLUSH, /* saves, and waits for the disk: a cgroup is charged for dirty pages */
+    ENGINE_STOP_MODE_COUNT
 };
 
 /* A message of the engine's log that starts with this goes into the daemon's at the same level. */
@@ -137,7 +137,7 @@ struct engine_options {
     int32_t context;
     int32_t min_context; /* 0: never smaller than `context` */
     int32_t parallel;
-    bool kv_split;
+    bool kv_per_slot;
     const char *kv_type; /* a ggml type name, such as "f16" or "q8_0" */
     int32_t batch_size, ubatch_size, threads, threads_batch;
     bool direct_io;              /* read the weights past the page cache */
@@ -161,15 +161,15 @@ struct engine_share {
     int64_t layers;
     int64_t stored_bytes; /* weights and KV */
     int64_t compute_bytes;
-    struct engine_need total;
+    struct need total;
 };
 
 /* What one context size takes on this host. The parts add up to `total`. */
 struct engine_plan_step {
     int32_t context;
-    struct engine_need total;
-    struct engine_need weights, kv, compute;
-    struct engine_need overhead; /* what a dry run misses: process, runtime, logits, caches */
+    struct need total;
+    struct need weights, kv, compute;
+    struct need overhead; /* what a dry run misses: process, runtime, logits, caches */
     struct engine_share shares[ENGINE_PEERS_MAX];
 };
 
@@ -192,9 +192,9 @@ struct engine_model {
     enum engine_task task; /* what it is for */
     int32_t context;       /* the most tokens of one sequence */
     int32_t layers, device_layers;
-    struct engine_need buffers; /* allocated now */
-    const char *chat_template;  /* "" where the GGUF has none */
-    const char *tool_template;  /* its "tool_use" variant, or "" */
+    struct need buffers;       /* allocated now */
+    const char *chat_template; /* "" where the GGUF has none */
+    const char *tool_template; /* its "tool_use" variant, or "" */
     const char *bos_token, *eos_token;
     int32_t rpc_port;
 };
@@ -204,7 +204,7 @@ double engine_unit_scale(const float *values, size_t count);
 
 /* ---- A job: one request, on a socket of its own ---- */
 
-struct engine_span {
+struct text_span {
     uint32_t start_bytes, end_bytes;
 };
 
@@ -213,7 +213,7 @@ struct engine_prompt {
     const char *text;
     size_t text_bytes;
     /* Ascending and disjoint. Control-token text that touches one of them stays text. */
-    const struct engine_span *literals;
+    const struct text_span *literals;
     size_t literal_count;
     const int32_t *tokens;
     size_t token_count;

@@ -74,7 +74,7 @@ static void drain(struct lifecycle *life)
     service_stopping(config->drain_timeout_ms + config->save_timeout_ms +
                      2 * config->release_timeout_ms + STOP_SLACK_MS);
     service_status("Stopping; requests under way: %d", http_busy_count(life->http));
-    admission_close_door(server->admission);
+    admission_close(server->admission);
     log_info("stopping; requests under way: %d", http_busy_count(life->http));
     if (await_answers(life, config->drain_timeout_ms))
         return;
@@ -101,15 +101,15 @@ int lifecycle_run(struct server *server, const struct origin *origin, struct htt
                   int signal_fd, struct fault *fault)
 {
     struct lifecycle life = {.server = server, .http = http, .signal_fd = signal_fd};
-    struct pulse pulse;
-    if (pulse_start(&pulse, server->admission, &origin->listeners.items[0], fault) < 0)
+    struct watchdog watchdog;
+    if (watchdog_start(&watchdog, server->admission, &origin->listeners.items[0], fault) < 0)
         return -1;
     service_ready();
     preload_start(&life.preload, server);
     while (!tick(&life, TICK_MS))
         if (life.wants_reload)
             reload(&life, origin);
-    pulse_stop(&pulse);
+    watchdog_stop(&watchdog);
     preload_stop(&life.preload);
     drain(&life);
     return 0;

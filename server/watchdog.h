@@ -8,7 +8,7 @@
 #include "admission/admission.h"
 #include "server/http/listener.h"
 
-struct pulse {
+struct watchdog {
     struct admission *admission;
     const struct listener *listener;
     pthread_t thread;
@@ -16,8 +16,8 @@ struct pulse {
 };
 
 /* Borrows both. Outside systemd, it starts nothing. */
-int pulse_start(struct pulse *pulse, struct admission *admission, const struct listener *listener,
-                struct fault *fault);
-void pulse_stop(struct pulse *pulse);
+int watchdog_start(struct watchdog *watchdog, struct admission *admission,
+                   const struct listener *listener, struct fault *fault);
+void watchdog_stop(struct watchdog *watchdog);
 
 #endif

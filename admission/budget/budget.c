@@ -132,8 +132,7 @@ static int64_t carve_out_room_bytes(const struct budget *budget, int64_t credit_
     return vram->state == READING_OK ? MAX(vram->headroom_bytes + credit_bytes, 0) : 0;
 }
 
-struct pools budget_place(const struct budget *budget, struct engine_need need,
-                          int64_t vram_credit_bytes)
+struct pools budget_place(const struct budget *budget, struct need need, int64_t vram_credit_bytes)
 {
     struct pools pools = {.host_bytes = need.host_bytes};
     if (budget->placement == PLACE_VRAM)
@@ -221,8 +220,8 @@ static void weigh(struct verdict *verdict, enum term term, int64_t required_byte
     verdict->evictable_bytes = evictable_bytes;
 }
 
-static void weigh_caps(struct verdict *verdict, const struct budget *budget,
-                       struct engine_need need, const struct charge *evictable)
+static void weigh_caps(struct verdict *verdict, const struct budget *budget, struct need need,
+                       const struct charge *evictable)
 {
     for (enum side side = 0; side < SIDE_COUNT; side++) {
         int64_t required_bytes = need_side_bytes(need, side);
@@ -233,7 +232,7 @@ static void weigh_caps(struct verdict *verdict, const struct budget *budget,
     }
 }
 
-static bool fits_alone(const struct budget *budget, struct engine_need need)
+static bool fits_alone(const struct budget *budget, struct need need)
 {
     const struct term_figures *vram = &budget->terms[TERM_VRAM];
     struct pools pools = budget_place(budget, need, vram->ceiling_bytes - vram->headroom_bytes);

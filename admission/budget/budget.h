@@ -83,8 +83,7 @@ struct budget budget_compute(const struct budget_policy *policy, const struct re
                              const struct ledger *ledger, bool lease);
 
 /* Where a need would land if `vram_credit_bytes` more of the carve-out were free. */
-struct pools budget_place(const struct budget *budget, struct engine_need need,
-                          int64_t vram_credit_bytes);
+struct pools budget_place(const struct budget *budget, struct need need, int64_t vram_credit_bytes);
 struct charge budget_charge(const struct budget *budget, struct pools pools, bool lease);
 
 struct headroom {
@@ -103,7 +102,7 @@ int64_t budget_cap_short_bytes(const struct budget *budget, enum side side,
                                const struct charge *credit);
 
 struct demand {
-    struct engine_need need;
+    struct need need;
     struct charge owned; /* the part that the asker is charged with already */
 };
 
@@ -130,7 +129,7 @@ struct verdict budget_decide(const struct budget *budget, const struct demand *d
 /* *sum += factor x *part */
 void charge_add(struct charge *sum, const struct charge *part, int factor);
 
-static inline int64_t need_side_bytes(struct engine_need need, enum side side)
+static inline int64_t need_side_bytes(struct need need, enum side side)
 {
     return side == SIDE_DEVICE ? need.device_bytes : need.host_bytes;
 }

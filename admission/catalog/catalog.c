@@ -12,7 +12,7 @@ struct catalog {
 
     /* Held for a whole scan, and to change anything below. */
     pthread_mutex_t scan_lock;
-    struct watch folders;
+    struct file_stamps folders;
     struct buf warnings; /* of the last scan */
 
     /* Never held across a disk access. Either lock is enough to read the index. */
@@ -60,7 +60,7 @@ static int rescan(struct catalog *catalog, struct fault *fault)
 static int refresh(struct catalog *catalog, struct fault *fault)
 {
     pthread_mutex_lock(&catalog->scan_lock);
-    int result = watch_unchanged(&catalog->folders) ? 0 : rescan(catalog, fault);
+    int result = file_stamps_unchanged(&catalog->folders) ? 0 : rescan(catalog, fault);
     pthread_mutex_unlock(&catalog->scan_lock);
     return result;
 }
@@ -88,36 +88,36 @@ void catalog_free(struct catalog *catalog)
     if (!catalog)
         return;
     index_free(&catalog->index);
-    watch_clear(&catalog->folders);
+    file_stamps_clear(&catalog->folders);
     buf_free(&catalog->warnings);
     config_unref(catalog->config);
     free(catalog);
 }
 
-static struct model_spec *validate(struct catalog *catalog, struct model *model,
+static struct model_spec *validate(struct catalog *catalog, struct catalog_model *model,
                                    struct fault *fault)
 {
     const struct model_settings *settings = model->settings;
     const char *name = strcmp(settings->speculation, "off") ? settings->draft_model : "";
     if (!*name || *name == '/')
-        return model_validate(model, name, catalog->config, &catalog->device, fault);
+        return catalog_model_validate(model, name, catalog->config, &catalog->device, fault);
     pthread_mutex_lock(&catalog->index_lock);
     const struct index_entry *entry = index_find(&catalog->index, name);
-    struct model *draft = NULL;
+    struct catalog_model *draft = NULL;
     if (!entry)
         index_not_found(&catalog->index, name, fault);
     else if (!*entry->model->path)
         fault_set(fault, FAULT_BAD_FILE, "'%s' is an external engine, not a GGUF file", name);
     else
-        draft = model_ref(entry->model);
+        draft = catalog_model_ref(entry->model);
     pthread_mutex_unlock(&catalog->index_lock);
     if (!draft) {
         fault_set(fault, FAULT_BAD_FILE, "draft_model: %s", fault->message);
         return NULL;
     }
     struct model_spec *spec =
-        model_validate(model, draft->path, catalog->config, &catalog->device, fault);
-    model_unref(draft);
+        catalog_model_validate(model, draft->path, catalog->config, &catalog->device, fault);
+    catalog_model_unref(draft);
     return spec;
 }
 
@@ -127,7 +127,7 @@ static struct model_spec *look_up(struct catalog *catalog, const char *name, boo
 {
     pthread_mutex_lock(&catalog->index_lock);
     const struct index_entry *entry = index_find(&catalog->index, name);
-    struct model *model = entry ? model_ref(entry->model) : NULL;
+    struct catalog_model *model = entry ? catalog_model_ref(entry->model) : NULL;
     uint64_t revision_stamp = entry ? entry->revision_stamp : 0;
     if (!entry)
         index_not_found(&catalog->index, name, fault);
@@ -138,10 +138,10 @@ static struct model_spec *look_up(struct catalog *catalog, const char *name, boo
 
     struct model_spec *spec = validate(catalog, model, fault);
     struct stat status;
-    bool is_gone = !spec && (*model->settings->draft_model || !watch_stamp(model->path, &status));
+    bool is_gone = !spec && (*model->settings->draft_model || !file_stamp(model->path, &status));
     *out_doubtful = is_gone || (*model->revision_path &&
-                                watch_stamp(model->revision_path, &status) != revision_stamp);
-    model_unref(model);
+                                file_stamp(model->revision_path, &status) != revision_stamp);
+    catalog_model_unref(model);
     return spec;
 }
 
@@ -156,15 +156,16 @@ struct model_spec *catalog_find(struct catalog *catalog, const char *name, struc
 }
 
 /* A reference to each model, in an array to free. */
-static struct model **take_models(struct catalog *catalog, size_t *out_count)
+static struct catalog_model **take_models(struct catalog *catalog, size_t *out_count)
 {
     pthread_mutex_lock(&catalog->index_lock);
     const struct index *index = &catalog->index;
-    struct model **models = (struct model **)calloc(index->count + 1, sizeof(struct model *));
+    struct catalog_model **models =
+        (struct catalog_model **)calloc(index->count + 1, sizeof(struct catalog_model *));
     *out_count = 0;
     for (size_t i = 0; models && i < index->count; i++)
         if (index->entries[i].name == index->entries[i].model->id)
-            models[(*out_count)++] = model_ref(index->entries[i].model);
+            models[(*out_count)++] = catalog_model_ref(index->entries[i].model);
     pthread_mutex_unlock(&catalog->index_lock);
     return models;
 }
@@ -175,7 +176,7 @@ int catalog_list(struct catalog *catalog, struct catalog_entry **out, size_t *ou
     if (refresh(catalog, fault) < 0)
         return -1;
     size_t count = 0;
-    struct model **models = take_models(catalog, &count);
+    struct catalog_model **models = take_models(catalog, &count);
     if (!models)
         return fault_no_memory(fault);
     struct catalog_entry *entries = calloc(count + 1, sizeof *entries);
@@ -185,7 +186,7 @@ int catalog_list(struct catalog *catalog, struct catalog_entry **out, size_t *ou
             COPY_TEXT(entries[i].id, models[i]->id);
             entries[i].spec = validate(catalog, models[i], &damage);
         }
-        model_unref(models[i]);
+        catalog_model_unref(models[i]);
     }
     free((void *)models);
     if (!entries)

@@ -21,7 +21,7 @@ struct model_spec {
     int64_t generation;                   /* of the config that it was made from */
     struct engine_options options;        /* with the context resolved */
     const struct engine_command *command; /* NULL unless an external engine serves it */
-    struct engine_need dry_run;           /* what making its plan takes */
+    struct need dry_run;                  /* what making its plan takes */
     int64_t tensor_bytes;                 /* a lower bound on its need */
     int32_t trained_context;              /* 0 if the file does not say */
     int64_t created_s;                    /* Unix time */

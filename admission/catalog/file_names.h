@@ -5,7 +5,7 @@
 #include <fnmatch.h>
 #include <stdbool.h>
 
-/* How libllama names the parts of a split model, from the part's number and their count. */
+/* How libllama names the parts of a multi-file model, from the part's number and their count. */
 #define PART_SUFFIX_FORMAT "-%05d-of-%05d.gguf"
 #define PART_SUFFIX_BYTES (sizeof "-00001-of-00002.gguf" - 1)
 

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <xxhash.h>
 
-uint64_t watch_stamp(const char *path, struct stat *out)
+uint64_t file_stamp(const char *path, struct stat *out)
 {
     if (stat(path, out) < 0) {
         *out = (struct stat){0};
@@ -15,31 +15,31 @@ uint64_t watch_stamp(const char *path, struct stat *out)
     return XXH3_64bits(facts, sizeof facts) | 1;
 }
 
-uint64_t watch_add(struct watch *watch, const char *path, struct stat *out)
+uint64_t file_stamps_add(struct file_stamps *stamps, const char *path, struct stat *out)
 {
-    uint64_t stamp = watch_stamp(path, out);
-    buf_add(&watch->records, &stamp, sizeof stamp);
-    buf_add(&watch->records, path, strlen(path) + 1);
+    uint64_t stamp = file_stamp(path, out);
+    buf_add(&stamps->records, &stamp, sizeof stamp);
+    buf_add(&stamps->records, path, strlen(path) + 1);
     return stamp;
 }
 
-bool watch_unchanged(const struct watch *watch)
+bool file_stamps_unchanged(const struct file_stamps *stamps)
 {
-    if (watch->records.failed || !watch->records.size_bytes)
+    if (stamps->records.failed || !stamps->records.size_bytes)
         return false;
-    for (size_t at_bytes = 0; at_bytes < watch->records.size_bytes;) {
+    for (size_t at_bytes = 0; at_bytes < stamps->records.size_bytes;) {
         uint64_t stamp = 0;
-        memcpy(&stamp, watch->records.data + at_bytes, sizeof stamp);
-        const char *path = watch->records.data + at_bytes + sizeof stamp;
+        memcpy(&stamp, stamps->records.data + at_bytes, sizeof stamp);
+        const char *path = stamps->records.data + at_bytes + sizeof stamp;
         struct stat status;
-        if (watch_stamp(path, &status) != stamp)
+        if (file_stamp(path, &status) != stamp)
             return false;
         at_bytes += sizeof stamp + strlen(path) + 1;
     }
     return true;
 }
 
-void watch_clear(struct watch *watch)
+void file_stamps_clear(struct file_stamps *stamps)
 {
-    buf_free(&watch->records);
+    buf_free(&stamps->records);
 }

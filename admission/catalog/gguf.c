@@ -36,7 +36,7 @@ static const struct {
 };
 
 /* The first failure sticks, and later reads give zeros. */
-struct reader {
+struct gguf_reader {
     int fd;
     uint64_t file_bytes, at_bytes;
     uint64_t alignment_bytes;
@@ -47,13 +47,13 @@ struct reader {
     uint8_t window[WINDOW_BYTES];
 };
 
-static void reject(struct reader *reader, const char *damage)
+static void reject(struct gguf_reader *reader, const char *damage)
 {
     if (!reader->damage)
         reader->damage = damage;
 }
 
-static void skip(struct reader *reader, uint64_t size_bytes)
+static void skip(struct gguf_reader *reader, uint64_t size_bytes)
 {
     if (size_bytes > reader->file_bytes - reader->at_bytes)
         reject(reader, "is truncated: it ends inside its header; download it again");
@@ -64,7 +64,7 @@ static void skip(struct reader *reader, uint64_t size_bytes)
 }
 
 /* At most NAME_BYTES, valid until the next call. */
-static const uint8_t *take(struct reader *reader, size_t size_bytes)
+static const uint8_t *take(struct gguf_reader *reader, size_t size_bytes)
 {
     static const uint8_t zeros[NAME_BYTES];
     uint64_t start_bytes = reader->at_bytes;
@@ -80,7 +80,7 @@ static const uint8_t *take(struct reader *reader, size_t size_bytes)
     return reader->damage ? zeros : reader->window + (start_bytes - reader->window_start_bytes);
 }
 
-static uint64_t read_number(struct reader *reader, size_t size_bytes)
+static uint64_t read_number(struct gguf_reader *reader, size_t size_bytes)
 {
     const uint8_t *bytes = take(reader, size_bytes);
     uint64_t number = 0;
@@ -90,7 +90,7 @@ static uint64_t read_number(struct reader *reader, size_t size_bytes)
 }
 
 /* Keeps what fits. */
-static void read_string(struct reader *reader, char out[NAME_BYTES])
+static void read_string(struct gguf_reader *reader, char out[NAME_BYTES])
 {
     uint64_t size_bytes = read_number(reader, 8);
     size_t kept_bytes = MIN(size_bytes, NAME_BYTES - 1);
@@ -99,7 +99,7 @@ static void read_string(struct reader *reader, char out[NAME_BYTES])
     skip(reader, size_bytes - kept_bytes);
 }
 
-static void skip_values(struct reader *reader, uint64_t type, uint64_t count)
+static void skip_values(struct gguf_reader *reader, uint64_t type, uint64_t count)
 {
     if (type >= COUNT_OF(value_bytes) || type == VALUE_ARRAY)
         reject(reader, "is damaged: its header has a value of an unknown type");
@@ -110,7 +110,7 @@ static void skip_values(struct reader *reader, uint64_t type, uint64_t count)
             skip(reader, read_number(reader, 8));
 }
 
-static void note_number(struct reader *reader, const char *key, uint64_t number,
+static void note_number(struct gguf_reader *reader, const char *key, uint64_t number,
                         struct gguf_summary *out)
 {
     int32_t capped = (int32_t)MIN(number, INT32_MAX);
@@ -124,7 +124,7 @@ static void note_number(struct reader *reader, const char *key, uint64_t number,
         reader->alignment_bytes = (uint64_t)capped;
 }
 
-static void note_text(struct reader *reader, const char *key, const char *text)
+static void note_text(struct gguf_reader *reader, const char *key, const char *text)
 {
     if (strcmp(key, "general.architecture") == 0 && strcmp(text, "clip") == 0)
         reject(reader, "is a multimodal projector, not a model");
@@ -134,7 +134,7 @@ static void note_text(struct reader *reader, const char *key, const char *text)
         reject(reader, "is an importance matrix, not a model");
 }
 
-static void read_pair(struct reader *reader, struct gguf_summary *out)
+static void read_pair(struct gguf_reader *reader, struct gguf_summary *out)
 {
     char key[NAME_BYTES];
     read_string(reader, key);
@@ -155,7 +155,7 @@ static void read_pair(struct reader *reader, struct gguf_summary *out)
     }
 }
 
-static void read_tensor(struct reader *reader, struct gguf_summary *out)
+static void read_tensor(struct gguf_reader *reader, struct gguf_summary *out)
 {
     skip_values(reader, VALUE_STRING, 1);
     uint64_t dimensions = read_number(reader, 4);
@@ -178,7 +178,7 @@ static void read_tensor(struct reader *reader, struct gguf_summary *out)
     reader->data_bytes = MAX(reader->data_bytes, offset_bytes + size_bytes);
 }
 
-static void read_magic(struct reader *reader)
+static void read_magic(struct gguf_reader *reader)
 {
     if (!reader->file_bytes) {
         reject(reader, "is empty");
@@ -196,7 +196,7 @@ static void read_magic(struct reader *reader)
         reject(reader, "is not a GGUF file: it does not start with 'GGUF'");
 }
 
-static void read_header(struct reader *reader, struct gguf_summary *out)
+static void read_header(struct gguf_reader *reader, struct gguf_summary *out)
 {
     read_magic(reader);
     uint64_t version = read_number(reader, 4);
@@ -225,9 +225,9 @@ int gguf_summarize(const char *path, struct gguf_summary *out, struct fault *fau
     if (!S_ISREG(status.st_mode))
         return fault_set(fault, FAULT_BAD_FILE, "'%.800s' is %s, not a GGUF file", path,
                          S_ISDIR(status.st_mode) ? "a folder" : "a pipe, socket or device");
-    struct reader reader = {.fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY),
-                            .file_bytes = (uint64_t)status.st_size,
-                            .alignment_bytes = DEFAULT_ALIGNMENT_BYTES};
+    struct gguf_reader reader = {.fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY),
+                                 .file_bytes = (uint64_t)status.st_size,
+                                 .alignment_bytes = DEFAULT_ALIGNMENT_BYTES};
     if (reader.fd < 0)
         return cannot_read(path, errno, fault);
     *out = (struct gguf_summary){.part_count = 1};

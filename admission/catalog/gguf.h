@@ -11,7 +11,7 @@ struct gguf_summary {
     int64_t tensor_bytes;    /* of the types known here, so a lower bound */
     int32_t trained_context; /* 0 if the file does not say */
     int32_t part_index;      /* from 0 */
-    int32_t part_count;      /* 1 unless the model is split */
+    int32_t part_count;      /* 1 unless the model has several files */
 };
 
 /* FAULT_BAD_FILE for what the file holds, FAULT_SYSTEM if it could not be read. Both name the file

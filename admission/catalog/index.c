@@ -11,7 +11,7 @@ enum {
     COUNTER_BYTES = 8, /* room for "~4096" */
 };
 
-struct builder {
+struct index_builder {
     struct index *index;
     struct scan *scan;
     const struct config *config;
@@ -59,13 +59,15 @@ static bool is_model_of_its_own(const struct model_settings *settings)
     return *settings->path || settings->command.count;
 }
 
-static int add_model(const struct builder *builder, const char *id, const struct found_file *file)
+static int add_model(const struct index_builder *builder, const char *id,
+                     const struct found_file *file)
 {
     const struct index_entry *known = index_find(builder->previous, id);
-    struct model *model =
+    struct catalog_model *model =
         known && strcmp(known->model->id, id) == 0 && strcmp(known->model->path, file->path) == 0
-            ? model_ref(known->model)
-            : model_create(id, file->path, file->revision_path, settings_for(builder->config, id));
+            ? catalog_model_ref(known->model)
+            : catalog_model_create(id, file->path, file->revision_path,
+                                   settings_for(builder->config, id));
     if (!model)
         return -1;
     insert(builder->index, (struct index_entry){model->id, model, file->revision_stamp});
@@ -81,7 +83,8 @@ static bool ends_label(const char *label, const char *suffix)
            strcasecmp(label + label_bytes - suffix_bytes, suffix) == 0;
 }
 
-static bool clashes(const struct builder *builder, const struct found_file *file, const char *id)
+static bool clashes(const struct index_builder *builder, const struct found_file *file,
+                    const char *id)
 {
     const struct scan *scan = builder->scan;
     for (const struct found_file *at = scan->files; at < scan->files + scan->file_count; at++)
@@ -92,7 +95,7 @@ static bool clashes(const struct builder *builder, const struct found_file *file
 }
 
 /* The name, with as many folders before it as tell it apart, and a number where none can. */
-static void choose_id(const struct builder *builder, const struct found_file *file,
+static void choose_id(const struct index_builder *builder, const struct found_file *file,
                       char id[MODEL_ID_BYTES])
 {
     const char *start = file->name;
@@ -110,7 +113,7 @@ static void choose_id(const struct builder *builder, const struct found_file *fi
     }
 }
 
-static int add_models(const struct builder *builder)
+static int add_models(const struct index_builder *builder)
 {
     const struct config *config = builder->config;
     for (size_t i = 0; i < config->section_count; i++) {
@@ -132,7 +135,7 @@ static int add_models(const struct builder *builder)
     return 0;
 }
 
-static void add_aliases(const struct builder *builder, const struct model_settings *section)
+static void add_aliases(const struct index_builder *builder, const struct model_settings *section)
 {
     const struct index_entry *found = index_find(builder->index, section->name);
     if (!found) {
@@ -146,8 +149,8 @@ static void add_aliases(const struct builder *builder, const struct model_settin
     for (char **alias = section->alias.items; *alias; alias++) {
         const struct index_entry *taken = index_find(builder->index, *alias);
         if (!taken)
-            insert(builder->index,
-                   (struct index_entry){*alias, model_ref(entry.model), entry.revision_stamp});
+            insert(builder->index, (struct index_entry){*alias, catalog_model_ref(entry.model),
+                                                        entry.revision_stamp});
         else if (taken->model != entry.model)
             scan_warn(builder->scan,
                       "the alias '%s' of [model %s] is ignored: it is the id of '%s'", *alias,
@@ -162,7 +165,7 @@ int index_build(struct index *index, struct scan *scan, const struct config *con
     for (size_t i = 0; i < config->section_count; i++)
         capacity += config->sections[i].alias.count;
     *index = (struct index){.entries = calloc(capacity, sizeof *index->entries)};
-    const struct builder builder = {index, scan, config, previous};
+    const struct index_builder builder = {index, scan, config, previous};
     if (!index->entries || add_models(&builder) < 0)
         return fault_no_memory(fault);
     for (size_t i = 0; i < config->section_count; i++)
@@ -195,7 +198,7 @@ int index_not_found(const struct index *index, const char *name, struct fault *f
 void index_free(struct index *index)
 {
     for (size_t i = 0; i < index->count; i++)
-        model_unref(index->entries[i].model);
+        catalog_model_unref(index->entries[i].model);
     free(index->entries);
     *index = (struct index){0};
 }

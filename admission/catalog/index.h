@@ -7,7 +7,7 @@
 
 struct index_entry {
     const char *name; /* model->id itself, or an alias */
-    struct model *model;
+    struct catalog_model *model;
     uint64_t revision_stamp; /* of model->revision_path, at the scan */
 };
 

@@ -13,15 +13,16 @@ enum {
     PARTS_MAX = 2048
 };
 
-struct model *model_create(const char *id, const char *path, const char *revision_path,
-                           const struct model_settings *settings)
+struct catalog_model *catalog_model_create(const char *id, const char *path,
+                                           const char *revision_path,
+                                           const struct model_settings *settings)
 {
-    struct model *model =
+    struct catalog_model *model =
         malloc(sizeof *model + strlen(id) + strlen(path) + strlen(revision_path) + 3);
     if (!model)
         return NULL;
-    *model =
-        (struct model){.settings = settings, .references = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *model = (struct catalog_model){
+        .settings = settings, .references = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
     model->id = (char *)(model + 1); /* the three texts follow the struct */
     model->path = stpcpy(model->id, id) + 1;
     model->revision_path = stpcpy(model->path, path) + 1;
@@ -29,34 +30,34 @@ struct model *model_create(const char *id, const char *path, const char *revisio
     return model;
 }
 
-struct model *model_ref(struct model *model)
+struct catalog_model *catalog_model_ref(struct catalog_model *model)
 {
     model->references++;
     return model;
 }
 
-void model_unref(struct model *model)
+void catalog_model_unref(struct catalog_model *model)
 {
     if (!model || --model->references)
         return;
     model_spec_unref(model->spec);
-    watch_clear(&model->files);
+    file_stamps_clear(&model->files);
     free(model->damage);
     free(model);
 }
 
-static int read_part(struct model *model, const char *path, struct gguf_summary *out,
+static int read_part(struct catalog_model *model, const char *path, struct gguf_summary *out,
                      struct model_files *files, struct fault *fault)
 {
     struct stat status;
-    watch_add(&model->files, path, &status);
+    file_stamps_add(&model->files, path, &status);
     if (gguf_summarize(path, out, fault) < 0)
         return -1;
     model_files_add(files, &status, out->tensor_bytes);
     return 0;
 }
 
-static int read_other_parts(struct model *model, int32_t count, struct model_files *files,
+static int read_other_parts(struct catalog_model *model, int32_t count, struct model_files *files,
                             struct fault *fault)
 {
     int stem_bytes = MAX((int)strlen(files->path) - (int)PART_SUFFIX_BYTES, 0);
@@ -83,7 +84,7 @@ static int read_other_parts(struct model *model, int32_t count, struct model_fil
     return 0;
 }
 
-static int read_files(struct model *model, struct model_files *files, struct fault *fault)
+static int read_files(struct catalog_model *model, struct model_files *files, struct fault *fault)
 {
     struct gguf_summary first;
     if (read_part(model, files->path, &first, files, fault) < 0)
@@ -98,7 +99,7 @@ static int read_files(struct model *model, struct model_files *files, struct fau
     return first.part_count > 1 ? read_other_parts(model, first.part_count, files, fault) : 0;
 }
 
-static int read_draft(struct model *model, struct model_files *files, struct fault *fault)
+static int read_draft(struct catalog_model *model, struct model_files *files, struct fault *fault)
 {
     if (!*files->draft_path)
         return 0;
@@ -110,10 +111,10 @@ static int read_draft(struct model *model, struct model_files *files, struct fau
     return 0;
 }
 
-static void judge(struct model *model, const char *draft_path, struct config *config,
+static void judge(struct catalog_model *model, const char *draft_path, struct config *config,
                   const struct engine_device *device, struct fault *fault)
 {
-    watch_clear(&model->files);
+    file_stamps_clear(&model->files);
     free(model->damage);
     model->damage = NULL;
     struct model_files files = {.path = model->path, .draft_path = draft_path};
@@ -132,15 +133,15 @@ static void judge(struct model *model, const char *draft_path, struct config *co
     model->spec = is_same ? model->spec : spec;
 }
 
-struct model_spec *model_validate(struct model *model, const char *draft_path,
-                                  struct config *config, const struct engine_device *device,
-                                  struct fault *fault)
+struct model_spec *catalog_model_validate(struct catalog_model *model, const char *draft_path,
+                                          struct config *config, const struct engine_device *device,
+                                          struct fault *fault)
 {
     uint64_t draft_hash = XXH3_64bits(draft_path, strlen(draft_path));
     pthread_mutex_lock(&model->lock);
     bool draft_moved = draft_hash != model->draft_hash;
     model->draft_hash = draft_hash;
-    if (!(model->spec || model->damage) || draft_moved || !watch_unchanged(&model->files))
+    if (!(model->spec || model->damage) || draft_moved || !file_stamps_unchanged(&model->files))
         judge(model, draft_path, config, device, fault);
     else if (model->damage)
         fault_set(fault, FAULT_BAD_FILE, "%s", model->damage);

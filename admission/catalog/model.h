@@ -8,7 +8,7 @@
 #include "admission/catalog/catalog.h"
 #include "admission/catalog/file_stamps.h"
 
-struct model {
+struct catalog_model {
     /* These never change. */
     char *id;
     char *path;
@@ -17,23 +17,24 @@ struct model {
 
     atomic_uint references;
     pthread_mutex_t lock; /* over the rest, so that a slow file holds up only its own model */
-    struct watch files;
+    struct file_stamps files;
     uint64_t draft_hash; /* of the draft model's path among them */
     struct model_spec *spec;
     char *damage; /* why there is no spec */
 };
 
 /* Copies the texts. NULL without memory. */
-struct model *model_create(const char *id, const char *path, const char *revision_path,
-                           const struct model_settings *settings);
-struct model *model_ref(struct model *model);
+struct catalog_model *catalog_model_create(const char *id, const char *path,
+                                           const char *revision_path,
+                                           const struct model_settings *settings);
+struct catalog_model *catalog_model_ref(struct catalog_model *model);
 /* Accepts NULL. */
-void model_unref(struct model *model);
+void catalog_model_unref(struct catalog_model *model);
 
 /* A new reference. Reads the headers only if the files have changed since the last call.
  * `draft_path` is "" without a draft model. */
-struct model_spec *model_validate(struct model *model, const char *draft_path,
-                                  struct config *config, const struct engine_device *device,
-                                  struct fault *fault);
+struct model_spec *catalog_model_validate(struct catalog_model *model, const char *draft_path,
+                                          struct config *config, const struct engine_device *device,
+                                          struct fault *fault);
 
 #endif

@@ -23,7 +23,7 @@ enum {
     REVISION_MAX_BYTES = 256,
 };
 
-struct walk {
+struct folder_walk {
     struct scan *scan;
     struct buf path, label;   /* of the entry at hand */
     struct buf revision_path; /* inside a Hugging Face repository */
@@ -34,7 +34,7 @@ struct walk {
     int error; /* ends the walk */
 };
 
-typedef void visit_entry(struct walk *walk, const char *name, int depth);
+typedef void visit_entry(struct folder_walk *walk, const char *name, int depth);
 
 static visit_entry visit;
 
@@ -53,7 +53,7 @@ void scan_warn(struct scan *scan, const char *format, ...)
 struct file_id file_id_of(const char *path)
 {
     struct stat status;
-    watch_stamp(path, &status);
+    file_stamp(path, &status);
     return (struct file_id){status.st_dev, status.st_ino};
 }
 
@@ -62,9 +62,9 @@ bool file_id_same(struct file_id one, struct file_id other)
     return one.inode && one.inode == other.inode && one.device == other.device;
 }
 
-static uint64_t watch(struct walk *walk, const char *path, struct stat *out)
+static uint64_t stamp(struct folder_walk *walk, const char *path, struct stat *out)
 {
-    uint64_t stamp = watch_add(&walk->scan->folders, path, out);
+    uint64_t stamp = file_stamps_add(&walk->scan->folders, path, out);
     walk->unsettled |= labs(time(NULL) - out->st_ctime) <= TIMESTAMP_GRAIN_S;
     return stamp;
 }
@@ -131,7 +131,7 @@ static bool keep_file(struct scan *scan, struct found_file *file, bool is_part)
     return true;
 }
 
-static void add_file(struct walk *walk, const char *name)
+static void add_file(struct folder_walk *walk, const char *name)
 {
     bool is_part = is_named(name, PART_PATTERN);
     size_t suffix_bytes = is_part ? PART_SUFFIX_BYTES : strlen(".gguf");
@@ -155,7 +155,7 @@ static int may_matter(const struct dirent *entry)
 }
 
 /* False for a folder that was seen before, as in a loop of symlinks, or that passes a limit. */
-static bool enter(struct walk *walk, int depth)
+static bool enter(struct folder_walk *walk, int depth)
 {
     struct file_id id = file_id_of(walk->path.data);
     for (size_t i = 0; i < walk->visited_count; i++)
@@ -173,12 +173,12 @@ static bool enter(struct walk *walk, int depth)
     }
     walk->visited[walk->visited_count++] = id;
     struct stat status;
-    watch(walk, walk->path.data, &status);
+    stamp(walk, walk->path.data, &status);
     return true;
 }
 
 /* Calls `each` with the path and the label extended by each entry's name, in order of name. */
-static void walk_folder(struct walk *walk, int depth, visit_entry *each)
+static void walk_folder(struct folder_walk *walk, int depth, visit_entry *each)
 {
     if (walk->path.failed || !enter(walk, depth))
         return;
@@ -203,14 +203,14 @@ static void walk_folder(struct walk *walk, int depth, visit_entry *each)
     free((void *)entries);
 }
 
-static void visit_snapshot(struct walk *walk, const char *name, int depth)
+static void visit_snapshot(struct folder_walk *walk, const char *name, int depth)
 {
     buf_truncate(&walk->label, walk->label.size_bytes - strlen(name) - 1);
     walk_folder(walk, depth, visit);
 }
 
 /* The snapshot that refs/main names goes first, so that its files win. Others may hold more. */
-static void walk_repository(struct walk *walk, const char *name, int depth)
+static void walk_repository(struct folder_walk *walk, const char *name, int depth)
 {
     buf_truncate(&walk->label, walk->label.size_bytes - strlen(name));
     const char *owner = name + strlen(REPOSITORY_PREFIX);
@@ -222,7 +222,7 @@ static void walk_repository(struct walk *walk, const char *name, int depth)
     struct stat status;
     struct buf revision = {0};
     buf_printf(&walk->revision_path, "%s/refs/main", walk->path.data);
-    walk->revision_stamp = watch(walk, buf_text(&walk->revision_path), &status);
+    walk->revision_stamp = stamp(walk, buf_text(&walk->revision_path), &status);
     if (S_ISREG(status.st_mode))
         (void)file_read(walk->revision_path.data, REVISION_MAX_BYTES, &revision);
     buf_truncate(&revision, strspn(buf_text(&revision), "0123456789abcdef"));
@@ -239,15 +239,15 @@ static void walk_repository(struct walk *walk, const char *name, int depth)
     buf_free(&revision);
 }
 
-static void visit(struct walk *walk, const char *name, int depth)
+static void visit(struct folder_walk *walk, const char *name, int depth)
 {
     const char *path = walk->path.data;
     struct stat status;
-    bool exists = watch_stamp(path, &status) != 0;
+    bool exists = file_stamp(path, &status) != 0;
     if (!S_ISDIR(status.st_mode)) {
         if (!is_named(name, "*.gguf")) {
             if (!exists) /* a symlink to a disk that is not mounted yet */
-                watch(walk, path, &status);
+                stamp(walk, path, &status);
         } else if (!is_named(name, PROJECTOR_PATTERN) && !is_downloading(path, &status)) {
             add_file(walk, name);
         }
@@ -259,7 +259,7 @@ static void visit(struct walk *walk, const char *name, int depth)
     }
 }
 
-static void walk_root(struct walk *walk, const char *root)
+static void walk_root(struct folder_walk *walk, const char *root)
 {
     buf_truncate(&walk->path, 0);
     buf_truncate(&walk->label, 0);
@@ -268,7 +268,7 @@ static void walk_root(struct walk *walk, const char *root)
     if (walk->path.failed || walk->label.failed)
         return;
     struct stat status;
-    if (watch(walk, root, &status) && (S_ISDIR(status.st_mode) || is_named(root, "*/?*.gguf")))
+    if (stamp(walk, root, &status) && (S_ISDIR(status.st_mode) || is_named(root, "*/?*.gguf")))
         visit(walk, strrchr(root, '/') + 1, 0);
     else
         walk_folder(walk, 0, visit); /* which says what is wrong with it */
@@ -277,7 +277,8 @@ static void walk_root(struct walk *walk, const char *root)
 int scan_folders(struct scan *scan, const struct text_list *folders, struct fault *fault)
 {
     /* Only the pages in use become resident, and both are freed after the scan. */
-    struct walk walk = {.scan = scan, .visited = malloc(SCAN_FOLDERS_MAX * sizeof *walk.visited)};
+    struct folder_walk walk = {.scan = scan,
+                               .visited = malloc(SCAN_FOLDERS_MAX * sizeof *walk.visited)};
     scan->files = malloc(SCAN_MODELS_MAX * sizeof *scan->files);
     walk.error = walk.visited && scan->files ? 0 : ENOMEM;
     for (char **root = folders->items; *root && !walk.error; root++)
@@ -285,7 +286,7 @@ int scan_folders(struct scan *scan, const struct text_list *folders, struct faul
     if (walk.path.failed || walk.label.failed || walk.revision_path.failed)
         walk.error = ENOMEM;
     if (walk.unsettled)
-        watch_clear(&scan->folders);
+        file_stamps_clear(&scan->folders);
     buf_free(&walk.path);
     buf_free(&walk.label);
     buf_free(&walk.revision_path);
@@ -301,6 +302,6 @@ void scan_free(struct scan *scan)
     for (size_t i = 0; i < scan->file_count; i++)
         free_file(&scan->files[i]);
     free(scan->files);
-    watch_clear(&scan->folders);
+    file_stamps_clear(&scan->folders);
     buf_free(&scan->warnings);
 }

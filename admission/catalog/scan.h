@@ -31,8 +31,8 @@ struct found_file {
 struct scan {
     struct found_file *files;
     size_t file_count;
-    struct watch folders; /* while this is unchanged, another scan would find the same */
-    struct buf warnings;  /* lines */
+    struct file_stamps folders; /* while this is unchanged, another scan would find the same */
+    struct buf warnings;        /* lines */
 };
 
 /* Fails only for lack of memory or descriptors. Free the scan either way. */

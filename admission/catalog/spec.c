@@ -43,7 +43,7 @@ static struct engine_options options_of(const struct model_settings *settings,
         .context = context,
         .min_context = settings->min_context < context ? settings->min_context : 0,
         .parallel = settings->parallel,
-        .kv_split = strcmp(settings->kv_layout, "split") == 0,
+        .kv_per_slot = strcmp(settings->kv_layout, "split") == 0,
         .kv_type = settings->kv_type,
         .batch_size = settings->batch_size,
         .ubatch_size = settings->ubatch_size,
@@ -78,7 +78,7 @@ static void add_command(struct owned_spec *owned, const struct model_settings *s
     owned->spec.options.min_context = 0; /* its command fixes the context */
     if (!settings_declare_need(settings))
         return;
-    owned->spec.dry_run = (struct engine_need){0};
+    owned->spec.dry_run = (struct need){0};
     if (!settings->context)
         owned->spec.options.context = CONTEXT_UNKNOWN;
 }
@@ -100,7 +100,7 @@ static uint64_t mix_options(uint64_t key, const struct engine_options *options, 
 {
     const double numbers[] = {
         options->direct_io,         options->backend,        options->context,
-        options->min_context,       options->parallel,       options->kv_split,
+        options->min_context,       options->parallel,       options->kv_per_slot,
         options->batch_size,        options->ubatch_size,    options->threads,
         options->threads_batch,     options->rope_freq_base, options->rope_freq_scale,
         options->yarn_orig_context, options->max_draft};
@@ -134,7 +134,7 @@ static struct engine_saving saving_of(const struct engine_options *options,
                                       const struct config *config, uint64_t identity,
                                       const char *runtime)
 {
-    const double numbers[] = {options->backend, options->kv_split ? options->parallel : 0,
+    const double numbers[] = {options->backend, options->kv_per_slot ? options->parallel : 0,
                               options->rope_freq_base, options->rope_freq_scale,
                               options->yarn_orig_context};
     const char *const texts[] = {runtime, options->kv_type, options->rope_scaling,
@@ -192,7 +192,7 @@ struct model_spec *spec_create(const char *id, const struct model_files *files,
     spec->dry_run = device->dry_run;
     /* A dry run really allocates a record for each cell. The usual ceiling covers most contexts. */
     int64_t cells =
-        (int64_t)spec->options.context * (spec->options.kv_split ? settings->parallel : 1);
+        (int64_t)spec->options.context * (spec->options.kv_per_slot ? settings->parallel : 1);
     spec->dry_run.host_bytes += MAX(cells - DRY_RUN_COVERED_CELLS, 0) * DRY_RUN_BYTES_PER_CELL;
     if (settings->command.count)
         add_command(owned, settings);

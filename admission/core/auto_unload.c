@@ -72,7 +72,7 @@ static void relieve_pressure(struct core *core)
     }
 }
 
-void upkeep_run(struct core *core)
+void auto_unload_run(struct core *core)
 {
     for (size_t i = 0; i < core->holder_count; i++)
         unload_unwanted(core, core->holders[i]);

@@ -52,7 +52,7 @@ void core_reconfigure(struct core *core, const struct config *config,
 void core_free(struct core *core)
 {
     core->closed = true;
-    revival_run(core);
+    restart_pinned_run(core);
     for (size_t i = core->holder_count; i-- > 0;) {
         struct holder *holder = core->holders[i];
         if (holder->state == HOLDER_LEASE) {
@@ -130,25 +130,25 @@ static bool follows_another(const struct core *core, const struct request *reque
     return false;
 }
 
-static void step(struct core *core, struct request *request, struct claims *claims)
+static void step(struct core *core, struct request *request, struct set_aside *aside)
 {
     switch (request->ask.kind) {
     case REQUEST_USE:
     case REQUEST_LOAD:
         if (!follows_another(core, request))
-            loads_step(core, request, claims);
+            loads_step(core, request, aside);
         else if (request->deadline_ms == CLOCK_NEVER)
             request->deadline_ms = core->now_ms + request->model->spec->settings->max_wait_ms;
         break;
     case REQUEST_PLAN:
-        loads_step_plan(core, request, claims);
+        loads_step_plan(core, request, aside);
         break;
     case REQUEST_UNLOAD:
         loads_step_unload(core, request);
         break;
     case REQUEST_LEASE_CREATE:
     case REQUEST_LEASE_UPDATE:
-        leases_step(core, request, claims);
+        leases_step(core, request, aside);
         break;
     default:
         break;
@@ -163,12 +163,12 @@ static void pass_over_queue(struct core *core, const struct sample *sample)
         core->holders[i]->was_draining = core->holders[i]->draining;
         core->holders[i]->draining = false;
     }
-    struct claims claims = {0};
+    struct set_aside aside = {0};
     for (struct request *request = TAILQ_FIRST(&core->requests), *next;
          request && request->serial < sample->serial; request = next) {
         next = TAILQ_NEXT(request, link);
         if (!request->holder)
-            step(core, request, &claims);
+            step(core, request, &aside);
     }
 }
 
@@ -181,10 +181,10 @@ void core_sample_done(struct core *core, const struct sample *sample, int64_t no
     leases_expire(core);
     lending_review(core);
     engines_review(core, sample);
-    failure_lift_caps(core);
+    engine_failure_lift_caps(core);
     pass_over_queue(core, sample);
-    upkeep_run(core);
-    revival_run(core);
+    auto_unload_run(core);
+    restart_pinned_run(core);
     /* Last, so that they show what this pass decided. */
     for (struct request *request = TAILQ_FIRST(&core->requests), *next;
          request && request->serial < sample->serial; request = next) {

@@ -21,7 +21,7 @@ enum {
 /* The dry run's result, and what real peaks have added to it. */
 struct model_plan {
     struct engine_plan dry_run; /* no steps until it is planned */
-    struct engine_need raise;
+    struct need raise;
 };
 
 /* One version of a model: a new spec key makes a new one. */
@@ -36,9 +36,9 @@ struct model {
     struct fault failure;  /* of its last engine, or FAULT_NONE */
     int crashes;           /* in a row */
     int64_t retry_at_ms;
-    struct engine_need last_peak;
+    struct need last_peak;
     bool lost;               /* its engine died while ready, and nobody has unloaded it since */
-    struct request *revival; /* the core's own request to load it again, or NULL */
+    struct request *restart; /* the core's own request to load it again, or NULL */
     int64_t revive_at_ms;
 };
 
@@ -71,11 +71,11 @@ struct holder {
     int64_t started_ms;
     int64_t deadline_ms; /* STOPPING and RELEASING: to be done; a lease: its expiry */
 
-    struct engine_need need;
+    struct need need;
     struct pools placed, observed;
-    struct engine_need reported; /* by a ready engine or a lease's holder */
-    struct engine_need reported_before_sample;
-    struct engine_need peak;
+    struct need reported; /* by a ready engine or a lease's holder */
+    struct need reported_before_sample;
+    struct need peak;
 
     struct model *model;         /* NULL for a lease */
     struct model_spec *launched; /* the engine borrows its options */
@@ -85,7 +85,7 @@ struct holder {
     int32_t context;       /* 0 while it only plans */
     float progress;
     bool failed;
-    enum engine_parting parting;
+    enum engine_stop_mode stop_mode;
     int grants;
     int64_t ready_ms, last_used_ms;
     bool draining, was_draining;          /* takes no new requests, for one that waits */
@@ -114,7 +114,7 @@ struct forecast {
     bool is_estimate;
     int32_t fits_with_context; /* 0 for none */
     struct engine_plan_step step;
-    struct engine_need raise;
+    struct need raise;
     /* Who holds the room or, for a plan that fits, who would be evicted. */
     struct named_holder holders[NAMED_HOLDERS_MAX];
     size_t holder_count;
@@ -218,18 +218,18 @@ void core_sample_done(struct core *core, const struct sample *sample, int64_t no
 
 /* Puts back a stored lease, without a decision: its holder has the memory already. */
 void core_restore_lease(struct core *core, const struct lease_request *lease);
-/* As admission_close_door and admission_revoke_all. */
+/* As admission_close and admission_revoke_all. */
 void core_close(struct core *core, int64_t now_ms);
 void core_revoke(struct core *core, int64_t now_ms);
 
 /* The budget on the latest sample. */
 struct budget core_budget(const struct core *core, bool lease);
 /* What a lease with an RPC server could have now. */
-struct engine_room core_lending_room(const struct core *core);
+struct room core_lending_room(const struct core *core);
 /* Engines whose process may still exit. */
 size_t core_running_engines(const struct core *core);
 const char *holder_name(const struct holder *holder);
 /* What a step of the model's plan takes, with the raise. */
-struct engine_need model_need(const struct model *model, size_t step);
+struct need model_need(const struct model *model, size_t step);
 
 #endif

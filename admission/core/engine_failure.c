@@ -65,8 +65,8 @@ static void back_off(struct core *core, const struct holder *holder)
     model->crashes++;
 }
 
-void failure_handle(struct core *core, struct holder *holder, const struct engine_failure *failure,
-                    bool oom_killed)
+void engine_failure_handle(struct core *core, struct holder *holder,
+                           const struct engine_failure *failure, bool oom_killed)
 {
     struct model *model = holder->model;
     const char *id = model->spec->id;
@@ -96,7 +96,7 @@ void failure_handle(struct core *core, struct holder *holder, const struct engin
     }
 }
 
-void failure_lift_caps(struct core *core)
+void engine_failure_lift_caps(struct core *core)
 {
     if (!core->caps[SIDE_DEVICE].active && !core->caps[SIDE_HOST].active)
         return;

@@ -58,7 +58,7 @@ static int launch(struct core *core, struct model *model, int32_t context, bool 
 }
 
 int engines_start(struct core *core, struct model *model, int32_t context, bool split,
-                  struct engine_need need, const struct verdict *verdict, struct fault *fault)
+                  struct need need, const struct verdict *verdict, struct fault *fault)
 {
     const char *id = model->spec->id;
     log_debug("%s '%s': needs %" PRId64 " device and %" PRId64 " host bytes; %s is tightest, with "
@@ -90,21 +90,21 @@ int engines_start(struct core *core, struct model *model, int32_t context, bool 
     return 0;
 }
 
-static enum engine_parting choose_parting(const struct core *core, const struct holder *holder)
+static enum engine_stop_mode choose_stop_mode(const struct core *core, const struct holder *holder)
 {
     if (holder->state != HOLDER_READY || holder->loaded->task != ENGINE_TASK_GENERATE ||
         !holder->launched->options.saving.state_dir || holder->model->saving_off ||
         !core->config->save_quota_bytes)
-        return ENGINE_PARTING_DROP;
+        return ENGINE_STOP_MODE_DROP;
     struct budget budget = core_budget(core, false);
     const struct term_figures *host = &budget.terms[TERM_HOST];
     if (host->state == READING_OK && host->headroom_bytes < 0) {
         log_warn("not saving the conversations of '%s': host headroom is %s", holder_name(holder),
                  size_format(host->headroom_bytes).text);
-        return ENGINE_PARTING_DROP;
+        return ENGINE_STOP_MODE_DROP;
     }
     bool limited = budget.terms[TERM_CGROUP].state == READING_OK;
-    return limited && !core->closed ? ENGINE_PARTING_FLUSH : ENGINE_PARTING_SAVE;
+    return limited && !core->closed ? ENGINE_STOP_MODE_FLUSH : ENGINE_STOP_MODE_SAVE;
 }
 
 void engines_stop(struct core *core, struct holder *holder)
@@ -113,12 +113,12 @@ void engines_stop(struct core *core, struct holder *holder)
         return;
     if (holder->state == HOLDER_READY && !holder->failed)
         holder->model->crashes = 0;
-    holder->parting = choose_parting(core, holder);
+    holder->stop_mode = choose_stop_mode(core, holder);
     holder->state = HOLDER_STOPPING;
     holder->deadline_ms = core->now_ms + core->config->release_timeout_ms + KILL_GRACE_MS;
     holder->draining = false;
     holder->model->holder = NULL;
-    engine_stop(holder->engine, holder->parting);
+    engine_stop(holder->engine, holder->stop_mode);
 }
 
 void engines_collect(struct core *core, struct holder *holder)
@@ -147,7 +147,7 @@ static void raise_if_short(struct core *core, struct holder *holder)
     struct model *model = holder->model;
     int64_t planned_bytes = need_total_bytes(holder->need);
     /* A split is planned afresh each time, and says nothing of the whole model. */
-    struct engine_need *raise = holder->split ? &(struct engine_need){0} : &model->plan.raise;
+    struct need *raise = holder->split ? &(struct need){0} : &model->plan.raise;
     bool device =
         raise_side(holder->peak.device_bytes, &holder->need.device_bytes, &raise->device_bytes);
     bool host = raise_side(holder->peak.host_bytes, &holder->need.host_bytes, &raise->host_bytes);
@@ -163,7 +163,7 @@ static void raise_if_short(struct core *core, struct holder *holder)
 }
 
 /* So that room for a plan is also room for the dry run that makes it, cached or not. */
-static void cover_dry_run(struct engine_plan *plan, struct engine_need dry_run)
+static void cover_dry_run(struct engine_plan *plan, struct need dry_run)
 {
     for (size_t i = 0; i < plan->step_count; i++) {
         struct engine_plan_step *step = &plan->steps[i];
@@ -180,7 +180,7 @@ static void on_planned(struct core *core, struct holder *holder, const struct en
     cover_dry_run(&model->plan.dry_run, model->spec->dry_run);
     model->failure.kind = FAULT_NONE;
     holder->state = HOLDER_PLANNED;
-    struct engine_need need = model_need(model, 0);
+    struct need need = model_need(model, 0);
     note(core, EVENT_PLANNED, model->spec->id, "'%s' needs %s device and %s host%s",
          model->spec->id, size_format(need.device_bytes).text, size_format(need.host_bytes).text,
          at_context(plan->steps[0].context).text);
@@ -237,7 +237,7 @@ static void on_failed(struct core *core, struct holder *holder,
         return;
     }
     if (!failure->killed) {
-        failure_handle(core, holder, failure, false);
+        engine_failure_handle(core, holder, failure, false);
         return;
     }
     holder->suspect = failure;
@@ -300,8 +300,8 @@ static void review(struct core *core, struct holder *holder, const struct sample
     if (holder->suspect && holder->suspect_serial < sample->serial) {
         const struct engine_failure *failure = holder->suspect;
         holder->suspect = NULL;
-        failure_handle(core, holder, failure,
-                       core->oom_kill_seen_ms > core->now_ms - OOM_KILL_WINDOW_MS);
+        engine_failure_handle(core, holder, failure,
+                              core->oom_kill_seen_ms > core->now_ms - OOM_KILL_WINDOW_MS);
     }
     if (holder->state == HOLDER_LOADING || holder->state == HOLDER_READY) {
         raise_if_short(core, holder);

@@ -40,7 +40,7 @@ size_t model_step_count(const struct model *model);
 /* Reserves the verdict's room, and starts an engine or moves a planned one on. A context of 0
  * only plans. */
 int engines_start(struct core *core, struct model *model, int32_t context, bool split,
-                  struct engine_need need, const struct verdict *verdict, struct fault *fault);
+                  struct need need, const struct verdict *verdict, struct fault *fault);
 void engines_stop(struct core *core, struct holder *holder);
 /* Frees an engine's entry once nothing needs it. */
 void engines_collect(struct core *core, struct holder *holder);
@@ -49,9 +49,9 @@ void engines_review(struct core *core, const struct sample *sample);
 
 /* ---- engine_failure.c: an engine that failed ---- */
 
-void failure_handle(struct core *core, struct holder *holder, const struct engine_failure *failure,
-                    bool oom_killed);
-void failure_lift_caps(struct core *core);
+void engine_failure_handle(struct core *core, struct holder *holder,
+                           const struct engine_failure *failure, bool oom_killed);
+void engine_failure_lift_caps(struct core *core);
 
 /* ---- requests.c: a request's states ---- */
 
@@ -66,7 +66,7 @@ void requests_join_all(struct core *core, const struct holder *holder);
 /* ---- make_room.c: making room ---- */
 
 /* What requests earlier in the queue are counting on, during one pass over it. */
-struct claims {
+struct set_aside {
     struct charge promised;  /* of the memory that is on its way back */
     struct charge held_back; /* of the headroom, until busy models have drained */
     struct charge queued;    /* of the headroom, until earlier leases have ended */
@@ -81,7 +81,7 @@ struct asker {
     int64_t max_wait_ms;
 };
 
-enum room {
+enum room_outcome {
     ROOM_NOW,
     ROOM_WAIT,
     ROOM_NONE
@@ -91,12 +91,12 @@ enum room {
 struct verdict room_with_idle(const struct core *core, const struct asker *asker);
 /* Lists everyone who has room, as a refusal does. */
 void room_name_holders(const struct core *core, const struct asker *asker, struct forecast *out);
-/* The decision with nothing evicted, after the claims. */
+/* The decision with nothing evicted, after what is set aside. */
 struct verdict room_as_is(const struct core *core, const struct asker *asker,
-                          const struct claims *claims);
+                          const struct set_aside *aside);
 /* Evicts or drains for the request where that will make it fit. Sets *out on ROOM_NOW. */
-enum room room_seek(struct core *core, struct request *request, const struct asker *asker,
-                    struct claims *claims, struct verdict *out);
+enum room_outcome room_seek(struct core *core, struct request *request, const struct asker *asker,
+                            struct set_aside *aside, struct verdict *out);
 /* Fills in the decision of room_with_idle, and who holds the room or would be evicted. */
 void room_forecast(const struct core *core, const struct asker *asker, struct forecast *out);
 /* Ready, unused and not pinned. */
@@ -113,7 +113,7 @@ struct charge room_returning(const struct core *core, const struct budget *budge
 /* ---- peer_offer.c ---- */
 
 /* The largest need that room_with_idle would admit. */
-struct engine_room room_offer(const struct core *core, const struct asker *asker);
+struct room room_offer(const struct core *core, const struct asker *asker);
 
 /* ---- refusal.c ---- */
 
@@ -124,25 +124,25 @@ void refusal_send(struct core *core, struct request *request, const char *name);
 
 /* ---- loads.c, leases.c: one step for a waiting request, on a fresh sample ---- */
 
-void loads_step(struct core *core, struct request *request, struct claims *claims);
-void loads_step_plan(struct core *core, struct request *request, const struct claims *claims);
+void loads_step(struct core *core, struct request *request, struct set_aside *aside);
+void loads_step_plan(struct core *core, struct request *request, const struct set_aside *aside);
 void loads_step_unload(struct core *core, struct request *request);
-struct asker loads_asker(const struct model *model, struct engine_need need);
+struct asker loads_asker(const struct model *model, struct need need);
 
 /* Does the part that needs no room. True if the request is answered. */
 bool leases_submit(struct core *core, struct request *request);
-void leases_step(struct core *core, struct request *request, struct claims *claims);
+void leases_step(struct core *core, struct request *request, struct set_aside *aside);
 void leases_expire(struct core *core);
 
 /* ---- split.c: a model that shares its layers with peers ---- */
 
 bool split_is_possible(const struct model *model);
 /* For a request that has no room here: seeks room for the engine that will plan the split. */
-void split_begin(struct core *core, struct request *request, struct claims *claims);
+void split_begin(struct core *core, struct request *request, struct set_aside *aside);
 struct engine_peering split_peering(const struct core *core, const struct model *model);
 void split_planned(struct core *core, struct holder *holder, const struct engine_plan *plan);
 /* Once planned: seeks room for the local part. */
-void split_step(struct core *core, struct request *request, struct claims *claims);
+void split_step(struct core *core, struct request *request, struct set_aside *aside);
 /* Answers with the local part, once that is admitted. */
 void split_step_plan(struct core *core, struct request *request);
 /* Whether a request is waiting for this engine's local part to have room. */
@@ -166,10 +166,10 @@ void lending_review(struct core *core);
 
 /* ---- auto_unload.c: what happens without a request ---- */
 
-void upkeep_run(struct core *core);
+void auto_unload_run(struct core *core);
 
 /* ---- restart_pinned.c: loading a pinned, preloaded model again ---- */
 
-void revival_run(struct core *core);
+void restart_pinned_run(struct core *core);
 
 #endif

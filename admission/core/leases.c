@@ -21,10 +21,10 @@ static int64_t or_current(int64_t asked_bytes, int64_t current_bytes)
     return asked_bytes < 0 ? current_bytes : asked_bytes;
 }
 
-static struct engine_need asked_need(const struct lease_request *ask, struct engine_need current)
+static struct need asked_need(const struct lease_request *ask, struct need current)
 {
-    return (struct engine_need){or_current(ask->device_bytes, current.device_bytes),
-                                or_current(ask->host_bytes, current.host_bytes)};
+    return (struct need){or_current(ask->device_bytes, current.device_bytes),
+                         or_current(ask->host_bytes, current.host_bytes)};
 }
 
 static void renew(struct core *core, struct holder *holder, const struct lease_request *ask)
@@ -36,7 +36,7 @@ static void renew(struct core *core, struct holder *holder, const struct lease_r
     holder->reported.host_bytes = or_current(ask->held_host_bytes, holder->reported.host_bytes);
 }
 
-static void resize(struct core *core, struct holder *holder, struct engine_need need)
+static void resize(struct core *core, struct holder *holder, struct need need)
 {
     struct budget budget = core_budget(core, !holder->lease.rpc);
     holder->need = need;
@@ -93,8 +93,8 @@ static void answer(struct core *core, struct request *request, struct holder *ho
 static bool update(struct core *core, struct request *request, struct holder *holder)
 {
     const struct lease_request *ask = &request->ask.lease;
-    struct engine_need old = holder->need;
-    struct engine_need need = asked_need(ask, old);
+    struct need old = holder->need;
+    struct need need = asked_need(ask, old);
     bool new_ttl = ask->ttl_ms >= 0 && ask->ttl_ms != holder->lease.ttl_ms;
     bool grows = need.device_bytes > old.device_bytes || need.host_bytes > old.host_bytes;
     bool shrinks = !grows && need_total_bytes(need) < need_total_bytes(old);
@@ -142,7 +142,7 @@ static struct holder *create(struct core *core, const struct lease_request *ask,
 }
 
 static void grant(struct core *core, struct request *request, struct holder *holder,
-                  struct engine_need need)
+                  struct need need)
 {
     if (!holder) {
         holder = create(core, &request->ask.lease, &request->fault);
@@ -162,7 +162,7 @@ static void grant(struct core *core, struct request *request, struct holder *hol
         answer(core, request, holder);
 }
 
-void leases_step(struct core *core, struct request *request, struct claims *claims)
+void leases_step(struct core *core, struct request *request, struct set_aside *aside)
 {
     const struct lease_request *ask = &request->ask.lease;
     struct asker asker = {
@@ -185,7 +185,7 @@ void leases_step(struct core *core, struct request *request, struct claims *clai
     }
     asker.demand.need = asked_need(ask, asker.demand.need);
     struct verdict verdict;
-    enum room room = room_seek(core, request, &asker, claims, &verdict);
+    enum room_outcome room = room_seek(core, request, &asker, aside, &verdict);
     if (room == ROOM_NOW) {
         grant(core, request, holder, asker.demand.need);
     } else if (room == ROOM_NONE) {

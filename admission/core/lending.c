@@ -53,7 +53,7 @@ void lending_stop(struct core *core, struct holder *holder)
     holder->lender->stopping = true;
     holder->lender->stuck_at_ms = core->now_ms + core->config->release_timeout_ms + KILL_GRACE_MS;
     holder->deadline_ms = CLOCK_NEVER;
-    engine_stop(holder->engine, ENGINE_PARTING_DROP);
+    engine_stop(holder->engine, ENGINE_STOP_MODE_DROP);
 }
 
 bool lending_is_running(const struct core *core, const struct holder *holder)

@@ -3,7 +3,7 @@
 
 #include "admission/core/internal.h"
 
-struct asker loads_asker(const struct model *model, struct engine_need need)
+struct asker loads_asker(const struct model *model, struct need need)
 {
     return (struct asker){.name = model->spec->id,
                           .demand.need = need,
@@ -62,8 +62,8 @@ static void forecast_step(const struct core *core, const struct model *model, si
             out->fits_with_context = plan->steps[step].context;
 }
 
-static void start(struct core *core, struct request *request, int32_t context,
-                  struct engine_need need, const struct verdict *verdict)
+static void start(struct core *core, struct request *request, int32_t context, struct need need,
+                  const struct verdict *verdict)
 {
     if (engines_start(core, request->model, context, false, need, verdict, &request->fault) < 0)
         request_fail(core, request);
@@ -72,7 +72,7 @@ static void start(struct core *core, struct request *request, int32_t context,
 /* A new engine would miss the conversations that this one has yet to write. */
 static bool saves_for(const struct holder *holder, const struct model *model)
 {
-    return holder->state == HOLDER_STOPPING && holder->parting != ENGINE_PARTING_DROP &&
+    return holder->state == HOLDER_STOPPING && holder->stop_mode != ENGINE_STOP_MODE_DROP &&
            holder->launched->options.saving.key == model->spec->options.saving.key;
 }
 
@@ -107,10 +107,10 @@ static bool is_held_off(struct core *core, struct request *request)
 }
 
 /* Starts the dry run if it has room as things are. */
-static bool try_dry_run(struct core *core, struct request *request, const struct claims *claims)
+static bool try_dry_run(struct core *core, struct request *request, const struct set_aside *aside)
 {
     struct asker asker = loads_asker(request->model, request->model->spec->dry_run);
-    struct verdict verdict = room_as_is(core, &asker, claims);
+    struct verdict verdict = room_as_is(core, &asker, aside);
     if (verdict.outcome == OUTCOME_FITS)
         start(core, request, 0, asker.demand.need, &verdict);
     return verdict.outcome == OUTCOME_FITS;
@@ -119,7 +119,7 @@ static bool try_dry_run(struct core *core, struct request *request, const struct
 /* The least that the files say it will need, and no less than its dry run. */
 static struct asker unplanned_asker(const struct core *core, const struct model *model)
 {
-    struct engine_need need = model->spec->dry_run;
+    struct need need = model->spec->dry_run;
     int64_t *weights_bytes =
         core->device.backend == ENGINE_BACKEND_CPU ? &need.host_bytes : &need.device_bytes;
     *weights_bytes = MAX(*weights_bytes, model->spec->tensor_bytes);
@@ -133,45 +133,45 @@ static void refuse_unplanned(struct core *core, struct request *request, const s
     refusal_send(core, request, asker->name);
 }
 
-static void step_unplanned(struct core *core, struct request *request, struct claims *claims)
+static void step_unplanned(struct core *core, struct request *request, struct set_aside *aside)
 {
-    if (try_dry_run(core, request, claims))
+    if (try_dry_run(core, request, aside))
         return;
     struct asker asker = unplanned_asker(core, request->model);
     /* Until the plan shows that it fits, evict no more than the dry run needs. */
     if (room_with_idle(core, &asker).outcome == OUTCOME_FITS)
         asker.demand.need = request->model->spec->dry_run;
     struct verdict verdict;
-    enum room room = room_seek(core, request, &asker, claims, &verdict);
+    enum room_outcome room = room_seek(core, request, &asker, aside, &verdict);
     if (room == ROOM_NOW)
-        try_dry_run(core, request, &(struct claims){0});
+        try_dry_run(core, request, &(struct set_aside){0});
     else if (room == ROOM_NONE && split_is_possible(request->model))
-        split_begin(core, request, claims);
+        split_begin(core, request, aside);
     else if (room == ROOM_NONE)
         refuse_unplanned(core, request, &asker);
 }
 
 /* The engine that planned goes on to load if it can at once, which saves a start-up. */
-static void step_planned(struct core *core, struct request *request, const struct claims *claims)
+static void step_planned(struct core *core, struct request *request, const struct set_aside *aside)
 {
     struct model *model = request->model;
     struct asker asker = loads_asker(model, model_need(model, 0));
     asker.demand.owned = own_charge(core, model->holder);
-    struct verdict verdict = room_as_is(core, &asker, claims);
+    struct verdict verdict = room_as_is(core, &asker, aside);
     if (verdict.outcome == OUTCOME_FITS)
         start(core, request, model->plan.dry_run.steps[0].context, asker.demand.need, &verdict);
     else
         engines_stop(core, model->holder);
 }
 
-void loads_step(struct core *core, struct request *request, struct claims *claims)
+void loads_step(struct core *core, struct request *request, struct set_aside *aside)
 {
     struct model *model = request->model;
     if (model->holder) {
         if (model->holder->state == HOLDER_PLANNED && model->holder->split)
-            split_step(core, request, claims);
+            split_step(core, request, aside);
         else if (model->holder->state == HOLDER_PLANNED)
-            step_planned(core, request, claims);
+            step_planned(core, request, aside);
         else
             request_join(core, request);
         return;
@@ -179,17 +179,17 @@ void loads_step(struct core *core, struct request *request, struct claims *claim
     if (is_held_off(core, request))
         return;
     if (model->plan.dry_run.step_count == 0) {
-        step_unplanned(core, request, claims);
+        step_unplanned(core, request, aside);
         return;
     }
     size_t step = choose_step(core, model);
     struct asker asker = loads_asker(model, model_need(model, step));
     struct verdict verdict;
-    enum room room = room_seek(core, request, &asker, claims, &verdict);
+    enum room_outcome room = room_seek(core, request, &asker, aside, &verdict);
     if (room == ROOM_NOW) {
         start(core, request, model->plan.dry_run.steps[step].context, asker.demand.need, &verdict);
     } else if (room == ROOM_NONE && split_is_possible(model)) {
-        split_begin(core, request, claims);
+        split_begin(core, request, aside);
     } else if (room == ROOM_NONE) {
         forecast_step(core, model, step, &asker, &request->forecast);
         refusal_send(core, request, asker.name);
@@ -197,9 +197,9 @@ void loads_step(struct core *core, struct request *request, struct claims *claim
 }
 
 static void step_plan_unplanned(struct core *core, struct request *request,
-                                const struct claims *claims)
+                                const struct set_aside *aside)
 {
-    if (is_held_off(core, request) || try_dry_run(core, request, claims))
+    if (is_held_off(core, request) || try_dry_run(core, request, aside))
         return;
     /* A plan evicts nothing, so idle models are no help to it. */
     struct asker asker = unplanned_asker(core, request->model);
@@ -215,7 +215,7 @@ static void step_plan_unplanned(struct core *core, struct request *request,
     refusal_send(core, request, asker.name);
 }
 
-void loads_step_plan(struct core *core, struct request *request, const struct claims *claims)
+void loads_step_plan(struct core *core, struct request *request, const struct set_aside *aside)
 {
     const struct model *model = request->model;
     const struct holder *holder = model->holder;
@@ -226,7 +226,7 @@ void loads_step_plan(struct core *core, struct request *request, const struct cl
     }
     if (plan->step_count == 0) {
         if (!request_join(core, request))
-            step_plan_unplanned(core, request, claims);
+            step_plan_unplanned(core, request, aside);
         return;
     }
     for (size_t i = 0; i < core->holder_count; i++)

@@ -11,8 +11,8 @@ struct victims {
 
 enum reach {
     REACH_IDLE = 1,
-    REACH_BUSY = 2,    /* also models that are answering or loading */
-    REACH_CLAIMED = 4, /* also models that an earlier request is draining */
+    REACH_BUSY = 2,  /* also models that are answering or loading */
+    REACH_TAKEN = 4, /* also models that an earlier request is draining */
 };
 
 bool room_is_idle(const struct holder *holder)
@@ -62,7 +62,7 @@ static struct victims gather(const struct core *core, const struct budget *budge
     for (size_t i = 0; i < core->holder_count; i++) {
         struct holder *holder = core->holders[i];
         if (holder->state > HOLDER_READY || holder->model == asker->model ||
-            protection(core, holder, asker) || (holder->draining && !(reach & REACH_CLAIMED)) ||
+            protection(core, holder, asker) || (holder->draining && !(reach & REACH_TAKEN)) ||
             (!room_is_idle(holder) && !(reach & REACH_BUSY)))
             continue;
         struct charge refund = ledger_refund(budget, holder);
@@ -142,7 +142,7 @@ static struct charge evictable_now(const struct core *core, const struct budget 
 struct charge room_idle_credit(const struct core *core, const struct budget *budget,
                                const struct asker *asker)
 {
-    struct victims idle = gather(core, budget, asker, REACH_IDLE | REACH_CLAIMED);
+    struct victims idle = gather(core, budget, asker, REACH_IDLE | REACH_TAKEN);
     struct charge credit = room_returning(core, budget);
     charge_add(&credit, &idle.refund, 1);
     return credit;
@@ -157,11 +157,11 @@ struct verdict room_with_idle(const struct core *core, const struct asker *asker
 
 /* The credit once engines that are ending are gone and earlier requests have taken theirs. */
 static struct charge credit_soon(const struct core *core, const struct budget *budget,
-                                 const struct claims *claims)
+                                 const struct set_aside *aside)
 {
     struct charge credit = room_returning(core, budget);
-    charge_add(&credit, &claims->promised, -1);
-    charge_add(&credit, &claims->held_back, -1);
+    charge_add(&credit, &aside->promised, -1);
+    charge_add(&credit, &aside->held_back, -1);
     return credit;
 }
 
@@ -174,10 +174,10 @@ static struct verdict decide_now(const struct budget *budget, const struct asker
 }
 
 struct verdict room_as_is(const struct core *core, const struct asker *asker,
-                          const struct claims *claims)
+                          const struct set_aside *aside)
 {
     struct budget budget = core_budget(core, asker->lease);
-    return decide_now(&budget, asker, credit_soon(core, &budget, claims));
+    return decide_now(&budget, asker, credit_soon(core, &budget, aside));
 }
 
 static void evict(struct core *core, const struct victims *victims, const struct asker *asker)
@@ -192,13 +192,12 @@ static void evict(struct core *core, const struct victims *victims, const struct
 
 /* Stops new requests to the victims, and keeps the headroom that is needed beside theirs. */
 static void drain(const struct victims *victims, const struct charge *required,
-                  struct claims *claims)
+                  struct set_aside *aside)
 {
     for (size_t i = 0; i < victims->count; i++)
         victims->holders[i]->draining = true;
     for (int term = 0; term < TERM_COUNT; term++)
-        claims->held_back.bytes[term] +=
-            MAX(required->bytes[term] - victims->refund.bytes[term], 0);
+        aside->held_back.bytes[term] += MAX(required->bytes[term] - victims->refund.bytes[term], 0);
 }
 
 /* Whether it would fit once things that end by themselves have ended. A load under way is among
@@ -206,7 +205,7 @@ static void drain(const struct victims *victims, const struct charge *required,
 static bool fits_shortly(const struct core *core, const struct budget *budget,
                          const struct asker *asker, int64_t deadline_ms)
 {
-    struct victims idle = gather(core, budget, asker, REACH_IDLE | REACH_CLAIMED);
+    struct victims idle = gather(core, budget, asker, REACH_IDLE | REACH_TAKEN);
     struct charge loading =
         refund_of_states(core, budget, HOLDER_PLANNING, HOLDER_LOADING, deadline_ms);
     charge_add(&loading, &idle.refund, 1);
@@ -218,11 +217,11 @@ static bool fits_shortly(const struct core *core, const struct budget *budget,
  * other programs keeps nothing, since they may never let go. */
 static void queue_behind_leases(const struct core *core, const struct budget *budget,
                                 const struct request *request, const struct asker *asker,
-                                struct claims *claims)
+                                struct set_aside *aside)
 {
     struct charge earlier = {0};
     struct charge rest = room_returning(core, budget);
-    struct victims models = gather(core, budget, asker, REACH_BUSY | REACH_CLAIMED);
+    struct victims models = gather(core, budget, asker, REACH_BUSY | REACH_TAKEN);
     charge_add(&rest, &models.refund, 1);
     for (size_t i = 0; i < core->holder_count; i++) {
         const struct holder *holder = core->holders[i];
@@ -233,7 +232,7 @@ static void queue_behind_leases(const struct core *core, const struct budget *bu
     }
     struct verdict then = decide(budget, asker, earlier, &rest);
     for (int term = 0; then.outcome == OUTCOME_FITS && term < TERM_COUNT; term++)
-        claims->queued.bytes[term] += MAX(then.required.bytes[term] - earlier.bytes[term], 0);
+        aside->queued.bytes[term] += MAX(then.required.bytes[term] - earlier.bytes[term], 0);
 }
 
 static bool may_fit_later(const struct core *core, const struct budget *budget,
@@ -242,32 +241,32 @@ static bool may_fit_later(const struct core *core, const struct budget *budget,
     /* A lease that asked to wait also waits for other leases and other programs. */
     if (asker->lease)
         return budget_decide(budget, &asker->demand, &(struct charge){0}).retryable;
-    struct victims all = gather(core, budget, asker, REACH_BUSY | REACH_CLAIMED);
+    struct victims all = gather(core, budget, asker, REACH_BUSY | REACH_TAKEN);
     return fits(budget, asker, room_returning(core, budget), &all.refund);
 }
 
-enum room room_seek(struct core *core, struct request *request, const struct asker *asker,
-                    struct claims *claims, struct verdict *out)
+enum room_outcome room_seek(struct core *core, struct request *request, const struct asker *asker,
+                            struct set_aside *aside, struct verdict *out)
 {
     struct budget budget = core_budget(core, asker->lease);
     int64_t deadline_ms = MIN(request->deadline_ms, core->now_ms + asker->max_wait_ms);
     /* One that is out of time no longer stands behind those that wait for busy models. */
     bool patient = core->now_ms < deadline_ms;
-    struct claims binding = {.promised = claims->promised};
-    struct charge soon = credit_soon(core, &budget, patient ? claims : &binding);
+    struct set_aside binding = {.promised = aside->promised};
+    struct charge soon = credit_soon(core, &budget, patient ? aside : &binding);
     /* Growth never queues: the lease at the front may be waiting for that very job to finish. */
     bool queues = patient && request->ask.kind == REQUEST_LEASE_CREATE;
     if (queues)
-        charge_add(&soon, &claims->queued, -1);
+        charge_add(&soon, &aside->queued, -1);
 
     *out = decide_now(&budget, asker, soon);
     if (out->outcome != OUTCOME_NO_ROOM)
         return out->outcome == OUTCOME_FITS ? ROOM_NOW : ROOM_NONE;
 
-    struct victims victims = gather(core, &budget, asker, patient ? REACH_IDLE : REACH_CLAIMED);
+    struct victims victims = gather(core, &budget, asker, patient ? REACH_IDLE : REACH_TAKEN);
     if (choose(&budget, asker, &soon, &victims)) {
         struct verdict then = decide(&budget, asker, soon, &victims.refund);
-        charge_add(&claims->promised, &then.required, 1);
+        charge_add(&aside->promised, &then.required, 1);
         evict(core, &victims, asker);
         return ROOM_WAIT;
     }
@@ -276,11 +275,11 @@ enum room room_seek(struct core *core, struct request *request, const struct ask
     victims = gather(core, &budget, asker, REACH_BUSY);
     if (patient && choose(&budget, asker, &soon, &victims)) {
         struct verdict then = decide(&budget, asker, soon, &victims.refund);
-        drain(&victims, &then.required, claims);
+        drain(&victims, &then.required, aside);
         return ROOM_WAIT;
     }
     if (queues)
-        queue_behind_leases(core, &budget, request, asker, claims);
+        queue_behind_leases(core, &budget, request, asker, aside);
     if ((patient && may_fit_later(core, &budget, asker)) ||
         fits_shortly(core, &budget, asker, deadline_ms))
         return ROOM_WAIT;
@@ -330,7 +329,7 @@ void room_forecast(const struct core *core, const struct asker *asker, struct fo
 {
     out->budget = core_budget(core, asker->lease);
     const struct budget *budget = &out->budget;
-    struct victims idle = gather(core, budget, asker, REACH_IDLE | REACH_CLAIMED);
+    struct victims idle = gather(core, budget, asker, REACH_IDLE | REACH_TAKEN);
     struct charge evictable = evictable_now(core, budget, &idle);
     out->verdict = budget_decide(budget, &asker->demand, &evictable);
     out->holder_count = 0;

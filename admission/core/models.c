@@ -97,7 +97,7 @@ size_t model_step_count(const struct model *model)
     return count;
 }
 
-struct engine_need model_need(const struct model *model, size_t step)
+struct need model_need(const struct model *model, size_t step)
 {
     return need_add(model->plan.dry_run.steps[step].total, model->plan.raise);
 }

@@ -8,7 +8,7 @@ static void set_state(struct core *core, struct request *request, enum ticket_st
     if (request->state == state)
         return;
     request->state = state;
-    if (!request->model || request->model->revival != request)
+    if (!request->model || request->model->restart != request)
         core->hooks.request_changed(core, request);
 }
 

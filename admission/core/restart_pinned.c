@@ -8,10 +8,10 @@ enum {
     RETRY_MS = 30000
 };
 
-static void revival_end(struct core *core, struct model *model)
+static void restart_end(struct core *core, struct model *model)
 {
-    struct request *request = model->revival;
-    model->revival = NULL;
+    struct request *request = model->restart;
+    model->restart = NULL;
     struct model_spec *spec = request->ask.spec;
     core_withdraw(core, request, core->now_ms); /* may free the model */
     model_spec_unref(spec);
@@ -22,9 +22,9 @@ static void step(struct core *core, struct model *model)
 {
     const struct model_settings *settings = model->spec->settings;
     model->lost &= settings->pinned && settings->preload && !model->superseded && !core->closed;
-    if (model->revival) {
-        if (!model->lost || model->revival->state >= TICKET_DONE)
-            revival_end(core, model);
+    if (model->restart) {
+        if (!model->lost || model->restart->state >= TICKET_DONE)
+            restart_end(core, model);
         return;
     }
     if (!model->lost || model->holder || core->now_ms < model->revive_at_ms)
@@ -35,11 +35,11 @@ static void step(struct core *core, struct model *model)
         return;
     request->ask =
         (struct admission_request){.kind = REQUEST_LOAD, .spec = model_spec_ref(model->spec)};
-    model->revival = request;
+    model->restart = request;
     core_submit(core, request, core->now_ms);
 }
 
-void revival_run(struct core *core)
+void restart_pinned_run(struct core *core)
 {
     for (struct model *model = TAILQ_FIRST(&core->models), *next; model; model = next) {
         next = TAILQ_NEXT(model, link);

@@ -18,7 +18,7 @@ bool split_is_possible(const struct model *model)
 struct engine_peering split_peering(const struct core *core, const struct model *model)
 {
     const struct model_settings *settings = model->spec->settings;
-    struct asker asker = loads_asker(model, (struct engine_need){0});
+    struct asker asker = loads_asker(model, (struct need){0});
     return (struct engine_peering){
         .urls = (const char *const *)settings->peers.items,
         .key_file = *settings->peer_key_file ? settings->peer_key_file : NULL,
@@ -36,10 +36,10 @@ static int32_t spread_retry_s(const struct core *core, bool retryable)
 }
 
 static void seek(struct core *core, struct request *request, const struct asker *asker,
-                 int32_t context, struct claims *claims)
+                 int32_t context, struct set_aside *aside)
 {
     struct verdict verdict;
-    enum room room = room_seek(core, request, asker, claims, &verdict);
+    enum room_outcome room = room_seek(core, request, asker, aside, &verdict);
     if (room == ROOM_NONE) {
         room_forecast(core, asker, &request->forecast);
         request->forecast.is_estimate = true;
@@ -54,14 +54,14 @@ static void seek(struct core *core, struct request *request, const struct asker 
     }
 }
 
-void split_begin(struct core *core, struct request *request, struct claims *claims)
+void split_begin(struct core *core, struct request *request, struct set_aside *aside)
 {
     /* An engine that is ending is about to give the peers their room back. */
     for (size_t i = 0; i < core->holder_count; i++)
         if (core->holders[i]->split && core->holders[i]->state == HOLDER_STOPPING)
             return;
     struct asker asker = loads_asker(request->model, core->device.dry_run);
-    seek(core, request, &asker, 0, claims);
+    seek(core, request, &asker, 0, aside);
 }
 
 void split_planned(struct core *core, struct holder *holder, const struct engine_plan *plan)
@@ -87,11 +87,11 @@ static struct asker local_part(const struct core *core, const struct holder *hol
     return asker;
 }
 
-void split_step(struct core *core, struct request *request, struct claims *claims)
+void split_step(struct core *core, struct request *request, struct set_aside *aside)
 {
     const struct holder *holder = request->model->holder;
     struct asker asker = local_part(core, holder);
-    seek(core, request, &asker, holder->split_step->context, claims);
+    seek(core, request, &asker, holder->split_step->context, aside);
 }
 
 void split_step_plan(struct core *core, struct request *request)

@@ -179,7 +179,7 @@ static enum reading_state follow_membership(struct cgroup *cgroup, const char *r
 
 /* ---- Reading the levels ---- */
 
-struct level {
+struct cgroup_level {
     int64_t limit_bytes, usage_bytes, clean_cache_bytes;
 };
 
@@ -210,7 +210,7 @@ static bool read_limit(const struct cgroup *cgroup, const char *folder, struct b
 
 /* Not `file`: that includes tmpfs and shared memory, which cannot be dropped. */
 static bool read_usage(const struct cgroup_files *files, const char *folder, struct buf *scratch,
-                       struct level *level)
+                       struct cgroup_level *level)
 {
     if (source_load_number(scratch, folder, files->usage, &level->usage_bytes) != READING_OK ||
         source_load(scratch, folder, "memory.stat") != READING_OK)
@@ -236,7 +236,7 @@ static enum reading_state read_levels(const struct cgroup *cgroup, struct buf *s
     int64_t least_headroom_bytes = NO_LIMIT;
     int64_t lowest_limit_bytes = NO_LIMIT;
     for (;; *strrchr(folder, '/') = '\0') {
-        struct level level = {0};
+        struct cgroup_level level = {0};
         if (!read_limit(cgroup, folder, scratch, &level.limit_bytes))
             return READING_UNREADABLE;
         if (level.limit_bytes != NO_LIMIT) {

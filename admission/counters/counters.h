@@ -35,7 +35,7 @@ struct readings {
         int64_t lowest_limit_bytes;                          /* of all levels */
     } cgroup;
     int64_t oom_kills;            /* only its rise means anything; -1 if unknown */
-    struct engine_memory runtime; /* both -1 here: the sampler adds the GPU runtime's view */
+    struct engine_memory runtime; /* both -1 here: the counter thread adds the GPU runtime's view */
 };
 
 /* The amdgpu device that the counters are bound to. */

@@ -8,7 +8,7 @@
 
 struct tree_usage {
     /* Host: anonymous and shared memory, each page once. Device: what DRM or KFD accounts for. */
-    struct engine_need held;
+    struct need held;
     bool device_known;
     int64_t gtt_bytes, vram_bytes; /* the part of the device bytes that DRM places */
     int64_t largest_file_bytes;    /* the most file pages that any one process has resident */

@@ -9,7 +9,7 @@ void report_int_or_null(cJSON *object, const char *name, bool known, int64_t val
         cJSON_AddNullToObject(object, name);
 }
 
-void report_need(cJSON *object, struct engine_need need)
+void report_need(cJSON *object, struct need need)
 {
     json_add_int(object, "device_bytes", need.device_bytes);
     json_add_int(object, "host_bytes", need.host_bytes);
@@ -138,7 +138,7 @@ void report_refusal(cJSON *object, const struct forecast *forecast)
 void report_plan(cJSON *object, const struct forecast *forecast)
 {
     bool fits = forecast->verdict.outcome == OUTCOME_FITS;
-    struct engine_need need = need_add(forecast->step.total, forecast->raise);
+    struct need need = need_add(forecast->step.total, forecast->raise);
     report_int_or_null(object, "context", forecast->step.context != CONTEXT_UNKNOWN,
                        forecast->step.context);
     json_add_int(object, "required_bytes", need_total_bytes(need));

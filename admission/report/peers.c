@@ -20,9 +20,9 @@ void report_lending(cJSON *object, const struct core *core)
     json_add_text(lending, "runtime", core->device.rpc_runtime);
     cJSON_AddBoolToObject(lending, "on_gpu", core->device.backend != ENGINE_BACKEND_CPU);
     report_need(cJSON_AddObjectToObject(lending, "base"), core->device.lender);
-    struct engine_room offer = core_lending_room(core);
+    struct room offer = core_lending_room(core);
     cJSON *room = cJSON_AddObjectToObject(lending, "room");
-    report_need(room, (struct engine_need){offer.device_bytes, offer.host_bytes});
+    report_need(room, (struct need){offer.device_bytes, offer.host_bytes});
     json_add_int(room, "total_bytes", offer.total_bytes);
     json_add_int(room, "taken_bytes", offer.taken_bytes);
 }

@@ -13,7 +13,7 @@ cJSON *report_answer(const struct core *core, const struct counted_gpu *gpu,
 void report_metrics(struct buf *out, const struct core *core, const cJSON *budget);
 
 /* These add members to `object`. */
-void report_need(cJSON *object, struct engine_need need);
+void report_need(cJSON *object, struct need need);
 void report_breakdown(cJSON *object, const struct engine_plan_step *step);
 void report_terms(cJSON *object, const struct budget *budget);
 void report_refusal(cJSON *object, const struct forecast *forecast);

@@ -110,9 +110,9 @@ static void add_lease(cJSON *object, const struct core *core, const struct holde
     json_add_text(object, "name", holder->lease.name);
     report_need(object, holder->need);
     const struct pools *seen = &holder->observed;
-    struct engine_need held = holder->reported;
+    struct need held = holder->reported;
     if (holder->lender) {
-        held = (struct engine_need){seen->gtt_bytes + seen->vram_bytes, seen->host_bytes};
+        held = (struct need){seen->gtt_bytes + seen->vram_bytes, seen->host_bytes};
         json_add_text(object, "rpc_endpoint",
                       *holder->lender->endpoint ? holder->lender->endpoint : NULL);
         report_int_or_null(object, "pid", holder->pid, holder->pid);

@@ -27,14 +27,14 @@ static void plan_check(const struct model_spec *spec, const struct model_plan *p
     hash = XXH3_64bits_withSeed(&plan->raise, sizeof plan->raise, hash);
     for (size_t i = 0; i < plan->dry_run.step_count; i++) {
         const struct engine_plan_step *step = &plan->dry_run.steps[i];
-        const struct engine_need parts[] = {step->total, step->weights, step->kv, step->compute,
-                                            step->overhead};
+        const struct need parts[] = {step->total, step->weights, step->kv, step->compute,
+                                     step->overhead};
         hash = XXH3_64bits_withSeed(parts, sizeof parts, hash + (uint64_t)step->context);
     }
     (void)snprintf(out, CHECK_BYTES, "%016" PRIx64, hash);
 }
 
-static bool read_need(const cJSON *object, struct engine_need *out)
+static bool read_need(const cJSON *object, struct need *out)
 {
     return json_get_count(object, "device_bytes", &out->device_bytes) &&
            json_get_count(object, "host_bytes", &out->host_bytes);

@@ -12,8 +12,8 @@ static const char *coming_flag(char *const *argv)
     return *argv;
 }
 
-static int next_option(struct client_settings *settings, int argc, char **argv, const char *letters,
-                       const struct option *options)
+static int next_option(struct http_client_settings *settings, int argc, char **argv,
+                       const char *letters, const struct option *options)
 {
     for (;;) {
         const char *word = coming_flag(argv);
@@ -39,23 +39,23 @@ static int next_option(struct client_settings *settings, int argc, char **argv, 
     }
 }
 
-struct client *command_open_client(struct client_settings settings, struct fault *fault)
+struct http_client *command_open_client(struct http_client_settings settings, struct fault *fault)
 {
     const char *url = getenv("ROOMD_URL");
     if (!settings.url)
         settings.url = url && *url ? url : CLIENT_DEFAULT_URL;
     settings.key_variable = "ROOMD_API_KEY";
     settings.key_advice = "give --api-key-file or set ROOMD_API_KEY";
-    return client_open(&settings, fault);
+    return http_client_open(&settings, fault);
 }
 
-int command_next_option(struct client_settings *settings, int argc, char **argv,
+int command_next_option(struct http_client_settings *settings, int argc, char **argv,
                         const struct option *options)
 {
     return next_option(settings, argc, argv, "+:h", options);
 }
 
-int command_next_option_anywhere(struct client_settings *settings, int argc, char **argv,
+int command_next_option_anywhere(struct http_client_settings *settings, int argc, char **argv,
                                  const struct option *options)
 {
     return next_option(settings, argc, argv, ":h", options);

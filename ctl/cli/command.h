@@ -16,7 +16,7 @@ struct command {
     const char *name;
     const char *summary;
     /* argv[0] is the command's name. Returns the exit code. */
-    int (*run)(struct client_settings *settings, int argc, char **argv);
+    int (*run)(struct http_client_settings *settings, int argc, char **argv);
 };
 
 extern const struct command status_command, models_command, plan_command, load_command,
@@ -41,14 +41,14 @@ enum {
 
 /* The next flag that is not a connection setting; those go into `settings`. Flags end at the first
  * operand. Set optind to 0 before the first call. */
-int command_next_option(struct client_settings *settings, int argc, char **argv,
+int command_next_option(struct http_client_settings *settings, int argc, char **argv,
                         const struct option *options);
 /* The same, for a command whose flags may also follow its operands. */
-int command_next_option_anywhere(struct client_settings *settings, int argc, char **argv,
+int command_next_option_anywhere(struct http_client_settings *settings, int argc, char **argv,
                                  const struct option *options);
 
 /* What the flags leave unset comes from the environment. */
-struct client *command_open_client(struct client_settings settings, struct fault *fault);
+struct http_client *command_open_client(struct http_client_settings settings, struct fault *fault);
 
 /* Prints `help` and the common flags. Returns 0. */
 int command_print_help(const char *help);

@@ -96,7 +96,7 @@ void screen_end_line(struct screen *screen)
     screen->column = screen->indent = 0;
 }
 
-void table_add(struct table *table, enum style style, const char *format, ...)
+void columns_add(struct columns *table, enum style style, const char *format, ...)
 {
     char phrase[PHRASE_BYTES];
     FORMAT_PHRASE(phrase, format);
@@ -107,7 +107,7 @@ void table_add(struct table *table, enum style style, const char *format, ...)
 }
 
 /* Sets each column's start, and gives those that are left out a width of 0. */
-static void lay_out(struct table *table, int screen_width, int *out_starts)
+static void lay_out(struct columns *table, int screen_width, int *out_starts)
 {
     int start = 0;
     for (size_t i = 0; i < table->column_count; i++) {
@@ -119,7 +119,7 @@ static void lay_out(struct table *table, int screen_width, int *out_starts)
     }
 }
 
-bool table_print(struct table *table, struct screen *screen)
+bool columns_print(struct columns *table, struct screen *screen)
 {
     int starts[TABLE_COLUMNS_MAX];
     lay_out(table, screen->width, starts);

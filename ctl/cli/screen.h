@@ -53,7 +53,7 @@ struct column {
 };
 
 /* Fill the first two fields and zero the rest. */
-struct table {
+struct columns {
     const struct column *columns; /* the most important first */
     size_t column_count;
     struct buf cells; /* each a style's byte and a string */
@@ -62,9 +62,10 @@ struct table {
 };
 
 /* Adds the next cell, row by row. */
-void table_add(struct table *table, enum style style, const char *format, ...) PRINTF_LIKE(3, 4);
+void columns_add(struct columns *table, enum style style, const char *format, ...)
+    PRINTF_LIKE(3, 4);
 /* Prints and frees it. Empty columns are left out, and so are those past the second that do not
  * fit. False if memory ran out. */
-bool table_print(struct table *table, struct screen *screen);
+bool columns_print(struct columns *table, struct screen *screen);
 
 #endif

@@ -128,7 +128,7 @@ static int examine_host(char *file, char *probe_root, const char *user, bool as_
     return code;
 }
 
-static int doctor(struct client_settings *settings, int argc, char **argv)
+static int doctor(struct http_client_settings *settings, int argc, char **argv)
 {
     bool as_json = false;
     char *file = NULL;

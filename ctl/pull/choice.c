@@ -12,7 +12,7 @@
 static const char *const default_quants[] = {"Q4_K_M", "Q4_K_XL", "Q4_K_S", "MXFP4", "IQ4_XS",
                                              "Q4_0",   "Q5_K_M",  "Q6_K",   "Q8_0"};
 
-enum match {
+enum name_match {
     MATCH_NONE,
     MATCH_WORD,
     MATCH_NAME,
@@ -90,9 +90,9 @@ static bool is_called(const struct remote_file *file, const char *from, const ch
            (strlen(name) == stem_bytes && strncasecmp(from, name, stem_bytes) == 0);
 }
 
-/* A model that is offered both whole and split counts once, as the first of them. */
-static enum match match(const struct choice *choice, const struct remote_file *file,
-                        const char *quant)
+/* A model that is offered both whole and in parts counts once, as the first of them. */
+static enum name_match match(const struct file_choice *choice, const struct remote_file *file,
+                             const char *quant)
 {
     if (quant && strcmp(file->path, quant) == 0 && file->part == 1)
         return MATCH_PATH;
@@ -106,13 +106,13 @@ static enum match match(const struct choice *choice, const struct remote_file *f
 }
 
 /* Counts the best matches, and chooses the first. A NULL `quant` matches every model. */
-static size_t find(struct choice *choice, const char *quant)
+static size_t find(struct file_choice *choice, const char *quant)
 {
-    enum match best = MATCH_WORD;
+    enum name_match best = MATCH_WORD;
     size_t count = 0;
     for (const struct remote_file *at = choice->files; at < choice->files + choice->file_count;
          at++) {
-        enum match found = match(choice, at, quant);
+        enum name_match found = match(choice, at, quant);
         if (found < best)
             continue;
         count = found > best ? 1 : count + 1;
@@ -122,10 +122,10 @@ static size_t find(struct choice *choice, const char *quant)
     return count;
 }
 
-static void list(const struct choice *choice, const char *quant)
+static void list(const struct file_choice *choice, const char *quant)
 {
     static const struct column columns[] = {{"NAME", false}, {"SIZE", true}, {"PARTS", true}};
-    struct table table = {.columns = columns, .column_count = COUNT_OF(columns)};
+    struct columns table = {.columns = columns, .column_count = COUNT_OF(columns)};
     const struct remote_file *end = choice->files + choice->file_count;
     for (const struct remote_file *at = choice->files; at < end; at++) {
         if (!match(choice, at, quant))
@@ -133,16 +133,16 @@ static void list(const struct choice *choice, const char *quant)
         int64_t size_bytes = 0;
         for (const struct remote_file *part = at; part < end && !compare_models(at, part); part++)
             size_bytes += part->size_bytes;
-        table_add(&table, STYLE_PLAIN, "%.*s", at->stem_bytes, at->path);
-        table_add(&table, STYLE_PLAIN, "%s", size_format(size_bytes).text);
-        table_add(&table, STYLE_PLAIN, "%.0d", at->part_count > 1 ? at->part_count : 0);
+        columns_add(&table, STYLE_PLAIN, "%.*s", at->stem_bytes, at->path);
+        columns_add(&table, STYLE_PLAIN, "%s", size_format(size_bytes).text);
+        columns_add(&table, STYLE_PLAIN, "%.0d", at->part_count > 1 ? at->part_count : 0);
     }
     struct screen screen = screen_open(stdout);
-    (void)table_print(&table, &screen);
+    (void)columns_print(&table, &screen);
     fflush(stdout);
 }
 
-static int check_parts(const struct choice *choice, struct fault *fault)
+static int check_parts(const struct file_choice *choice, struct fault *fault)
 {
     const struct remote_file *first = choice->chosen;
     for (int i = 0; i < first->part_count; i++) {
@@ -161,7 +161,7 @@ static int check_parts(const struct choice *choice, struct fault *fault)
     return 0;
 }
 
-static int choose(struct choice *choice, const char *quant, struct fault *fault)
+static int choose(struct file_choice *choice, const char *quant, struct fault *fault)
 {
     const char *tried = quant;
     size_t count = find(choice, tried);
@@ -183,10 +183,11 @@ static int choose(struct choice *choice, const char *quant, struct fault *fault)
                      quant ? quant : default_quants[0]);
 }
 
-int choice_make(struct choice *choice, const cJSON *listing, const char *quant, struct fault *fault)
+int choice_make(struct file_choice *choice, const cJSON *listing, const char *quant,
+                struct fault *fault)
 {
     const cJSON *entries = json_get(listing, "siblings");
-    *choice = (struct choice){
+    *choice = (struct file_choice){
         .files = calloc((size_t)cJSON_GetArraySize(entries) + 1, sizeof *choice->files)};
     if (!choice->files)
         return fault_no_memory(fault);

@@ -17,7 +17,7 @@ struct remote_file {
     int part, part_count;
 };
 
-struct choice {
+struct file_choice {
     struct remote_file *files; /* every model's, with each one's parts together and in order */
     size_t file_count;
     const struct remote_file *chosen; /* the first part; all are in one folder */
@@ -25,7 +25,7 @@ struct choice {
 
 /* `quant` is a quantisation, a file's name or path, or NULL for the default. If it is missing or
  * ambiguous, this lists the choices on stdout and gives FAULT_INVALID. Free `files` either way. */
-int choice_make(struct choice *choice, const cJSON *listing, const char *quant,
+int choice_make(struct file_choice *choice, const cJSON *listing, const char *quant,
                 struct fault *fault);
 
 #endif

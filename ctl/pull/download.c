@@ -24,21 +24,21 @@ enum {
 };
 
 /* An open file, and the SHA-256 of its first `done_bytes`. */
-struct reading {
-    const struct part *part;
+struct hashing {
+    const struct download *part;
     int fd;
     gnutls_hash_hd_t hash;
     int64_t done_bytes;
     struct progress progress;
 };
 
-static int fail_on_disk(const struct part *part, const char *verb, struct fault *fault)
+static int fail_on_disk(const struct download *part, const char *verb, struct fault *fault)
 {
     return fault_set(fault, errno == ENOSPC || errno == EDQUOT ? FAULT_NO_ROOM : FAULT_SYSTEM,
                      "cannot %s '%s': %s", verb, part->name, strerror(errno));
 }
 
-static void reading_close(struct reading *reading)
+static void reading_close(struct hashing *reading)
 {
     if (reading->hash)
         gnutls_hash_deinit(reading->hash, NULL);
@@ -47,10 +47,10 @@ static void reading_close(struct reading *reading)
 }
 
 /* Reads what the file holds. Close it either way. */
-static int reading_open(struct reading *reading, const struct part *part, const char *name,
+static int reading_open(struct hashing *reading, const struct download *part, const char *name,
                         int flags, struct fault *fault)
 {
-    *reading = (struct reading){part, .fd = openat(part->folder_fd, name, flags | O_CLOEXEC, 0644)};
+    *reading = (struct hashing){part, .fd = openat(part->folder_fd, name, flags | O_CLOEXEC, 0644)};
     if (reading->fd < 0)
         return fail_on_disk(part, "open", fault);
     if (gnutls_hash_init(&reading->hash, GNUTLS_DIG_SHA256) < 0) {
@@ -71,7 +71,7 @@ static int reading_open(struct reading *reading, const struct part *part, const 
 }
 
 /* Also starts the hash afresh. */
-static bool reading_matches(struct reading *reading)
+static bool reading_matches(struct hashing *reading)
 {
     unsigned char digest[SHA256_BYTES];
     gnutls_hash_output(reading->hash, digest);
@@ -81,14 +81,14 @@ static bool reading_matches(struct reading *reading)
            strcmp(hex, reading->part->file->sha256) == 0;
 }
 
-static int reading_discard(struct reading *reading, struct fault *fault)
+static int reading_discard(struct hashing *reading, struct fault *fault)
 {
     (void)reading_matches(reading);
     reading->done_bytes = 0;
     return ftruncate(reading->fd, 0) < 0 ? fail_on_disk(reading->part, "write", fault) : 0;
 }
 
-static void drop_leftovers(const struct part *part)
+static void drop_leftovers(const struct download *part)
 {
     struct dirent **entries = NULL;
     int count = scandirat(part->folder_fd, ".", &entries, NULL, NULL);
@@ -102,17 +102,17 @@ static void drop_leftovers(const struct part *part)
     free((void *)entries);
 }
 
-int part_survey(struct part *part, const struct remote_file *file, int folder_fd,
-                struct fault *fault)
+int download_survey(struct download *part, const struct remote_file *file, int folder_fd,
+                    struct fault *fault)
 {
-    *part = (struct part){file, folder_fd, .name = basename(file->path)};
+    *part = (struct download){file, folder_fd, .name = basename(file->path)};
     (void)snprintf(part->hidden_name, sizeof part->hidden_name, ".%016" PRIx64 "-%s.part",
                    (uint64_t)XXH3_64bits(part->name, strlen(part->name)), file->sha256);
     struct stat status;
     if (fstatat(folder_fd, part->name, &status, 0) == 0 && S_ISREG(status.st_mode) &&
         status.st_size == file->size_bytes) {
         ctl_say("checking '%s'", part->name);
-        struct reading reading;
+        struct hashing reading;
         int result = reading_open(&reading, part, part->name, O_RDONLY, fault);
         part->in_place = result == 0 && reading_matches(&reading);
         reading_close(&reading);
@@ -129,8 +129,8 @@ int part_survey(struct part *part, const struct remote_file *file, int folder_fd
 static int store(void *context, int64_t offset_bytes, const char *data, size_t size_bytes,
                  struct fault *fault)
 {
-    struct reading *reading = context;
-    const struct part *part = reading->part;
+    struct hashing *reading = context;
+    const struct download *part = reading->part;
     if (offset_bytes < reading->done_bytes && reading_discard(reading, fault) < 0)
         return -1;
     if (offset_bytes + (int64_t)size_bytes > part->file->size_bytes)
@@ -147,7 +147,7 @@ static int store(void *context, int64_t offset_bytes, const char *data, size_t s
     return 0;
 }
 
-static int fetch_rest(struct reading *reading, struct hub *hub, struct fault *fault)
+static int fetch_rest(struct hashing *reading, struct hub *hub, struct fault *fault)
 {
     const struct remote_file *file = reading->part->file;
     int64_t furthest_bytes = reading->done_bytes;
@@ -171,7 +171,7 @@ static int fetch_rest(struct reading *reading, struct hub *hub, struct fault *fa
     return 0;
 }
 
-static int fetch_and_check(struct reading *reading, struct hub *hub, struct fault *fault)
+static int fetch_and_check(struct hashing *reading, struct hub *hub, struct fault *fault)
 {
     if (fetch_rest(reading, hub, fault) < 0)
         return -1;
@@ -181,7 +181,7 @@ static int fetch_and_check(struct reading *reading, struct hub *hub, struct faul
     return fsync(reading->fd) < 0 ? fail_on_disk(reading->part, "write", fault) : 0;
 }
 
-int part_download(const struct part *part, struct hub *hub, struct fault *fault)
+int download_download(const struct download *part, struct hub *hub, struct fault *fault)
 {
     const struct remote_file *file = part->file;
     bool resumed = part->missing_bytes < file->size_bytes;
@@ -190,7 +190,7 @@ int part_download(const struct part *part, struct hub *hub, struct fault *fault)
                 size_format(file->size_bytes).text);
     else
         ctl_say("fetching '%s' (%s)", part->name, size_format(file->size_bytes).text);
-    struct reading reading;
+    struct hashing reading;
     int result = reading_open(&reading, part, part->hidden_name,
                               O_RDWR | O_CREAT | O_APPEND | O_NOFOLLOW, fault);
     if (result == 0)

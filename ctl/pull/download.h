@@ -5,7 +5,7 @@
 #include "ctl/pull/choice.h"
 #include "ctl/pull/hub.h"
 
-struct part {
+struct download {
     const struct remote_file *file;
     int folder_fd; /* borrowed, and locked */
     const char *name;
@@ -15,10 +15,10 @@ struct part {
 };
 
 /* Finds out how much is here already, and drops what is left of other versions' downloads. */
-int part_survey(struct part *part, const struct remote_file *file, int folder_fd,
-                struct fault *fault);
+int download_survey(struct download *part, const struct remote_file *file, int folder_fd,
+                    struct fault *fault);
 
 /* Completes the hidden file, checks it and syncs it. A wrong one is deleted. */
-int part_download(const struct part *part, struct hub *hub, struct fault *fault);
+int download_download(const struct download *part, struct hub *hub, struct fault *fault);
 
 #endif

@@ -53,7 +53,7 @@ static int read_environment(struct hub *hub, struct fault *fault)
     buf_add(&hub->endpoint, endpoint, size_bytes - (endpoint[size_bytes - 1] == '/'));
 
     struct buf tokens = {0};
-    int result = keys_from_environment("HF_TOKEN", &tokens, fault);
+    int result = api_keys_from_environment("HF_TOKEN", &tokens, fault);
     if (result == 0 && tokens.size_bytes)
         hub->token = *(const struct key *)tokens.data;
     buf_free(&tokens);

@@ -33,7 +33,8 @@ static const char help[] =
     "  --dir DIR            the models folder (default: the service's, else ./models)\n"
     "  --config FILE        use the first models folder of these settings\n";
 
-static int check_space(const struct part *parts, int count, const char *root, struct fault *fault)
+static int check_space(const struct download *parts, int count, const char *root,
+                       struct fault *fault)
 {
     int64_t missing_bytes = 0;
     for (int i = 0; i < count; i++)
@@ -50,9 +51,9 @@ static int check_space(const struct part *parts, int count, const char *root, st
                      size_format(missing_bytes).text, root, size_format(free_bytes).text);
 }
 
-/* The daemon serves a split model only through its first part. That one goes away first and comes
- * last, so two versions are never mixed, wherever this is interrupted. */
-static int publish(struct part *parts, int count, struct fault *fault)
+/* The daemon serves a multi-file model only through its first part. That one goes away first and
+ * comes last, so two versions are never mixed, wherever this is interrupted. */
+static int publish(struct download *parts, int count, struct fault *fault)
 {
     int fd = parts->folder_fd;
     bool others_change = false;
@@ -77,17 +78,17 @@ static int fetch_parts(struct hub *hub, const struct remote_file *first, int fol
                        const char *root, struct fault *fault)
 {
     int count = first->part_count;
-    struct part *parts = calloc((size_t)count, sizeof *parts);
+    struct download *parts = calloc((size_t)count, sizeof *parts);
     if (!parts)
         return fault_no_memory(fault);
     int result = 0;
     for (int i = 0; i < count && result == 0; i++)
-        result = part_survey(&parts[i], first + i, folder_fd, fault);
+        result = download_survey(&parts[i], first + i, folder_fd, fault);
     if (result == 0)
         result = check_space(parts, count, root, fault);
     for (int i = 0; i < count && result == 0; i++)
         if (!parts[i].in_place)
-            result = part_download(&parts[i], hub, fault);
+            result = download_download(&parts[i], hub, fault);
     if (result == 0)
         result = publish(parts, count, fault);
     free(parts);
@@ -130,7 +131,7 @@ static int fetch(char *source, const char *root, struct fault *fault)
     char *quant = skip_site(source);
     const char *repository = strsep(&quant, ":");
     struct hub hub;
-    struct choice choice = {0};
+    struct file_choice choice = {0};
     cJSON *listing = hub_open(&hub, repository, fault) < 0 ? NULL : hub_list(&hub, fault);
     int result =
         listing ? choice_make(&choice, listing, quant && *quant ? quant : NULL, fault) : -1;
@@ -158,7 +159,7 @@ static int report(const struct fault *fault)
     }
 }
 
-static int pull(struct client_settings *settings, int argc, char **argv)
+static int pull(struct http_client_settings *settings, int argc, char **argv)
 {
     const char *folder = NULL;
     const char *file = NULL;

@@ -11,7 +11,7 @@ enum {
     FIGURES_WIDTH = sizeof "  -1023.9 MiB left of 1023.9 GiB" - 1,
 };
 
-static const struct part {
+static const struct download {
     const char *member, *label, *glyph;
     enum style style;
 } parts[] = {
@@ -20,7 +20,7 @@ static const struct part {
     {"reserve_bytes", "reserve", "░", STYLE_PLAIN}, {"headroom_bytes", NULL, "·", STYLE_GREEN},
 };
 
-static double part_bytes(const cJSON *term, const struct part *part)
+static double download_bytes(const cJSON *term, const struct download *part)
 {
     return (double)MAX(number_of(term, part->member), 0);
 }
@@ -31,11 +31,11 @@ static void print_bar(struct screen *screen, const cJSON *term)
     int width = MIN(MAX(screen->width - NAME_WIDTH - FIGURES_WIDTH, BAR_MIN_WIDTH), BAR_MAX_WIDTH);
     double all_bytes = 0;
     for (size_t i = 0; i < COUNT_OF(parts); i++)
-        all_bytes += part_bytes(term, &parts[i]);
+        all_bytes += download_bytes(term, &parts[i]);
     double sum_bytes = 0;
     int drawn = 0;
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
-        sum_bytes += part_bytes(term, &parts[i]);
+        sum_bytes += download_bytes(term, &parts[i]);
         char run[BAR_MAX_WIDTH * sizeof "█"] = "";
         for (char *end = run; (drawn + 0.5) * all_bytes < sum_bytes * width; drawn++)
             end = stpcpy(end, parts[i].glyph);
@@ -47,7 +47,7 @@ static void print_bar(struct screen *screen, const cJSON *term)
 static void print_legend(struct screen *screen, const cJSON *term)
 {
     screen->indent = NAME_WIDTH;
-    for (const struct part *part = parts; part->label; part++) {
+    for (const struct download *part = parts; part->label; part++) {
         if (!number_of(term, part->member))
             continue;
         char text[64];

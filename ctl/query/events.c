@@ -27,7 +27,7 @@ static const char help[] =
     "  --follow             go on printing new ones, also after a restart\n" QUERY_JSON_HELP;
 
 /* The last event printed. */
-struct place {
+struct event_position {
     int64_t sequence;
     int64_t time_ms;
     bool lost; /* the daemon may have restarted, and begun its numbers again */
@@ -65,7 +65,7 @@ static void print_event(struct screen *screen, const cJSON *event)
     screen_end_line(screen);
 }
 
-static int print_new(struct query *query, const cJSON *body, struct place *place)
+static int print_new(struct query *query, const cJSON *body, struct event_position *place)
 {
     const cJSON *events = json_get(body, "events");
     const cJSON *event = NULL;
@@ -76,7 +76,7 @@ static int print_new(struct query *query, const cJSON *body, struct place *place
         int64_t sequence = number_of(event, "sequence");
         if (!place->lost && place->sequence && sequence > place->sequence + 1)
             ctl_say("%" PRId64 " events went by unseen", sequence - place->sequence - 1);
-        *place = (struct place){.sequence = sequence, .time_ms = time_ms_of(event)};
+        *place = (struct event_position){.sequence = sequence, .time_ms = time_ms_of(event)};
         if (query->json)
             code |= query_print_json(event);
         else
@@ -88,7 +88,7 @@ static int print_new(struct query *query, const cJSON *body, struct place *place
     return fflush(stdout) == 0 ? code : EXIT_FAILURE;
 }
 
-static int follow(struct query *query, struct place *place)
+static int follow(struct query *query, struct event_position *place)
 {
     int code = EXIT_SUCCESS;
     for (bool away = false; !code;) {
@@ -96,12 +96,12 @@ static int follow(struct query *query, struct place *place)
         char path[64];
         (void)snprintf(path, sizeof path, "/events?after=%" PRId64,
                        place->lost ? 0 : place->sequence);
-        struct answer answer;
-        if (client_call(query->client, "GET", path, NULL, QUERY_TIMEOUT_MS, &answer) &&
+        struct http_reply answer;
+        if (http_client_call(query->client, "GET", path, NULL, QUERY_TIMEOUT_MS, &answer) &&
             query_check(&answer, "events")) {
             away = false;
             code = print_new(query, answer.body, place);
-        } else if (answer_is_outage(&answer)) {
+        } else if (http_reply_is_outage(&answer)) {
             if (!away)
                 ctl_say("waiting: %s", answer.fault.message);
             away = place->lost = true;
@@ -116,7 +116,7 @@ static int follow(struct query *query, struct place *place)
 static int act(struct query *query)
 {
     cJSON *body = NULL;
-    struct place place = {0};
+    struct event_position place = {0};
     int code = query_get(query, "/events", "events", &body);
     if (!code)
         code =
@@ -125,7 +125,7 @@ static int act(struct query *query)
     return !code && query->follow ? follow(query, &place) : code;
 }
 
-static int events(struct client_settings *settings, int argc, char **argv)
+static int events(struct http_client_settings *settings, int argc, char **argv)
 {
     return query_run(&(struct query_form){help, options, .act = act}, settings, argc, argv);
 }

@@ -81,13 +81,13 @@ static int unload_models(struct query *query)
     return code;
 }
 
-static int load(struct client_settings *settings, int argc, char **argv)
+static int load(struct http_client_settings *settings, int argc, char **argv)
 {
     return query_run(&(struct query_form){load_help, .takes_model = true, load_model}, settings,
                      argc, argv);
 }
 
-static int unload(struct client_settings *settings, int argc, char **argv)
+static int unload(struct http_client_settings *settings, int argc, char **argv)
 {
     return query_run(
         &(struct query_form){unload_help, unload_options, .takes_model = true, unload_models},

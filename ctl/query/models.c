@@ -36,21 +36,21 @@ static void join(cJSON *models, const cJSON *records)
             json_add_text(model, "state", "unloaded");
 }
 
-static void add_row(struct table *table, const cJSON *model)
+static void add_row(struct columns *table, const cJSON *model)
 {
     const char *state = json_get_text(model, "state");
     const char *context = json_get(model, "context") ? "context" : "context_length";
-    table_add(table, STYLE_PLAIN, "%s", json_get_text(model, "id"));
-    table_add(table, state_style(state), "%s", state);
-    table_add(table, STYLE_PLAIN, "%s", size_of(model, "required_bytes").text);
-    table_add(table, STYLE_PLAIN, "%s", count_of(model, context).text);
+    columns_add(table, STYLE_PLAIN, "%s", json_get_text(model, "id"));
+    columns_add(table, state_style(state), "%s", state);
+    columns_add(table, STYLE_PLAIN, "%s", size_of(model, "required_bytes").text);
+    columns_add(table, STYLE_PLAIN, "%s", count_of(model, context).text);
     struct buf names = {0};
     const cJSON *aliases = json_get(model, "aliases");
     const cJSON *alias = NULL;
     cJSON_ArrayForEach (alias, aliases)
         if (cJSON_IsString(alias))
             buf_printf(&names, "%s%s", names.size_bytes ? ", " : "", alias->valuestring);
-    table_add(table, STYLE_PLAIN, "%s", buf_text(&names));
+    columns_add(table, STYLE_PLAIN, "%s", buf_text(&names));
     table->cells.failed |= names.failed;
     buf_free(&names);
 }
@@ -59,7 +59,7 @@ static int print_models(struct query *query, const cJSON *models)
 {
     static const struct column columns[] = {
         {"MODEL", false}, {"STATE", false}, {"NEED", true}, {"CONTEXT", true}, {"ALIASES", false}};
-    struct table table = {.columns = columns, .column_count = COUNT_OF(columns)};
+    struct columns table = {.columns = columns, .column_count = COUNT_OF(columns)};
     const cJSON *model = NULL;
     cJSON_ArrayForEach (model, models)
         add_row(&table, model);
@@ -87,7 +87,7 @@ static int act(struct query *query)
     return code;
 }
 
-static int models(struct client_settings *settings, int argc, char **argv)
+static int models(struct http_client_settings *settings, int argc, char **argv)
 {
     return query_run(&(struct query_form){.help = help, .act = act}, settings, argc, argv);
 }

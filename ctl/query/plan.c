@@ -14,18 +14,18 @@ static const char help[] =
     "\n"
     "  --context N          try this context, such as 8192 or 32k\n" QUERY_JSON_HELP;
 
-static void add_need(struct table *table, enum style style, const char *label, const cJSON *need,
+static void add_need(struct columns *table, enum style style, const char *label, const cJSON *need,
                      bool on_device)
 {
-    table_add(table, style, "%s", label);
-    table_add(table, style, "%s", on_device ? size_of(need, "device_bytes").text : "");
-    table_add(table, style, "%s", size_of(need, "host_bytes").text);
+    columns_add(table, style, "%s", label);
+    columns_add(table, style, "%s", on_device ? size_of(need, "device_bytes").text : "");
+    columns_add(table, style, "%s", size_of(need, "host_bytes").text);
 }
 
 static int print_breakdown(struct query *query, const cJSON *plan)
 {
     static const struct column columns[] = {{"PART", false}, {"DEVICE", true}, {"HOST", true}};
-    struct table table = {.columns = columns, .column_count = COUNT_OF(columns)};
+    struct columns table = {.columns = columns, .column_count = COUNT_OF(columns)};
     bool on_device = number_of(plan, "device_bytes");
     const cJSON *parts = json_get(plan, "breakdown");
     const cJSON *part = NULL;
@@ -103,7 +103,7 @@ static int act(struct query *query)
     return code || fits ? code : CTL_EXIT_NO_ROOM;
 }
 
-static int plan(struct client_settings *settings, int argc, char **argv)
+static int plan(struct http_client_settings *settings, int argc, char **argv)
 {
     return query_run(&(struct query_form){help, options, .takes_model = true, act}, settings, argc,
                      argv);

@@ -36,7 +36,7 @@ static bool take_operands(const struct query_form *form, struct query *query, ch
     return !*operand;
 }
 
-int query_run(const struct query_form *form, struct client_settings *settings, int argc,
+int query_run(const struct query_form *form, struct http_client_settings *settings, int argc,
               char **argv)
 {
     static const struct option plain[] = {QUERY_OPTIONS};
@@ -62,7 +62,7 @@ int query_run(const struct query_form *form, struct client_settings *settings, i
         return CTL_EXIT_USAGE;
     }
     int code = form->act(&query);
-    client_close(query.client);
+    http_client_close(query.client);
     return code;
 }
 
@@ -72,9 +72,9 @@ static int out_of_memory(void)
     return EXIT_FAILURE;
 }
 
-int query_fail(const struct query *query, struct answer *answer)
+int query_fail(const struct query *query, struct http_reply *answer)
 {
-    int code = answer_is_refusal(answer) ? CTL_EXIT_NO_ROOM : CTL_EXIT_UNAVAILABLE;
+    int code = http_reply_is_refusal(answer) ? CTL_EXIT_NO_ROOM : CTL_EXIT_UNAVAILABLE;
     ctl_say("%s", answer->fault.message);
     if (query->json && json_get(answer->body, "error"))
         (void)query_print_json(answer->body);
@@ -83,7 +83,7 @@ int query_fail(const struct query *query, struct answer *answer)
     return code;
 }
 
-bool query_check(struct answer *answer, const char *member)
+bool query_check(struct http_reply *answer, const char *member)
 {
     bool found = json_get(answer->body, member);
     if (!found)
@@ -94,8 +94,8 @@ bool query_check(struct answer *answer, const char *member)
 static int call(const struct query *query, const char *method, const char *path, int64_t timeout_ms,
                 const char *member, cJSON **out)
 {
-    struct answer answer;
-    if (!client_call(query->client, method, path, NULL, timeout_ms, &answer) ||
+    struct http_reply answer;
+    if (!http_client_call(query->client, method, path, NULL, timeout_ms, &answer) ||
         !query_check(&answer, member))
         return query_fail(query, &answer);
     *out = answer.body;
@@ -140,9 +140,9 @@ int query_print_json(const cJSON *tree)
     return EXIT_SUCCESS;
 }
 
-int query_print_table(struct query *query, struct table *table)
+int query_print_table(struct query *query, struct columns *table)
 {
-    return table_print(table, &query->screen) ? EXIT_SUCCESS : out_of_memory();
+    return columns_print(table, &query->screen) ? EXIT_SUCCESS : out_of_memory();
 }
 
 int64_t number_of(const cJSON *object, const char *name)

@@ -22,7 +22,7 @@ enum {
 #define QUERY_JSON_HELP "  --json               print the answer as JSON\n"
 
 struct query {
-    struct client *client;
+    struct http_client *client;
     struct screen screen;
     bool json, all, follow;
     int32_t context; /* 0 unless given */
@@ -36,13 +36,13 @@ struct query_form {
     int (*act)(struct query *query);
 };
 
-int query_run(const struct query_form *form, struct client_settings *settings, int argc,
+int query_run(const struct query_form *form, struct http_client_settings *settings, int argc,
               char **argv);
 
 /* Reports a failed call, with the daemon's error object on stdout under --json. Frees the body. */
-int query_fail(const struct query *query, struct answer *answer);
+int query_fail(const struct query *query, struct http_reply *answer);
 /* Turns a 2xx answer that lacks `member` into a failure. */
-bool query_check(struct answer *answer, const char *member);
+bool query_check(struct http_reply *answer, const char *member);
 /* On success the caller owns *out, which has `member`. */
 int query_get(const struct query *query, const char *path, const char *member, cJSON **out);
 /* Calls /models/ID/ACTION, and waits as long as the daemon does. */
@@ -51,7 +51,7 @@ int query_model(const struct query *query, const char *method, const char *id, c
 
 /* Prints one line, and leaves the tree to the caller. */
 int query_print_json(const cJSON *tree);
-int query_print_table(struct query *query, struct table *table);
+int query_print_table(struct query *query, struct columns *table);
 
 /* A member, or 0 where it is missing or null. */
 int64_t number_of(const cJSON *object, const char *name);

@@ -40,8 +40,8 @@ static void print_heading(struct screen *screen, const cJSON *budget)
 
 static void print_health(struct query *query)
 {
-    struct answer answer;
-    (void)client_call(query->client, "GET", "/health", NULL, QUERY_TIMEOUT_MS, &answer);
+    struct http_reply answer;
+    (void)http_client_call(query->client, "GET", "/health", NULL, QUERY_TIMEOUT_MS, &answer);
     const cJSON *reasons = json_get(answer.body, "reasons");
     const cJSON *reason = NULL;
     cJSON_ArrayForEach (reason, reasons) {
@@ -52,34 +52,34 @@ static void print_health(struct query *query)
     cJSON_Delete(answer.body);
 }
 
-static void add_activity(struct table *table, const cJSON *model)
+static void add_activity(struct columns *table, const cJSON *model)
 {
     const char *pinned = cJSON_IsTrue(json_get(model, "pinned")) ? ", pinned" : "";
     int64_t requests = number_of(model, "requests");
     if (strcmp(json_get_text(model, "state"), "loading") == 0)
-        table_add(table, STYLE_PLAIN, "%.0f%%%s",
-                  100 * cJSON_GetNumberValue(json_get(model, "progress")), pinned);
+        columns_add(table, STYLE_PLAIN, "%.0f%%%s",
+                    100 * cJSON_GetNumberValue(json_get(model, "progress")), pinned);
     else if (requests)
-        table_add(table, STYLE_PLAIN, "%" PRId64 " request%s%s", requests, requests > 1 ? "s" : "",
-                  pinned);
+        columns_add(table, STYLE_PLAIN, "%" PRId64 " request%s%s", requests,
+                    requests > 1 ? "s" : "", pinned);
     else
-        table_add(table, STYLE_PLAIN, "idle %s%s", span_of(model, "idle_seconds").text, pinned);
+        columns_add(table, STYLE_PLAIN, "idle %s%s", span_of(model, "idle_seconds").text, pinned);
 }
 
-static void add_holder(struct table *table, const cJSON *holder, bool lease)
+static void add_holder(struct columns *table, const cJSON *holder, bool lease)
 {
     const char *state = lease ? "lease" : json_get_text(holder, "state");
-    table_add(table, STYLE_PLAIN, "%s", json_get_text(holder, lease ? "name" : "id"));
-    table_add(table, lease ? STYLE_CYAN : state_style(state), "%s", state);
-    table_add(table, STYLE_PLAIN, "%s",
-              number_of(holder, "device_bytes") ? size_of(holder, "device_bytes").text : "");
-    table_add(table, STYLE_PLAIN, "%s", size_of(holder, "host_bytes").text);
+    columns_add(table, STYLE_PLAIN, "%s", json_get_text(holder, lease ? "name" : "id"));
+    columns_add(table, lease ? STYLE_CYAN : state_style(state), "%s", state);
+    columns_add(table, STYLE_PLAIN, "%s",
+                number_of(holder, "device_bytes") ? size_of(holder, "device_bytes").text : "");
+    columns_add(table, STYLE_PLAIN, "%s", size_of(holder, "host_bytes").text);
     if (lease)
-        table_add(table, STYLE_PLAIN, "ends in %s", span_of(holder, "expires_in_seconds").text);
+        columns_add(table, STYLE_PLAIN, "ends in %s", span_of(holder, "expires_in_seconds").text);
     else
         add_activity(table, holder);
-    table_add(table, STYLE_PLAIN, "%s", size_of(holder, "peak_bytes").text);
-    table_add(table, STYLE_PLAIN, "%s", count_of(holder, "context").text);
+    columns_add(table, STYLE_PLAIN, "%s", size_of(holder, "peak_bytes").text);
+    columns_add(table, STYLE_PLAIN, "%s", count_of(holder, "context").text);
 }
 
 static int print_holders(struct query *query, const cJSON *budget)
@@ -87,7 +87,7 @@ static int print_holders(struct query *query, const cJSON *budget)
     static const struct column columns[] = {
         {"HOLDER", false},   {"STATE", false}, {"DEVICE", true}, {"HOST", true},
         {"ACTIVITY", false}, {"PEAK", true},   {"CONTEXT", true}};
-    struct table table = {.columns = columns, .column_count = COUNT_OF(columns)};
+    struct columns table = {.columns = columns, .column_count = COUNT_OF(columns)};
     const cJSON *models = json_get(budget, "models");
     const cJSON *leases = json_get(budget, "leases");
     const cJSON *holder = NULL;
@@ -168,7 +168,7 @@ static int act(struct query *query)
     return code;
 }
 
-static int status(struct client_settings *settings, int argc, char **argv)
+static int status(struct http_client_settings *settings, int argc, char **argv)
 {
     return query_run(&(struct query_form){.help = help, .act = act}, settings, argc, argv);
 }

@@ -31,11 +31,11 @@ static int64_t own_peak_bytes(void)
     return peak_bytes;
 }
 
-bool job_start(struct job *job, char *const *argv)
+bool command_process_start(struct command_process *job, char *const *argv)
 {
     static const int awaited[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM,
                                   SIGUSR1, SIGUSR2, SIGCHLD, SIGPIPE};
-    *job = (struct job){.next_sample_ms = clock_now_ms() + SAMPLE_MIN_MS};
+    *job = (struct command_process){.next_sample_ms = clock_now_ms() + SAMPLE_MIN_MS};
     sigemptyset(&job->awaited);
     for (size_t i = 0; i < COUNT_OF(awaited); i++)
         sigaddset(&job->awaited, awaited[i]);
@@ -62,7 +62,7 @@ bool job_start(struct job *job, char *const *argv)
     return false;
 }
 
-static void reap(struct job *job)
+static void reap(struct command_process *job)
 {
     int status = 0;
     struct rusage usage;
@@ -79,7 +79,7 @@ static void reap(struct job *job)
     }
 }
 
-static void forward(const struct job *job, const siginfo_t *info)
+static void forward(const struct command_process *job, const siginfo_t *info)
 {
     /* The terminal has sent these to the whole group, and a second Ctrl-C often means "abort". */
     bool typed =
@@ -88,7 +88,7 @@ static void forward(const struct job *job, const siginfo_t *info)
         kill(job->pid, info->si_signo);
 }
 
-static void sample(struct job *job)
+static void sample(struct command_process *job)
 {
     int64_t start_ms = clock_now_ms();
     if (tree_measure("", getpid(), &job->now)) {
@@ -101,7 +101,7 @@ static void sample(struct job *job)
     job->next_sample_ms = end_ms + MIN(MAX(pause_ms, SAMPLE_MIN_MS), SAMPLE_MAX_MS);
 }
 
-bool job_watch(struct job *job)
+bool command_process_watch(struct command_process *job)
 {
     for (int left_ms; !job->ended && (left_ms = clock_timeout_ms(job->next_sample_ms)) > 0;) {
         struct timespec timeout = {left_ms / 1000, left_ms % 1000 * 1000000L};
@@ -116,7 +116,7 @@ bool job_watch(struct job *job)
     return !job->ended;
 }
 
-size_t job_process_count(const struct job *job)
+size_t command_process_count(const struct command_process *job)
 {
     return job->now.process_count - MIN(job->now.process_count, job->own_children);
 }

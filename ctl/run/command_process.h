@@ -7,11 +7,11 @@
 
 #include "admission/counters/process_tree.h"
 
-struct job {
+struct command_process {
     pid_t pid;
     sigset_t awaited;
     struct tree_usage now;
-    struct engine_need peak;
+    struct need peak;
     int64_t largest_file_bytes;
     int64_t own_peak_bytes; /* the command's high-water mark starts at roomctl's */
     size_t own_children;    /* that a shell left us, as with 2> >(tee log) */
@@ -22,12 +22,12 @@ struct job {
 
 /* Starts `argv` without a shell. If it cannot, says why, sets the exit code and returns false.
  * Call it before threads start: it blocks the signals that it forwards, for good. */
-bool job_start(struct job *job, char *const *argv);
+bool command_process_start(struct command_process *job, char *const *argv);
 
 /* Forwards signals until it has taken the next measurement. False once the command has ended. */
-bool job_watch(struct job *job);
+bool command_process_watch(struct command_process *job);
 
 /* How many of its processes the latest measurement found. */
-size_t job_process_count(const struct job *job);
+size_t command_process_count(const struct command_process *job);
 
 #endif

@@ -17,17 +17,18 @@ enum {
     REPORT_STEP_BYTES = 16 * MIB, /* a smaller change waits for the next renewal */
 };
 
-static void add_sizes(cJSON *body, struct engine_need need)
+static void add_sizes(cJSON *body, struct need need)
 {
     json_add_int(body, "device_bytes", need.device_bytes);
     json_add_int(body, "host_bytes", need.host_bytes);
 }
 
-static bool call(const struct lease *lease, const char *method, cJSON *body, struct answer *answer)
+static bool call(const struct lease *lease, const char *method, cJSON *body,
+                 struct http_reply *answer)
 {
     char path[sizeof "/leases/" + LEASE_ID_BYTES];
     (void)snprintf(path, sizeof path, "/leases/%s", lease->id);
-    bool succeeded = client_call(lease->client, method, path, body, CALL_TIMEOUT_MS, answer);
+    bool succeeded = http_client_call(lease->client, method, path, body, CALL_TIMEOUT_MS, answer);
     cJSON_Delete(answer->body);
     answer->body = NULL;
     return succeeded;
@@ -48,7 +49,7 @@ enum attempt {
     ATTEMPT_REJECTED,
 };
 
-static enum attempt judge(struct lease *lease, struct answer *answer)
+static enum attempt judge(struct lease *lease, struct http_reply *answer)
 {
     const cJSON *error = json_get(answer->body, "error");
     const char *id = json_get_string(answer->body, "id");
@@ -58,14 +59,14 @@ static enum attempt judge(struct lease *lease, struct answer *answer)
     }
     if (answer->status / 100 == 2)
         fault_set(&answer->fault, FAULT_INVALID, "the answer has no lease id: is it roomd?");
-    if (answer_is_outage(answer))
+    if (http_reply_is_outage(answer))
         return ATTEMPT_UNREACHABLE;
-    if (!answer_is_refusal(answer))
+    if (!http_reply_is_refusal(answer))
         return ATTEMPT_REJECTED;
     return cJSON_IsFalse(json_get(error, "retryable")) ? ATTEMPT_NEVER : ATTEMPT_LATER;
 }
 
-static enum attempt create(struct lease *lease, struct engine_need need, int64_t wait_s,
+static enum attempt create(struct lease *lease, struct need need, int64_t wait_s,
                            int64_t timeout_ms, struct fault *fault)
 {
     cJSON *body = cJSON_CreateObject();
@@ -73,8 +74,9 @@ static enum attempt create(struct lease *lease, struct engine_need need, int64_t
     add_sizes(body, need);
     json_add_int(body, "ttl_seconds", howmany(lease->ttl_ms, 1000));
     json_add_int(body, "wait_seconds", wait_s);
-    struct answer answer;
-    (void)client_call(lease->client, "POST", "/leases", body, wait_s * 1000 + timeout_ms, &answer);
+    struct http_reply answer;
+    (void)http_client_call(lease->client, "POST", "/leases", body, wait_s * 1000 + timeout_ms,
+                           &answer);
     enum attempt attempt = judge(lease, &answer);
     cJSON_Delete(answer.body);
     *fault = answer.fault;
@@ -83,8 +85,8 @@ static enum attempt create(struct lease *lease, struct engine_need need, int64_t
 
 static bool others_are_waiting(const struct lease *lease)
 {
-    struct answer answer;
-    client_call(lease->client, "GET", "/budget", NULL, CALL_TIMEOUT_MS, &answer);
+    struct http_reply answer;
+    http_client_call(lease->client, "GET", "/budget", NULL, CALL_TIMEOUT_MS, &answer);
     const cJSON *waiting = json_get(answer.body, "waiting");
     const cJSON *entry;
     bool found = false;
@@ -126,14 +128,14 @@ int lease_take(struct lease *lease, int64_t wait_ms)
 
 /* ---- Keeping it ---- */
 
-static bool renew(struct lease *lease, struct engine_need held, struct fault *fault)
+static bool renew(struct lease *lease, struct need held, struct fault *fault)
 {
     cJSON *body = cJSON_CreateObject();
     if (lease->partial)
         add_sizes(body, lease->need);
     json_add_int(body, "held_device_bytes", held.device_bytes);
     json_add_int(body, "held_host_bytes", held.host_bytes);
-    struct answer answer;
+    struct http_reply answer;
     bool renewed = call(lease, "PUT", body, &answer);
     if (renewed)
         lease->partial = false;
@@ -146,10 +148,10 @@ static bool renew(struct lease *lease, struct engine_need held, struct fault *fa
 /* What the command holds shows in the counters already. Asking for it a second time could be
  * refused, or evict a model for nothing, so this asks for the rest and reports what is held. A
  * later renewal, once the daemon has counted that report, grows it back. */
-static bool take_again(struct lease *lease, struct engine_need held, struct fault *fault)
+static bool take_again(struct lease *lease, struct need held, struct fault *fault)
 {
-    struct engine_need rest = {MAX(0, lease->need.device_bytes - held.device_bytes),
-                               MAX(1, lease->need.host_bytes - held.host_bytes)};
+    struct need rest = {MAX(0, lease->need.device_bytes - held.device_bytes),
+                        MAX(1, lease->need.host_bytes - held.host_bytes)};
     if (create(lease, rest, 0, CALL_TIMEOUT_MS, fault) != ATTEMPT_GRANTED)
         return false;
     ctl_say("the lease was lost, and is taken again");
@@ -159,7 +161,7 @@ static bool take_again(struct lease *lease, struct engine_need held, struct faul
     return renewed;
 }
 
-static bool refresh(struct lease *lease, struct engine_need held)
+static bool refresh(struct lease *lease, struct need held)
 {
     struct fault fault;
     bool kept = lease->id[0] && renew(lease, held, &fault);
@@ -173,14 +175,14 @@ static bool refresh(struct lease *lease, struct engine_need held)
     return kept;
 }
 
-static bool differs(struct engine_need left, struct engine_need right)
+static bool differs(struct need left, struct need right)
 {
     return llabs(left.device_bytes - right.device_bytes) >= REPORT_STEP_BYTES ||
            llabs(left.host_bytes - right.host_bytes) >= REPORT_STEP_BYTES;
 }
 
 /* False when the lease is ending. */
-static bool rest_until(struct lease *lease, int64_t deadline_ms, struct engine_need *out_held)
+static bool rest_until(struct lease *lease, int64_t deadline_ms, struct need *out_held)
 {
     struct timespec deadline = {deadline_ms / 1000, deadline_ms % 1000 * 1000000};
     pthread_mutex_lock(&lease->lock);
@@ -198,8 +200,8 @@ static void *keep(void *context)
     int64_t period_ms = MIN(lease->ttl_ms / RENEWALS_PER_TTL, RENEW_MAX_MS);
     int64_t tick_ms = MIN(period_ms, RETRY_MS);
     int64_t due_ms = 0;
-    struct engine_need reported = {0};
-    struct engine_need held;
+    struct need reported = {0};
+    struct need held;
     while (rest_until(lease, clock_now_ms() + tick_ms, &held)) {
         int64_t now_ms = clock_now_ms();
         if (now_ms + tick_ms <= due_ms && !differs(held, reported))
@@ -220,7 +222,7 @@ void lease_keep(struct lease *lease)
         ctl_say("the lease will not be renewed: %s", strerror(error));
 }
 
-void lease_report(struct lease *lease, struct engine_need held)
+void lease_report(struct lease *lease, struct need held)
 {
     pthread_mutex_lock(&lease->lock);
     lease->held = held;
@@ -236,7 +238,7 @@ void lease_release(struct lease *lease)
         pthread_mutex_unlock(&lease->lock);
         pthread_join(lease->keeper, NULL);
     }
-    struct answer answer;
+    struct http_reply answer;
     if (lease->id[0] && !call(lease, "DELETE", NULL, &answer) && answer.status != 404)
         ctl_say("the lease is left to expire: %s", answer.fault.message);
 }

@@ -9,9 +9,9 @@
 
 /* Fill the first four fields and zero the rest. */
 struct lease {
-    const struct client *client;
+    const struct http_client *client;
     char name[LEASE_NAME_BYTES];
-    struct engine_need need;
+    struct need need;
     int64_t ttl_ms;
 
     char id[LEASE_ID_BYTES]; /* "" while it is lost */
@@ -22,7 +22,7 @@ struct lease {
     pthread_t keeper;
     pthread_mutex_t lock; /* of the fields below */
     pthread_cond_t changed;
-    struct engine_need held;
+    struct need held;
     bool ending;
 };
 
@@ -34,7 +34,7 @@ int lease_take(struct lease *lease, int64_t wait_ms);
  */
 void lease_keep(struct lease *lease);
 /* What the holder has now. The daemon hears of a large change within about a second. */
-void lease_report(struct lease *lease, struct engine_need held);
+void lease_report(struct lease *lease, struct need held);
 
 /* Stops that thread, if there is one, and gives the lease back. */
 void lease_release(struct lease *lease);

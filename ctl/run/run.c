@@ -83,8 +83,8 @@ static void warn_of_excess(const char *kind, int64_t peak_bytes, int64_t leased_
 
 static int supervise(struct lease *lease, char *const *argv)
 {
-    struct job job;
-    if (!job_start(&job, argv)) {
+    struct command_process job;
+    if (!command_process_start(&job, argv)) {
         lease_release(lease);
         return job.exit_code;
     }
@@ -92,15 +92,16 @@ static int supervise(struct lease *lease, char *const *argv)
     /* Every command has some host memory: leaving out --host is not worth a warning. */
     bool warned_of_host = !lease->need.host_bytes;
     bool warned_of_device = false;
-    while (job_watch(&job)) {
+    while (command_process_watch(&job)) {
         lease_report(lease, job.now.held);
         warn_of_excess("device", job.peak.device_bytes, lease->need.device_bytes,
                        &warned_of_device);
         warn_of_excess("host", job.peak.host_bytes, lease->need.host_bytes, &warned_of_host);
     }
     lease_release(lease);
-    if (job_process_count(&job))
-        ctl_say("%zu of the command's processes run on, without a lease", job_process_count(&job));
+    if (command_process_count(&job))
+        ctl_say("%zu of the command's processes run on, without a lease",
+                command_process_count(&job));
     ctl_say("peak: %s device of %s leased, %s host of %s leased",
             size_format(job.peak.device_bytes).text, size_format(lease->need.device_bytes).text,
             size_format(job.peak.host_bytes).text, size_format(lease->need.host_bytes).text);
@@ -108,7 +109,7 @@ static int supervise(struct lease *lease, char *const *argv)
 }
 
 /* What the flags leave unset comes from the environment. */
-static int run(struct client_settings *settings, int argc, char **argv)
+static int run(struct http_client_settings *settings, int argc, char **argv)
 {
     struct lease lease = {.ttl_ms = TTL_DEFAULT_MS};
     int64_t wait_ms = 0;
@@ -133,7 +134,7 @@ static int run(struct client_settings *settings, int argc, char **argv)
         COPY_TEXT(lease.name, basename(command[0])[0] ? basename(command[0]) : "command");
     text_flatten(lease.name);
 
-    struct client *client = command_open_client(*settings, &fault);
+    struct http_client *client = command_open_client(*settings, &fault);
     if (!client) {
         ctl_say("%s", fault.message);
         return CTL_EXIT_USAGE;
@@ -142,7 +143,7 @@ static int run(struct client_settings *settings, int argc, char **argv)
     int code = lease_take(&lease, wait_ms);
     if (!code)
         code = supervise(&lease, command);
-    client_close(client);
+    http_client_close(client);
     return code;
 }
 

@@ -15,7 +15,7 @@
 #include "engine/process/engine_ops.h"
 
 enum {
-    IDLE_PULSE_GAP_MS = 1500,
+    IDLE_WORKING_GAP_MS = 1500,
     /* Compiling shaders looks the same as spinning for ever, so it gets this many timeouts. */
     BUSY_TIMEOUTS = 4,
 };
@@ -41,7 +41,7 @@ static void note_advance(struct engine *engine)
     if (engine->phase == PHASE_PLANNED)
         engine->deadline_ms = CLOCK_NEVER;
     else if (engine->phase == PHASE_READY)
-        engine->deadline_ms = engine->advanced_ms + MAX(timeout_ms(engine), IDLE_PULSE_GAP_MS);
+        engine->deadline_ms = engine->advanced_ms + MAX(timeout_ms(engine), IDLE_WORKING_GAP_MS);
     else
         engine->deadline_ms = engine->advanced_ms + timeout_ms(engine);
 }
@@ -57,7 +57,7 @@ static void enter(struct engine *engine, enum engine_phase phase)
 {
     engine->phase = phase;
     engine->reading = false;
-    engine->child.clues = (struct failure_clues){0};
+    engine->child.clues = (struct log_clues){0};
     note_advance(engine);
 }
 
@@ -66,7 +66,7 @@ static void fail(struct engine *engine)
 {
     if (engine->phase != PHASE_ENDING && !engine->stop_wanted) {
         if (!engine->failure.peer)
-            failure_explain(&engine->child.clues, &engine->failure);
+            log_clues_explain(&engine->child.clues, &engine->failure);
         borrow_blame(engine->borrowing, &engine->child.clues, &engine->failure);
         /* Whoever is refused finds nothing of theirs left on the peers. */
         if (engine->failure.figures)
@@ -129,7 +129,7 @@ static void take_message(struct engine *engine, const struct control_message *me
     if (engine->phase == PHASE_ENDING) {
         if (kind == CONTROL_SAVING)
             take_saving(engine);
-    } else if (kind == CONTROL_PULSE) {
+    } else if (kind == CONTROL_WORKING) {
         note_advance(engine);
     } else if (kind == CONTROL_BUSY) {
         note_busy(engine);
@@ -159,8 +159,8 @@ static void take_wishes(struct engine *engine)
     struct child *child = &engine->child;
     if (engine->stop_wanted && engine->phase != PHASE_ENDING) {
         if (engine->phase == PHASE_READY)
-            child_send(child,
-                       &(struct control_message){.kind = CONTROL_STOP, .parting = engine->parting});
+            child_send(child, &(struct control_message){.kind = CONTROL_STOP,
+                                                        .stop_mode = engine->stop_mode});
         else
             child_kill(child);
         engine->phase = PHASE_ENDING;
@@ -195,7 +195,7 @@ static void take_lateness(struct engine *engine)
 /* libllama asserts much of what it expects of a file, instead of returning an error. */
 static bool choked_on_file(const struct engine *engine, int signal)
 {
-    const struct failure_clues *clues = &engine->child.clues;
+    const struct log_clues *clues = &engine->child.clues;
     bool crashed = signal == SIGABRT || signal == SIGSEGV || signal == SIGFPE;
     bool starved = clues->no_room && clues->refused_bytes < ABSURD_BYTES;
     return engine->reading && crashed && !starved && !clues->on_device && !clues->gpu_fault &&
@@ -210,7 +210,7 @@ static void take_exit(struct engine *engine)
     int status = engine->child.wait_status;
     int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     engine->failure.killed = signal == SIGKILL;
-    failure_describe_exit(status, fault);
+    log_clues_describe_exit(status, fault);
     if (choked_on_file(engine, signal))
         fault_set(fault, FAULT_BAD_FILE, "%s is damaged or unsupported: %s while reading it",
                   engine->launch.options->path, fault->message);
@@ -255,13 +255,13 @@ static void watch(struct engine *engine)
 
 static int start_process(struct engine *engine, struct fault *fault)
 {
-    int door[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, door) < 0)
+    int submit_fds[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, submit_fds) < 0)
         return fault_set(fault, FAULT_ENGINE, "cannot open a socket to roomd-engine: %m");
-    engine->door_fd = door[0];
+    engine->submit_fd = submit_fds[0];
     int result =
-        child_start(&engine->child, engine->name, engine->launch.environment, door[1], fault);
-    close(door[1]);
+        child_start(&engine->child, engine->name, engine->launch.environment, submit_fds[1], fault);
+    close(submit_fds[1]);
     return result;
 }
 

@@ -22,11 +22,11 @@ enum {
     CLUE_LIFE_MS = 1000,
 };
 
-int child_start(struct child *child, const char *name, const char *const *environment, int door_fd,
-                struct fault *fault)
+int child_start(struct child *child, const char *name, const char *const *environment,
+                int submit_fd, struct fault *fault)
 {
     *child = (struct child){.name = name};
-    struct spawn_fds fds = {.door = door_fd};
+    struct spawn_fds fds = {.submit = submit_fd};
     int error = spawn_open_fds(&fds, &child->control_fd, &child->output_fd);
     if (!error)
         error = spawn_engine(NULL, fds, environment, &child->pid);
@@ -67,7 +67,7 @@ static void take_line(struct child *child)
         return;
     const char *warning = after(line, "warning: ");
     const char *text = warning ? warning : after(line, "error: ");
-    failure_note(&child->clues, text ? text : line, !warning);
+    log_clues_note(&child->clues, text ? text : line, !warning);
     child->last_clue_ms = clock_now_ms();
 }
 
@@ -148,8 +148,8 @@ static enum child_news read_message(struct child *child, struct control_message 
             return give_up(child, out, WIRE_MALFORMED);
         if (out->kind == CONTROL_FAILED)
             return give_up(child, out, WIRE_OK);
-        if (out->kind == CONTROL_PULSE && clock_now_ms() - child->last_clue_ms > CLUE_LIFE_MS)
-            child->clues = (struct failure_clues){0};
+        if (out->kind == CONTROL_WORKING && clock_now_ms() - child->last_clue_ms > CLUE_LIFE_MS)
+            child->clues = (struct log_clues){0};
         if (child->greeted)
             return CHILD_MESSAGE;
         if (strcmp(out->version, CONTROL_VERSION)) {

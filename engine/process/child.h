@@ -16,7 +16,7 @@ struct child {
 
     char line[1024]; /* longer ones are cut */
     size_t line_bytes;
-    struct failure_clues clues;
+    struct log_clues clues;
     int64_t last_clue_ms;
 
     int64_t ending_since_ms; /* when it hung up or was killed, or 0 */
@@ -25,9 +25,9 @@ struct child {
     int64_t peak_rss_bytes; /* once exited; 0 if unknown */
 };
 
-/* `door_fd` may be -1. After a failure there is nothing to close. */
-int child_start(struct child *child, const char *name, const char *const *environment, int door_fd,
-                struct fault *fault);
+/* `submit_fd` may be -1. After a failure there is nothing to close. */
+int child_start(struct child *child, const char *name, const char *const *environment,
+                int submit_fd, struct fault *fault);
 /* Never blocks: child_wait sends what is left. */
 void child_send(struct child *child, const struct control_message *message);
 

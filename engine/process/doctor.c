@@ -48,7 +48,7 @@ int engine_doctor(struct buf *out, struct fault *fault)
     fd_close(&output[0]);
     if (!error && child_end(&child, clock_now_ms() + EXIT_WAIT_MS) && !result &&
         child.wait_status) {
-        failure_describe_exit(child.wait_status, fault);
+        log_clues_describe_exit(child.wait_status, fault);
         result = -1;
     }
     child_close(&child);

@@ -17,12 +17,12 @@ enum engine_phase {
 struct engine {
     struct engine_launch launch;
     char name[256];
-    int wake_fd, door_fd;
+    int wake_fd, submit_fd;
 
     /* From the owner. */
     _Atomic int32_t wanted_context;
     atomic_bool shed_wanted, stop_wanted;
-    _Atomic enum engine_parting parting;
+    _Atomic enum engine_stop_mode stop_mode;
 
     /* A built-in engine's supervising thread's. */
     struct child child;

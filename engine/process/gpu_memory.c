@@ -12,7 +12,7 @@ enum {
     EXIT_WAIT_MS = 1000,
 };
 
-struct engine_gauge {
+struct gpu_memory {
     struct engine_device device;
     struct child child;
     bool running;
@@ -20,71 +20,71 @@ struct engine_gauge {
     int64_t restart_ms; /* the earliest next start */
 };
 
-static void ask(struct engine_gauge *gauge)
+static void ask(struct gpu_memory *monitor)
 {
-    child_send(&gauge->child, &(struct control_message){.kind = CONTROL_GAUGE,
-                                                        .options = {
-                                                            .backend = gauge->device.backend,
-                                                            .pci = gauge->device.pci,
-                                                        }});
-    gauge->asked_ms = clock_now_ms();
+    child_send(&monitor->child, &(struct control_message){.kind = CONTROL_GPU_MEMORY,
+                                                          .options = {
+                                                              .backend = monitor->device.backend,
+                                                              .pci = monitor->device.pci,
+                                                          }});
+    monitor->asked_ms = clock_now_ms();
 }
 
-static void start(struct engine_gauge *gauge)
+static void start(struct gpu_memory *monitor)
 {
-    if (gauge->device.backend == ENGINE_BACKEND_CPU || clock_now_ms() < gauge->restart_ms)
+    if (monitor->device.backend == ENGINE_BACKEND_CPU || clock_now_ms() < monitor->restart_ms)
         return;
     struct fault fault;
-    gauge->restart_ms = clock_now_ms() + RESTART_PAUSE_MS;
-    gauge->asked_ms = 0;
-    gauge->running = child_start(&gauge->child, "gauge", NULL, -1, &fault) == 0;
-    if (!gauge->running)
-        log_debug("gauge: %s", fault.message);
+    monitor->restart_ms = clock_now_ms() + RESTART_PAUSE_MS;
+    monitor->asked_ms = 0;
+    monitor->running = child_start(&monitor->child, "gpu-memory", NULL, -1, &fault) == 0;
+    if (!monitor->running)
+        log_debug("gpu-memory: %s", fault.message);
 }
 
-struct engine_gauge *engine_gauge_open(const struct engine_device *device)
+struct gpu_memory *gpu_memory_open(const struct engine_device *device)
 {
-    struct engine_gauge *gauge = calloc(1, sizeof *gauge);
-    if (gauge)
-        gauge->device = *device;
-    return gauge;
+    struct gpu_memory *monitor = calloc(1, sizeof *monitor);
+    if (monitor)
+        monitor->device = *device;
+    return monitor;
 }
 
-struct engine_memory engine_gauge_read(struct engine_gauge *gauge)
+struct engine_memory gpu_memory_read(struct gpu_memory *monitor)
 {
     int64_t deadline_ms = clock_now_ms() + ANSWER_WAIT_MS;
-    if (!gauge->running)
-        start(gauge);
-    while (gauge->running) {
+    if (!monitor->running)
+        start(monitor);
+    while (monitor->running) {
         /* The answer to an earlier call's question is out of date. */
-        bool fresh = !gauge->asked_ms;
+        bool fresh = !monitor->asked_ms;
         if (fresh)
-            ask(gauge);
+            ask(monitor);
         struct control_message message;
-        enum child_news news = child_wait(&gauge->child, -1, deadline_ms, &message);
+        enum child_news news = child_wait(&monitor->child, -1, deadline_ms, &message);
         if (news == CHILD_MESSAGE && message.kind == CONTROL_MEMORY) {
-            gauge->asked_ms = 0;
+            monitor->asked_ms = 0;
             if (fresh)
                 return message.memory;
         } else if (news == CHILD_FAILED) {
-            log_debug("gauge: %s", message.failed.message);
+            log_debug("gpu-memory: %s", message.failed.message);
         } else if (news == CHILD_EXITED) {
-            child_close(&gauge->child);
-            gauge->running = false;
+            child_close(&monitor->child);
+            monitor->running = false;
         } else if (news == CHILD_LATE) {
-            if (clock_now_ms() - gauge->asked_ms > HANG_MS)
-                child_kill(&gauge->child);
+            if (clock_now_ms() - monitor->asked_ms > HANG_MS)
+                child_kill(&monitor->child);
             break;
         }
     }
     return (struct engine_memory){-1, -1};
 }
 
-void engine_gauge_close(struct engine_gauge *gauge)
+void gpu_memory_close(struct gpu_memory *monitor)
 {
-    if (gauge && gauge->running) {
-        child_end(&gauge->child, clock_now_ms() + EXIT_WAIT_MS);
-        child_close(&gauge->child);
+    if (monitor && monitor->running) {
+        child_end(&monitor->child, clock_now_ms() + EXIT_WAIT_MS);
+        child_close(&monitor->child);
     }
-    free(gauge);
+    free(monitor);
 }

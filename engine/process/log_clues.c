@@ -54,7 +54,7 @@ static bool mentions(const char *line, const char *const *phrases, size_t count)
     return false;
 }
 
-bool failure_says_no_room(const char *line)
+bool log_clues_say_no_room(const char *line)
 {
     /* ggml goes on with ordinary memory. */
     if (strstr(line, "pinned memory"))
@@ -83,7 +83,7 @@ static int64_t size_named(const char *line)
     return 0;
 }
 
-static void add_cause(struct failure_clues *clues, const char *line)
+static void add_cause(struct log_clues *clues, const char *line)
 {
     size_t used_bytes = strlen(clues->cause);
     size_t room_bytes = sizeof clues->cause - used_bytes;
@@ -91,7 +91,7 @@ static void add_cause(struct failure_clues *clues, const char *line)
         (void)snprintf(clues->cause + used_bytes, room_bytes, "%s%s", used_bytes ? "; " : "", line);
 }
 
-void failure_note(struct failure_clues *clues, const char *line, bool is_error)
+void log_clues_note(struct log_clues *clues, const char *line, bool is_error)
 {
     COPY_TEXT(clues->last, line);
     if (strstr(line, "Memory access fault by GPU"))
@@ -99,7 +99,7 @@ void failure_note(struct failure_clues *clues, const char *line, bool is_error)
     clues->no_code |= mentions(line, missing_code, COUNT_OF(missing_code));
     if (is_error)
         add_cause(clues, line);
-    if (!failure_says_no_room(line))
+    if (!log_clues_say_no_room(line))
         return;
     if (!clues->no_room)
         COPY_TEXT(clues->refusal, line);
@@ -109,7 +109,7 @@ void failure_note(struct failure_clues *clues, const char *line, bool is_error)
         clues->refused_bytes = size_named(line);
 }
 
-void failure_describe_exit(int wait_status, struct fault *out)
+void log_clues_describe_exit(int wait_status, struct fault *out)
 {
     if (!WIFSIGNALED(wait_status)) {
         fault_set(out, FAULT_ENGINE, "the engine exited with status %d", WEXITSTATUS(wait_status));
@@ -119,12 +119,12 @@ void failure_describe_exit(int wait_status, struct fault *out)
     fault_set(out, FAULT_ENGINE, "the engine died of SIG%s", name ? name : "RT");
 }
 
-void failure_explain(const struct failure_clues *clues, struct engine_failure *failure)
+void log_clues_explain(const struct log_clues *clues, struct engine_failure *failure)
 {
     struct fault *fault = &failure->fault;
-    struct failure_clues all = *clues;
+    struct log_clues all = *clues;
     if (fault->kind == FAULT_NO_ROOM)
-        failure_note(&all, fault->message, false);
+        log_clues_note(&all, fault->message, false);
     else if (fault->kind == FAULT_ENGINE && all.no_room && !all.gpu_fault)
         fault->kind = FAULT_NO_ROOM;
 

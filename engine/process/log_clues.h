@@ -5,10 +5,10 @@
 #include "engine/engine.h"
 
 /* Whether one line tells of a refused allocation that the engine cannot do without. */
-bool failure_says_no_room(const char *line);
+bool log_clues_say_no_room(const char *line);
 
 /* What the output since the last sign of health says. Zero-initialise it. */
-struct failure_clues {
+struct log_clues {
     bool no_room, on_device;
     bool gpu_fault;        /* a page fault on the GPU, whatever else was said */
     bool no_code;          /* the backend was not compiled for this GPU */
@@ -18,13 +18,13 @@ struct failure_clues {
     char last[256];        /* the last line, of any kind */
 };
 
-void failure_note(struct failure_clues *clues, const char *line, bool is_error);
+void log_clues_note(struct log_clues *clues, const char *line, bool is_error);
 
 /* How a process ended, as a FAULT_ENGINE. */
-void failure_describe_exit(int wait_status, struct fault *out);
+void log_clues_describe_exit(int wait_status, struct fault *out);
 
 /* Completes *failure, whose fault says what the engine or its exit status told. A fault of the
  * file or the settings keeps its kind; FAULT_ENGINE becomes FAULT_NO_ROOM if the clues say so. */
-void failure_explain(const struct failure_clues *clues, struct engine_failure *failure);
+void log_clues_explain(const struct log_clues *clues, struct engine_failure *failure);
 
 #endif

@@ -18,7 +18,7 @@ static void write_setting(const char *path, const char *value)
         close(fd);
 }
 
-void expendable_become(void)
+void oom_first_become(void)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     /* The OOM killer cannot see GPU memory, and would otherwise pick a bystander. */

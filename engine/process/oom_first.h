@@ -3,6 +3,6 @@
 #define ENGINE_PROCESS_OOM_FIRST_H
 
 /* Dies with the thread that started it, goes first when memory runs out, and dumps no core. */
-void expendable_become(void);
+void oom_first_become(void);
 
 #endif

@@ -22,21 +22,21 @@ static int await_verdict(struct child *child, int64_t timeout_ms, struct engine_
     while ((news = child_wait(child, -1, deadline_ms, &message)) == CHILD_MESSAGE) {
         if (message.kind == CONTROL_DEVICE)
             *out = message.device;
-        else if (message.kind == CONTROL_PULSE && out->backend != ENGINE_BACKEND_AUTO)
+        else if (message.kind == CONTROL_WORKING && out->backend != ENGINE_BACKEND_AUTO)
             return 0;
     }
     struct engine_failure failure = {0};
     if (news == CHILD_FAILED)
         failure.fault = message.failed;
     else if (news == CHILD_EXITED)
-        failure_describe_exit(child->wait_status, &failure.fault);
+        log_clues_describe_exit(child->wait_status, &failure.fault);
     else
         fault_set(&failure.fault, FAULT_TIMEOUT, "its trial hung for %.1f s",
                   (double)timeout_ms / 1000);
     if (child->clues.no_code)
         return fault_set(fault, FAULT_ENGINE, "the runtime's backend has no %s code",
                          *out->architecture ? out->architecture : "matching GPU");
-    failure_explain(&child->clues, &failure);
+    log_clues_explain(&child->clues, &failure);
     *fault = failure.fault;
     return -1;
 }

@@ -103,16 +103,16 @@ static const char **make_environment(const char *const *additions)
 /* A source may hold a number that another must get, so each first moves above them all. */
 static int arrange_fds(posix_spawn_file_actions_t *actions, struct spawn_fds fds)
 {
-    const int sources[] = {fds.output, fds.output, fds.control, fds.door};
-    const int targets[] = {STDOUT_FILENO, STDERR_FILENO, CONTROL_FD, CONTROL_DOOR_FD};
-    int count = fds.door < 0 ? 3 : 4;
+    const int sources[] = {fds.output, fds.output, fds.control, fds.submit};
+    const int targets[] = {STDOUT_FILENO, STDERR_FILENO, CONTROL_FD, CONTROL_SUBMIT_FD};
+    int count = fds.submit < 0 ? 3 : 4;
     int spares[COUNT_OF(sources)];
-    int spare = CONTROL_DOOR_FD;
+    int spare = CONTROL_SUBMIT_FD;
     int error = 0;
     for (int i = 0; i < count && !error; i++) {
         do
             spares[i] = ++spare;
-        while (spare == fds.output || spare == fds.control || spare == fds.door);
+        while (spare == fds.output || spare == fds.control || spare == fds.submit);
         error = posix_spawn_file_actions_adddup2(actions, sources[i], spare);
     }
     for (int i = 0; i < count && !error; i++)

@@ -10,7 +10,7 @@ int spawn_locate_beside(const char *executable, struct fault *fault);
 struct spawn_fds {
     int output; /* becomes stdout and stderr */
     int control;
-    int door; /* or -1 */
+    int submit; /* or -1 */
 };
 
 /* Opens `output` and `control`, and our ends of them; our end of the output does not block.

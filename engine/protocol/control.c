@@ -23,7 +23,7 @@ static void lay_options(struct codec *codec, struct engine_options *options)
     CODEC_PLAIN(codec, options->context);
     CODEC_PLAIN(codec, options->min_context);
     CODEC_PLAIN(codec, options->parallel);
-    codec_bool(codec, &options->kv_split);
+    codec_bool(codec, &options->kv_per_slot);
     codec_optional_text(codec, &options->kv_type);
     CODEC_PLAIN(codec, options->batch_size);
     CODEC_PLAIN(codec, options->ubatch_size);
@@ -47,7 +47,7 @@ static void lay_options(struct codec *codec, struct engine_options *options)
     codec_optional_text(codec, &options->lend_address);
 }
 
-static void lay_need(struct codec *codec, struct engine_need *need)
+static void lay_need(struct codec *codec, struct need *need)
 {
     CODEC_PLAIN(codec, *need);
     codec_require(codec, need->device_bytes >= 0 && need->device_bytes <= SIZE_MAX_BYTES &&
@@ -110,11 +110,11 @@ static void lay_message(struct codec *codec, void *data)
         break;
     case CONTROL_OPEN:
     case CONTROL_TRY:
-    case CONTROL_GAUGE:
+    case CONTROL_GPU_MEMORY:
         lay_options(codec, &message->options);
         break;
     case CONTROL_STOP:
-        CODEC_ENUM(codec, message->parting, ENGINE_PARTING_COUNT);
+        CODEC_ENUM(codec, message->stop_mode, ENGINE_STOP_MODE_COUNT);
         break;
     case CONTROL_PLAN:
         lay_plan(codec, &message->plan);

@@ -11,7 +11,7 @@
 /* Where an engine process finds its sockets. */
 enum {
     CONTROL_FD = 3,
-    CONTROL_DOOR_FD = 4,
+    CONTROL_SUBMIT_FD = 4,
 };
 
 enum control_kind {
@@ -19,21 +19,21 @@ enum control_kind {
     CONTROL_HELLO,
 
     /* To the engine. One of the first three comes first, and says what the process is for. */
-    CONTROL_OPEN,  /* options; context, or 0 to plan first */
-    CONTROL_TRY,   /* options.backend and .pci; answered by DEVICE, then PULSE if it computes */
-    CONTROL_GAUGE, /* likewise; answered by MEMORY, each time */
-    CONTROL_LOAD,  /* context */
+    CONTROL_OPEN, /* options; context, or 0 to plan first */
+    CONTROL_TRY,  /* options.backend and .pci; answered by DEVICE, then WORKING if it computes */
+    CONTROL_GPU_MEMORY, /* likewise; answered by MEMORY, each time */
+    CONTROL_LOAD,       /* context */
     CONTROL_SHED,
-    CONTROL_STOP, /* parting */
+    CONTROL_STOP, /* stop_mode */
 
     /* From the engine. */
     CONTROL_READING, /* until PLAN, a crash is the model file's fault */
     CONTROL_PLAN,
     CONTROL_PROGRESS,
     CONTROL_READY,
-    CONTROL_PULSE,  /* the work has advanced, or there is none to do */
-    CONTROL_BUSY,   /* it has not, but the process is computing: shaders, perhaps */
-    CONTROL_SAVING, /* after STOP: it needs the time for saving */
+    CONTROL_WORKING, /* the work has advanced, or there is none to do */
+    CONTROL_BUSY,    /* it has not, but the process is computing: shaders, perhaps */
+    CONTROL_SAVING,  /* after STOP: it needs the time for saving */
     CONTROL_FAILED,
     CONTROL_DEVICE,
     CONTROL_MEMORY,
@@ -47,7 +47,7 @@ struct control_message {
         const char *version;
         struct engine_options options;
         struct engine_plan plan;
-        enum engine_parting parting;
+        enum engine_stop_mode stop_mode;
         float progress;
         struct engine_model model;
         struct fault failed;

@@ -15,7 +15,7 @@ static void lay_prompt(struct codec *codec, void *message)
 
     uint32_t reached_bytes = 0;
     for (size_t i = 0; i < prompt->literal_count; i++) {
-        struct engine_span span = prompt->literals[i];
+        struct text_span span = prompt->literals[i];
         codec_require(codec, span.start_bytes >= reached_bytes &&
                                  span.end_bytes >= span.start_bytes &&
                                  span.end_bytes <= prompt->text_bytes);
@@ -164,7 +164,7 @@ static void knock_init(struct knock *knock)
     };
 }
 
-enum wire_status wire_door_send(int door_fd, int job_fd)
+enum wire_status wire_send_job_fd(int submit_fd, int job_fd)
 {
     struct knock knock;
     knock_init(&knock);
@@ -173,16 +173,16 @@ enum wire_status wire_door_send(int door_fd, int job_fd)
     rights->cmsg_type = SCM_RIGHTS;
     rights->cmsg_len = CMSG_LEN(sizeof job_fd);
     memcpy(CMSG_DATA(rights), &job_fd, sizeof job_fd);
-    if (sendmsg(door_fd, &knock.header, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
+    if (sendmsg(submit_fd, &knock.header, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
         return socket_failure();
     return WIRE_OK;
 }
 
-enum wire_status wire_door_receive(int door_fd, int *out_job_fd)
+enum wire_status wire_receive_job_fd(int submit_fd, int *out_job_fd)
 {
     struct knock knock;
     knock_init(&knock);
-    ssize_t size_bytes = recvmsg(door_fd, &knock.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    ssize_t size_bytes = recvmsg(submit_fd, &knock.header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     if (size_bytes <= 0)
         return size_bytes ? socket_failure() : WIRE_CLOSED;
     struct cmsghdr *rights = CMSG_FIRSTHDR(&knock.header);

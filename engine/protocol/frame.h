@@ -40,10 +40,10 @@ enum wire_status wire_peek_frame(int fd, size_t *out_bytes);
  * reset. */
 enum wire_status wire_flush(struct buf *out, size_t *sent_bytes, int fd);
 
-/* The door is the socket through which the daemon hands the engine each job's socket. */
-enum wire_status wire_door_send(int door_fd, int job_fd);
+/* Through the submit socket, the daemon hands the engine each job's socket. */
+enum wire_status wire_send_job_fd(int submit_fd, int job_fd);
 /* The caller owns *out_job_fd, which is close-on-exec. Never blocks. WIRE_NO_MEMORY drops one job,
- * for want of a descriptor; the door stays usable. */
-enum wire_status wire_door_receive(int door_fd, int *out_job_fd);
+ * for want of a descriptor; the submit socket stays usable. */
+enum wire_status wire_receive_job_fd(int submit_fd, int *out_job_fd);
 
 #endif

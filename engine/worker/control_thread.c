@@ -18,10 +18,10 @@ enum {
     THREAD_STACK_BYTES = 1 << 20,
 };
 
-static atomic_bool pulsed, stop_wanted;
+static atomic_bool worked, stop_wanted;
 static _Atomic float load_progress;
 static _Atomic int32_t load_context;
-static _Atomic enum engine_parting parting;
+static _Atomic enum engine_stop_mode stop_mode;
 static sem_t load_asked;
 
 /* Also keeps a PROGRESS from following READY. */
@@ -53,8 +53,8 @@ static void tell_activity(const struct activity *before, const struct activity *
     if (!loaded && now->progress > before->progress)
         channel_send(
             &(struct control_message){.kind = CONTROL_PROGRESS, .progress = now->progress});
-    else if (atomic_exchange(&pulsed, false) || (!loaded && grew))
-        channel_signal(CONTROL_PULSE);
+    else if (atomic_exchange(&worked, false) || (!loaded && grew))
+        channel_signal(CONTROL_WORKING);
     else if (may_compile && now->cpu_us - before->cpu_us > BUSY_US_PER_TICK)
         channel_signal(CONTROL_BUSY);
 }
@@ -69,7 +69,7 @@ static void obey(const struct control_message *command)
     } else if (command->kind == CONTROL_STOP) {
         if (!serving)
             _exit(EXIT_SUCCESS);
-        parting = command->parting;
+        stop_mode = command->stop_mode;
         stop_wanted = true;
         serve_stop(serving);
     }
@@ -95,7 +95,7 @@ static void *watch(void *unused)
     return unused;
 }
 
-int watch_start(struct fault *fault)
+int control_thread_start(struct fault *fault)
 {
     pthread_attr_t attributes;
     pthread_t thread;
@@ -108,24 +108,24 @@ int watch_start(struct fault *fault)
     return error ? fault_set(fault, FAULT_NO_ROOM, "cannot start a thread: %m") : 0;
 }
 
-void watch_pulse(void)
+void control_thread_note_work(void)
 {
-    atomic_store_explicit(&pulsed, true, memory_order_relaxed);
+    atomic_store_explicit(&worked, true, memory_order_relaxed);
 }
 
-void watch_progress(float progress)
+void control_thread_progress(float progress)
 {
     load_progress = MIN(progress, 1);
 }
 
-int32_t watch_await_load(void)
+int32_t control_thread_await_load(void)
 {
     while (sem_wait(&load_asked) < 0)
         continue;
     return load_context;
 }
 
-void watch_serve(struct serve *serve, bool compiles_shaders)
+void control_thread_serve(struct serve *serve, bool compiles_shaders)
 {
     pthread_mutex_lock(&lock);
     serving = serve;
@@ -134,12 +134,12 @@ void watch_serve(struct serve *serve, bool compiles_shaders)
     pthread_mutex_unlock(&lock);
 }
 
-bool watch_stop_wanted(void)
+bool control_thread_stop_wanted(void)
 {
     return atomic_load_explicit(&stop_wanted, memory_order_relaxed);
 }
 
-enum engine_parting watch_parting(void)
+enum engine_stop_mode control_thread_stop_mode(void)
 {
-    return parting;
+    return stop_mode;
 }

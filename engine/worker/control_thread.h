@@ -5,20 +5,20 @@
 
 #include "engine/worker/serve.h"
 
-int watch_start(struct fault *fault);
+int control_thread_start(struct fault *fault);
 
 /* The work has advanced. Cheap enough to call for every graph node. */
-void watch_pulse(void);
+void control_thread_note_work(void);
 /* The load is this far along, from 0 to 1. */
-void watch_progress(float progress);
+void control_thread_progress(float progress);
 /* Blocks until the daemon asks for the load; returns its context. */
-int32_t watch_await_load(void);
+int32_t control_thread_await_load(void);
 
-/* From now on commands go to `serve`, and only pulses count as progress; but with
+/* From now on commands go to `serve`, and only noted work counts as progress; but with
  * `compiles_shaders`, computing without one still counts as being busy. */
-void watch_serve(struct serve *serve, bool compiles_shaders);
-bool watch_stop_wanted(void);
+void control_thread_serve(struct serve *serve, bool compiles_shaders);
+bool control_thread_stop_wanted(void);
 /* What the stop said. */
-enum engine_parting watch_parting(void);
+enum engine_stop_mode control_thread_stop_mode(void);
 
 #endif

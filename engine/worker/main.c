@@ -31,7 +31,7 @@ static const char usage[] =
 static _Noreturn void work_for_daemon(void)
 {
     process_prepare();
-    transcript_start();
+    runtime_log_start();
     channel_send(&(struct control_message){.kind = CONTROL_HELLO, .version = CONTROL_VERSION});
     struct control_message order;
     channel_receive(CLOCK_NEVER, &order);
@@ -45,8 +45,8 @@ static _Noreturn void work_for_daemon(void)
         result = role_serve(&order.options, order.context, &fault);
     else if (order.kind == CONTROL_TRY)
         result = role_trial(&order.options, &fault);
-    else if (order.kind == CONTROL_GAUGE)
-        result = role_gauge(&order.options, &fault);
+    else if (order.kind == CONTROL_GPU_MEMORY)
+        result = role_gpu_memory(&order.options, &fault);
     if (result == 0)
         _exit(EXIT_SUCCESS);
     /* However small the allocation, it has cost the whole model. */

@@ -10,13 +10,13 @@
 #include "engine/worker/roles.h"
 
 enum {
-    PULSE_GAP_US = 200000
+    WORKING_GAP_US = 200000
 };
 
 int role_lend(const struct engine_options *options, struct fault *fault)
 {
     (void)signal(SIGPIPE, SIG_IGN);
-    if (watch_start(fault) < 0)
+    if (control_thread_start(fault) < 0)
         return -1;
     ggml_backend_dev_t device = backend_open(options->backend, options->pci, fault);
     int port = device
@@ -27,7 +27,7 @@ int role_lend(const struct engine_options *options, struct fault *fault)
     channel_send(&(struct control_message){.kind = CONTROL_READY, .model.rpc_port = port});
     /* Only the borrower knows whether work is overdue, and it ends the lease if so. */
     for (;;) {
-        watch_pulse();
-        usleep(PULSE_GAP_US);
+        control_thread_note_work();
+        usleep(WORKING_GAP_US);
     }
 }

@@ -16,20 +16,20 @@ static int plan_and_wait(struct load *load, int32_t *out_context, struct fault *
 {
     struct control_message message = {.kind = CONTROL_PLAN};
     channel_signal(CONTROL_READING);
-    int result = load->peers[0] ? split_plan(load, watch_pulse, &message.plan, fault)
-                                : plan_make(load, watch_pulse, &message.plan, fault);
+    int result = load->peers[0] ? split_plan(load, control_thread_note_work, &message.plan, fault)
+                                : plan_make(load, control_thread_note_work, &message.plan, fault);
     if (result < 0)
         return -1;
     channel_send(&message);
     malloc_trim(0);
-    *out_context = watch_await_load();
+    *out_context = control_thread_await_load();
     return 0;
 }
 
 static bool on_weights_read(float share, void *unused)
 {
     (void)unused;
-    watch_progress(share * WEIGHTS_SHARE);
+    control_thread_progress(share * WEIGHTS_SHARE);
     return true;
 }
 
@@ -37,7 +37,7 @@ static bool on_draft_weights_read(float share, void *unused)
 {
     (void)share;
     (void)unused;
-    watch_pulse();
+    control_thread_note_work();
     return true;
 }
 
@@ -45,8 +45,8 @@ static bool on_draft_weights_read(float share, void *unused)
 static bool on_node_computed(void *unused)
 {
     (void)unused;
-    watch_pulse();
-    return watch_stop_wanted();
+    control_thread_note_work();
+    return control_thread_stop_wanted();
 }
 
 static const char *token_text(const struct llama_vocab *vocab, llama_token token)
@@ -70,7 +70,7 @@ static int describe(const struct load *load, const struct serve_setup *setup,
         return fault_set(fault, FAULT_ENGINE, "libllama put no weights on %s",
                          ggml_backend_dev_name(load->gpu));
     *out = (struct engine_model){
-        .task = serve_task(model, load->options),
+        .task = sizes_task(model, load->options),
         .context = setup->sequence_tokens,
         .layers = llama_model_n_layer(model),
         .device_layers = load->gpu ? llama_model_n_layer(model) - load_lent_layers(load) : 0,
@@ -104,9 +104,9 @@ static int open_for_serving(const struct load *load, int32_t context, struct ser
     params.abort_callback = on_node_computed;
     *out = (struct serve_setup){
         .options = load->options,
-        .sequence_tokens = serve_shape_context(model, load->options, context, &params),
-        .door_fd = CONTROL_DOOR_FD,
-        .pulse = watch_pulse,
+        .sequence_tokens = sizes_set_context(model, load->options, context, &params),
+        .submit_fd = CONTROL_SUBMIT_FD,
+        .note_work = control_thread_note_work,
     };
     out->context = load_context(load, model, params, fault);
     if (!out->context)
@@ -119,7 +119,7 @@ static int open_for_serving(const struct load *load, int32_t context, struct ser
             return -1;
         llama_attach_threadpool(out->draft_context, threads, NULL);
     }
-    watch_pulse();
+    control_thread_note_work();
     return 0;
 }
 
@@ -132,7 +132,7 @@ int role_serve(const struct engine_options *options, int32_t context, struct fau
 {
     struct load load;
     struct serve_setup setup;
-    if (watch_start(fault) < 0 || load_prepare(&load, options, fault) < 0 ||
+    if (control_thread_start(fault) < 0 || load_prepare(&load, options, fault) < 0 ||
         (!context && plan_and_wait(&load, &context, fault) < 0) ||
         open_for_serving(&load, context, &setup, fault) < 0)
         return -1;
@@ -140,10 +140,10 @@ int role_serve(const struct engine_options *options, int32_t context, struct fau
     struct serve *serve = serve_create(&setup, fault);
     if (!serve || describe(&load, &setup, &ready.model, fault) < 0)
         return -1;
-    watch_serve(serve, options->backend == ENGINE_BACKEND_VULKAN);
+    control_thread_serve(serve, options->backend == ENGINE_BACKEND_VULKAN);
     channel_send(&ready);
     if (serve_run(serve, fault) < 0)
         return -1;
-    serve_part(serve, watch_parting(), announce_saving);
+    serve_finish(serve, control_thread_stop_mode(), announce_saving);
     return 0;
 }

@@ -1,4 +1,5 @@
-/* A backend's trial, and the gauge: the two roles that look at a device without a model. */
+/* A backend's trial, and the memory monitor: the two roles that look at a device without a model.
+ */
 #include <ggml-alloc.h>
 #include <link.h>
 #include <math.h>
@@ -148,7 +149,7 @@ int role_trial(const struct engine_options *options, struct fault *fault)
     channel_send(&message);
     if (check_computation(device, fault) < 0)
         return -1;
-    channel_signal(CONTROL_PULSE);
+    channel_signal(CONTROL_WORKING);
     return 0;
 }
 
@@ -162,7 +163,7 @@ static struct engine_memory hsa_memory(const char *pci)
     return (struct engine_memory){agent ? agent->pool_bytes : -1, rocm_available_bytes(pci)};
 }
 
-int role_gauge(const struct engine_options *options, struct fault *fault)
+int role_gpu_memory(const struct engine_options *options, struct fault *fault)
 {
     ggml_backend_dev_t device = NULL;
     if (options->backend != ENGINE_BACKEND_HIP || hsa_memory(options->pci).free_bytes < 0) {

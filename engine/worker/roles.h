@@ -11,6 +11,6 @@ int role_lend(const struct engine_options *options, struct fault *fault);
 /* Describes the backend's device, and checks a small computation on it. */
 int role_trial(const struct engine_options *options, struct fault *fault);
 /* Answers each question with the device's memory. */
-int role_gauge(const struct engine_options *options, struct fault *fault);
+int role_gpu_memory(const struct engine_options *options, struct fault *fault);
 
 #endif

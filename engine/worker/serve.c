@@ -16,12 +16,12 @@ enum {
 struct serve {
     bool on_cpu;
     int64_t sent_ms;
-    void (*pulse)(void);
-    struct lexicon lexicon;
+    void (*note_work)(void);
+    struct vocab vocab;
     struct job_rules rules;
-    struct outlet *outlet;
-    struct intake *intake;
-    /* At most one of these two: the intake refuses every job of a model that has neither. */
+    struct event_writer *writer;
+    struct job_reader *reader;
+    /* At most one of these two: the reader refuses every job of a model that has neither. */
     struct generator *generator;
     struct embedder *embedder;
     atomic_bool shedding;
@@ -30,18 +30,18 @@ struct serve {
 static int start(struct serve *serve, const struct serve_setup *setup, struct fault *fault)
 {
     const struct llama_model *model = llama_get_model(setup->context);
-    serve->pulse = setup->pulse;
+    serve->note_work = setup->note_work;
     serve->on_cpu = setup->options->backend == ENGINE_BACKEND_CPU;
     serve->rules = (struct job_rules){
         .model = model,
-        .lexicon = &serve->lexicon,
-        .task = serve_task(model, setup->options),
+        .vocab = &serve->vocab,
+        .task = sizes_task(model, setup->options),
         .sequence_tokens = setup->sequence_tokens,
-        .sampling = shape_sampling(model, setup->options),
+        .sampling = sampling_defaults(model, setup->options),
     };
-    if (lexicon_init(&serve->lexicon, llama_model_get_vocab(model), fault))
+    if (vocab_init(&serve->vocab, llama_model_get_vocab(model), fault))
         return -1;
-    if (!shape_unsupported(model)) {
+    if (!sizes_unsupported(model)) {
         if (serve->rules.task == ENGINE_TASK_GENERATE)
             serve->generator = generator_create(setup, &serve->rules, fault);
         else
@@ -49,10 +49,10 @@ static int start(struct serve *serve, const struct serve_setup *setup, struct fa
         if (!serve->generator && !serve->embedder)
             return -1;
     }
-    serve->outlet = outlet_create(fault);
-    if (serve->outlet)
-        serve->intake = intake_create(setup->door_fd, &serve->rules, serve->outlet, fault);
-    return serve->intake ? 0 : -1;
+    serve->writer = event_writer_create(fault);
+    if (serve->writer)
+        serve->reader = job_reader_create(setup->submit_fd, &serve->rules, serve->writer, fault);
+    return serve->reader ? 0 : -1;
 }
 
 struct serve *serve_create(const struct serve_setup *setup, struct fault *fault)
@@ -99,30 +99,30 @@ int serve_run(struct serve *serve, struct fault *fault)
     enum step_result result = STEP_IDLE;
     for (bool stopped = false; !stopped;) {
         /* After a stop, one more step closes the jobs, since all are over. */
-        stopped = intake_is_stopped(serve->intake);
-        intake_take(serve->intake, &arrived, waits_ms[result]);
+        stopped = job_reader_is_stopped(serve->reader);
+        job_reader_take(serve->reader, &arrived, waits_ms[result]);
         bool newcomers = !TAILQ_EMPTY(&arrived);
         int64_t start_ms = clock_now_ms();
         result = step(serve, &arrived, fault);
         if (result == STEP_FAILED) /* a stop may cut a batch short */
-            return intake_is_stopped(serve->intake) ? 0 : -1;
+            return job_reader_is_stopped(serve->reader) ? 0 : -1;
         if (result == STEP_BLOCKED ||
             (result == STEP_WORKED && is_time_to_send(serve, start_ms, newcomers)))
-            outlet_wake(serve->outlet);
-        serve->pulse();
+            event_writer_wake(serve->writer);
+        serve->note_work();
     }
     return 0;
 }
 
-void serve_part(struct serve *serve, enum engine_parting parting, void (*announce)(void))
+void serve_finish(struct serve *serve, enum engine_stop_mode stop_mode, void (*announce)(void))
 {
-    if (serve->generator && parting != ENGINE_PARTING_DROP)
-        generator_save(serve->generator, parting == ENGINE_PARTING_FLUSH, announce);
+    if (serve->generator && stop_mode != ENGINE_STOP_MODE_DROP)
+        generator_save(serve->generator, stop_mode == ENGINE_STOP_MODE_FLUSH, announce);
 }
 
 void serve_stop(struct serve *serve)
 {
-    intake_stop(serve->intake);
+    job_reader_stop(serve->reader);
 }
 
 void serve_shed(struct serve *serve)
@@ -136,8 +136,8 @@ void serve_free(struct serve *serve)
         return;
     generator_free(serve->generator);
     embedder_free(serve->embedder);
-    intake_free(serve->intake);
-    outlet_free(serve->outlet);
-    lexicon_free(&serve->lexicon);
+    job_reader_free(serve->reader);
+    event_writer_free(serve->writer);
+    vocab_free(&serve->vocab);
     free(serve);
 }

@@ -20,7 +20,7 @@ struct access *access_create(const struct config *config, struct fault *fault)
         return NULL;
     }
     access->config = config;
-    if (config->api_key_file[0] && keys_read(config->api_key_file, &access->keys, fault) < 0) {
+    if (config->api_key_file[0] && api_keys_read(config->api_key_file, &access->keys, fault) < 0) {
         access_free(access);
         return NULL;
     }

@@ -11,47 +11,48 @@ enum {
     LINGER_MS = 5000,
 };
 
-struct client *clients_add(struct clients *clients, int fd, int limit, int64_t deadline_ms)
+struct connection *connections_add(struct connections *connections, int fd, int limit,
+                                   int64_t deadline_ms)
 {
-    struct client *client = calloc(1, sizeof *client);
+    struct connection *client = calloc(1, sizeof *client);
     if (!client)
         return NULL;
     client->fd = fd;
     atomic_init(&client->deadline_ms, deadline_ms);
-    pthread_mutex_lock(&clients->lock);
-    client->surplus = clients->count >= limit;
-    clients->count += !client->surplus;
-    LIST_INSERT_HEAD(&clients->list, client, link);
-    pthread_mutex_unlock(&clients->lock);
+    pthread_mutex_lock(&connections->lock);
+    client->surplus = connections->count >= limit;
+    connections->count += !client->surplus;
+    LIST_INSERT_HEAD(&connections->list, client, link);
+    pthread_mutex_unlock(&connections->lock);
     return client;
 }
 
-void clients_remove(struct clients *clients, struct client *client)
+void connections_remove(struct connections *connections, struct connection *client)
 {
-    pthread_mutex_lock(&clients->lock);
-    clients->count -= !client->surplus;
+    pthread_mutex_lock(&connections->lock);
+    connections->count -= !client->surplus;
     LIST_REMOVE(client, link);
-    pthread_mutex_unlock(&clients->lock);
+    pthread_mutex_unlock(&connections->lock);
     free(client);
 }
 
-void clients_expire(struct clients *clients, int64_t now_ms)
+void connections_expire(struct connections *connections, int64_t now_ms)
 {
-    struct client *client = NULL;
-    pthread_mutex_lock(&clients->lock);
-    LIST_FOREACH (client, &clients->list, link) {
+    struct connection *client = NULL;
+    pthread_mutex_lock(&connections->lock);
+    LIST_FOREACH (client, &connections->list, link) {
         if (client->deadline_ms <= now_ms)
             shutdown(client->fd, SHUT_RDWR);
     }
-    pthread_mutex_unlock(&clients->lock);
+    pthread_mutex_unlock(&connections->lock);
 }
 
-int64_t client_transfer_ms(size_t size_bytes)
+int64_t connection_transfer_ms(size_t size_bytes)
 {
     return (int64_t)(size_bytes / SLOWEST_BYTES_PER_MS);
 }
 
-void client_linger(const struct client *client)
+void connection_linger(const struct connection *client)
 {
     int64_t deadline_ms = clock_now_ms() + LINGER_MS;
     struct pollfd input = {.fd = client->fd, .events = POLLIN};

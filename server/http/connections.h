@@ -12,31 +12,32 @@
 #include <stdint.h>
 #include <sys/queue.h>
 
-struct client {
-    LIST_ENTRY(client) link;
+struct connection {
+    LIST_ENTRY(connection) link;
     int fd;
     bool surplus; /* it arrived past the limit */
     _Atomic int64_t deadline_ms;
 };
 
-struct clients {
+struct connections {
     pthread_mutex_t lock;
-    LIST_HEAD(, client) list;
+    LIST_HEAD(, connection) list;
     int count; /* without the surplus ones */
 };
 
 /* NULL if memory ran out. Remove it before its socket is closed. */
-struct client *clients_add(struct clients *clients, int fd, int limit, int64_t deadline_ms);
-void clients_remove(struct clients *clients, struct client *client);
+struct connection *connections_add(struct connections *connections, int fd, int limit,
+                                   int64_t deadline_ms);
+void connections_remove(struct connections *connections, struct connection *client);
 
 /* Shuts down the sockets whose deadline has passed, which wakes their threads. */
-void clients_expire(struct clients *clients, int64_t now_ms);
+void connections_expire(struct connections *connections, int64_t now_ms);
 
 /* How long the slowest tolerated client takes to move this much. */
-int64_t client_transfer_ms(size_t size_bytes);
+int64_t connection_transfer_ms(size_t size_bytes);
 
 /* Reads and drops input for a moment. Closing a socket with unread input resets it, and a client
  * that is still sending would then lose the answer. */
-void client_linger(const struct client *client);
+void connection_linger(const struct connection *client);
 
 #endif

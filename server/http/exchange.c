@@ -93,7 +93,7 @@ static void add_header(struct MHD_Response *response, const char *name, const ch
 static void allow_time_to_read(struct exchange *exchange, size_t size_bytes)
 {
     exchange->client->deadline_ms = clock_now_ms() + exchange->setup->config->client_timeout_ms +
-                                    client_transfer_ms(size_bytes);
+                                    connection_transfer_ms(size_bytes);
 }
 
 static void queue(struct exchange *exchange, unsigned status, const char *content_type,

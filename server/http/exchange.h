@@ -26,7 +26,7 @@ struct exchange {
 
     /* The rest is for server/http alone. */
     struct MHD_Connection *connection;
-    struct client *client;
+    struct connection *client;
     size_t received_bytes;
     size_t charged_bytes;
     struct buf body;

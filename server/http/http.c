@@ -24,7 +24,7 @@ enum {
 struct http {
     struct server *server;
     const struct route *routes;
-    struct clients clients;
+    struct connections connections;
     int max_connections;
     atomic_int busy_count;
     struct MHD_Daemon *daemons[LISTENERS_MAX];
@@ -37,14 +37,14 @@ static void on_connection(void *owner, struct MHD_Connection *connection, void *
     struct http *http = owner;
     if (code == MHD_CONNECTION_NOTIFY_CLOSED) {
         if (*context)
-            clients_remove(&http->clients, *context);
+            connections_remove(&http->connections, *context);
         return;
     }
     int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     struct setup *setup = server_setup(http->server);
     int64_t now_ms = clock_now_ms();
-    struct client *client = clients_add(&http->clients, fd, http->max_connections,
-                                        now_ms + setup->config->client_timeout_ms);
+    struct connection *client = connections_add(&http->connections, fd, http->max_connections,
+                                                now_ms + setup->config->client_timeout_ms);
     setup_unref(setup);
     if (!client)
         shutdown(fd, SHUT_RDWR);
@@ -55,7 +55,7 @@ static void on_connection(void *owner, struct MHD_Connection *connection, void *
 
 static struct exchange *open_exchange(struct http *http, struct MHD_Connection *connection)
 {
-    struct client *client =
+    struct connection *client =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
     struct exchange *exchange = client ? calloc(1, sizeof *exchange) : NULL;
     if (!exchange)
@@ -84,7 +84,7 @@ static void on_completed(void *owner, struct MHD_Connection *connection, void **
     buf_free(&exchange->events);
     body_release(exchange);
     if (exchange->unread_body && code == MHD_REQUEST_TERMINATED_COMPLETED_OK)
-        client_linger(exchange->client);
+        connection_linger(exchange->client);
     exchange->client->deadline_ms = clock_now_ms() + exchange->setup->config->client_timeout_ms;
     http->busy_count -= exchange->dispatched;
     setup_unref(exchange->setup);
@@ -132,7 +132,7 @@ static int screen(const struct http *http, struct exchange *exchange, const char
 
 static void allow_time_to_send(struct exchange *exchange)
 {
-    int64_t paced_ms = exchange->started_ms + client_transfer_ms(exchange->received_bytes);
+    int64_t paced_ms = exchange->started_ms + connection_transfer_ms(exchange->received_bytes);
     int64_t now_ms = clock_now_ms();
     exchange->client->deadline_ms =
         MIN(paced_ms, now_ms) + exchange->setup->config->client_timeout_ms;
@@ -226,7 +226,7 @@ struct http *http_start(struct server *server, const struct route *routes,
     http->server = server;
     http->routes = routes;
     http->max_connections = server->setup->config->max_connections;
-    pthread_mutex_init(&http->clients.lock, NULL);
+    pthread_mutex_init(&http->connections.lock, NULL);
     for (size_t i = 0; i < listeners->count; i++) {
         struct listener *listener = &listeners->items[i];
         http->daemons[i] = start_daemon(http, listener->fd);
@@ -243,7 +243,7 @@ struct http *http_start(struct server *server, const struct route *routes,
 
 void http_expire(struct http *http)
 {
-    clients_expire(&http->clients, clock_now_ms());
+    connections_expire(&http->connections, clock_now_ms());
 }
 
 int http_busy_count(const struct http *http)
@@ -261,6 +261,6 @@ void http_stop(struct http *http)
         MHD_stop_daemon(http->daemons[i]);
         close(fd);
     }
-    pthread_mutex_destroy(&http->clients.lock);
+    pthread_mutex_destroy(&http->connections.lock);
     free(http);
 }

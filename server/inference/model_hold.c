@@ -7,84 +7,84 @@ enum {
     VERDICT_WAIT_MS = 10000
 };
 
-void claim_init(struct claim *claim, struct exchange *exchange)
+void model_hold_init(struct model_hold *hold, struct exchange *exchange)
 {
-    *claim = (struct claim){.exchange = exchange, .stage = STAGE_FAILED, .first_output_ms = -1};
+    *hold = (struct model_hold){.exchange = exchange, .stage = STAGE_FAILED, .first_output_ms = -1};
 }
 
-void claim_open(struct claim *claim)
+void model_hold_open(struct model_hold *hold)
 {
-    struct admission_request use = {.kind = REQUEST_USE, .spec = claim->spec};
-    claim->ticket = ticket_open(claim->exchange->admission, &use, &claim->problem.fault);
-    claim->stage = claim->ticket ? STAGE_TICKET : STAGE_FAILED;
+    struct admission_request use = {.kind = REQUEST_USE, .spec = hold->spec};
+    hold->ticket = ticket_open(hold->exchange->admission, &use, &hold->problem.fault);
+    hold->stage = hold->ticket ? STAGE_TICKET : STAGE_FAILED;
 }
 
-bool claim_is_over(const struct claim *claim)
+bool model_hold_is_over(const struct model_hold *hold)
 {
-    return claim->stage >= STAGE_DONE;
+    return hold->stage >= STAGE_DONE;
 }
 
-enum ticket_state claim_check(struct claim *claim)
+enum ticket_state model_hold_check(struct model_hold *hold)
 {
-    enum ticket_state state = ticket_state(claim->ticket);
-    claim->admitted |= state != TICKET_WAITING && state != TICKET_FAILED;
+    enum ticket_state state = ticket_state(hold->ticket);
+    hold->admitted |= state != TICKET_WAITING && state != TICKET_FAILED;
     return state;
 }
 
-void claim_note_output(struct claim *claim)
+void model_hold_note_output(struct model_hold *hold)
 {
-    if (claim->first_output_ms < 0)
-        claim->first_output_ms = clock_now_ms() - claim->exchange->started_ms;
+    if (hold->first_output_ms < 0)
+        hold->first_output_ms = clock_now_ms() - hold->exchange->started_ms;
 }
 
-void claim_await_verdict(struct claim *claim)
+void model_hold_await_verdict(struct model_hold *hold)
 {
-    claim->stage = STAGE_VERDICT;
-    claim->verdict_deadline_ms = clock_now_ms() + VERDICT_WAIT_MS;
+    hold->stage = STAGE_VERDICT;
+    hold->verdict_deadline_ms = clock_now_ms() + VERDICT_WAIT_MS;
 }
 
-void claim_blame_engine(struct claim *claim)
+void model_hold_blame_engine(struct model_hold *hold)
 {
-    fault_set(&claim->problem.fault, FAULT_ENGINE, "the engine of '%s' dropped the request",
-              claim->spec->id);
+    fault_set(&hold->problem.fault, FAULT_ENGINE, "the engine of '%s' dropped the request",
+              hold->spec->id);
 }
 
-void claim_end(struct claim *claim, enum stage stage)
+void model_hold_end(struct model_hold *hold, enum stage stage)
 {
-    ticket_close(claim->ticket);
-    claim->ticket = NULL;
-    claim->stage = stage;
+    ticket_close(hold->ticket);
+    hold->ticket = NULL;
+    hold->stage = stage;
 }
 
-bool claim_fail_or_retry(struct claim *claim, bool unheard)
+bool model_hold_fail_or_retry(struct model_hold *hold, bool unheard)
 {
-    bool was_granted = ticket_engine(claim->ticket) != NULL;
-    problem_clear(&claim->problem);
-    explain_ticket(claim->ticket, &claim->problem);
-    claim_end(claim, STAGE_FAILED);
-    if (!was_granted || !unheard || claim->retried || claim->problem.fault.kind != FAULT_ENGINE)
+    bool was_granted = ticket_engine(hold->ticket) != NULL;
+    problem_clear(&hold->problem);
+    explain_ticket(hold->ticket, &hold->problem);
+    model_hold_end(hold, STAGE_FAILED);
+    if (!was_granted || !unheard || hold->retried || hold->problem.fault.kind != FAULT_ENGINE)
         return false;
-    claim->retried = true;
-    problem_clear(&claim->problem);
-    claim_open(claim);
+    hold->retried = true;
+    problem_clear(&hold->problem);
+    model_hold_open(hold);
     return true;
 }
 
-void claim_free(struct claim *claim)
+void model_hold_free(struct model_hold *hold)
 {
-    ticket_close(claim->ticket);
-    problem_clear(&claim->problem);
-    model_spec_unref(claim->spec);
+    ticket_close(hold->ticket);
+    problem_clear(&hold->problem);
+    model_spec_unref(hold->spec);
 }
 
-struct traffic_run claim_traffic(const struct claim *claim)
+struct traffic_run model_hold_traffic(const struct model_hold *hold)
 {
     enum traffic_outcome cut_short =
-        claim->stage == STAGE_FAILED ? TRAFFIC_FAILED : TRAFFIC_CANCELLED;
+        hold->stage == STAGE_FAILED ? TRAFFIC_FAILED : TRAFFIC_CANCELLED;
     return (struct traffic_run){
-        .model = claim->spec->id,
-        .outcome = claim->stage == STAGE_DONE ? TRAFFIC_DONE : cut_short,
-        .first_token_ms = claim->first_output_ms,
-        .duration_ms = clock_now_ms() - claim->exchange->started_ms,
+        .model = hold->spec->id,
+        .outcome = hold->stage == STAGE_DONE ? TRAFFIC_DONE : cut_short,
+        .first_token_ms = hold->first_output_ms,
+        .duration_ms = clock_now_ms() - hold->exchange->started_ms,
     };
 }

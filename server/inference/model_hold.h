@@ -1,4 +1,4 @@
-/* One request's claim on a model, whichever kind of engine serves it: its ticket, how far it has
+/* One request's hold on a model, whichever kind of engine serves it: its ticket, how far it has
  * come, and why it failed. */
 #ifndef SERVER_INFERENCE_MODEL_HOLD_H
 #define SERVER_INFERENCE_MODEL_HOLD_H
@@ -15,7 +15,7 @@ enum stage {
     STAGE_ABANDONED, /* the client left */
 };
 
-struct claim {
+struct model_hold {
     struct exchange *exchange;
     struct model_spec *spec; /* a reference of its own, or NULL */
     struct ticket *ticket;
@@ -26,29 +26,29 @@ struct claim {
     bool admitted, retried;
 };
 
-/* It counts as failed until claim_open. */
-void claim_init(struct claim *claim, struct exchange *exchange);
+/* It counts as failed until model_hold_open. */
+void model_hold_init(struct model_hold *hold, struct exchange *exchange);
 /* Asks admission for `spec`. */
-void claim_open(struct claim *claim);
-bool claim_is_over(const struct claim *claim);
+void model_hold_open(struct model_hold *hold);
+bool model_hold_is_over(const struct model_hold *hold);
 
 /* Reads the ticket, once its descriptor is readable. */
-enum ticket_state claim_check(struct claim *claim);
-void claim_note_output(struct claim *claim);
-void claim_await_verdict(struct claim *claim);
-/* Words the failure for which no verdict came. The caller then ends the claim. */
-void claim_blame_engine(struct claim *claim);
+enum ticket_state model_hold_check(struct model_hold *hold);
+void model_hold_note_output(struct model_hold *hold);
+void model_hold_await_verdict(struct model_hold *hold);
+/* Words the failure for which no verdict came. The caller then ends the hold. */
+void model_hold_blame_engine(struct model_hold *hold);
 
 /* Close the engine's stream or call before any of the following. */
 
 /* The model is free from here on, however slowly the client reads. */
-void claim_end(struct claim *claim, enum stage stage);
-/* After TICKET_FAILED: ends the claim. But if its engine died with the request `unheard`, a fresh
- * one can still serve it, so the claim opens again, once, and this returns true. */
-bool claim_fail_or_retry(struct claim *claim, bool unheard);
-void claim_free(struct claim *claim);
+void model_hold_end(struct model_hold *hold, enum stage stage);
+/* After TICKET_FAILED: ends the hold. But if its engine died with the request `unheard`, a fresh
+ * one can still serve it, so the hold opens again, once, and this returns true. */
+bool model_hold_fail_or_retry(struct model_hold *hold, bool unheard);
+void model_hold_free(struct model_hold *hold);
 
 /* What /metrics counts of it, but for the tokens. Needs `spec`. */
-struct traffic_run claim_traffic(const struct claim *claim);
+struct traffic_run model_hold_traffic(const struct model_hold *hold);
 
 #endif

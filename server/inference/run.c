@@ -15,10 +15,10 @@ enum {
 };
 
 struct run {
-    struct claim claim;
+    struct model_hold hold;
     const struct dialect *dialect;
     struct inference request;
-    struct job job;
+    struct submission job;
     struct answer answer;
     bool accepted, begun;
     bool events_ready; /* the job may have events that its descriptor does not show */
@@ -33,12 +33,12 @@ static void hang_up(struct run *run)
 static void end(struct run *run, enum stage stage)
 {
     hang_up(run);
-    claim_end(&run->claim, stage);
+    model_hold_end(&run->hold, stage);
 }
 
 static void count(const struct run *run)
 {
-    struct traffic_run traffic = claim_traffic(&run->claim);
+    struct traffic_run traffic = model_hold_traffic(&run->hold);
     traffic.prompt_tokens = run->answer.prompt_tokens;
     traffic.cached_tokens = run->answer.cached_tokens;
     traffic.generated_tokens = run->answer.generated_tokens;
@@ -48,13 +48,13 @@ static void count(const struct run *run)
 static void free_run(void *owner)
 {
     struct run *run = owner;
-    if (run->claim.spec && run->request.job.task != ENGINE_TASK_COUNT_TOKENS)
+    if (run->hold.spec && run->request.job.task != ENGINE_TASK_COUNT_TOKENS)
         count(run);
-    end(run, run->claim.stage);
+    end(run, run->hold.stage);
     answer_free(&run->answer);
-    job_free(&run->job);
+    submission_free(&run->job);
     inference_free(&run->request);
-    claim_free(&run->claim);
+    model_hold_free(&run->hold);
     free(run);
 }
 
@@ -62,11 +62,11 @@ static void free_run(void *owner)
 static int start_job(struct run *run)
 {
     static pthread_mutex_t large_turn = PTHREAD_MUTEX_INITIALIZER;
-    bool large = run->claim.exchange->charged_bytes > LARGE_REQUEST_BYTES;
+    bool large = run->hold.exchange->charged_bytes > LARGE_REQUEST_BYTES;
     if (large)
         pthread_mutex_lock(&large_turn);
-    int result = job_start(&run->job, &run->request, run->claim.spec, run->claim.ticket,
-                           &run->claim.problem.fault);
+    int result = submission_start(&run->job, &run->request, run->hold.spec, run->hold.ticket,
+                                  &run->hold.problem.fault);
     if (large)
         pthread_mutex_unlock(&large_turn);
     return result;
@@ -74,34 +74,34 @@ static int start_job(struct run *run)
 
 static void check_ticket(struct run *run)
 {
-    enum ticket_state state = claim_check(&run->claim);
+    enum ticket_state state = model_hold_check(&run->hold);
     if (state == TICKET_FAILED) {
         hang_up(run);
-        if (claim_fail_or_retry(&run->claim, !run->accepted))
-            job_free(&run->job);
+        if (model_hold_fail_or_retry(&run->hold, !run->accepted))
+            submission_free(&run->job);
         return;
     }
-    if (state != TICKET_GRANTED || run->claim.stage != STAGE_TICKET)
+    if (state != TICKET_GRANTED || run->hold.stage != STAGE_TICKET)
         return;
-    run->claim.stage = STAGE_ENGINE;
+    run->hold.stage = STAGE_ENGINE;
     if (start_job(run) == 0)
         run->events_ready = true;
-    else if (run->claim.problem.fault.kind == FAULT_ENGINE)
-        claim_await_verdict(&run->claim);
+    else if (run->hold.problem.fault.kind == FAULT_ENGINE)
+        model_hold_await_verdict(&run->hold);
     else
         end(run, STAGE_FAILED);
 }
 
 static void on_job_failed(struct run *run, const struct engine_event *event)
 {
-    struct problem *problem = &run->claim.problem;
+    struct problem *problem = &run->hold.problem;
     problem->fault = event->failed;
     if (event->failed.kind == FAULT_TOO_LONG) {
         COPY_TEXT(problem->fault.param, run->request.messages ? "messages" : event->failed.param);
         problem->figures = cJSON_CreateObject();
         cJSON_AddNumberToObject(problem->figures, "prompt_tokens", event->prompt_tokens);
         cJSON_AddNumberToObject(problem->figures, "context_length",
-                                ticket_model(run->claim.ticket)->context);
+                                ticket_model(run->hold.ticket)->context);
     }
     end(run, STAGE_FAILED);
 }
@@ -109,7 +109,7 @@ static void on_job_failed(struct run *run, const struct engine_event *event)
 static void on_event(struct run *run, const struct engine_event *event, struct buf *out)
 {
     if (event->kind == ENGINE_EVENT_TEXT)
-        claim_note_output(&run->claim);
+        model_hold_note_output(&run->hold);
     if (event->kind == ENGINE_EVENT_ACCEPTED) {
         run->accepted = true;
         run->answer.prompt_tokens = event->prompt_tokens;
@@ -117,8 +117,7 @@ static void on_event(struct run *run, const struct engine_event *event, struct b
         end(run, STAGE_DONE);
     } else if (event->kind == ENGINE_EVENT_FAILED) {
         on_job_failed(run, event);
-    } else if (answer_add(&run->answer, event, run->job.rules, out, &run->claim.problem.fault) <
-               0) {
+    } else if (answer_add(&run->answer, event, run->job.rules, out, &run->hold.problem.fault) < 0) {
         end(run, STAGE_FAILED);
     }
 }
@@ -126,11 +125,11 @@ static void on_event(struct run *run, const struct engine_event *event, struct b
 static void read_events(struct run *run, struct buf *out)
 {
     run->events_ready = true;
-    for (int i = 0; i < EVENTS_PER_TURN && run->claim.stage == STAGE_ENGINE; i++) {
+    for (int i = 0; i < EVENTS_PER_TURN && run->hold.stage == STAGE_ENGINE; i++) {
         struct engine_event event;
         enum engine_stream_status status = engine_stream_next(run->job.stream, &event);
         if (status == ENGINE_STREAM_LOST)
-            claim_await_verdict(&run->claim);
+            model_hold_await_verdict(&run->hold);
         if (status != ENGINE_STREAM_EVENT) {
             run->events_ready = false;
             return;
@@ -145,26 +144,26 @@ static void read_events(struct run *run, struct buf *out)
 /* Waits until something happens or the deadline passes, and handles it. */
 static void turn(struct run *run, int64_t deadline_ms, struct buf *out)
 {
-    struct pollfd fds[] = {{.fd = ticket_fd(run->claim.ticket), .events = POLLIN}, {.fd = -1}};
-    if (run->claim.stage == STAGE_ENGINE) {
+    struct pollfd fds[] = {{.fd = ticket_fd(run->hold.ticket), .events = POLLIN}, {.fd = -1}};
+    if (run->hold.stage == STAGE_ENGINE) {
         engine_stream_pollfd(run->job.stream, &fds[1]);
         deadline_ms = run->events_ready ? 0 : deadline_ms;
-    } else if (run->claim.stage == STAGE_VERDICT) {
-        deadline_ms = MIN(deadline_ms, run->claim.verdict_deadline_ms);
+    } else if (run->hold.stage == STAGE_VERDICT) {
+        deadline_ms = MIN(deadline_ms, run->hold.verdict_deadline_ms);
     }
-    if (!exchange_wait(run->claim.exchange, fds, COUNT_OF(fds), deadline_ms)) {
+    if (!exchange_wait(run->hold.exchange, fds, COUNT_OF(fds), deadline_ms)) {
         end(run, STAGE_ABANDONED);
         return;
     }
     /* What the engine has already said comes first: it may be the whole answer. */
-    if (run->claim.stage == STAGE_ENGINE && (run->events_ready || fds[1].revents))
+    if (run->hold.stage == STAGE_ENGINE && (run->events_ready || fds[1].revents))
         read_events(run, out);
-    if (claim_is_over(&run->claim) || (run->claim.stage == STAGE_ENGINE && run->events_ready))
+    if (model_hold_is_over(&run->hold) || (run->hold.stage == STAGE_ENGINE && run->events_ready))
         return;
     if (fds[0].revents)
         check_ticket(run);
-    if (run->claim.stage == STAGE_VERDICT && clock_now_ms() >= run->claim.verdict_deadline_ms) {
-        claim_blame_engine(&run->claim);
+    if (run->hold.stage == STAGE_VERDICT && clock_now_ms() >= run->hold.verdict_deadline_ms) {
+        model_hold_blame_engine(&run->hold);
         end(run, STAGE_FAILED);
     }
 }
@@ -173,40 +172,40 @@ static bool fill_stream(void *owner, struct buf *out)
 {
     struct run *run = owner;
     const struct dialect *dialect = run->dialect;
-    int64_t heartbeat_ms = clock_now_ms() + run->claim.exchange->setup->config->heartbeat_ms;
+    int64_t heartbeat_ms = clock_now_ms() + run->hold.exchange->setup->config->heartbeat_ms;
     if (!run->begun && dialect->begin)
         dialect->begin(&run->answer, out);
     if (!run->begun && !run->accepted)
         heartbeat_ms = 0;
     run->begun = true;
-    while (!claim_is_over(&run->claim) && out->size_bytes == 0 && !out->failed) {
+    while (!model_hold_is_over(&run->hold) && out->size_bytes == 0 && !out->failed) {
         turn(run, heartbeat_ms, out);
-        if (!claim_is_over(&run->claim) && out->size_bytes == 0 && clock_now_ms() >= heartbeat_ms)
+        if (!model_hold_is_over(&run->hold) && out->size_bytes == 0 &&
+            clock_now_ms() >= heartbeat_ms)
             dialect->heartbeat(&run->answer, out);
     }
-    if (run->claim.stage == STAGE_DONE) {
+    if (run->hold.stage == STAGE_DONE) {
         dialect->end(&run->answer, out);
-    } else if (run->claim.stage == STAGE_FAILED) {
-        problem_classify(&run->claim.problem);
-        dialect->fail(&run->answer, &run->claim.problem, out);
+    } else if (run->hold.stage == STAGE_FAILED) {
+        problem_classify(&run->hold.problem);
+        dialect->fail(&run->answer, &run->hold.problem, out);
     }
-    out->failed |= run->claim.stage == STAGE_DONE && run->answer.out_of_memory;
-    return !claim_is_over(&run->claim);
+    out->failed |= run->hold.stage == STAGE_DONE && run->answer.out_of_memory;
+    return !model_hold_is_over(&run->hold);
 }
 
 /* Waits for as long as the status line can be held back. Returns whether it is to be 200. */
 static bool await_stream(struct run *run)
 {
-    int64_t header_deadline_ms =
-        clock_now_ms() + run->claim.exchange->setup->config->header_wait_ms;
-    while (!claim_is_over(&run->claim) && !run->accepted) {
-        if (run->claim.admitted && clock_now_ms() >= header_deadline_ms)
+    int64_t header_deadline_ms = clock_now_ms() + run->hold.exchange->setup->config->header_wait_ms;
+    while (!model_hold_is_over(&run->hold) && !run->accepted) {
+        if (run->hold.admitted && clock_now_ms() >= header_deadline_ms)
             break;
-        turn(run, run->claim.admitted ? header_deadline_ms : CLOCK_NEVER, NULL);
+        turn(run, run->hold.admitted ? header_deadline_ms : CLOCK_NEVER, NULL);
     }
-    return !claim_is_over(&run->claim) ||
-           (run->claim.stage == STAGE_FAILED && run->dialect->streams_overflow &&
-            run->claim.problem.fault.kind == FAULT_TOO_LONG);
+    return !model_hold_is_over(&run->hold) ||
+           (run->hold.stage == STAGE_FAILED && run->dialect->streams_overflow &&
+            run->hold.problem.fault.kind == FAULT_TOO_LONG);
 }
 
 static void send_whole(struct run *run)
@@ -214,23 +213,23 @@ static void send_whole(struct run *run)
     struct buf body = {0};
     json_print(run->dialect->whole(&run->answer), &body);
     body.failed |= run->answer.out_of_memory;
-    exchange_send(run->claim.exchange, 200, "application/json", &body);
+    exchange_send(run->hold.exchange, 200, "application/json", &body);
 }
 
 static int prepare(struct run *run)
 {
-    struct fault *fault = &run->claim.problem.fault;
-    const cJSON *body = exchange_json(run->claim.exchange, fault);
+    struct fault *fault = &run->hold.problem.fault;
+    const cJSON *body = exchange_json(run->hold.exchange, fault);
     if (!body || dialect_parse(run->dialect, body, &run->request, fault) < 0)
         return -1;
-    run->claim.spec = find_model(run->claim.exchange, run->request.model, fault);
+    run->hold.spec = find_model(run->hold.exchange, run->request.model, fault);
     /* It takes no jobs, and proxy_take did not find its name: under an escaped key, say. */
-    if (run->claim.spec && run->claim.spec->command)
+    if (run->hold.spec && run->hold.spec->command)
         return fault_invalid(fault, "model",
                              "'%s' is an external engine, so the body must name it under a plain "
                              "\"model\" key",
-                             run->claim.spec->id);
-    return run->claim.spec ? answer_init(&run->answer, run->dialect, &run->request, fault) : -1;
+                             run->hold.spec->id);
+    return run->hold.spec ? answer_init(&run->answer, run->dialect, &run->request, fault) : -1;
 }
 
 void handle_inference(struct exchange *exchange)
@@ -242,19 +241,19 @@ void handle_inference(struct exchange *exchange)
         exchange_send_json(exchange, 503, NULL);
         return;
     }
-    claim_init(&run->claim, exchange);
+    model_hold_init(&run->hold, exchange);
     run->dialect = exchange->match.route->detail;
     if (prepare(run) == 0)
-        claim_open(&run->claim);
+        model_hold_open(&run->hold);
     if (run->request.stream && await_stream(run)) {
         exchange_stream(exchange, (struct event_source){fill_stream, free_run, run});
         return;
     }
-    while (!claim_is_over(&run->claim))
+    while (!model_hold_is_over(&run->hold))
         turn(run, CLOCK_NEVER, NULL);
-    if (run->claim.stage == STAGE_DONE)
+    if (run->hold.stage == STAGE_DONE)
         send_whole(run);
-    else if (run->claim.stage == STAGE_FAILED)
-        exchange_fail(exchange, &run->claim.problem);
+    else if (run->hold.stage == STAGE_FAILED)
+        exchange_fail(exchange, &run->hold.problem);
     free_run(run);
 }

@@ -25,7 +25,7 @@ static int check_task(enum engine_task wanted, const struct model_spec *spec,
 }
 
 /* The file is read for each request, so an edit takes effect without reloading the model. */
-static const char *pick_template(struct job *job, const struct model_settings *settings,
+static const char *pick_template(struct submission *job, const struct model_settings *settings,
                                  const struct engine_model *model, struct fault *fault)
 {
     if (!settings->chat_template[0])
@@ -40,7 +40,7 @@ static const char *pick_template(struct job *job, const struct model_settings *s
     return buf_text(&job->template_file);
 }
 
-static int merge_kwargs(struct job *job, const char *own, struct fault *fault)
+static int merge_kwargs(struct submission *job, const char *own, struct fault *fault)
 {
     if (!own[0])
         return 0;
@@ -60,7 +60,7 @@ static int merge_kwargs(struct job *job, const char *own, struct fault *fault)
     return json_take_failure() ? fault_no_memory(fault) : 0;
 }
 
-static int constrain(struct job *job, const char *source, const struct prompt *prompt,
+static int constrain(struct submission *job, const char *source, const struct prompt *prompt,
                      struct engine_job *work, struct fault *fault)
 {
     if (work->task != ENGINE_TASK_GENERATE)
@@ -75,7 +75,7 @@ static int constrain(struct job *job, const char *source, const struct prompt *p
     return 0;
 }
 
-static void start_chat(struct job *job, struct engine_job work,
+static void start_chat(struct submission *job, struct engine_job work,
                        const struct model_settings *settings, const struct ticket *ticket,
                        struct fault *fault)
 {
@@ -101,8 +101,9 @@ static void start_chat(struct job *job, struct engine_job work,
     prompt_free(&prompt);
 }
 
-int job_start(struct job *job, const struct inference *request, const struct model_spec *spec,
-              const struct ticket *ticket, struct fault *fault)
+int submission_start(struct submission *job, const struct inference *request,
+                     const struct model_spec *spec, const struct ticket *ticket,
+                     struct fault *fault)
 {
     if (check_task(request->job.task, spec, ticket_model(ticket), fault) < 0)
         return -1;
@@ -114,12 +115,12 @@ int job_start(struct job *job, const struct inference *request, const struct mod
     return job->stream ? 0 : -1;
 }
 
-void job_free(struct job *job)
+void submission_free(struct submission *job)
 {
     engine_stream_close(job->stream);
     if (job->rules)
         reply_rules_free(job->rules);
     buf_free(&job->template_file);
     cJSON_Delete(job->template_kwargs);
-    *job = (struct job){0};
+    *job = (struct submission){0};
 }

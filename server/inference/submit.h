@@ -7,7 +7,7 @@
 #include "server/inference/request.h"
 
 /* Zero-initialise it. It must not move. */
-struct job {
+struct submission {
     struct engine_stream *stream;
     struct reply_rules *rules; /* how to read the reply to a conversation; otherwise NULL */
     struct conversation conversation;
@@ -16,9 +16,10 @@ struct job {
 };
 
 /* `ticket` is granted. Free the job in any case. */
-int job_start(struct job *job, const struct inference *request, const struct model_spec *spec,
-              const struct ticket *ticket, struct fault *fault);
+int submission_start(struct submission *job, const struct inference *request,
+                     const struct model_spec *spec, const struct ticket *ticket,
+                     struct fault *fault);
 /* Cancels it, if it still runs, and empties it. */
-void job_free(struct job *job);
+void submission_free(struct submission *job);
 
 #endif

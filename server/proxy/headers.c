@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-int heads_target(const struct exchange *exchange, struct buf *out, struct fault *fault)
+int headers_target(const struct exchange *exchange, struct buf *out, struct fault *fault)
 {
     static const char allowed[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
                                   "0123456789/-_.:";
@@ -24,7 +24,7 @@ static const char *next_header(const struct buf *headers, const char *header)
     return argz_next(headers->data, headers->size_bytes, header);
 }
 
-const char *heads_find(const struct buf *headers, const char *name)
+const char *headers_find(const struct buf *headers, const char *name)
 {
     size_t name_bytes = strlen(name);
     for (const char *header = NULL; (header = next_header(headers, header));)
@@ -46,14 +46,14 @@ static bool is_listed(const char *header, const char *list)
     return false;
 }
 
-void heads_filter(const struct buf *headers, struct buf *out)
+void headers_filter(const struct buf *headers, struct buf *out)
 {
     static const char withheld[] =
         "Connection, Keep-Alive, Proxy-*, TE, Trailer, Transfer-Encoding, Upgrade, "
         "Host, Content-Length, Expect, Accept-Encoding, Date, "
         "Authorization, x-api-key, api-key, Cookie, Set-Cookie, Origin, Access-Control-*, "
         "Cache-Control, X-Accel-Buffering, X-Content-Type-Options";
-    const char *of_this_hop = heads_find(headers, "Connection");
+    const char *of_this_hop = headers_find(headers, "Connection");
     out->failed |= headers->failed;
     for (const char *header = NULL; (header = next_header(headers, header));)
         if (!is_listed(header, withheld) && !is_listed(header, of_this_hop) &&

@@ -5,10 +5,10 @@
 #include "server/http/exchange.h"
 
 /* Appends the path and the query for the engine. Refuses a path that could leave /v1/. */
-int heads_target(const struct exchange *exchange, struct buf *out, struct fault *fault);
+int headers_target(const struct exchange *exchange, struct buf *out, struct fault *fault);
 /* Appends the headers that are neither about one hop nor roomd's own, such as its key. */
-void heads_filter(const struct buf *headers, struct buf *out);
+void headers_filter(const struct buf *headers, struct buf *out);
 /* The value of the first header of that name, or "". */
-const char *heads_find(const struct buf *headers, const char *name);
+const char *headers_find(const struct buf *headers, const char *name);
 
 #endif

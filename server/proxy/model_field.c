@@ -29,7 +29,7 @@ static const char *skip_value(const char *at)
     return NULL;
 }
 
-static void read_json_name(const struct buf *body, const char *value, struct naming *out)
+static void read_json_name(const struct buf *body, const char *value, struct model_field *out)
 {
     const char *end = skip_string(value);
     /* An escape takes at most six bytes for one. */
@@ -43,7 +43,7 @@ static void read_json_name(const struct buf *body, const char *value, struct nam
     out->end_bytes = (size_t)(end - body->data);
 }
 
-static bool read_json(const struct buf *body, const char *at, struct naming *out)
+static bool read_json(const struct buf *body, const char *at, struct model_field *out)
 {
     do {
         const char *key = at + 1 + strspn(at + 1, JSON_BLANKS);
@@ -65,7 +65,7 @@ static bool is_field(const char *head, const char *content, const char *paramete
     return memmem(head, (size_t)(content - head), parameter, strlen(parameter)) != NULL;
 }
 
-static bool read_form(const struct buf *body, struct naming *out)
+static bool read_form(const struct buf *body, struct model_field *out)
 {
     const char *end = body->data + body->size_bytes;
     char boundary[80]; /* the standard allows 70 characters */
@@ -90,9 +90,9 @@ static bool read_form(const struct buf *body, struct naming *out)
     return true;
 }
 
-bool naming_find(const struct buf *body, struct naming *out)
+bool model_field_find(const struct buf *body, struct model_field *out)
 {
-    *out = (struct naming){0};
+    *out = (struct model_field){0};
     const char *text = buf_text(body);
     if (text_starts_with(text, "--"))
         return read_form(body, out) && *out->model;
@@ -101,22 +101,22 @@ bool naming_find(const struct buf *body, struct naming *out)
     return *text == '{' && read_json(body, text, out) && *out->model;
 }
 
-void naming_replace(struct buf *body, const struct naming *naming, const char *name)
+void model_field_replace(struct buf *body, const struct model_field *field, const char *name)
 {
-    if (strcmp(naming->model, name) == 0)
+    if (strcmp(field->model, name) == 0)
         return;
     struct buf text = {0};
-    if (naming->is_form)
+    if (field->is_form)
         buf_puts(&text, name);
     else
         json_print(cJSON_CreateString(name), &text);
-    size_t rest_bytes = body->size_bytes - naming->end_bytes;
+    size_t rest_bytes = body->size_bytes - field->end_bytes;
     body->failed |= text.failed;
     if (buf_reserve(body, text.size_bytes)) {
-        char *place = body->data + naming->start_bytes;
-        memmove(place + text.size_bytes, body->data + naming->end_bytes, rest_bytes);
+        char *place = body->data + field->start_bytes;
+        memmove(place + text.size_bytes, body->data + field->end_bytes, rest_bytes);
         memcpy(place, buf_text(&text), text.size_bytes);
-        body->size_bytes = naming->start_bytes;
+        body->size_bytes = field->start_bytes;
         buf_commit(body, text.size_bytes + rest_bytes);
     }
     buf_free(&text);

@@ -6,7 +6,7 @@
 #include "admission/catalog/catalog.h"
 #include "base/buf.h"
 
-struct naming {
+struct model_field {
     char model[MODEL_ID_BYTES];
     bool stream;
     bool is_form;
@@ -14,8 +14,8 @@ struct naming {
 };
 
 /* Reads a JSON object or a multipart form. False if it is neither, or names no model. */
-bool naming_find(const struct buf *body, struct naming *out);
+bool model_field_find(const struct buf *body, struct model_field *out);
 /* Puts `name` in the model's place. `body` fails if memory runs out. */
-void naming_replace(struct buf *body, const struct naming *naming, const char *name);
+void model_field_replace(struct buf *body, const struct model_field *field, const char *name);
 
 #endif

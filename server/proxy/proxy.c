@@ -24,7 +24,7 @@ enum form {
 };
 
 struct proxy {
-    struct claim claim;
+    struct model_hold hold;
     struct buf target, headers;
     struct engine_call *call;
     struct engine_answer answer;
@@ -43,18 +43,18 @@ static void hang_up(struct proxy *proxy)
 static void end(struct proxy *proxy, enum stage stage)
 {
     hang_up(proxy);
-    claim_end(&proxy->claim, stage);
+    model_hold_end(&proxy->hold, stage);
 }
 
 static void free_proxy(void *owner)
 {
     struct proxy *proxy = owner;
-    struct traffic_run traffic = claim_traffic(&proxy->claim);
+    struct traffic_run traffic = model_hold_traffic(&proxy->hold);
     if (traffic.outcome == TRAFFIC_DONE && proxy->answer.status >= 400)
         traffic.outcome = TRAFFIC_FAILED;
     traffic_count_run(&traffic);
     hang_up(proxy);
-    claim_free(&proxy->claim);
+    model_hold_free(&proxy->hold);
     engine_answer_free(&proxy->answer);
     buf_free(&proxy->target);
     buf_free(&proxy->headers);
@@ -63,7 +63,7 @@ static void free_proxy(void *owner)
 
 static enum form form_of(const struct engine_answer *answer)
 {
-    const char *type = heads_find(&answer->headers, "Content-Type");
+    const char *type = headers_find(&answer->headers, "Content-Type");
     if (strcasestr(type, "text/event-stream"))
         return FORM_EVENTS;
     return strcasestr(type, "application/json") ? FORM_JSON : FORM_OTHER;
@@ -77,13 +77,13 @@ static void advance_call(struct proxy *proxy)
         proxy->form = form_of(&proxy->answer);
     if (proxy->answer.body.failed || proxy->answer.headers.failed) {
         engine_answer_free(&proxy->answer);
-        fault_no_memory(&proxy->claim.problem.fault);
+        fault_no_memory(&proxy->hold.problem.fault);
         end(proxy, STAGE_FAILED);
     } else if (status == ENGINE_CALL_DONE) {
         end(proxy, STAGE_DONE);
     } else if (status != ENGINE_CALL_WAIT) {
         proxy->unheard = status == ENGINE_CALL_UNHEARD;
-        claim_await_verdict(&proxy->claim);
+        model_hold_await_verdict(&proxy->hold);
     }
 }
 
@@ -91,10 +91,10 @@ static void start_call(struct proxy *proxy)
 {
     struct engine_post post = {.target = proxy->target.data,
                                .headers = &proxy->headers,
-                               .body = exchange_body(proxy->claim.exchange)};
-    proxy->claim.stage = STAGE_ENGINE;
+                               .body = exchange_body(proxy->hold.exchange)};
+    proxy->hold.stage = STAGE_ENGINE;
     proxy->call =
-        engine_call_open(ticket_engine(proxy->claim.ticket), &post, &proxy->claim.problem.fault);
+        engine_call_open(ticket_engine(proxy->hold.ticket), &post, &proxy->hold.problem.fault);
     if (proxy->call)
         advance_call(proxy);
     else
@@ -103,12 +103,12 @@ static void start_call(struct proxy *proxy)
 
 static void take_ticket_news(struct proxy *proxy)
 {
-    enum ticket_state state = claim_check(&proxy->claim);
+    enum ticket_state state = model_hold_check(&proxy->hold);
     if (state == TICKET_FAILED) {
         bool unheard = !proxy->call || proxy->unheard;
         hang_up(proxy);
-        claim_fail_or_retry(&proxy->claim, unheard);
-    } else if (state == TICKET_GRANTED && proxy->claim.stage == STAGE_TICKET) {
+        model_hold_fail_or_retry(&proxy->hold, unheard);
+    } else if (state == TICKET_GRANTED && proxy->hold.stage == STAGE_TICKET) {
         start_call(proxy);
     }
 }
@@ -116,27 +116,26 @@ static void take_ticket_news(struct proxy *proxy)
 /* Waits until something happens or the deadline passes, and handles it. */
 static void turn(struct proxy *proxy, int64_t deadline_ms)
 {
-    struct pollfd fds[] = {{.fd = ticket_fd(proxy->claim.ticket), .events = POLLIN}, {.fd = -1}};
+    struct pollfd fds[] = {{.fd = ticket_fd(proxy->hold.ticket), .events = POLLIN}, {.fd = -1}};
     int64_t due_ms = CLOCK_NEVER;
-    if (proxy->claim.stage == STAGE_ENGINE)
+    if (proxy->hold.stage == STAGE_ENGINE)
         due_ms = engine_call_pollfd(proxy->call, &fds[1]);
-    else if (proxy->claim.stage == STAGE_VERDICT)
+    else if (proxy->hold.stage == STAGE_VERDICT)
         due_ms = clock_now_ms() + VERDICT_POLL_MS;
-    if (!exchange_wait(proxy->claim.exchange, fds, COUNT_OF(fds), MIN(deadline_ms, due_ms))) {
+    if (!exchange_wait(proxy->hold.exchange, fds, COUNT_OF(fds), MIN(deadline_ms, due_ms))) {
         end(proxy, STAGE_ABANDONED);
         return;
     }
     /* What the engine has already said comes first: it may be the whole answer. */
     size_t had_bytes = proxy->answer.body.size_bytes;
-    if (proxy->claim.stage == STAGE_ENGINE)
+    if (proxy->hold.stage == STAGE_ENGINE)
         advance_call(proxy);
-    if (!claim_is_over(&proxy->claim) && fds[0].revents &&
+    if (!model_hold_is_over(&proxy->hold) && fds[0].revents &&
         proxy->answer.body.size_bytes == had_bytes)
         take_ticket_news(proxy);
-    if (proxy->claim.stage == STAGE_VERDICT &&
-        (engine_call_is_outlived(proxy->call) ||
-         clock_now_ms() >= proxy->claim.verdict_deadline_ms)) {
-        claim_blame_engine(&proxy->claim);
+    if (proxy->hold.stage == STAGE_VERDICT && (engine_call_is_outlived(proxy->call) ||
+                                               clock_now_ms() >= proxy->hold.verdict_deadline_ms)) {
+        model_hold_blame_engine(&proxy->hold);
         end(proxy, STAGE_FAILED);
     }
 }
@@ -152,20 +151,20 @@ static void pass_on(struct proxy *proxy, struct buf *out)
     struct buf *body = &proxy->answer.body;
     bool full = body->size_bytes > HELD_MAX_BYTES;
     if (is_misfit(proxy)) {
-        if (proxy->claim.stage == STAGE_DONE || (full && !claim_is_over(&proxy->claim))) {
-            events_explain_answer(&proxy->answer, &proxy->claim.problem);
+        if (proxy->hold.stage == STAGE_DONE || (full && !model_hold_is_over(&proxy->hold))) {
+            events_explain_answer(&proxy->answer, &proxy->hold.problem);
             end(proxy, STAGE_FAILED);
         }
         return;
     }
     size_t ready_bytes = body->size_bytes;
-    if (proxy->form == FORM_EVENTS && proxy->claim.stage != STAGE_DONE && !full)
+    if (proxy->form == FORM_EVENTS && proxy->hold.stage != STAGE_DONE && !full)
         ready_bytes = events_whole_bytes(body);
     if (ready_bytes == 0)
         return;
     proxy->torn = full && events_whole_bytes(body) != ready_bytes;
     if (proxy->form == FORM_EVENTS)
-        claim_note_output(&proxy->claim);
+        model_hold_note_output(&proxy->hold);
     buf_add(out, body->data, ready_bytes);
     buf_consume(body, ready_bytes);
 }
@@ -178,35 +177,36 @@ static bool may_speak(const struct proxy *proxy)
 static bool fill_answer(void *owner, struct buf *out)
 {
     struct proxy *proxy = owner;
-    int64_t heartbeat_ms = clock_now_ms() + proxy->claim.exchange->setup->config->heartbeat_ms;
-    for (pass_on(proxy, out); !claim_is_over(&proxy->claim) && !out->size_bytes && !out->failed;) {
+    int64_t heartbeat_ms = clock_now_ms() + proxy->hold.exchange->setup->config->heartbeat_ms;
+    for (pass_on(proxy, out);
+         !model_hold_is_over(&proxy->hold) && !out->size_bytes && !out->failed;) {
         turn(proxy, may_speak(proxy) ? heartbeat_ms : CLOCK_NEVER);
         pass_on(proxy, out);
-        if (may_speak(proxy) && !claim_is_over(&proxy->claim) && !out->size_bytes &&
+        if (may_speak(proxy) && !model_hold_is_over(&proxy->hold) && !out->size_bytes &&
             clock_now_ms() >= heartbeat_ms)
             buf_puts(out, ": heartbeat\n\n");
     }
-    if (proxy->claim.stage == STAGE_FAILED && may_speak(proxy)) {
-        problem_classify(&proxy->claim.problem);
-        events_write_failure(&proxy->claim.exchange->match, &proxy->claim.problem, out);
-    } else if (proxy->claim.stage == STAGE_FAILED || (out->failed && !may_speak(proxy))) {
-        exchange_break(proxy->claim.exchange);
+    if (proxy->hold.stage == STAGE_FAILED && may_speak(proxy)) {
+        problem_classify(&proxy->hold.problem);
+        events_write_failure(&proxy->hold.exchange->match, &proxy->hold.problem, out);
+    } else if (proxy->hold.stage == STAGE_FAILED || (out->failed && !may_speak(proxy))) {
+        exchange_break(proxy->hold.exchange);
     }
-    return !claim_is_over(&proxy->claim);
+    return !model_hold_is_over(&proxy->hold);
 }
 
 static bool has_head_to_send(const struct proxy *proxy)
 {
-    return proxy->answer.status && proxy->claim.stage == STAGE_ENGINE &&
+    return proxy->answer.status && proxy->hold.stage == STAGE_ENGINE &&
            (proxy->form != FORM_JSON || proxy->answer.body.size_bytes > HELD_MAX_BYTES);
 }
 
 /* Waits for as long as the status line can be held back. */
 static void await_head(struct proxy *proxy, bool stream)
 {
-    int64_t deadline_ms = clock_now_ms() + proxy->claim.exchange->setup->config->header_wait_ms;
-    while (!claim_is_over(&proxy->claim) && !has_head_to_send(proxy) && !proxy->promised) {
-        bool may_promise = stream && proxy->claim.admitted && !proxy->answer.status;
+    int64_t deadline_ms = clock_now_ms() + proxy->hold.exchange->setup->config->header_wait_ms;
+    while (!model_hold_is_over(&proxy->hold) && !has_head_to_send(proxy) && !proxy->promised) {
+        bool may_promise = stream && proxy->hold.admitted && !proxy->answer.status;
         proxy->promised = may_promise && clock_now_ms() >= deadline_ms;
         if (!proxy->promised)
             turn(proxy, may_promise ? deadline_ms : CLOCK_NEVER);
@@ -215,50 +215,50 @@ static void await_head(struct proxy *proxy, bool stream)
 
 static void answer(struct proxy *proxy)
 {
-    struct exchange *exchange = proxy->claim.exchange;
+    struct exchange *exchange = proxy->hold.exchange;
     struct event_source source = {fill_answer, free_proxy, proxy};
     if (proxy->promised) {
         exchange_stream(exchange, source);
-    } else if (!claim_is_over(&proxy->claim) || proxy->claim.stage == STAGE_DONE) {
+    } else if (!model_hold_is_over(&proxy->hold) || proxy->hold.stage == STAGE_DONE) {
         struct buf headers = {0};
-        heads_filter(&proxy->answer.headers, &headers);
+        headers_filter(&proxy->answer.headers, &headers);
         int64_t size_bytes =
-            claim_is_over(&proxy->claim) ? (int64_t)proxy->answer.body.size_bytes : -1;
+            model_hold_is_over(&proxy->hold) ? (int64_t)proxy->answer.body.size_bytes : -1;
         exchange_relay(exchange, proxy->answer.status, &headers, size_bytes, source);
         buf_free(&headers);
     } else {
-        if (proxy->claim.stage == STAGE_FAILED)
-            exchange_fail(exchange, &proxy->claim.problem);
+        if (proxy->hold.stage == STAGE_FAILED)
+            exchange_fail(exchange, &proxy->hold.problem);
         free_proxy(proxy);
     }
 }
 
-static int prepare_post(struct proxy *proxy, const struct naming *naming)
+static int prepare_post(struct proxy *proxy, const struct model_field *field)
 {
-    struct buf *body = exchange_body(proxy->claim.exchange);
-    const char *name = proxy->claim.spec->settings->upstream_model;
-    naming_replace(body, naming, *name ? name : proxy->claim.spec->id);
+    struct buf *body = exchange_body(proxy->hold.exchange);
+    const char *name = proxy->hold.spec->settings->upstream_model;
+    model_field_replace(body, field, *name ? name : proxy->hold.spec->id);
     struct buf all = {0};
     /* Clients such as curl label JSON as a form, which roomd's own routes forgive. */
     static const char json_type[] = "Content-Type: application/json";
-    if (!naming->is_form)
+    if (!field->is_form)
         buf_add(&proxy->headers, json_type, sizeof json_type);
-    exchange_list_headers(proxy->claim.exchange, naming->is_form ? "" : "Content-Type", &all);
-    heads_filter(&all, &proxy->headers);
+    exchange_list_headers(proxy->hold.exchange, field->is_form ? "" : "Content-Type", &all);
+    headers_filter(&all, &proxy->headers);
     buf_free(&all);
     if (body->failed || proxy->headers.failed)
-        return fault_no_memory(&proxy->claim.problem.fault);
-    return heads_target(proxy->claim.exchange, &proxy->target, &proxy->claim.problem.fault);
+        return fault_no_memory(&proxy->hold.problem.fault);
+    return headers_target(proxy->hold.exchange, &proxy->target, &proxy->hold.problem.fault);
 }
 
-static struct model_spec *find_external_model(struct exchange *exchange, struct naming *out,
+static struct model_spec *find_external_model(struct exchange *exchange, struct model_field *out,
                                               struct fault *fault)
 {
     const struct config *config = exchange->setup->config;
     size_t command_words = 0;
     for (size_t i = 0; i < config->section_count; i++)
         command_words += config->sections[i].command.count;
-    if (!command_words || !naming_find(exchange_body(exchange), out))
+    if (!command_words || !model_field_find(exchange_body(exchange), out))
         return NULL;
     struct model_spec *spec = find_model(exchange, out->model, fault);
     if (spec && spec->command)
@@ -269,9 +269,9 @@ static struct model_spec *find_external_model(struct exchange *exchange, struct 
 
 bool proxy_take(struct exchange *exchange)
 {
-    struct naming naming;
+    struct model_field field;
     struct problem problem = {0};
-    struct model_spec *spec = find_external_model(exchange, &naming, &problem.fault);
+    struct model_spec *spec = find_external_model(exchange, &field, &problem.fault);
     /* The route's own reader might first refuse a body that is only meant for the engine. */
     if (!spec && problem.fault.kind == FAULT_BAD_FILE) {
         exchange_fail(exchange, &problem);
@@ -285,11 +285,11 @@ bool proxy_take(struct exchange *exchange)
         exchange_send_json(exchange, 503, NULL);
         return true;
     }
-    claim_init(&proxy->claim, exchange);
-    proxy->claim.spec = spec;
-    if (prepare_post(proxy, &naming) == 0)
-        claim_open(&proxy->claim);
-    await_head(proxy, naming.stream);
+    model_hold_init(&proxy->hold, exchange);
+    proxy->hold.spec = spec;
+    if (prepare_post(proxy, &field) == 0)
+        model_hold_open(&proxy->hold);
+    await_head(proxy, field.stream);
     answer(proxy);
     return true;
 }

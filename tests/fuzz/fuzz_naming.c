@@ -9,13 +9,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
 {
     struct buf body = {0};
-    struct naming naming;
+    struct model_field naming;
     buf_add(&body, data, size_bytes);
-    if (naming_find(&body, &naming)) {
-        naming_replace(&body, &naming, "another name");
+    if (model_field_find(&body, &naming)) {
+        model_field_replace(&body, &naming, "another name");
         /* A form's boundary may be part of the new name. */
         if (!naming.is_form &&
-            (!naming_find(&body, &naming) || strcmp(naming.model, "another name") != 0))
+            (!model_field_find(&body, &naming) || strcmp(naming.model, "another name") != 0))
             abort();
     }
     buf_free(&body);

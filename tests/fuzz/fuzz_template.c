@@ -42,7 +42,7 @@ static void run_prompt(const char *source, const cJSON *messages, const cJSON *t
         return;
     check_text(prompt.text, prompt.text_bytes);
     for (size_t i = 0, end = 0; i < prompt.literal_count; end = prompt.literals[i++].end_bytes) {
-        struct engine_span span = prompt.literals[i];
+        struct text_span span = prompt.literals[i];
         if (span.start_bytes < end || span.end_bytes <= span.start_bytes ||
             span.end_bytes > prompt.text_bytes)
             abort();

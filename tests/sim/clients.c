@@ -28,7 +28,7 @@ static void ask_for_model(struct client *client)
     submit(client, (struct admission_request){.kind = kind, .spec = &model->spec});
 }
 
-static void move_lease_memory(struct client *client, struct engine_need actual)
+static void move_lease_memory(struct client *client, struct need actual)
 {
     client->actual = actual;
     world.changed_ms = world.outsiders_ms = world.now_ms;
@@ -46,7 +46,7 @@ static void act_on_lease(struct client *client)
         ask.lease.device_bytes = pick(1, 24) * GIB;
         ask.lease.host_bytes = pick(1, 6) * GIB;
     } else if (world.winding_down || chance(4)) {
-        move_lease_memory(client, (struct engine_need){0});
+        move_lease_memory(client, (struct need){0});
         client->dead = chance(4);
         client->next_ms = CLOCK_NEVER;
         if (client->dead)
@@ -56,9 +56,8 @@ static void act_on_lease(struct client *client)
         ask.lease.device_bytes = client->promised.device_bytes + pick(1, 8) * GIB;
     } else {
         move_lease_memory(
-            client,
-            (struct engine_need){pick(client->actual.device_bytes, client->promised.device_bytes),
-                                 pick(client->actual.host_bytes, client->promised.host_bytes)});
+            client, (struct need){pick(client->actual.device_bytes, client->promised.device_bytes),
+                                  pick(client->actual.host_bytes, client->promised.host_bytes)});
         ask.lease.held_device_bytes = client->actual.device_bytes;
         ask.lease.held_host_bytes = client->actual.host_bytes;
     }
@@ -115,8 +114,8 @@ void sim_request_changed(struct core *core, struct request *request)
     const struct lease_request *lease = &request->ask.lease;
     if (request->state != TICKET_DONE || !is_leaser(client) || lease->device_bytes < 0)
         return;
-    client->promised = (struct engine_need){lease->device_bytes,
-                                            MAX(lease->host_bytes, client->promised.host_bytes)};
+    client->promised =
+        (struct need){lease->device_bytes, MAX(lease->host_bytes, client->promised.host_bytes)};
     client->leased = true;
     world.changed_ms = world.now_ms;
     world.tally.leased++;
@@ -137,7 +136,7 @@ void sim_leases_changed(struct core *core)
         if (client->dead)
             client->next_ms = world.now_ms;
         client->leased = client->dead = false;
-        client->promised = (struct engine_need){0};
+        client->promised = (struct need){0};
         world.changed_ms = world.now_ms;
     }
 }

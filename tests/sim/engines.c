@@ -58,9 +58,9 @@ void engine_shed(struct engine *engine)
     (void)engine;
 }
 
-void engine_stop(struct engine *engine, enum engine_parting parting)
+void engine_stop(struct engine *engine, enum engine_stop_mode stop_mode)
 {
-    (void)parting;
+    (void)stop_mode;
     if (engine->phase >= PHASE_ENDING)
         return;
     if (engine->phase == PHASE_READY)
@@ -94,11 +94,11 @@ static void load_more(struct engine *engine)
 {
     /* A real engine stays a little under its plan. */
     int64_t percent = 95 * ++engine->load_steps / LOAD_STEPS;
-    struct engine_need next = {engine->promised.device_bytes / 100 * percent,
-                               engine->promised.host_bytes / 100 * percent};
+    struct need next = {engine->promised.device_bytes / 100 * percent,
+                        engine->promised.host_bytes / 100 * percent};
     next.host_bytes = MAX(next.host_bytes, engine->actual.host_bytes);
     int64_t more_bytes = next.device_bytes - engine->actual.device_bytes;
-    struct engine_need used = world_used();
+    struct need used = world_used();
     if (used.device_bytes + more_bytes > world.gtt_bytes ||
         need_total_bytes(used) + more_bytes > RAM_BYTES || chance(400)) {
         fail(engine, FAULT_NO_ROOM, chance(2) ? more_bytes : 0);

@@ -33,12 +33,12 @@ void model_spec_unref(struct model_spec *spec)
     ((struct sim_model *)spec)->references--;
 }
 
-struct engine_need world_used(void)
+struct need world_used(void)
 {
-    struct engine_need used = world.neighbour;
+    struct need used = world.neighbour;
     used.host_bytes += SYSTEM_BYTES;
     for (size_t i = 0; i < ENGINES_MAX + COUNT_OF(world.clients); i++) {
-        const struct engine_need *actual =
+        const struct need *actual =
             i < ENGINES_MAX ? &world.engines[i].actual : &world.clients[i - ENGINES_MAX].actual;
         used.device_bytes += actual->device_bytes;
         used.host_bytes += actual->host_bytes;
@@ -48,7 +48,7 @@ struct engine_need world_used(void)
 
 static struct readings read_counters(void)
 {
-    struct engine_need used = world_used();
+    struct need used = world_used();
     world.neighbour_when_read = world.neighbour;
     return (struct readings){
         .gtt = {READING_OK, world.gtt_bytes, used.device_bytes},
@@ -77,7 +77,7 @@ static void read_processes(struct sample *sample)
         }
 }
 
-/* The world moves on between the stages, as it does under a real sampler. */
+/* The world moves on between the stages, as it does under a real counter thread. */
 static void step_sample(void)
 {
     world.sample_next_ms = world.now_ms + pick(0, 2);
@@ -99,12 +99,12 @@ static void step_sample(void)
 
 static void step_neighbour(void)
 {
-    world.neighbour = (struct engine_need){0};
+    world.neighbour = (struct need){0};
     int64_t free_bytes = MAX(RAM_BYTES - need_total_bytes(world_used()), 0);
     if (chance(12))
         world.neighbour.host_bytes = MAX(free_bytes - pick(0, 3) * GIB, 0);
     else if (chance(2))
-        world.neighbour = (struct engine_need){pick(0, free_bytes / 4), pick(0, free_bytes / 4)};
+        world.neighbour = (struct need){pick(0, free_bytes / 4), pick(0, free_bytes / 4)};
     world.neighbour_next_ms = world.now_ms + pick(500, 60000);
     world.changed_ms = world.outsiders_ms = world.now_ms;
 }

@@ -25,16 +25,16 @@ void violation(const char *kind, const char *format, ...)
     _Exit(1);
 }
 
-static void add(struct engine_need *sum, struct engine_need part, int factor)
+static void add(struct need *sum, struct need part, int factor)
 {
     sum->device_bytes += factor * part.device_bytes;
     sum->host_bytes += factor * part.host_bytes;
 }
 
 /* Engines that will go on, and leases. A dead holder's lease counts if `dead_too`. */
-static struct engine_need promises(bool dead_too)
+static struct need promises(bool dead_too)
 {
-    struct engine_need sum = {0};
+    struct need sum = {0};
     for (int i = 0; i < ENGINES_MAX; i++)
         if (world.engines[i].phase != PHASE_UNUSED && world.engines[i].phase < PHASE_ENDING)
             add(&sum, world.engines[i].promised, 1);
@@ -44,9 +44,9 @@ static struct engine_need promises(bool dead_too)
     return sum;
 }
 
-static struct engine_need leaving(void)
+static struct need leaving(void)
 {
-    struct engine_need sum = {0};
+    struct need sum = {0};
     for (int i = 0; i < ENGINES_MAX; i++)
         if (world.engines[i].phase >= PHASE_ENDING)
             add(&sum, world.engines[i].actual, 1);
@@ -54,7 +54,7 @@ static struct engine_need leaving(void)
 }
 
 /* By how much `ours` passes the tightest limit, beside the neighbour and `other`. */
-static int64_t excess_bytes(struct engine_need ours, struct engine_need other)
+static int64_t excess_bytes(struct need ours, struct need other)
 {
     int64_t limit_bytes = world.config.memory_limit_bytes;
     int64_t over_bytes = limit_bytes < 0 ? INT64_MIN : need_total_bytes(ours) - limit_bytes;
@@ -95,14 +95,13 @@ void oracle_stopped(struct engine *engine)
 }
 
 /* The least that would serve a request, or the most that it may ask for. */
-static struct engine_need need_of(const struct request *request, bool most)
+static struct need need_of(const struct request *request, bool most)
 {
     const struct sim_model *model = (const struct sim_model *)request->ask.spec;
     if (model)
         return model->plan.steps[model->spec.options.min_context && !most ? SIM_STEPS - 1 : 0]
             .total;
-    struct engine_need need = {request->ask.lease.device_bytes,
-                               MAX(request->ask.lease.host_bytes, 0)};
+    struct need need = {request->ask.lease.device_bytes, MAX(request->ask.lease.host_bytes, 0)};
     need.device_bytes -= ((const struct client *)request)->promised.device_bytes;
     return need;
 }
@@ -119,7 +118,7 @@ static bool is_blurred(void)
                    world.core->caps[SIDE_DEVICE].active || world.core->caps[SIDE_HOST].active;
     for (size_t i = SIM_CLIENTS; i < COUNT_OF(world.clients); i++)
         blurred |= world.clients[i].dead;
-    struct engine_need used = world_used();
+    struct need used = world_used();
     return blurred || used.device_bytes > world.gtt_bytes ||
            need_total_bytes(used) + world.config.host_reserve_bytes > RAM_BYTES;
 }
@@ -136,17 +135,17 @@ static bool is_settled(void)
 void oracle_refused(const struct request *request)
 {
     world.tally.refused++;
-    struct engine_need need = need_of(request, false);
+    struct need need = need_of(request, false);
     if (request->forecast.is_estimate || is_blurred())
         return;
-    struct engine_need ours = promises(true);
+    struct need ours = promises(true);
     add(&ours, need, 1);
     for (int i = 0; i < ENGINES_MAX; i++)
         if (may_evict(&world.engines[i], priority_of(request)))
             add(&ours, world.engines[i].promised, -1);
     /* Memory that is freed late must be waited for, unless others' moves hide its return. */
     bool hidden = world.now_ms - world.outsiders_ms < SETTLED_AFTER_MS;
-    int64_t over_bytes = excess_bytes(ours, hidden ? leaving() : (struct engine_need){0});
+    int64_t over_bytes = excess_bytes(ours, hidden ? leaving() : (struct need){0});
     if (over_bytes <= 0)
         violation("refusal of what fits", "%s", request->fault.message);
     if (!is_settled())
@@ -175,18 +174,18 @@ void oracle_before_pass(void)
 
 static void check_evictions(const struct request *request)
 {
-    struct engine_need least = promises(true);
-    struct engine_need most = least;
+    struct need least = promises(true);
+    struct need most = least;
     add(&least, need_of(request, false), 1);
     add(&most, need_of(request, true), 1);
-    if (excess_bytes(least, (struct engine_need){0}) > 0)
+    if (excess_bytes(least, (struct need){0}) > 0)
         violation("pointless eviction", "the request still does not fit");
     for (size_t i = 0; i < world.evicted_count; i++) {
         struct engine spared = *world.evicted[i];
         spared.phase = PHASE_READY;
-        struct engine_need with = most;
+        struct need with = most;
         add(&with, spared.promised, 1);
-        if (excess_bytes(with, (struct engine_need){0}) <= 0)
+        if (excess_bytes(with, (struct need){0}) <= 0)
             violation("pointless eviction", "%s could have stayed", spared.model->spec.id);
         if (!may_evict(&spared, priority_of(request)))
             violation("pointless eviction", "%s outranks the request", spared.model->spec.id);
@@ -199,7 +198,7 @@ void oracle_after_pass(void)
     if (lone_asker && world.evicted_count > 0)
         check_evictions(lone_asker);
 
-    struct engine_need charged = promises(true);
+    struct need charged = promises(true);
     for (int i = 0; i < ENGINES_MAX; i++)
         if (world.engines[i].phase == PHASE_ENDING)
             add(&charged, world.engines[i].promised, 1);

@@ -43,7 +43,7 @@ struct engine {
     struct holder *owner;
     pid_t pid;
     int32_t context;
-    struct engine_need promised, actual;
+    struct need promised, actual;
     int load_steps;
     int users;
     int64_t last_used_ms;
@@ -61,7 +61,7 @@ struct client {
     /* Leasers only. */
     bool leased, dead;
     char lease_id[LEASE_ID_BYTES];
-    struct engine_need promised, actual;
+    struct need promised, actual;
 };
 
 struct tally {
@@ -81,14 +81,14 @@ struct world {
     struct sim_model models[SIM_MODELS];
     struct engine engines[ENGINES_MAX];
     struct client clients[SIM_CLIENTS + SIM_LEASERS];
-    struct engine_need neighbour;
+    struct need neighbour;
     int64_t neighbour_next_ms;
     int64_t oom_kills;
 
     struct sample sample;
     int sample_stage; /* 0: none; 1: processes next; 2: counters next; 3: to be handed back */
     int64_t sample_next_ms;
-    struct engine_need neighbour_when_read;
+    struct need neighbour_when_read;
     int64_t changed_ms;   /* when any memory last moved */
     int64_t outsiders_ms; /* when a neighbour's or a lease's last did */
     int64_t sample_began_ms;
@@ -104,7 +104,7 @@ extern struct world world;
 int64_t pick(int64_t low, int64_t high);
 bool chance(int one_in);
 /* What really sits in GTT and in ordinary RAM. */
-struct engine_need world_used(void);
+struct need world_used(void);
 
 void sim_engine_step(struct engine *engine);
 void sim_client_step(struct client *client);

@@ -65,7 +65,7 @@ static void add_fault(cJSON *line, const struct fault *fault)
     json_add_text(line, "message", fault->message);
 }
 
-static void add_need(cJSON *parent, const char *name, struct engine_need need)
+static void add_need(cJSON *parent, const char *name, struct need need)
 {
     cJSON *object = cJSON_AddObjectToObject(parent, name);
     json_add_int(object, "device", need.device_bytes);
@@ -155,7 +155,7 @@ static void run_engine(void)
         .context = number("context", 512),
         .min_context = number("min_context", 0),
         .parallel = number("parallel", 4),
-        .kv_split = number("kv_split", 0),
+        .kv_per_slot = number("kv_per_slot", 0),
         .kv_type = text("kv_type", NULL),
         .flash_attention = text("flash_attention", NULL),
         .threads = number("threads", 1),
@@ -183,14 +183,14 @@ static void run_engine(void)
         else if (!strncmp(command, "shed", 4))
             engine_shed(engine);
         else
-            engine_stop(engine, ENGINE_PARTING_DROP);
+            engine_stop(engine, ENGINE_STOP_MODE_DROP);
     }
-    engine_stop(engine, ENGINE_PARTING_DROP);
+    engine_stop(engine, ENGINE_STOP_MODE_DROP);
     sem_wait(&exited);
     engine_free(engine);
 }
 
-/* Then reads the gauge once for each line of input. */
+/* Then reads the monitor once for each line of input. */
 static void run_probe(void)
 {
     struct probe_setup setup = {text("probe", ""), number("trial_timeout_ms", 100000)};
@@ -207,15 +207,15 @@ static void run_probe(void)
     json_add_text(line, "runtime", device.runtime);
     add_need(line, "dry_run", device.dry_run);
     emit(line);
-    struct engine_gauge *gauge = engine_gauge_open(&device);
+    struct gpu_memory *monitor = gpu_memory_open(&device);
     for (char command[64]; fgets(command, sizeof command, stdin);) {
-        struct engine_memory memory = engine_gauge_read(gauge);
+        struct engine_memory memory = gpu_memory_read(monitor);
         line = begin("gauged");
         json_add_int(line, "total_bytes", memory.total_bytes);
         json_add_int(line, "free_bytes", memory.free_bytes);
         emit(line);
     }
-    engine_gauge_close(gauge);
+    gpu_memory_close(monitor);
 }
 
 int main(int argc, char **argv)

@@ -33,7 +33,7 @@ static struct control_message hear(void)
 static void act(const char *word, const char *value, enum engine_backend backend)
 {
     static const char *const signals[CONTROL_KIND_COUNT] = {
-        [CONTROL_READING] = "reading", [CONTROL_READY] = "ready", [CONTROL_PULSE] = "pulse"};
+        [CONTROL_READING] = "reading", [CONTROL_READY] = "ready", [CONTROL_WORKING] = "pulse"};
     for (int kind = 0; kind < CONTROL_KIND_COUNT; kind++) {
         if (signals[kind] && !strcmp(word, signals[kind]))
             say((struct control_message){.kind = kind});

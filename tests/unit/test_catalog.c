@@ -356,7 +356,7 @@ static void sections_name_models_and_set_their_options(void **state)
     assert_string_equal(options->kv_type, "f16");
     assert_string_equal(options->pci, device.pci);
     assert_int_equal(options->backend, ENGINE_BACKEND_HIP);
-    assert_true(options->context == 32768 && options->min_context == 4096 && options->kv_split);
+    assert_true(options->context == 32768 && options->min_context == 4096 && options->kv_per_slot);
     assert_true(options->sampling.temperature == 0.5 && options->sampling.top_k == 7);
     assert_true(isnan(options->sampling.top_p));
 }

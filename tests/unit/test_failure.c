@@ -12,13 +12,13 @@
 
 static struct engine_failure explain(enum fault_kind told, const char *first, const char *second)
 {
-    struct failure_clues clues = {0};
+    struct log_clues clues = {0};
     struct engine_failure failure = {0};
     fault_set(&failure.fault, told, "it failed");
-    failure_note(&clues, first, true);
+    log_clues_note(&clues, first, true);
     if (second)
-        failure_note(&clues, second, true);
-    failure_explain(&clues, &failure);
+        log_clues_note(&clues, second, true);
+    log_clues_explain(&clues, &failure);
     return failure;
 }
 

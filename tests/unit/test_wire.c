@@ -18,7 +18,7 @@
 static const struct engine_prompt prompts[] = {
     {.text = "a\0b <s>",
      .text_bytes = 7,
-     .literals = (struct engine_span[]){{0, 1}, {4, 7}},
+     .literals = (struct text_span[]){{0, 1}, {4, 7}},
      .literal_count = 2},
     {.tokens = (int32_t[]){5, 6, 7}, .token_count = 3},
 };
@@ -135,7 +135,7 @@ static void test_values_out_of_range_are_malformed(void **state)
 {
     (void)state;
     const struct engine_prompt past_its_text = {
-        .text = "ab", .text_bytes = 2, .literals = &(struct engine_span){1, 3}, .literal_count = 1};
+        .text = "ab", .text_bytes = 2, .literals = &(struct text_span){1, 3}, .literal_count = 1};
     const struct engine_job bad[] = {
         {.task = ENGINE_TASK_COUNT},
         {.choices = ENGINE_CHOICES_MAX + 1},
@@ -152,13 +152,13 @@ static void test_values_out_of_range_are_malformed(void **state)
     assert_int_equal(feed(echo_job, &(uint32_t){WIRE_FRAME_MAX_BYTES + 1}, 4), WIRE_MALFORMED);
 }
 
-static struct engine_stream *open_stream(int door[2], const struct engine_job *sent)
+static struct engine_stream *open_stream(int submit_fds[2], const struct engine_job *sent)
 {
     struct fault fault;
-    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, door), 0);
-    struct engine_stream *stream = engine_stream_through(door[0], sent, &fault);
+    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, submit_fds), 0);
+    struct engine_stream *stream = engine_stream_through(submit_fds[0], sent, &fault);
     assert_non_null(stream);
-    close(door[0]);
+    close(submit_fds[0]);
     return stream;
 }
 
@@ -169,11 +169,11 @@ static void test_a_large_job_goes_out_and_events_come_back(void **state)
                                     prompts[1]};
     struct engine_job sent = job;
     sent.prompts = large;
-    int door[2];
+    int submit_fds[2];
     int fd = -1;
-    struct engine_stream *stream = open_stream(door, &sent);
+    struct engine_stream *stream = open_stream(submit_fds, &sent);
     free((void *)large[0].text);
-    assert_int_equal(wire_door_receive(door[1], &fd), WIRE_OK);
+    assert_int_equal(wire_receive_job_fd(submit_fds[1], &fd), WIRE_OK);
 
     struct wire_reader reader = {0};
     struct engine_job got;
@@ -200,16 +200,16 @@ static void test_a_large_job_goes_out_and_events_come_back(void **state)
     engine_stream_close(stream);
     wire_reader_free(&reader);
     buf_free(&out);
-    close(door[1]);
+    close(submit_fds[1]);
 }
 
 static void test_a_job_still_in_the_door_is_lost_with_the_engine(void **state)
 {
     (void)state;
-    int door[2];
+    int submit_fds[2];
     struct engine_event event;
-    struct engine_stream *stream = open_stream(door, &job);
-    close(door[1]);
+    struct engine_stream *stream = open_stream(submit_fds, &job);
+    close(submit_fds[1]);
     assert_int_equal(engine_stream_next(stream, &event), ENGINE_STREAM_LOST);
     engine_stream_close(stream);
 }
@@ -217,28 +217,28 @@ static void test_a_job_still_in_the_door_is_lost_with_the_engine(void **state)
 static void test_a_job_waits_at_a_full_door(void **state)
 {
     (void)state;
-    int door[2];
-    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, door), 0);
-    while (wire_door_send(door[0], STDERR_FILENO) == WIRE_OK)
+    int submit_fds[2];
+    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, submit_fds), 0);
+    while (wire_send_job_fd(submit_fds[0], STDERR_FILENO) == WIRE_OK)
         continue;
     struct fault fault;
     struct engine_event event;
     struct pollfd wanted;
-    struct engine_stream *stream = engine_stream_through(door[0], &job, &fault);
-    close(door[0]);
+    struct engine_stream *stream = engine_stream_through(submit_fds[0], &job, &fault);
+    close(submit_fds[0]);
     assert_int_equal(engine_stream_next(stream, &event), ENGINE_STREAM_WAIT);
     engine_stream_pollfd(stream, &wanted);
     assert_int_equal(poll(&wanted, 1, 0), 0);
 
     int fd = -1;
-    while (wire_door_receive(door[1], &fd) == WIRE_OK)
+    while (wire_receive_job_fd(submit_fds[1], &fd) == WIRE_OK)
         close(fd);
     assert_int_equal(poll(&wanted, 1, 0), 1);
     assert_int_equal(engine_stream_next(stream, &event), ENGINE_STREAM_WAIT);
-    assert_int_equal(wire_door_receive(door[1], &fd), WIRE_OK);
+    assert_int_equal(wire_receive_job_fd(submit_fds[1], &fd), WIRE_OK);
     engine_stream_close(stream);
     close(fd);
-    close(door[1]);
+    close(submit_fds[1]);
 }
 
 int main(void)

@@ -78,15 +78,14 @@ int borrow_open(const struct engine_launch *launch, const atomic_bool *cancel,
 
 static bool is_short(const struct borrowing *borrowing, const struct engine_plan *plan, size_t peer)
 {
-    return engine_room_over_bytes(borrowing->loans[peer].peer.room,
-                                  plan->steps[0].shares[peer].total) > 0;
+    return room_over_bytes(borrowing->loans[peer].peer.room, plan->steps[0].shares[peer].total) > 0;
 }
 
 int borrow_grow(struct borrowing *borrowing, const struct engine_plan *plan, bool must,
                 struct engine_failure *failure)
 {
     if (!borrowing || borrowing->grown ||
-        (!must && engine_room_over_bytes(borrowing->peering->room, plan->steps[0].total) > 0))
+        (!must && room_over_bytes(borrowing->peering->room, plan->steps[0].total) > 0))
         return 0;
     /* A peer that is likely to refuse is asked first, so that no other evicts for nothing. */
     for (int short_ones = 1; short_ones >= 0; short_ones--)
@@ -109,7 +108,7 @@ void borrow_loaded(struct borrowing *borrowing, const struct engine_plan *plan)
     }
 }
 
-static void blame_refusal(const struct borrowing *borrowing, const struct failure_clues *clues,
+static void blame_refusal(const struct borrowing *borrowing, const struct log_clues *clues,
                           struct engine_failure *failure)
 {
     for (size_t i = 0; i < borrowing->count; i++) {
@@ -120,7 +119,7 @@ static void blame_refusal(const struct borrowing *borrowing, const struct failur
     }
 }
 
-void borrow_blame(struct borrowing *borrowing, const struct failure_clues *clues,
+void borrow_blame(struct borrowing *borrowing, const struct log_clues *clues,
                   struct engine_failure *failure)
 {
     if (!borrowing || failure->peer || failure->killed)

@@ -28,7 +28,7 @@ int64_t borrow_due_ms(const struct borrowing *borrowing);
 int borrow_renew(struct borrowing *borrowing, struct engine_failure *failure);
 
 /* Replaces the engine's own failure if a peer is behind it. */
-void borrow_blame(struct borrowing *borrowing, const struct failure_clues *clues,
+void borrow_blame(struct borrowing *borrowing, const struct log_clues *clues,
                   struct engine_failure *failure);
 /* Releases every lease, and makes *borrowing NULL. */
 void borrow_close(struct borrowing **borrowing);

@@ -59,7 +59,8 @@ static int refuse(const struct loan *loan, cJSON *figures, const char *message, 
     return -1;
 }
 
-static int explain(const struct loan *loan, struct answer *answer, struct engine_failure *failure)
+static int explain(const struct loan *loan, struct http_reply *answer,
+                   struct engine_failure *failure)
 {
     const cJSON *error = json_get(answer->body, "error");
     int64_t over_bytes = 0;
@@ -82,13 +83,13 @@ static int explain(const struct loan *loan, struct answer *answer, struct engine
 static int call(struct loan *loan, const char *method, const char *path, cJSON *body, cJSON **out,
                 struct engine_failure *failure)
 {
-    struct answer answer;
+    struct http_reply answer;
     int64_t began_ms = clock_now_ms();
     *out = NULL;
-    client_cancel_on(loan->client, loan->cancel);
-    bool granted = client_call(loan->client, method, path, body,
-                               loan->peering->timeout_ms / CALL_SHARE, &answer);
-    client_cancel_on(loan->client, NULL);
+    http_client_cancel_on(loan->client, loan->cancel);
+    bool granted = http_client_call(loan->client, method, path, body,
+                                    loan->peering->timeout_ms / CALL_SHARE, &answer);
+    http_client_cancel_on(loan->client, NULL);
     if (granted) {
         loan->renewed_ms = began_ms;
         *out = answer.body;
@@ -128,10 +129,11 @@ static int read_offer(struct loan *loan, const cJSON *offer, struct engine_failu
 int loan_inquire(struct loan *loan, const atomic_bool *cancel, struct engine_failure *failure)
 {
     struct fault fault;
-    loan->client = client_open(&(struct client_settings){.url = loan->url,
-                                                         .api_key_file = loan->peering->key_file,
-                                                         .key_advice = "put one in peer_key_file"},
-                               &fault);
+    loan->client =
+        http_client_open(&(struct http_client_settings){.url = loan->url,
+                                                        .api_key_file = loan->peering->key_file,
+                                                        .key_advice = "put one in peer_key_file"},
+                         &fault);
     if (!loan->client)
         return blame(loan, failure, "cannot be called: ", fault.message);
     loan->cancel = cancel;
@@ -144,7 +146,7 @@ int loan_inquire(struct loan *loan, const atomic_bool *cancel, struct engine_fai
     return result;
 }
 
-static cJSON *describe_need(struct engine_need need)
+static cJSON *describe_need(struct need need)
 {
     cJSON *body = cJSON_CreateObject();
     json_add_int(body, "device_bytes", need.device_bytes);
@@ -171,7 +173,7 @@ static int read_lease(struct loan *loan, const cJSON *lease, struct engine_failu
 
 int loan_take(struct loan *loan, struct engine_failure *failure)
 {
-    struct engine_need need = loan->peer.lender;
+    struct need need = loan->peer.lender;
     *(loan->peer.on_gpu ? &need.device_bytes : &need.host_bytes) +=
         MIN(loan->peering->tensor_bytes / STATE_SHARE_OF_WEIGHTS, STATE_MAX_MIB * MIB);
     char host[HOST_NAME_MAX + 1] = "";
@@ -192,7 +194,7 @@ int loan_take(struct loan *loan, struct engine_failure *failure)
     return result;
 }
 
-int loan_resize(struct loan *loan, struct engine_need need, struct engine_failure *failure)
+int loan_resize(struct loan *loan, struct need need, struct engine_failure *failure)
 {
     cJSON *lease = NULL;
     int result = call(loan, "PUT", loan->path, describe_need(need), &lease, failure);
@@ -202,13 +204,13 @@ int loan_resize(struct loan *loan, struct engine_need need, struct engine_failur
 
 int loan_renew(struct loan *loan, int64_t patience_ms, struct engine_failure *failure)
 {
-    struct answer answer;
+    struct http_reply answer;
     int64_t began_ms = clock_now_ms();
     cJSON *body = cJSON_CreateObject();
     json_add_int(body, "held_device_bytes", loan->held_device_bytes);
     int64_t timeout_ms = MIN(loan->peering->timeout_ms / RENEWAL_SHARE, SHORT_CALL_MS);
     int result = 0;
-    if (client_call(loan->client, "PUT", loan->path, body, timeout_ms, &answer))
+    if (http_client_call(loan->client, "PUT", loan->path, body, timeout_ms, &answer))
         loan->renewed_ms = began_ms;
     else if (answer.status == 404 || clock_now_ms() - loan->renewed_ms >= patience_ms)
         result = explain(loan, &answer, failure);
@@ -244,12 +246,12 @@ void loan_blame_allocator(const struct loan *loan, struct engine_failure *failur
 void loan_close(struct loan *loan)
 {
     if (*loan->path) {
-        struct answer answer;
-        if (!client_call(loan->client, "DELETE", loan->path, NULL, SHORT_CALL_MS, &answer) &&
+        struct http_reply answer;
+        if (!http_client_call(loan->client, "DELETE", loan->path, NULL, SHORT_CALL_MS, &answer) &&
             answer.status != 404)
             log_warn("the lease for '%s' on %s is left to expire", loan->model, loan->url);
         cJSON_Delete(answer.body);
     }
-    client_close(loan->client);
+    http_client_close(loan->client);
     cJSON_Delete(loan->terms);
 }

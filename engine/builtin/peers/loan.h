@@ -10,7 +10,7 @@ struct loan {
     const char *url;
     const char *model; /* its name */
     const struct engine_peering *peering;
-    struct client *client;
+    struct http_client *client;
     const atomic_bool *cancel;
     cJSON *terms; /* of its budget, as first read */
     struct engine_peer peer;
@@ -25,7 +25,7 @@ struct loan {
 int loan_inquire(struct loan *loan, const atomic_bool *cancel, struct engine_failure *failure);
 /* Takes a lease that is enough for a dry run. Its RPC server is then listening. */
 int loan_take(struct loan *loan, struct engine_failure *failure);
-int loan_resize(struct loan *loan, struct engine_need need, struct engine_failure *failure);
+int loan_resize(struct loan *loan, struct need need, struct engine_failure *failure);
 /* A peer that does not answer is given up once `patience_ms` have passed since it last did. */
 int loan_renew(struct loan *loan, int64_t patience_ms, struct engine_failure *failure);
 /* Words a refused allocation as this peer's refusal. */

@@ -28,7 +28,7 @@ struct llama_context_params draft_context_params(const struct draft_load *draft,
                                                  const struct llama_model *model, int32_t context)
 {
     struct llama_context_params params = draft->load.tuning;
-    serve_shape_context(model, &draft->options, context, &params);
+    sizes_set_context(model, &draft->options, context, &params);
     return params;
 }
 
@@ -37,7 +37,7 @@ struct draft_fit draft_fit_of(const struct load *load, const struct llama_model 
     const struct llama_vocab *vocab = llama_model_get_vocab(model);
     struct draft_fit fit = {
         .generates =
-            !shape_unsupported(model) && serve_task(model, load->options) == ENGINE_TASK_GENERATE,
+            !sizes_unsupported(model) && sizes_task(model, load->options) == ENGINE_TASK_GENERATE,
         .vocabulary = llama_vocab_n_tokens(vocab),
     };
     if (llama_vocab_type(vocab) == LLAMA_VOCAB_TYPE_NONE)

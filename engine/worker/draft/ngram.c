@@ -35,67 +35,67 @@ double tally_chance(const struct tally *tally, double prior)
 static int grade(int32_t matched)
 {
     int grade = 0;
-    while (grade < LOOKUP_GRADES - 1 && matched > 1 << grade)
+    while (grade < NGRAM_GRADES - 1 && matched > 1 << grade)
         grade++;
     return grade;
 }
 
 /* A scan needs no index, and takes far less time than attention over the same tokens. Among equal
  * matches the one nearest the anchor wins, since a copy resumes close to where an edit broke it. */
-static void search(struct lookup *lookup, const llama_token *tokens, int32_t count)
+static void search(struct ngram *ngram, const llama_token *tokens, int32_t count)
 {
     const llama_token *last = tokens + count - 1;
-    int32_t anchor = lookup->anchor ? lookup->anchor : count;
-    lookup->matched = 0;
-    for (const llama_token *at = tokens; lookup->matched < MATCH_MAX_TOKENS; at++) {
+    int32_t anchor = ngram->anchor ? ngram->anchor : count;
+    ngram->matched = 0;
+    for (const llama_token *at = tokens; ngram->matched < MATCH_MAX_TOKENS; at++) {
         at = (const llama_token *)wmemchr((const wchar_t *)at, *last, (size_t)(last - at));
         if (!at)
             return;
         int32_t source = (int32_t)(at - tokens) + 1, matched = 1;
         while (matched < MIN(source, MATCH_MAX_TOKENS) && at[-matched] == last[-matched])
             matched++;
-        if (matched > lookup->matched ||
-            (matched == lookup->matched && abs(source - anchor) <= abs(lookup->source - anchor))) {
-            lookup->source = source;
-            lookup->matched = matched;
+        if (matched > ngram->matched ||
+            (matched == ngram->matched && abs(source - anchor) <= abs(ngram->source - anchor))) {
+            ngram->source = source;
+            ngram->matched = matched;
         }
     }
 }
 
-void lookup_follow(struct lookup *lookup, const llama_token *tokens, int32_t count)
+void ngram_follow(struct ngram *ngram, const llama_token *tokens, int32_t count)
 {
-    if (!lookup->seen) {
-        lookup->seen = count;
-        search(lookup, tokens, count);
+    if (!ngram->seen) {
+        ngram->seen = count;
+        search(ngram, tokens, count);
     }
-    while (lookup->seen < count) {
-        llama_token token = tokens[lookup->seen++];
-        bool right = lookup->matched && tokens[lookup->source] == token;
-        if (lookup->matched)
-            tally_add(&lookup->tallies[grade(lookup->matched)], right);
+    while (ngram->seen < count) {
+        llama_token token = tokens[ngram->seen++];
+        bool right = ngram->matched && tokens[ngram->source] == token;
+        if (ngram->matched)
+            tally_add(&ngram->tallies[grade(ngram->matched)], right);
         if (right) {
-            lookup->source++;
-            lookup->matched++;
+            ngram->source++;
+            ngram->matched++;
             continue;
         }
-        if (lookup->matched >= LONG_MATCH_TOKENS)
-            lookup->anchor = lookup->source;
-        search(lookup, tokens, lookup->seen);
+        if (ngram->matched >= LONG_MATCH_TOKENS)
+            ngram->anchor = ngram->source;
+        search(ngram, tokens, ngram->seen);
     }
 }
 
-double lookup_chance(const struct lookup *lookup, int32_t depth)
+double ngram_chance(const struct ngram *ngram, int32_t depth)
 {
-    static const double priors[LOOKUP_GRADES] = {0.1, 0.2, 0.4, 0.75, 0.93, 0.98, 0.99};
-    if (!lookup->matched)
+    static const double priors[NGRAM_GRADES] = {0.1, 0.2, 0.4, 0.75, 0.93, 0.98, 0.99};
+    if (!ngram->matched)
         return 0;
-    int at = grade(lookup->matched + depth);
-    return tally_chance(&lookup->tallies[at], priors[at]);
+    int at = grade(ngram->matched + depth);
+    return tally_chance(&ngram->tallies[at], priors[at]);
 }
 
-void lookup_draft(const struct lookup *lookup, llama_token *tokens, int32_t draft_tokens)
+void ngram_draft(const struct ngram *ngram, llama_token *tokens, int32_t draft_tokens)
 {
     /* The two ranges may overlap, which continues a short cycle. */
     for (int32_t i = 0; i < draft_tokens; i++)
-        tokens[lookup->seen + i] = tokens[lookup->source + i];
+        tokens[ngram->seen + i] = tokens[ngram->source + i];
 }

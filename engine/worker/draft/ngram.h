@@ -6,7 +6,7 @@
 #include <llama.h>
 
 enum {
-    LOOKUP_GRADES = 7 /* matches of 1, 2, 3-4, 5-8, 9-16, 17-32 and more tokens */
+    NGRAM_GRADES = 7 /* matches of 1, 2, 3-4, 5-8, 9-16, 17-32 and more tokens */
 };
 
 /* Recent guesses. */
@@ -21,19 +21,19 @@ void tally_fade(struct tally *tally);
 double tally_chance(const struct tally *tally, double prior);
 
 /* Zero-initialise it. */
-struct lookup {
+struct ngram {
     int32_t seen;    /* tokens taken in */
     int32_t source;  /* the position of the token that it expects next */
     int32_t matched; /* tokens before `source` that equal the last ones; 0: no guess */
     int32_t anchor;  /* where the last long match broke off, or 0 */
-    struct tally tallies[LOOKUP_GRADES];
+    struct tally tallies[NGRAM_GRADES];
 };
 
 /* Takes in the tokens added since the last call. */
-void lookup_follow(struct lookup *lookup, const llama_token *tokens, int32_t count);
+void ngram_follow(struct ngram *ngram, const llama_token *tokens, int32_t count);
 /* The chance that a guess is right, if the `depth` guesses before it are. */
-double lookup_chance(const struct lookup *lookup, int32_t depth);
+double ngram_chance(const struct ngram *ngram, int32_t depth);
 /* Writes guesses after the tokens that it has seen. */
-void lookup_draft(const struct lookup *lookup, llama_token *tokens, int32_t draft_tokens);
+void ngram_draft(const struct ngram *ngram, llama_token *tokens, int32_t draft_tokens);
 
 #endif

@@ -37,22 +37,22 @@ static int32_t next_checkpoint(const struct cache *cache, const struct sequence 
     return tail;
 }
 
-static void add_part(struct lineup *lineup, const struct cache *cache,
+static void add_part(struct batch_plan *plan, const struct cache *cache,
                      const struct sequence *sequence, int32_t most_tokens)
 {
     int32_t held = cache->slots[sequence->slot].count;
     int32_t first_output = sequence_first_output(sequence);
     int32_t end = MIN(sequence->count, held + most_tokens);
-    end = MIN(end, first_output + lineup->outputs_max - lineup->outputs);
+    end = MIN(end, first_output + plan->outputs_max - plan->outputs);
     int32_t checkpoint = next_checkpoint(cache, sequence, held);
     if (checkpoint)
         end = MIN(end, checkpoint);
-    struct part *part = &lineup->parts[sequence->slot];
-    *part = (struct part){.tokens = end - held,
-                          .outputs = MAX(0, end - first_output),
-                          .checkpoint = checkpoint && end == checkpoint};
-    lineup->tokens += part->tokens;
-    lineup->outputs += part->outputs;
+    struct batch_part *part = &plan->parts[sequence->slot];
+    *part = (struct batch_part){.tokens = end - held,
+                                .outputs = MAX(0, end - first_output),
+                                .checkpoint = checkpoint && end == checkpoint};
+    plan->tokens += part->tokens;
+    plan->outputs += part->outputs;
 }
 
 static int32_t left_tokens(const struct cache *cache, const struct sequence *sequence)
@@ -61,50 +61,51 @@ static int32_t left_tokens(const struct cache *cache, const struct sequence *seq
 }
 
 /* Steps favour the oldest prompt and the shortest in turn, so that neither kind starves. */
-static struct sequence *next_prompt(const struct lineup *lineup, const struct scheduler *scheduler)
+static struct sequence *next_prompt(const struct batch_plan *plan,
+                                    const struct scheduler *scheduler)
 {
     const struct cache *cache = scheduler->cache;
     struct sequence *best = NULL;
     for (int32_t slot = 0; slot < cache->slot_count; slot++) {
         struct sequence *sequence = scheduler->running[slot];
-        if (!sequence || lineup->parts[slot].tokens || sequence->stalled_since_ms ||
+        if (!sequence || plan->parts[slot].tokens || sequence->stalled_since_ms ||
             sequence->failure.kind)
             continue;
-        if (!best || (lineup->turn % 2 ? sequence->order < best->order
-                                       : left_tokens(cache, sequence) < left_tokens(cache, best)))
+        if (!best || (plan->turn % 2 ? sequence->order < best->order
+                                     : left_tokens(cache, sequence) < left_tokens(cache, best)))
             best = sequence;
     }
     return best;
 }
 
-static void add_sequences(struct lineup *lineup, struct scheduler *scheduler,
-                          const struct pace *pace)
+static void add_sequences(struct batch_plan *plan, struct scheduler *scheduler,
+                          const struct prefill_size *prefill)
 {
     const struct cache *cache = scheduler->cache;
-    memset(lineup->parts, 0, (size_t)cache->slot_count * sizeof *lineup->parts);
-    lineup->tokens = lineup->outputs = 0;
+    memset(plan->parts, 0, (size_t)cache->slot_count * sizeof *plan->parts);
+    plan->tokens = plan->outputs = 0;
     for (int32_t slot = 0; slot < cache->slot_count; slot++) {
         struct sequence *sequence = scheduler->running[slot];
         if (can_run(sequence) && left_tokens(cache, sequence) == 1)
-            add_part(lineup, cache, sequence, 1);
+            add_part(plan, cache, sequence, 1);
     }
-    int32_t decoding = lineup->tokens;
-    int32_t most_tokens = MIN(decoding + pace_prefill_tokens(pace, decoding), lineup->tokens_max);
+    int32_t decoding = plan->tokens;
+    int32_t most_tokens = MIN(decoding + prefill_size_tokens(prefill, decoding), plan->tokens_max);
     /* While libllama finds cells for a later micro-batch, it drops window cells that an earlier
      * one still needs. So under a window, no prompt's tokens may spread over two: a step is one
      * micro-batch, and has one prompt where libllama would cut several to equal lengths. */
     if (cache->window_tokens)
-        most_tokens = MIN(most_tokens, MAX(pace->ubatch_tokens, decoding + 1));
+        most_tokens = MIN(most_tokens, MAX(prefill->ubatch_tokens, decoding + 1));
     bool one_prompt = cache->window_tokens && (cache->split || !cache->rewinds);
-    while (lineup->tokens < most_tokens && lineup->outputs < lineup->outputs_max) {
-        const struct sequence *sequence = next_prompt(lineup, scheduler);
+    while (plan->tokens < most_tokens && plan->outputs < plan->outputs_max) {
+        const struct sequence *sequence = next_prompt(plan, scheduler);
         if (!sequence)
             break;
-        add_part(lineup, cache, sequence, most_tokens - lineup->tokens);
+        add_part(plan, cache, sequence, most_tokens - plan->tokens);
         if (one_prompt)
             break;
     }
-    lineup->prefill_tokens = lineup->tokens - decoding;
+    plan->prefill_tokens = plan->tokens - decoding;
 }
 
 static bool takes_filler(const struct cache *cache, int32_t slot, int32_t longest)
@@ -117,35 +118,36 @@ static bool takes_filler(const struct cache *cache, int32_t slot, int32_t longes
 
 /* With split KV, libllama reads all the weights once for each run of consecutive slots. A wasted
  * token in each slot of a gap is far cheaper. */
-static void fill_gaps(struct lineup *lineup, const struct cache *cache, int32_t batch_tokens)
+static void fill_gaps(struct batch_plan *plan, const struct cache *cache, int32_t batch_tokens)
 {
     int32_t longest = 0;
     for (int32_t slot = 0; slot < cache->slot_count; slot++)
-        if (lineup->parts[slot].tokens)
+        if (plan->parts[slot].tokens)
             longest = MAX(longest, cache->slots[slot].count);
     int32_t gap = -1; /* where the gap being crossed began, if it can be filled */
     for (int32_t slot = 0; slot < cache->slot_count; slot++) {
-        if (!lineup->parts[slot].tokens) {
+        if (!plan->parts[slot].tokens) {
             if (slot - gap >= GAP_MAX_SLOTS || !takes_filler(cache, slot, longest))
                 gap = -1;
             continue;
         }
-        for (; gap >= 0 && gap < slot && lineup->tokens < batch_tokens; gap++) {
-            lineup->parts[gap] = (struct part){.tokens = 1, .filler = true};
-            lineup->tokens++;
+        for (; gap >= 0 && gap < slot && plan->tokens < batch_tokens; gap++) {
+            plan->parts[gap] = (struct batch_part){.tokens = 1, .filler = true};
+            plan->tokens++;
         }
         gap = slot + 1;
     }
 }
 
-void lineup_plan(struct lineup *lineup, struct scheduler *scheduler, const struct pace *pace)
+void batch_plan_make(struct batch_plan *plan, struct scheduler *scheduler,
+                     const struct prefill_size *prefill)
 {
-    lineup->turn++;
-    add_sequences(lineup, scheduler, pace);
-    while (!reuse_free_cells(scheduler->cache, lineup->tokens)) {
+    plan->turn++;
+    add_sequences(plan, scheduler, prefill);
+    while (!reuse_free_cells(scheduler->cache, plan->tokens)) {
         scheduler_pause_one(scheduler);
-        add_sequences(lineup, scheduler, pace);
+        add_sequences(plan, scheduler, prefill);
     }
     if (scheduler->cache->split)
-        fill_gaps(lineup, scheduler->cache, pace->batch_tokens);
+        fill_gaps(plan, scheduler->cache, prefill->batch_tokens);
 }

@@ -6,15 +6,15 @@
 #include "engine/worker/generate/scheduler.h"
 
 /* One slot's share of a step: its next `tokens`, of which the last `outputs` want logits. */
-struct part {
+struct batch_part {
     int32_t tokens, outputs;
     int32_t drafts;  /* the last of those tokens and outputs, which the speculator adds */
     bool checkpoint; /* it ends where a later request may want to resume */
     bool filler;     /* one token, only to close a gap between slots; removed afterwards */
 };
 
-struct lineup {
-    struct part *parts; /* by slot */
+struct batch_plan {
+    struct batch_part *parts; /* by slot */
     int32_t tokens, prefill_tokens, outputs;
     int32_t tokens_max, outputs_max; /* tokens_max is more than the slots */
     uint64_t turn;
@@ -22,6 +22,7 @@ struct lineup {
 
 /* Plans a step that the pool has cells for, dropping idle tokens and pausing sequences if it
  * must. No tokens means that nothing can run. */
-void lineup_plan(struct lineup *lineup, struct scheduler *scheduler, const struct pace *pace);
+void batch_plan_make(struct batch_plan *plan, struct scheduler *scheduler,
+                     const struct prefill_size *prefill);
 
 #endif

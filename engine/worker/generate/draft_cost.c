@@ -14,32 +14,32 @@ enum {
 static int band(int32_t count)
 {
     int band = 0;
-    while (band < TARIFF_BANDS - 1 && count >= 2 << band)
+    while (band < DRAFT_COST_BANDS - 1 && count >= 2 << band)
         band++;
     return band;
 }
 
-bool tariff_applies(const struct tariff *tariff, struct step_size size)
+bool draft_cost_applies(const struct draft_cost *costs, struct step_size size)
 {
-    int64_t timed_tokens = tariff->plain.context_tokens;
-    return size.streams == tariff->plain.streams &&
+    int64_t timed_tokens = costs->plain.context_tokens;
+    return size.streams == costs->plain.streams &&
            llabs(size.context_tokens - timed_tokens) <= timed_tokens / 4 + CONTEXT_SLACK_TOKENS;
 }
 
 /* A length that has not been timed is taken to be cheaper by the token than the one before it. */
-static double token_cost(const struct tariff *tariff, struct step_size size)
+static double token_cost(const struct draft_cost *costs, struct step_size size)
 {
-    const double *costs = tariff->token_costs[band(size.streams)];
+    const double *by_drafts = costs->token_costs[band(size.streams)];
     double cost = 0;
     for (int i = 0; i <= band(size.draft_tokens); i++)
-        cost = costs[i] ? costs[i] : cost * 2 / 3;
+        cost = by_drafts[i] ? by_drafts[i] : cost * 2 / 3;
     return cost;
 }
 
-double tariff_cost(const struct tariff *tariff, struct step_size size)
+double draft_cost_of(const struct draft_cost *costs, struct step_size size)
 {
-    return 1 + token_cost(tariff, size) * size.draft_tokens +
-           tariff->model_cost * size.model_tokens + (tariff->drafted ? 0 : tariff->return_cost);
+    return 1 + token_cost(costs, size) * size.draft_tokens + costs->model_cost * size.model_tokens +
+           (costs->drafted ? 0 : costs->return_cost);
 }
 
 /* A step can be slow for reasons of its own, such as a shader's first use, so one sample counts
@@ -49,30 +49,31 @@ static void learn(double *cost, double sample, double leap)
     *cost += (MIN(MAX(sample, LEAST_COST), 2 * *cost + leap) - *cost) / (*cost ? 3 : 1);
 }
 
-static void note_plain(struct tariff *tariff, struct step_size size, double step_us)
+static void note_plain(struct draft_cost *costs, struct step_size size, double step_us)
 {
-    if (!tariff_applies(tariff, size))
-        tariff->plain_us = step_us;
-    else if (tariff->drafted && step_us > tariff->plain_us)
-        learn(&tariff->return_cost, MIN(step_us / tariff->plain_us - 1, 1), 0.1);
+    if (!draft_cost_applies(costs, size))
+        costs->plain_us = step_us;
+    else if (costs->drafted && step_us > costs->plain_us)
+        learn(&costs->return_cost, MIN(step_us / costs->plain_us - 1, 1), 0.1);
     else
-        learn(&tariff->plain_us, step_us, 0);
-    tariff->plain = size;
+        learn(&costs->plain_us, step_us, 0);
+    costs->plain = size;
 }
 
-void tariff_note(struct tariff *tariff, struct step_size size, int64_t step_us, int64_t model_us)
+void draft_cost_note(struct draft_cost *costs, struct step_size size, int64_t step_us,
+                     int64_t model_us)
 {
     if (size.model_tokens)
-        learn(&tariff->model_cost, (double)model_us / tariff->plain_us / size.model_tokens, 0.5);
-    double *token_costs = tariff->token_costs[band(size.streams)];
+        learn(&costs->model_cost, (double)model_us / costs->plain_us / size.model_tokens, 0.5);
+    double *token_costs = costs->token_costs[band(size.streams)];
     if (size.draft_tokens)
         learn(&token_costs[band(size.draft_tokens)],
-              ((double)step_us / tariff->plain_us - 1) / size.draft_tokens, 0.5 / size.streams);
+              ((double)step_us / costs->plain_us - 1) / size.draft_tokens, 0.5 / size.streams);
     else
-        note_plain(tariff, size, (double)MAX(step_us, 1));
-    tariff->drafted = size.draft_tokens > 0;
-    for (int i = 0; i < TARIFF_BANDS; i++)
+        note_plain(costs, size, (double)MAX(step_us, 1));
+    costs->drafted = size.draft_tokens > 0;
+    for (int i = 0; i < DRAFT_COST_BANDS; i++)
         token_costs[i] -= token_costs[i] / FADE_STEPS;
-    tariff->model_cost -= tariff->model_cost / FADE_STEPS;
-    tariff->return_cost -= tariff->return_cost / FADE_STEPS;
+    costs->model_cost -= costs->model_cost / FADE_STEPS;
+    costs->return_cost -= costs->return_cost / FADE_STEPS;
 }

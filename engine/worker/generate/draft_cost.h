@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 enum {
-    TARIFF_BANDS = 9 /* of streams or drafts: 1, 2-3, 4-7 and so on */
+    DRAFT_COST_BANDS = 9 /* of streams or drafts: 1, 2-3, 4-7 and so on */
 };
 
 /* A step with no prompt in it. */
@@ -18,21 +18,22 @@ struct step_size {
 };
 
 /* Zero-initialise it: what has not been measured looks cheap, and so gets tried. */
-struct tariff {
+struct draft_cost {
     struct step_size plain; /* the last step without drafts */
     double plain_us;
     bool drafted; /* in the last step */
     /* In plain steps: */
-    double token_costs[TARIFF_BANDS][TARIFF_BANDS]; /* by streams, then drafts */
-    double model_cost;                              /* of drafting one token */
+    double token_costs[DRAFT_COST_BANDS][DRAFT_COST_BANDS]; /* by streams, then drafts */
+    double model_cost;                                      /* of drafting one token */
     double return_cost; /* libllama builds its graph again when drafting stops */
 };
 
 /* Whether a plain step like this one has been timed. Costs mean nothing otherwise. */
-bool tariff_applies(const struct tariff *tariff, struct step_size size);
+bool draft_cost_applies(const struct draft_cost *costs, struct step_size size);
 /* The step's time, in plain steps. */
-double tariff_cost(const struct tariff *tariff, struct step_size size);
+double draft_cost_of(const struct draft_cost *costs, struct step_size size);
 /* `step_us` leaves out `model_us`, the draft model's time. */
-void tariff_note(struct tariff *tariff, struct step_size size, int64_t step_us, int64_t model_us);
+void draft_cost_note(struct draft_cost *costs, struct step_size size, int64_t step_us,
+                     int64_t model_us);
 
 #endif

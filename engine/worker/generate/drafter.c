@@ -31,7 +31,7 @@ static int32_t vocabulary_of(const struct llama_model *model)
 int64_t drafter_host_bytes(const struct llama_model *model, int32_t context, int32_t vocabulary)
 {
     return (int64_t)sizeof(llama_token) * context + (int64_t)sizeof(float) * vocabulary_of(model) +
-           sampler_scratch_bytes(vocabulary) + shape_checkpoint_bytes(model, &one_slot);
+           sampler_scratch_bytes(vocabulary) + sizes_checkpoint_bytes(model, &one_slot);
 }
 
 static int start(struct drafter *drafter, const struct serve_setup *setup, struct fault *fault)

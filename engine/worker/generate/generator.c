@@ -27,11 +27,11 @@ struct generator {
     struct batch batch;
     struct cache cache;
     struct scheduler scheduler;
-    struct lineup lineup;
-    struct pace pace;
+    struct batch_plan plan;
+    struct prefill_size prefill;
     struct speculator *speculator;
-    struct crew *crew;
-    struct sampler_scratch *scratches; /* by member of the crew */
+    struct thread_pool *pool;
+    struct sampler_scratch *scratches; /* by member of the pool */
     size_t scratch_count;
     struct harvest *harvests;
     float **rows;
@@ -41,17 +41,17 @@ static int init_sampling(struct generator *generator, const struct serve_setup *
                          int32_t vocabulary, struct fault *fault)
 {
     size_t threads =
-        (size_t)shape_sampling_threads(setup->options, llama_n_threads(setup->context));
+        (size_t)sizes_sampling_threads(setup->options, llama_n_threads(setup->context));
     size_t slots = (size_t)generator->cache.slot_count;
-    generator->lineup.outputs_max =
-        shape_outputs_max(llama_get_model(setup->context), setup->options);
-    generator->lineup.parts = calloc(slots, sizeof *generator->lineup.parts);
+    generator->plan.outputs_max =
+        sizes_outputs_max(llama_get_model(setup->context), setup->options);
+    generator->plan.parts = calloc(slots, sizeof *generator->plan.parts);
     generator->harvests = calloc(slots, sizeof *generator->harvests);
-    generator->rows = calloc((size_t)generator->lineup.outputs_max, sizeof *generator->rows);
+    generator->rows = calloc((size_t)generator->plan.outputs_max, sizeof *generator->rows);
     generator->scratches = calloc(threads, sizeof *generator->scratches);
-    generator->crew = crew_create(threads);
-    if (!generator->lineup.parts || !generator->harvests || !generator->rows ||
-        !generator->scratches || !generator->crew)
+    generator->pool = thread_pool_create(threads);
+    if (!generator->plan.parts || !generator->harvests || !generator->rows ||
+        !generator->scratches || !generator->pool)
         return fault_no_memory(fault);
     while (generator->scratch_count < threads)
         if (sampler_scratch_init(&generator->scratches[generator->scratch_count++], vocabulary))
@@ -63,7 +63,7 @@ static int init_speculation(struct generator *generator, const struct serve_setu
                             struct fault *fault)
 {
     generator->speculator =
-        speculator_create(setup, &generator->scheduler, &generator->lineup, fault);
+        speculator_create(setup, &generator->scheduler, &generator->plan, fault);
     return generator->speculator ? 0 : -1;
 }
 
@@ -77,14 +77,14 @@ struct generator *generator_create(const struct serve_setup *setup, const struct
     }
     struct llama_context *context = setup->context;
     generator->context = context;
-    generator->pace.batch_tokens = (int32_t)llama_n_batch(context);
-    generator->pace.ubatch_tokens = (int32_t)llama_n_ubatch(context);
-    if (batch_init(&generator->batch, generator->pace.batch_tokens, fault) ||
+    generator->prefill.batch_tokens = (int32_t)llama_n_batch(context);
+    generator->prefill.ubatch_tokens = (int32_t)llama_n_ubatch(context);
+    if (batch_init(&generator->batch, generator->prefill.batch_tokens, fault) ||
         cache_init(&generator->cache, context, &generator->batch, setup->sequence_tokens,
                    setup->options, fault) ||
         scheduler_init(&generator->scheduler, &generator->cache, rules, fault) ||
-        saver_attach(&generator->scheduler, &generator->pace, setup, fault) ||
-        init_sampling(generator, setup, rules->lexicon->token_count, fault) ||
+        saver_attach(&generator->scheduler, &generator->prefill, setup, fault) ||
+        init_sampling(generator, setup, rules->vocab->token_count, fault) ||
         init_speculation(generator, setup, fault)) {
         generator_free(generator);
         return NULL;
@@ -97,13 +97,13 @@ void generator_free(struct generator *generator)
     if (!generator)
         return;
     speculator_free(generator->speculator);
-    crew_free(generator->crew);
+    thread_pool_free(generator->pool);
     for (size_t i = 0; i < generator->scratch_count; i++)
         sampler_scratch_free(&generator->scratches[i]);
     free(generator->scratches);
     free((void *)generator->rows);
     free(generator->harvests);
-    free(generator->lineup.parts);
+    free(generator->plan.parts);
     saver_free(generator->scheduler.saver);
     scheduler_free(&generator->scheduler);
     cache_free(&generator->cache);
@@ -115,7 +115,7 @@ void generator_free(struct generator *generator)
 static void fill_batch(struct generator *generator)
 {
     for (int32_t slot = 0; slot < generator->cache.slot_count; slot++) {
-        const struct part *part = &generator->lineup.parts[slot];
+        const struct batch_part *part = &generator->plan.parts[slot];
         int32_t held = generator->cache.slots[slot].count;
         for (int32_t i = 0; i < part->tokens; i++) {
             llama_token token =
@@ -144,7 +144,7 @@ static void sample(struct generator *generator)
     float **rows = generator->rows;
     int32_t end = 0;
     for (int32_t slot = 0; slot < generator->cache.slot_count; slot++) {
-        const struct part *part = &generator->lineup.parts[slot];
+        const struct batch_part *part = &generator->plan.parts[slot];
         end += part->tokens;
         if (!part->outputs)
             continue;
@@ -157,16 +157,16 @@ static void sample(struct generator *generator)
     }
     if (!count)
         return;
-    size_t logits = (size_t)generator->lineup.outputs * (size_t)generator->scratches->vocabulary;
+    size_t logits = (size_t)generator->plan.outputs * (size_t)generator->scratches->vocabulary;
     size_t helpers = MIN(count - 1, logits / LOGITS_PER_HELPER + grammars);
-    crew_run(generator->crew, advance, generator, count, helpers);
+    thread_pool_run(generator->pool, advance, generator, count, helpers);
 }
 
 static void note_in_cache(struct generator *generator)
 {
     struct cache *cache = &generator->cache;
     for (int32_t slot = 0; slot < cache->slot_count; slot++) {
-        const struct part *part = &generator->lineup.parts[slot];
+        const struct batch_part *part = &generator->plan.parts[slot];
         int32_t held = cache->slots[slot].count;
         if (part->filler)
             cache_truncate(cache, slot, held);
@@ -182,13 +182,13 @@ static void note_in_cache(struct generator *generator)
  * call leaves less in them, or asks less of them. False once nothing is left to try. */
 static bool ease_memory(struct generator *generator)
 {
-    log_info("libllama found no cells for %d tokens", generator->lineup.tokens);
+    log_info("libllama found no cells for %d tokens", generator->plan.tokens);
     if (reuse_drop_idle(&generator->cache))
         return true;
-    struct lineup *lineup = &generator->lineup;
+    struct batch_plan *plan = &generator->plan;
     int32_t least_tokens = generator->cache.slot_count + 1;
-    if (lineup->prefill_tokens > 1 && lineup->tokens_max > least_tokens) {
-        lineup->tokens_max = MAX(MIN(lineup->tokens, lineup->tokens_max) / 2, least_tokens);
+    if (plan->prefill_tokens > 1 && plan->tokens_max > least_tokens) {
+        plan->tokens_max = MAX(MIN(plan->tokens, plan->tokens_max) / 2, least_tokens);
         return true;
     }
     if (generator->scheduler.running_count < 2)
@@ -199,10 +199,10 @@ static bool ease_memory(struct generator *generator)
 
 static enum step_result compute(struct generator *generator, struct fault *fault)
 {
-    generator->lineup.tokens_max = generator->batch.capacity;
+    generator->plan.tokens_max = generator->batch.capacity;
     for (int32_t most_drafts = INT32_MAX;; most_drafts = 0) {
-        lineup_plan(&generator->lineup, &generator->scheduler, &generator->pace);
-        if (!generator->lineup.tokens)
+        batch_plan_make(&generator->plan, &generator->scheduler, &generator->prefill);
+        if (!generator->plan.tokens)
             return STEP_BLOCKED;
         int32_t drafts = speculator_plan(generator->speculator, most_drafts);
         fill_batch(generator);
@@ -210,8 +210,8 @@ static enum step_result compute(struct generator *generator, struct fault *fault
         enum batch_result result = batch_run(&generator->batch, generator->context, fault);
         if (result == BATCH_DONE) {
             if (!drafts)
-                pace_note(&generator->pace, generator->lineup.prefill_tokens,
-                          clock_now_us() - start_us);
+                prefill_size_note(&generator->prefill, generator->plan.prefill_tokens,
+                                  clock_now_us() - start_us);
             return STEP_WORKED;
         }
         if (result == BATCH_FAILED || (!drafts && !ease_memory(generator)))

@@ -13,23 +13,25 @@ enum {
     PAUSE_MOST_MS = 500,
 };
 
-int32_t pace_prefill_tokens(const struct pace *pace, int32_t decoding)
+int32_t prefill_size_tokens(const struct prefill_size *prefill, int32_t decoding)
 {
     if (!decoding) {
-        double ubatches = pace->token_us ? LONE_STEP_US / pace->token_us / pace->ubatch_tokens : 1;
-        ubatches = MIN(MAX(ubatches, 1), pace->batch_tokens);
-        return (int32_t)MIN((int64_t)ubatches * pace->ubatch_tokens, pace->batch_tokens);
+        double ubatches =
+            prefill->token_us ? LONE_STEP_US / prefill->token_us / prefill->ubatch_tokens : 1;
+        ubatches = MIN(MAX(ubatches, 1), prefill->batch_tokens);
+        return (int32_t)MIN((int64_t)ubatches * prefill->ubatch_tokens, prefill->batch_tokens);
     }
-    double tokens = pace->ubatch_tokens / 2.0;
-    if (pace->decode_us && pace->token_us)
-        tokens = MIN(MIXED_STEP_RATIO * pace->decode_us / pace->token_us, pace->ubatch_tokens);
+    double tokens = prefill->ubatch_tokens / 2.0;
+    if (prefill->decode_us && prefill->token_us)
+        tokens =
+            MIN(MIXED_STEP_RATIO * prefill->decode_us / prefill->token_us, prefill->ubatch_tokens);
     int32_t prefill_tokens = (int32_t)tokens / CHUNK_TOKENS * CHUNK_TOKENS - decoding;
-    return MIN(MAX(prefill_tokens, CHUNK_TOKENS), pace->batch_tokens - decoding);
+    return MIN(MAX(prefill_tokens, CHUNK_TOKENS), prefill->batch_tokens - decoding);
 }
 
-int32_t pace_pause_ms(const struct pace *pace)
+int32_t prefill_size_pause_ms(const struct prefill_size *prefill)
 {
-    double pause_ms = MAX(MIXED_STEP_RATIO * pace->decode_us / 1000, PAUSE_LEAST_MS);
+    double pause_ms = MAX(MIXED_STEP_RATIO * prefill->decode_us / 1000, PAUSE_LEAST_MS);
     return (int32_t)MIN(pause_ms, PAUSE_MOST_MS);
 }
 
@@ -38,10 +40,10 @@ static void blend(double *average, double sample)
     *average = *average ? *average + (sample - *average) / 4 : sample;
 }
 
-void pace_note(struct pace *pace, int32_t prefill_tokens, int64_t step_us)
+void prefill_size_note(struct prefill_size *prefill, int32_t prefill_tokens, int64_t step_us)
 {
     if (!prefill_tokens)
-        blend(&pace->decode_us, (double)step_us);
+        blend(&prefill->decode_us, (double)step_us);
     else if (prefill_tokens >= CHUNK_TOKENS)
-        blend(&pace->token_us, (double)step_us / prefill_tokens);
+        blend(&prefill->token_us, (double)step_us / prefill_tokens);
 }

@@ -30,10 +30,10 @@ enum {
 
 struct saver {
     const struct scheduler *scheduler;
-    const struct pace *pace;
+    const struct prefill_size *prefill;
     struct cache *cache;
-    void (*pulse)(void);
-    struct shelf shelf;
+    void (*note_work)(void);
+    struct state_dir dir;
     uint64_t key;
     int64_t timeout_ms;
     double bytes_per_ms; /* of saving */
@@ -42,26 +42,27 @@ struct saver {
 };
 
 /* The file that lets `tokens` resume latest. */
-struct search {
+struct file_search {
     const struct saver *saver;
     const llama_token *tokens;
     int32_t count;
     int32_t least_resumed; /* -1: any file will do; else it must pay to restore it over this */
 
-    struct record record; /* open if `resumed` is not 0 */
-    char name[SHELF_NAME_BYTES];
+    struct state_file file; /* open if `resumed` is not 0 */
+    char name[STATE_DIR_NAME_BYTES];
     int32_t matched, resumed;
 };
 
-static struct shelf_group group_of(const struct saver *saver, const llama_token *tokens)
+static struct state_dir_group group_of(const struct saver *saver, const llama_token *tokens)
 {
-    return (struct shelf_group){saver->key, XXH3_64bits(tokens, OPENING_TOKENS * sizeof *tokens)};
+    return (struct state_dir_group){saver->key,
+                                    XXH3_64bits(tokens, OPENING_TOKENS * sizeof *tokens)};
 }
 
 static void discard_damaged(const struct saver *saver, const char *name)
 {
     log_warn(ENGINE_NOTICE "removing the saved conversation %s: it is damaged or outdated", name);
-    shelf_remove(&saver->shelf, name);
+    state_dir_remove(&saver->dir, name);
 }
 
 static int32_t least_gain(int32_t file_tokens)
@@ -69,54 +70,54 @@ static int32_t least_gain(int32_t file_tokens)
     return MAX(OPENING_TOKENS, file_tokens / RESTORE_LEAST_PART);
 }
 
-static bool pays(const struct search *search, const struct record *record, int32_t resumed)
+static bool pays(const struct file_search *search, const struct state_file *file, int32_t resumed)
 {
     const struct cache *cache = search->saver->cache;
-    int32_t count = record->footer.token_count;
+    int32_t count = file->footer.token_count;
     if (search->least_resumed < 0)
         return true;
     return resumed - search->least_resumed >= least_gain(count) && count <= cache->slot_tokens &&
            (!cache->pool_cells || cache_busy_cells(cache) + count <= cache->pool_cells);
 }
 
-static void consider(int shelf_fd, const char *name, void *data)
+static void consider(int dir_fd, const char *name, void *data)
 {
-    struct search *search = data;
-    struct record record;
-    int result = record_open(&record, shelf_fd, name, search->saver->key);
+    struct file_search *search = data;
+    struct state_file file;
+    int result = state_file_open(&file, dir_fd, name, search->saver->key);
     if (result == -EBADMSG)
         discard_damaged(search->saver, name);
     if (result < 0)
         return;
-    int32_t matched = record_match(&record, search->tokens, search->count);
-    int32_t resumed = record_resumable(&record, search->saver->cache, matched);
-    bool better = resumed > search->resumed ||
-                  (resumed && resumed == search->resumed &&
-                   record.footer.token_count < search->record.footer.token_count);
-    if (!better || !pays(search, &record, resumed)) {
-        record_close(&record);
+    int32_t matched = state_file_match(&file, search->tokens, search->count);
+    int32_t resumed = state_file_resumable(&file, search->saver->cache, matched);
+    bool better =
+        resumed > search->resumed || (resumed && resumed == search->resumed &&
+                                      file.footer.token_count < search->file.footer.token_count);
+    if (!better || !pays(search, &file, resumed)) {
+        state_file_close(&file);
         return;
     }
     if (search->resumed)
-        record_close(&search->record);
-    search->record = record;
+        state_file_close(&search->file);
+    search->file = file;
     search->matched = matched;
     search->resumed = resumed;
     COPY_TEXT(search->name, name);
 }
 
-static struct search find(const struct saver *saver, const llama_token *tokens, int32_t count,
-                          int32_t least_resumed)
+static struct file_search find(const struct saver *saver, const llama_token *tokens, int32_t count,
+                               int32_t least_resumed)
 {
-    struct search search = {saver, tokens, count, least_resumed, .resumed = 0};
+    struct file_search search = {saver, tokens, count, least_resumed, .resumed = 0};
     if (count - MAX(least_resumed, 0) >= OPENING_TOKENS)
-        shelf_visit(&saver->shelf, group_of(saver, tokens), consider, &search);
+        state_dir_visit(&saver->dir, group_of(saver, tokens), consider, &search);
     return search;
 }
 
-static void mark_used(const struct record *record)
+static void mark_used(const struct state_file *file)
 {
-    futimens(record->fd, NULL);
+    futimens(file->fd, NULL);
 }
 
 static bool is_worth_saving(const struct saver *saver, int32_t index)
@@ -124,66 +125,67 @@ static bool is_worth_saving(const struct saver *saver, int32_t index)
     const struct slot *slot = &saver->cache->slots[index];
     if (slot->count < FILE_LEAST_TOKENS || cache_awaits_copy(saver->cache, index))
         return false;
-    struct search saved = find(saver, slot->tokens, slot->count, -1);
+    struct file_search saved = find(saver, slot->tokens, slot->count, -1);
     if (!saved.resumed)
         return true;
     /* Of several answers to one prompt, one is enough. */
-    bool answered = saved.record.footer.prompt_count >= slot->prompt_count &&
+    bool answered = saved.file.footer.prompt_count >= slot->prompt_count &&
                     saved.matched >= slot->prompt_count &&
                     reuse_continues(slot->prompt_count, saved.resumed);
     bool covered = answered || slot->count - saved.resumed <
                                    MAX(NEW_LEAST_TOKENS, slot->count / NEW_LEAST_PART);
     if (covered)
-        mark_used(&saved.record);
-    record_close(&saved.record);
+        mark_used(&saved.file);
+    state_file_close(&saved.file);
     return !covered;
 }
 
 struct succession {
     const struct saver *saver;
     const struct slot *slot;
-    const struct record *successor; /* NULL until it is written */
+    const struct state_file *successor; /* NULL until it is written */
 };
 
 /* An earlier turn's file is the first to give way to its successor, and goes once that is there. */
-static void supersede(int shelf_fd, const char *name, void *data)
+static void supersede(int dir_fd, const char *name, void *data)
 {
     const struct succession *change = data;
     const struct slot *slot = change->slot;
-    struct record old;
-    if (record_open(&old, shelf_fd, name, change->saver->key) < 0)
+    struct state_file old;
+    if (state_file_open(&old, dir_fd, name, change->saver->key) < 0)
         return;
     if (old.footer.prompt_count <= slot->prompt_count &&
-        reuse_continues(old.footer.prompt_count, record_match(&old, slot->tokens, slot->count))) {
+        reuse_continues(old.footer.prompt_count,
+                        state_file_match(&old, slot->tokens, slot->count))) {
         if (!change->successor)
             futimens(old.fd, (struct timespec[2]){0});
         else if (old.footer.footer_hash != change->successor->footer.footer_hash)
-            unlinkat(shelf_fd, name, 0);
+            unlinkat(dir_fd, name, 0);
     }
-    record_close(&old);
+    state_file_close(&old);
 }
 
 static int write_file(const struct saver *saver, int32_t index, int64_t size_bytes)
 {
     struct succession change = {saver, &saver->cache->slots[index], NULL};
-    struct shelf_group group = group_of(saver, change.slot->tokens);
-    shelf_visit(&saver->shelf, group, supersede, &change);
-    struct shelf_draft draft;
-    int result = shelf_open_draft(&saver->shelf, size_bytes, &draft);
+    struct state_dir_group group = group_of(saver, change.slot->tokens);
+    state_dir_visit(&saver->dir, group, supersede, &change);
+    struct state_dir_temp temp;
+    int result = state_dir_open_temp(&saver->dir, size_bytes, &temp);
     if (result < 0)
         return result;
-    struct record record;
-    result = record_write(&record, draft.path, saver->key, saver->cache, index, saver->pulse);
+    struct state_file file;
+    result = state_file_write(&file, temp.path, saver->key, saver->cache, index, saver->note_work);
     if (result == 0) {
-        result = shelf_publish(&saver->shelf, &draft, group, record.footer.footer_hash);
-        change.successor = &record;
+        result = state_dir_publish(&saver->dir, &temp, group, file.footer.footer_hash);
+        change.successor = &file;
         if (result == 0)
-            shelf_visit(&saver->shelf, group, supersede, &change);
+            state_dir_visit(&saver->dir, group, supersede, &change);
         if (saver->flush)
-            fdatasync(record.fd);
-        record_close(&record);
+            fdatasync(file.fd);
+        state_file_close(&file);
     }
-    shelf_close_draft(&draft);
+    state_dir_close_temp(&temp);
     return result;
 }
 
@@ -195,7 +197,7 @@ static double ms_since(int64_t start_us)
 static void report_failure(const struct saver *saver, int32_t slot, int64_t size_bytes, int error)
 {
     log_warn(ENGINE_NOTICE "cannot save a conversation of %d tokens (%s) in %s: %s",
-             saver->cache->slots[slot].count, size_format(size_bytes).text, saver->shelf.path,
+             saver->cache->slots[slot].count, size_format(size_bytes).text, saver->dir.path,
              error == EDQUOT ? "save_quota has no room for it" : strerror(error));
 }
 
@@ -234,9 +236,10 @@ static void save_before_loss(void *data, int32_t index, int32_t kept)
     if (MAX(slot->count, slot->prompt_count) - kept < least_gain(slot->count) ||
         slot->count < FILE_LEAST_TOKENS || clock_now_ms() < saver->retry_at_ms)
         return;
-    int64_t size_bytes = record_size_bytes(saver->cache, index);
-    int64_t most_ms = MIN(saver->timeout_ms,
-                          is_streaming(saver->scheduler) ? pace_pause_ms(saver->pace) : INT_MAX);
+    int64_t size_bytes = state_file_size_bytes(saver->cache, index);
+    int64_t most_ms =
+        MIN(saver->timeout_ms,
+            is_streaming(saver->scheduler) ? prefill_size_pause_ms(saver->prefill) : INT_MAX);
     if ((double)size_bytes <= saver->bytes_per_ms * (double)most_ms &&
         is_worth_saving(saver, index))
         save(saver, index, size_bytes);
@@ -253,13 +256,13 @@ static void save_displaced(struct saver *saver, int32_t index, const llama_token
         save_before_loss(saver, index, kept);
 }
 
-static int restore(struct saver *saver, const struct search *found, struct placement *placement,
-                   struct fault *fault)
+static int restore(struct saver *saver, const struct file_search *found,
+                   struct slot_choice *placement, struct fault *fault)
 {
     struct cache *cache = saver->cache;
     int32_t slot = placement->slot;
     int64_t start_us = clock_now_us();
-    int result = record_verify(&found->record, cache, saver->pulse);
+    int result = state_file_verify(&found->file, cache, saver->note_work);
     if (result == -EBADMSG)
         discard_damaged(saver, found->name);
     else if (result < 0)
@@ -270,35 +273,36 @@ static int restore(struct saver *saver, const struct search *found, struct place
     double verify_ms = ms_since(start_us);
     if (cache_empty(cache, slot, fault))
         return -1;
-    bool has_cells = reuse_free_cells(cache, found->record.footer.token_count);
+    bool has_cells = reuse_free_cells(cache, found->file.footer.token_count);
     start_us = clock_now_us();
-    if (!has_cells || !record_load(&found->record, cache, slot, found->resumed)) {
+    if (!has_cells || !state_file_load(&found->file, cache, slot, found->resumed)) {
         log_warn(ENGINE_NOTICE "libllama could not restore the conversation %s", found->name);
         *placement = reuse_place(cache, found->tokens, found->count);
         return 0;
     }
     int32_t matched = cache_common_prefix(cache->slots[slot].tokens, found->tokens, found->matched);
-    *placement = (struct placement){slot, slot, cache_resumable(cache, slot, matched),
-                                    MAX(matched, placement->matched)};
+    *placement = (struct slot_choice){slot, slot, cache_resumable(cache, slot, matched),
+                                      MAX(matched, placement->matched)};
     log_info(ENGINE_NOTICE "restored %d tokens of a conversation in %.1f ms", placement->reused,
              verify_ms + ms_since(start_us));
     return 0;
 }
 
 int saver_prepare(struct saver *saver, const struct sequence *sequence, bool may_restore,
-                  struct placement *placement, struct fault *fault)
+                  struct slot_choice *placement, struct fault *fault)
 {
     if (!saver)
         return 0;
     int32_t count = sequence_first_output(sequence);
-    struct search found = find(saver, sequence->tokens, may_restore ? count : 0, placement->reused);
+    struct file_search found =
+        find(saver, sequence->tokens, may_restore ? count : 0, placement->reused);
     if (found.resumed) /* before the save makes room */
-        mark_used(&found.record);
+        mark_used(&found.file);
     save_displaced(saver, placement->slot, sequence->tokens, count);
     if (!found.resumed)
         return 0;
     int result = restore(saver, &found, placement, fault);
-    record_close(&found.record);
+    state_file_close(&found.file);
     return result;
 }
 
@@ -332,11 +336,11 @@ void saver_save_all(struct saver *saver, bool flush, void (*announce)(void))
         }
     }
     /* Later saves must not push out earlier ones, which are worth more. */
-    int64_t left_bytes = saver->shelf.quota_bytes;
+    int64_t left_bytes = saver->dir.quota_bytes;
     for (int32_t slot; (slot = latest_slot(cache)) >= 0; cache_truncate(cache, slot, 0)) {
         if (!is_worth_saving(saver, slot))
             continue;
-        int64_t size_bytes = record_size_bytes(cache, slot);
+        int64_t size_bytes = state_file_size_bytes(cache, slot);
         if (size_bytes > left_bytes) {
             report_failure(saver, slot, size_bytes, EDQUOT);
             continue;
@@ -347,7 +351,7 @@ void saver_save_all(struct saver *saver, bool flush, void (*announce)(void))
     }
 }
 
-int saver_attach(struct scheduler *scheduler, const struct pace *pace,
+int saver_attach(struct scheduler *scheduler, const struct prefill_size *prefill,
                  const struct serve_setup *setup, struct fault *fault)
 {
     const struct engine_saving *saving = &setup->options->saving;
@@ -358,14 +362,14 @@ int saver_attach(struct scheduler *scheduler, const struct pace *pace,
         return fault_no_memory(fault);
     *saver = (struct saver){
         .scheduler = scheduler,
-        .pace = pace,
+        .prefill = prefill,
         .cache = scheduler->cache,
-        .pulse = setup->pulse,
-        .key = saving->key + shape_passes_original_context(setup->context),
+        .note_work = setup->note_work,
+        .key = saving->key + sizes_passes_original_context(setup->context),
         .timeout_ms = saving->timeout_ms,
         .bytes_per_ms = FIRST_BYTES_PER_MS,
     };
-    shelf_open(&saver->shelf, saving->state_dir, saving->quota_bytes);
+    state_dir_open(&saver->dir, saving->state_dir, saving->quota_bytes);
     scheduler->saver = saver;
     scheduler->cache->before_trim = save_before_loss;
     scheduler->cache->trim_data = saver;

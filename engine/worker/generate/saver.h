@@ -8,14 +8,14 @@
 #include "engine/worker/serve.h"
 
 /* Becomes the scheduler's saver, if saving is on. */
-int saver_attach(struct scheduler *scheduler, const struct pace *pace,
+int saver_attach(struct scheduler *scheduler, const struct prefill_size *prefill,
                  const struct serve_setup *setup, struct fault *fault);
 void saver_free(struct saver *saver);
 
 /* Before a sequence takes its place: saves what the slot would lose. With `may_restore`, then
  * fills the slot from a file if that pays, and changes the placement to match. */
 int saver_prepare(struct saver *saver, const struct sequence *sequence, bool may_restore,
-                  struct placement *placement, struct fault *fault);
+                  struct slot_choice *placement, struct fault *fault);
 
 /* After the last step: saves every slot that is worth it, the latest first. `announce` is called
  * before each, and `flush` waits for the disk. Empties the cache. */

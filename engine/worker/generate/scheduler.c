@@ -179,7 +179,7 @@ static bool follows_another(struct scheduler *scheduler, const struct sequence *
 
 /* Whether the pool can hold this sequence beside all that the running ones are known to need. */
 static bool fits(const struct scheduler *scheduler, const struct sequence *sequence,
-                 const struct placement *placement)
+                 const struct slot_choice *placement)
 {
     const struct cache *cache = scheduler->cache;
     if (!cache->pool_cells || !scheduler->running_count)
@@ -198,12 +198,12 @@ static bool fits(const struct scheduler *scheduler, const struct sequence *seque
     return MAX(cells - shared, window_cells) <= cache->pool_cells;
 }
 
-static int seat(struct scheduler *scheduler, struct sequence *sequence, struct placement *placement,
-                struct fault *fault)
+static int seat(struct scheduler *scheduler, struct sequence *sequence,
+                struct slot_choice *placement, struct fault *fault)
 {
     struct cache *cache = scheduler->cache;
     /* Restored cells are shared with nobody. */
-    bool may_restore = fits(scheduler, sequence, &(struct placement){0});
+    bool may_restore = fits(scheduler, sequence, &(struct slot_choice){0});
     if (saver_prepare(scheduler->saver, sequence, may_restore, placement, fault))
         return -1;
     TAILQ_REMOVE(&scheduler->waiting, sequence, link);
@@ -213,7 +213,7 @@ static int seat(struct scheduler *scheduler, struct sequence *sequence, struct p
     bool first_time = !sequence->own_tokens;
     if (first_time && sequence_start(sequence, &sequence->failure) == 0)
         enqueue_next_result(scheduler, sequence->job, sequence->order + 1);
-    if (cache_claim(cache, placement, sequence->prompt_count, fault))
+    if (cache_take(cache, placement, sequence->prompt_count, fault))
         return -1;
     int32_t held = cache->slots[placement->slot].count;
     if (first_time)
@@ -228,7 +228,7 @@ int scheduler_admit(struct scheduler *scheduler, struct fault *fault)
 {
     struct cache *cache = scheduler->cache;
     struct sequence *passed = NULL; /* the last that stays in the queue */
-    int32_t followers = 0;          /* each has a claim on an idle slot */
+    int32_t followers = 0;          /* each is promised an idle slot */
     for (;;) {
         struct sequence *sequence =
             passed ? TAILQ_NEXT(passed, link) : TAILQ_FIRST(&scheduler->waiting);
@@ -239,7 +239,7 @@ int scheduler_admit(struct scheduler *scheduler, struct fault *fault)
             continue;
         }
         if (scheduler->running_count + followers < cache->slot_count) {
-            struct placement placement =
+            struct slot_choice placement =
                 reuse_place(cache, sequence->tokens, sequence_first_output(sequence));
             if (follows_another(scheduler, sequence, placement.reused)) {
                 followers++;

@@ -27,7 +27,7 @@ struct sequence *sequence_create(struct job *job, int32_t index, const struct jo
     int32_t count = job->prompts[index / job->choices].token_count;
     *sequence = (struct sequence){
         .job = job,
-        .lexicon = rules->lexicon,
+        .vocab = rules->vocab,
         .index = index,
         .tokens = job_tokens(job, index / job->choices),
         .count = count,
@@ -48,12 +48,12 @@ int sequence_start(struct sequence *sequence, struct fault *fault)
                               (size_t)sequence->count * sizeof *sequence->tokens);
     sequence->started_us = clock_now_us();
     const struct job *job = sequence->job;
-    return constraint_init(&sequence->constraint, job->grammar, &job->grammar_after, fault);
+    return grammar_init(&sequence->constraint, job->grammar, &job->grammar_after, fault);
 }
 
 void sequence_free(struct sequence *sequence)
 {
-    constraint_free(&sequence->constraint);
+    grammar_free(&sequence->constraint);
     buf_free(&sequence->filter.text);
     free(sequence->own_tokens);
     free(sequence);
@@ -61,12 +61,12 @@ void sequence_free(struct sequence *sequence)
 
 static void send_text(struct sequence *sequence, const struct engine_logprob *logprob)
 {
-    struct filter *filter = &sequence->filter;
+    struct stop_filter *filter = &sequence->filter;
     if (filter->text.failed) {
         fault_no_memory(&sequence->failure);
         return;
     }
-    size_t size_bytes = filter_ready_bytes(filter);
+    size_t size_bytes = stop_filter_ready_bytes(filter);
     if (!size_bytes && (!logprob || filter->stopped))
         return;
     struct engine_event event = {
@@ -80,7 +80,7 @@ static void send_text(struct sequence *sequence, const struct engine_logprob *lo
 
 static void finish(struct sequence *sequence, enum engine_finish reason)
 {
-    filter_end(&sequence->filter);
+    stop_filter_end(&sequence->filter);
     send_text(sequence, NULL);
     if (sequence->failure.kind)
         return;
@@ -106,7 +106,7 @@ static void score(struct scores *scores, const struct sequence *sequence, const 
 {
     llama_token_data top[ENGINE_TOP_LOGPROBS_MAX];
     size_t wanted = (size_t)sequence->job->top_logprobs;
-    int32_t vocabulary = sequence->lexicon->token_count;
+    int32_t vocabulary = sequence->vocab->token_count;
     size_t count = logits_top(logits, vocabulary, MAX(wanted, 1), top);
     logits_sort(top, count);
     float largest = count ? top[0].logit : 0;
@@ -114,17 +114,17 @@ static void score(struct scores *scores, const struct sequence *sequence, const 
     scores->log_mass = largest + (float)log(logits_mass(logits, vocabulary, largest));
     scores->logprob = (struct engine_logprob){.top = scores->top, .top_count = MIN(count, wanted)};
     for (size_t i = 0; i < scores->logprob.top_count; i++) {
-        struct piece piece = lexicon_piece(sequence->lexicon, top[i].id, true);
+        struct token_piece piece = vocab_piece(sequence->vocab, top[i].id, true);
         scores->top[i] = (struct engine_candidate){piece.bytes, piece.size_bytes,
                                                    top[i].logit - scores->log_mass};
     }
 }
 
 /* `scores` is NULL where none are wanted. */
-static void send_token(struct sequence *sequence, llama_token token, struct piece piece,
+static void send_token(struct sequence *sequence, llama_token token, struct token_piece piece,
                        struct scores *scores)
 {
-    filter_add(&sequence->filter, piece.bytes, piece.size_bytes);
+    stop_filter_add(&sequence->filter, piece.bytes, piece.size_bytes);
     if (scores)
         scores->logprob.chosen = (struct engine_candidate){
             piece.bytes, piece.size_bytes,
@@ -133,18 +133,18 @@ static void send_token(struct sequence *sequence, llama_token token, struct piec
 }
 
 /* The next piece of the prompt, without what tokenizing added to the caller's text. */
-static struct piece next_echo(struct sequence *sequence)
+static struct token_piece next_echo(struct sequence *sequence)
 {
     const struct job_prompt *prompt =
         &sequence->job->prompts[sequence->index / sequence->job->choices];
-    const struct lexicon *lexicon = sequence->lexicon;
+    const struct vocab *vocab = sequence->vocab;
     int32_t at = sequence->echoed++;
     if (!at && prompt->opened)
-        return (struct piece){"", 0};
-    struct piece piece = lexicon_piece(lexicon, sequence->tokens[at], true);
-    if (prompt->from_text && lexicon->adds_space && piece.size_bytes && piece.bytes[0] == ' ' &&
-        (!at || lexicon_is_control(lexicon, sequence->tokens[at - 1])))
-        return (struct piece){piece.bytes + 1, piece.size_bytes - 1};
+        return (struct token_piece){"", 0};
+    struct token_piece piece = vocab_piece(vocab, sequence->tokens[at], true);
+    if (prompt->from_text && vocab->adds_space && piece.size_bytes && piece.bytes[0] == ' ' &&
+        (!at || vocab_is_control(vocab, sequence->tokens[at - 1])))
+        return (struct token_piece){piece.bytes + 1, piece.size_bytes - 1};
     return piece;
 }
 
@@ -158,8 +158,8 @@ bool sequence_echo(struct sequence *sequence)
     }
     while (sequence->echoed < sequence->prompt_count && !outbox_is_full(job->outbox)) {
         for (int i = 0; i < ECHO_EVENT_TOKENS && sequence->echoed < sequence->prompt_count; i++) {
-            struct piece piece = next_echo(sequence);
-            filter_add(&sequence->filter, piece.bytes, piece.size_bytes);
+            struct token_piece piece = next_echo(sequence);
+            stop_filter_add(&sequence->filter, piece.bytes, piece.size_bytes);
         }
         send_text(sequence, NULL);
     }
@@ -189,8 +189,8 @@ static int choose(struct sequence *sequence, float *logits, struct sampler_scrat
                   llama_token *out)
 {
     uint64_t key = prepare_draw(sequence, sequence->count, logits, scratch);
-    return constraint_draw(&sequence->constraint, sequence->lexicon, logits,
-                           &sequence->job->sampling, key, scratch, out, &sequence->failure);
+    return grammar_draw(&sequence->constraint, sequence->vocab, logits, &sequence->job->sampling,
+                        key, scratch, out, &sequence->failure);
 }
 
 void sequence_guess(struct sequence *sequence, int32_t position, float *logits,
@@ -221,11 +221,11 @@ static void generate(struct sequence *sequence, float *logits, struct scores *sc
         return;
     }
     sequence->own_tokens[sequence->count++] = token;
-    if (llama_vocab_is_eog(sequence->lexicon->vocab, token)) {
+    if (llama_vocab_is_eog(sequence->vocab->llama, token)) {
         finish(sequence, ENGINE_FINISH_END);
         return;
     }
-    send_token(sequence, token, lexicon_piece(sequence->lexicon, token, job->show_control), scores);
+    send_token(sequence, token, vocab_piece(sequence->vocab, token, job->show_control), scores);
     if (sequence->filter.stopped || sequence->count == sequence->end_count)
         finish(sequence, ENGINE_FINISH_LENGTH);
 }
@@ -243,7 +243,7 @@ void sequence_advance(struct sequence *sequence, float *logits, struct sampler_s
     }
     if (!sequence->prefilled_us) {
         sequence->prefilled_us = clock_now_us();
-        filter_end(&sequence->filter);
+        stop_filter_end(&sequence->filter);
         sequence->filter.stops = job->stops;
         sequence->filter.stop_count = job->stop_count;
     }

@@ -10,7 +10,7 @@
 
 struct sequence {
     struct job *job;
-    const struct lexicon *lexicon;
+    const struct vocab *vocab;
     int32_t index;
     const llama_token *tokens; /* the prompt, then what was generated */
     int32_t count, prompt_count;
@@ -23,9 +23,9 @@ struct sequence {
     int32_t cached_tokens, drafted_tokens, accepted_tokens;
 
     llama_token *own_tokens;
-    struct filter filter;
-    struct constraint constraint;
-    struct lookup lookup;
+    struct stop_filter filter;
+    struct grammar constraint;
+    struct ngram ngram;
 
     /* The scheduler's. */
     TAILQ_ENTRY(sequence) link;

@@ -14,7 +14,7 @@
 #define RESTORE_COST 0.5 /* in plain steps */
 
 /* What one slot could draft. */
-struct offer {
+struct draft_offer {
     int32_t tokens, tokens_max;
     double chance; /* that one more token, and all before it, would be right */
 };
@@ -22,32 +22,33 @@ struct offer {
 struct speculator {
     struct scheduler *scheduler;
     struct cache *cache;
-    struct lineup *lineup;
+    struct batch_plan *plan;
     int32_t max_draft;
-    struct tariff tariff;
+    struct draft_cost costs;
     struct snapshot snapshot;
     struct drafter *drafter; /* NULL without a draft model */
     struct tally model_tally;
 
     struct step_size step; /* no streams: this step is not timed */
     int64_t started_us, model_us;
-    double best_rate;      /* in tokens a plain step */
-    int32_t model_slot;    /* whose draft is the model's, or -1 */
-    struct offer offers[]; /* by slot */
+    double best_rate;            /* in tokens a plain step */
+    int32_t model_slot;          /* whose draft is the model's, or -1 */
+    struct draft_offer offers[]; /* by slot */
 };
 
 struct speculator *speculator_create(const struct serve_setup *setup, struct scheduler *scheduler,
-                                     struct lineup *lineup, struct fault *fault)
+                                     struct batch_plan *plan, struct fault *fault)
 {
     size_t slots = (size_t)scheduler->cache->slot_count;
-    struct speculator *speculator = calloc(1, sizeof *speculator + slots * sizeof(struct offer));
+    struct speculator *speculator =
+        calloc(1, sizeof *speculator + slots * sizeof(struct draft_offer));
     if (!speculator) {
         fault_no_memory(fault);
         return NULL;
     }
     speculator->scheduler = scheduler;
     speculator->cache = scheduler->cache;
-    speculator->lineup = lineup;
+    speculator->plan = plan;
     speculator->max_draft = setup->options->max_draft;
     speculator->drafter = setup->draft_context ? drafter_create(setup, fault) : NULL;
     if (speculator->drafter || !setup->draft_context)
@@ -82,14 +83,14 @@ static bool takes_uneven_parts(const struct cache *cache)
 static int32_t room_tokens(const struct speculator *speculator)
 {
     const struct cache *cache = speculator->cache;
-    const struct lineup *lineup = speculator->lineup;
+    const struct batch_plan *plan = speculator->plan;
     if (cache->copy_pending ||
-        (cache->window_tokens && !takes_uneven_parts(cache) && lineup->tokens > 1))
+        (cache->window_tokens && !takes_uneven_parts(cache) && plan->tokens > 1))
         return 0;
-    int32_t room = MIN(speculator->max_draft, lineup->outputs_max - lineup->outputs);
-    room = MIN(room, (int32_t)llama_n_ubatch(cache->context) - lineup->tokens);
-    if (cache->pool_cells && cache->used_cells + lineup->tokens + room > cache->pool_cells)
-        room = MIN(room, cache->pool_cells - cache_busy_cells(cache) - lineup->tokens);
+    int32_t room = MIN(speculator->max_draft, plan->outputs_max - plan->outputs);
+    room = MIN(room, (int32_t)llama_n_ubatch(cache->context) - plan->tokens);
+    if (cache->pool_cells && cache->used_cells + plan->tokens + room > cache->pool_cells)
+        room = MIN(room, cache->pool_cells - cache_busy_cells(cache) - plan->tokens);
     return room;
 }
 
@@ -98,16 +99,16 @@ static const struct sequence *gather_offers(struct speculator *speculator)
 {
     const struct sequence *oldest = NULL;
     for (int32_t slot = 0; slot < speculator->cache->slot_count; slot++) {
-        const struct part *part = &speculator->lineup->parts[slot];
+        const struct batch_part *part = &speculator->plan->parts[slot];
         struct sequence *sequence = speculator->scheduler->running[slot];
-        speculator->offers[slot] = (struct offer){0};
+        speculator->offers[slot] = (struct draft_offer){0};
         if (!part->outputs)
             continue;
         speculator->step.streams++;
         speculator->step.context_tokens += sequence->count;
         if (sequence->count == sequence->prompt_count || part->checkpoint)
             continue;
-        lookup_follow(&sequence->lookup, sequence->tokens, sequence->count);
+        ngram_follow(&sequence->ngram, sequence->tokens, sequence->count);
         speculator->offers[slot].tokens_max = sequence->end_count - sequence->count - 1;
         if (!oldest || sequence->order < oldest->order)
             oldest = sequence;
@@ -118,12 +119,12 @@ static const struct sequence *gather_offers(struct speculator *speculator)
 /* The chance of the slot's next draft token, if those before it are right. */
 static double next_chance(const struct speculator *speculator, int32_t slot, int32_t model_slot)
 {
-    const struct offer *offer = &speculator->offers[slot];
+    const struct draft_offer *offer = &speculator->offers[slot];
     if (offer->tokens >= offer->tokens_max)
         return 0;
     if (slot == model_slot)
         return tally_chance(&speculator->model_tally, MODEL_PRIOR_CHANCE);
-    return lookup_chance(&speculator->scheduler->running[slot]->lookup, offer->tokens);
+    return ngram_chance(&speculator->scheduler->running[slot]->ngram, offer->tokens);
 }
 
 /* The slot whose next draft token is likeliest to be kept, or -1. */
@@ -132,7 +133,7 @@ static int32_t best_offer(const struct speculator *speculator)
     int32_t best = -1;
     double best_chance = LEAST_CHANCE;
     for (int32_t slot = 0; slot < speculator->cache->slot_count; slot++) {
-        const struct offer *offer = &speculator->offers[slot];
+        const struct draft_offer *offer = &speculator->offers[slot];
         if (offer->tokens && !takes_uneven_parts(speculator->cache))
             return offer->chance >= LEAST_CHANCE ? slot : -1;
         if (offer->chance >= best_chance) {
@@ -147,7 +148,7 @@ static int32_t best_offer(const struct speculator *speculator)
 static void consider(struct speculator *speculator, struct step_size size, double expected_tokens,
                      double all_right, int32_t model_slot)
 {
-    double cost = tariff_cost(&speculator->tariff, size);
+    double cost = draft_cost_of(&speculator->costs, size);
     /* After a wrong guess, a recurrent state goes back and takes the right ones again. */
     if (!speculator->cache->rewinds)
         cost += (1 - all_right) * (RESTORE_COST + (cost - 1) / 2);
@@ -156,7 +157,7 @@ static void consider(struct speculator *speculator, struct step_size size, doubl
     speculator->best_rate = expected_tokens / cost;
     speculator->model_slot = size.model_tokens ? model_slot : -1;
     for (int32_t slot = 0; slot < speculator->cache->slot_count; slot++)
-        speculator->lineup->parts[slot].drafts = speculator->offers[slot].tokens;
+        speculator->plan->parts[slot].drafts = speculator->offers[slot].tokens;
 }
 
 /* Takes the likeliest tokens one by one. Only totals of 1, 3, 7 and so on are considered, and
@@ -170,7 +171,7 @@ static void choose_drafts(struct speculator *speculator, int32_t room, int32_t m
     struct step_size size = speculator->step;
     double expected_tokens = size.streams;
     for (int32_t slot = best_offer(speculator); slot >= 0;) {
-        struct offer *offer = &speculator->offers[slot];
+        struct draft_offer *offer = &speculator->offers[slot];
         double all_right = offer->chance;
         expected_tokens += offer->chance;
         offer->tokens++;
@@ -193,7 +194,7 @@ static bool write_draft(struct speculator *speculator, int32_t slot, int32_t cou
         if (!written)
             return false;
     } else {
-        lookup_draft(&sequence->lookup, sequence->own_tokens, count);
+        ngram_draft(&sequence->ngram, sequence->own_tokens, count);
     }
     return speculator->cache->rewinds ||
            snapshot_take(&speculator->snapshot, speculator->cache, slot);
@@ -201,14 +202,14 @@ static bool write_draft(struct speculator *speculator, int32_t slot, int32_t cou
 
 static void add_draft(struct speculator *speculator, int32_t slot)
 {
-    struct lineup *lineup = speculator->lineup;
-    struct part *part = &lineup->parts[slot];
+    struct batch_plan *plan = speculator->plan;
+    struct batch_part *part = &plan->parts[slot];
     if (!write_draft(speculator, slot, part->drafts))
         part->drafts = 0;
     part->tokens += part->drafts;
     part->outputs += part->drafts;
-    lineup->tokens += part->drafts;
-    lineup->outputs += part->drafts;
+    plan->tokens += part->drafts;
+    plan->outputs += part->drafts;
     speculator->step.draft_tokens += part->drafts;
     if (slot == speculator->model_slot)
         speculator->step.model_tokens = part->drafts;
@@ -217,13 +218,13 @@ static void add_draft(struct speculator *speculator, int32_t slot)
 int32_t speculator_plan(struct speculator *speculator, int32_t most_tokens)
 {
     speculator->step = (struct step_size){0};
-    if (!speculator->max_draft || speculator->lineup->prefill_tokens)
+    if (!speculator->max_draft || speculator->plan->prefill_tokens)
         return 0;
     speculator->started_us = clock_now_us();
     speculator->model_us = 0;
     const struct sequence *oldest = gather_offers(speculator);
     int32_t room = MIN(room_tokens(speculator), most_tokens);
-    if (!oldest || room < 1 || !tariff_applies(&speculator->tariff, speculator->step))
+    if (!oldest || room < 1 || !draft_cost_applies(&speculator->costs, speculator->step))
         return 0;
     speculator->best_rate = speculator->step.streams * LEAST_SPEEDUP;
     choose_drafts(speculator, room, -1);
@@ -232,9 +233,9 @@ int32_t speculator_plan(struct speculator *speculator, int32_t most_tokens)
         choose_drafts(speculator, room, oldest->slot);
     }
     for (int32_t slot = 0; slot < speculator->cache->slot_count; slot++)
-        if (speculator->lineup->parts[slot].drafts)
+        if (speculator->plan->parts[slot].drafts)
             add_draft(speculator, slot);
-    reuse_free_cells(speculator->cache, speculator->lineup->tokens);
+    reuse_free_cells(speculator->cache, speculator->plan->tokens);
     return speculator->step.draft_tokens;
 }
 
@@ -244,7 +245,7 @@ static void keep_right_tokens(struct speculator *speculator, int32_t slot)
     const struct sequence *sequence = speculator->scheduler->running[slot];
     int32_t held = cache->slots[slot].count;
     int32_t right = sequence->count - 1 - held;
-    bool all_right = right == speculator->lineup->parts[slot].tokens;
+    bool all_right = right == speculator->plan->parts[slot].tokens;
     for (int32_t i = 1; slot == speculator->model_slot && i <= right - all_right; i++)
         tally_add(&speculator->model_tally, i < right);
     if (!all_right && !cache->rewinds) {
@@ -259,10 +260,10 @@ static void keep_right_tokens(struct speculator *speculator, int32_t slot)
 void speculator_settle(struct speculator *speculator)
 {
     if (speculator->step.streams)
-        tariff_note(&speculator->tariff, speculator->step,
-                    clock_now_us() - speculator->started_us - speculator->model_us,
-                    speculator->model_us);
+        draft_cost_note(&speculator->costs, speculator->step,
+                        clock_now_us() - speculator->started_us - speculator->model_us,
+                        speculator->model_us);
     for (int32_t slot = 0; slot < speculator->cache->slot_count; slot++)
-        if (speculator->lineup->parts[slot].drafts)
+        if (speculator->plan->parts[slot].drafts)
             keep_right_tokens(speculator, slot);
 }

@@ -10,11 +10,11 @@ struct speculator;
 
 /* Borrows its arguments. */
 struct speculator *speculator_create(const struct serve_setup *setup, struct scheduler *scheduler,
-                                     struct lineup *lineup, struct fault *fault);
+                                     struct batch_plan *plan, struct fault *fault);
 void speculator_free(struct speculator *speculator);
 
-/* After each lineup_plan: lengthens parts by at most `most_tokens` in all, and writes their drafts
- * after their sequences' tokens. Returns how many. */
+/* After each batch_plan_make: lengthens parts by at most `most_tokens` in all, and writes their
+ * drafts after their sequences' tokens. Returns how many. */
 int32_t speculator_plan(struct speculator *speculator, int32_t most_tokens);
 /* After sampling: leaves in the cache what is right of the parts that had drafts. */
 void speculator_settle(struct speculator *speculator);

@@ -12,25 +12,25 @@
 
 enum {
     OUTBOX_BACKLOG_BYTES = 64 << 10,
-    OUTLET_BACKLOG_BYTES = 4 << 20, /* past it, an outbox is full as soon as its socket is */
+    EVENT_WRITER_BACKLOG_BYTES = 4 << 20, /* past it, an outbox is full as soon as its socket is */
     KEPT_CAPACITY_BYTES = 16 << 10,
     OUTBOXES_MAX = ENGINE_JOBS_MAX,
 };
 
 struct outbox {
-    struct outlet *outlet;
+    struct event_writer *writer;
     int fd;
     atomic_bool closed, blocked, ended;
     atomic_size_t backlog_bytes;
     pthread_mutex_t lock;
     struct buf filling; /* under `lock` */
-    /* The rest is the outlet thread's. */
+    /* The rest is the writer thread's. */
     struct buf sending;
     size_t sent_bytes;
     LIST_ENTRY(outbox) link;
 };
 
-struct outlet {
+struct event_writer {
     int wake_fd;
     pthread_t thread;
     atomic_bool leaving;
@@ -42,19 +42,19 @@ struct outlet {
     struct pollfd polled[OUTBOXES_MAX + 1];
 };
 
-struct outbox *outbox_open(struct outlet *outlet, int fd)
+struct outbox *outbox_open(struct event_writer *writer, int fd)
 {
     struct outbox *outbox = malloc(sizeof *outbox);
     if (!outbox) {
         close(fd);
         return NULL;
     }
-    *outbox = (struct outbox){.outlet = outlet, .fd = fd, .lock = PTHREAD_MUTEX_INITIALIZER};
-    outlet->outbox_count++;
-    pthread_mutex_lock(&outlet->lock);
-    LIST_INSERT_HEAD(&outlet->opened, outbox, link);
-    pthread_mutex_unlock(&outlet->lock);
-    outlet_wake(outlet);
+    *outbox = (struct outbox){.writer = writer, .fd = fd, .lock = PTHREAD_MUTEX_INITIALIZER};
+    writer->outbox_count++;
+    pthread_mutex_lock(&writer->lock);
+    LIST_INSERT_HEAD(&writer->opened, outbox, link);
+    pthread_mutex_unlock(&writer->lock);
+    event_writer_wake(writer);
     return outbox;
 }
 
@@ -64,7 +64,7 @@ void outbox_put(struct outbox *outbox, const struct engine_event *event)
     size_t before_bytes = outbox->filling.size_bytes;
     wire_put_event(&outbox->filling, event);
     outbox->backlog_bytes += outbox->filling.size_bytes - before_bytes;
-    outbox->outlet->backlog_bytes += outbox->filling.size_bytes - before_bytes;
+    outbox->writer->backlog_bytes += outbox->filling.size_bytes - before_bytes;
     if (outbox->filling.failed)
         outbox->closed = true;
     pthread_mutex_unlock(&outbox->lock);
@@ -73,7 +73,7 @@ void outbox_put(struct outbox *outbox, const struct engine_event *event)
 bool outbox_is_full(const struct outbox *outbox)
 {
     return outbox->backlog_bytes > OUTBOX_BACKLOG_BYTES ||
-           (outbox->blocked && outbox->outlet->backlog_bytes > OUTLET_BACKLOG_BYTES);
+           (outbox->blocked && outbox->writer->backlog_bytes > EVENT_WRITER_BACKLOG_BYTES);
 }
 
 bool outbox_is_closed(const struct outbox *outbox)
@@ -83,15 +83,15 @@ bool outbox_is_closed(const struct outbox *outbox)
 
 void outbox_end(struct outbox *outbox)
 {
-    struct outlet *outlet = outbox->outlet;
+    struct event_writer *writer = outbox->writer;
     outbox->ended = true;
-    outlet_wake(outlet);
+    event_writer_wake(writer);
 }
 
 static void outbox_free(struct outbox *outbox)
 {
-    outbox->outlet->backlog_bytes -= outbox->backlog_bytes;
-    outbox->outlet->outbox_count--;
+    outbox->writer->backlog_bytes -= outbox->backlog_bytes;
+    outbox->writer->outbox_count--;
     close(outbox->fd);
     buf_free(&outbox->filling);
     buf_free(&outbox->sending);
@@ -116,107 +116,107 @@ static void send_backlog(struct outbox *outbox)
             outbox->closed = true;
         } else {
             outbox->backlog_bytes -= size_bytes;
-            outbox->outlet->backlog_bytes -= size_bytes;
+            outbox->writer->backlog_bytes -= size_bytes;
             if (outbox->sending.capacity_bytes > KEPT_CAPACITY_BYTES)
                 buf_free(&outbox->sending);
         }
     }
 }
 
-static void adopt_opened(struct outlet *outlet)
+static void adopt_opened(struct event_writer *writer)
 {
-    pthread_mutex_lock(&outlet->lock);
-    while (!LIST_EMPTY(&outlet->opened) && outlet->count < OUTBOXES_MAX) {
-        struct outbox *outbox = LIST_FIRST(&outlet->opened);
+    pthread_mutex_lock(&writer->lock);
+    while (!LIST_EMPTY(&writer->opened) && writer->count < OUTBOXES_MAX) {
+        struct outbox *outbox = LIST_FIRST(&writer->opened);
         LIST_REMOVE(outbox, link);
-        outlet->outboxes[outlet->count++] = outbox;
+        writer->outboxes[writer->count++] = outbox;
     }
-    pthread_mutex_unlock(&outlet->lock);
+    pthread_mutex_unlock(&writer->lock);
 }
 
-static void send_all(struct outlet *outlet)
+static void send_all(struct event_writer *writer)
 {
-    for (size_t i = outlet->count; i-- > 0;) {
-        struct outbox *outbox = outlet->outboxes[i];
+    for (size_t i = writer->count; i-- > 0;) {
+        struct outbox *outbox = writer->outboxes[i];
         bool ended = outbox->ended; /* read first: no event can follow it */
         send_backlog(outbox);
         if (ended && (outbox->closed || !outbox->backlog_bytes)) {
             outbox_free(outbox);
-            outlet->outboxes[i] = outlet->outboxes[--outlet->count];
+            writer->outboxes[i] = writer->outboxes[--writer->count];
         }
     }
 }
 
-static void wait_for_change(struct outlet *outlet)
+static void wait_for_change(struct event_writer *writer)
 {
-    struct pollfd *polled = outlet->polled;
-    for (size_t i = 0; i < outlet->count; i++) {
-        const struct outbox *outbox = outlet->outboxes[i];
+    struct pollfd *polled = writer->polled;
+    for (size_t i = 0; i < writer->count; i++) {
+        const struct outbox *outbox = writer->outboxes[i];
         polled[i] = (struct pollfd){.fd = outbox->closed ? -1 : outbox->fd,
                                     .events = outbox->blocked ? POLLOUT : 0};
     }
-    polled[outlet->count] = (struct pollfd){.fd = outlet->wake_fd, .events = POLLIN};
-    if (poll(polled, outlet->count + 1, -1) <= 0)
+    polled[writer->count] = (struct pollfd){.fd = writer->wake_fd, .events = POLLIN};
+    if (poll(polled, writer->count + 1, -1) <= 0)
         return;
     eventfd_t ignored;
-    eventfd_read(outlet->wake_fd, &ignored);
-    for (size_t i = 0; i < outlet->count; i++) {
+    eventfd_read(writer->wake_fd, &ignored);
+    for (size_t i = 0; i < writer->count; i++) {
         if (polled[i].revents & ~POLLOUT)
-            outlet->outboxes[i]->closed = true;
+            writer->outboxes[i]->closed = true;
         else if (polled[i].revents)
-            outlet->outboxes[i]->blocked = false;
+            writer->outboxes[i]->blocked = false;
     }
 }
 
 static void *run(void *data)
 {
-    struct outlet *outlet = data;
-    while (!outlet->leaving) {
-        wait_for_change(outlet);
-        adopt_opened(outlet);
-        send_all(outlet);
+    struct event_writer *writer = data;
+    while (!writer->leaving) {
+        wait_for_change(writer);
+        adopt_opened(writer);
+        send_all(writer);
     }
     return NULL;
 }
 
-struct outlet *outlet_create(struct fault *fault)
+struct event_writer *event_writer_create(struct fault *fault)
 {
-    struct outlet *outlet = calloc(1, sizeof *outlet);
-    if (!outlet) {
+    struct event_writer *writer = calloc(1, sizeof *writer);
+    if (!writer) {
         fault_no_memory(fault);
         return NULL;
     }
-    pthread_mutex_init(&outlet->lock, NULL);
-    outlet->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (outlet->wake_fd >= 0 && pthread_create(&outlet->thread, NULL, run, outlet) == 0)
-        return outlet;
-    fault_set(fault, outlet->wake_fd < 0 ? FAULT_SYSTEM : FAULT_NO_ROOM,
+    pthread_mutex_init(&writer->lock, NULL);
+    writer->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (writer->wake_fd >= 0 && pthread_create(&writer->thread, NULL, run, writer) == 0)
+        return writer;
+    fault_set(fault, writer->wake_fd < 0 ? FAULT_SYSTEM : FAULT_NO_ROOM,
               "cannot start the thread that sends answers");
-    if (outlet->wake_fd >= 0)
-        close(outlet->wake_fd);
-    free(outlet);
+    if (writer->wake_fd >= 0)
+        close(writer->wake_fd);
+    free(writer);
     return NULL;
 }
 
-void outlet_wake(struct outlet *outlet)
+void event_writer_wake(struct event_writer *writer)
 {
-    eventfd_write(outlet->wake_fd, 1);
+    eventfd_write(writer->wake_fd, 1);
 }
 
-bool outlet_has_room(struct outlet *outlet)
+bool event_writer_has_room(struct event_writer *writer)
 {
-    return outlet->outbox_count < OUTBOXES_MAX;
+    return writer->outbox_count < OUTBOXES_MAX;
 }
 
-void outlet_free(struct outlet *outlet)
+void event_writer_free(struct event_writer *writer)
 {
-    if (!outlet)
+    if (!writer)
         return;
-    outlet->leaving = true;
-    outlet_wake(outlet);
-    pthread_join(outlet->thread, NULL);
-    for (adopt_opened(outlet); outlet->count; adopt_opened(outlet))
-        outbox_free(outlet->outboxes[--outlet->count]);
-    close(outlet->wake_fd);
-    free(outlet);
+    writer->leaving = true;
+    event_writer_wake(writer);
+    pthread_join(writer->thread, NULL);
+    for (adopt_opened(writer); writer->count; adopt_opened(writer))
+        outbox_free(writer->outboxes[--writer->count]);
+    close(writer->wake_fd);
+    free(writer);
 }

@@ -7,21 +7,21 @@
 #include "engine/protocol.h"
 
 /* The unsent events of all jobs, with their buffers' slack and each job's last step. */
-#define OUTLET_PLANNED_BYTES (12 * MIB)
+#define EVENT_WRITER_PLANNED_BYTES (12 * MIB)
 
-struct outlet;
+struct event_writer;
 /* One job's socket and unsent events. Any thread may use it, until outbox_end. */
 struct outbox;
 
-struct outlet *outlet_create(struct fault *fault);
+struct event_writer *event_writer_create(struct fault *fault);
 /* Sends what was put since the last call. */
-void outlet_wake(struct outlet *outlet);
-bool outlet_has_room(struct outlet *outlet);
+void event_writer_wake(struct event_writer *writer);
+bool event_writer_has_room(struct event_writer *writer);
 /* Closes every socket. No outbox may be in use. */
-void outlet_free(struct outlet *outlet);
+void event_writer_free(struct event_writer *writer);
 
-/* Takes over `fd`. NULL without memory. Check outlet_has_room first. */
-struct outbox *outbox_open(struct outlet *outlet, int fd);
+/* Takes over `fd`. NULL without memory. Check event_writer_has_room first. */
+struct outbox *outbox_open(struct event_writer *writer, int fd);
 /* A failed allocation closes the outbox. */
 void outbox_put(struct outbox *outbox, const struct engine_event *event);
 /* Its reader is behind: put no more than must be. */

@@ -26,8 +26,8 @@ static int check_task(enum engine_task task, const struct job_rules *rules, stru
     };
     if (task == ENGINE_TASK_COUNT_TOKENS)
         return 0;
-    if (shape_unsupported(rules->model))
-        return fault_invalid(fault, "model", "%s", shape_unsupported(rules->model));
+    if (sizes_unsupported(rules->model))
+        return fault_invalid(fault, "model", "%s", sizes_unsupported(rules->model));
     if (task == rules->task)
         return 0;
     const char *advice = "";
@@ -46,59 +46,59 @@ static void ban(struct job *job, const llama_token *tokens, size_t count, int32_
             job->biases[job->bias_count++] = (struct engine_bias){tokens[i], -INFINITY};
 }
 
-static int take_biases(struct job *job, const struct engine_job *request,
-                       const struct lexicon *lexicon, struct fault *fault)
+static int take_biases(struct job *job, const struct engine_job *request, const struct vocab *vocab,
+                       struct fault *fault)
 {
     int32_t suppressed_count = 0;
     const llama_token *suppressed = NULL;
 #ifdef HAVE_LLAMA_SUPPRESS_TOKENS
-    suppressed = llama_vocab_get_suppress_tokens(lexicon->vocab, &suppressed_count);
+    suppressed = llama_vocab_get_suppress_tokens(vocab->llama, &suppressed_count);
 #endif
-    if (request->bias_count > (size_t)lexicon->token_count)
+    if (request->bias_count > (size_t)vocab->token_count)
         return fault_invalid(fault, "logit_bias",
                              "there are more biases than the model has tokens");
-    size_t most = request->bias_count + lexicon->ending_count + (size_t)suppressed_count;
+    size_t most = request->bias_count + vocab->ending_count + (size_t)suppressed_count;
     job->biases = calloc(most + 1, sizeof *job->biases);
     if (!job->biases)
         return fault_no_memory(fault);
     for (size_t i = 0; i < request->bias_count; i++) {
-        if (prompts_check_token(lexicon, request->biases[i].token, "logit_bias", fault))
+        if (prompts_check_token(vocab, request->biases[i].token, "logit_bias", fault))
             return -1;
         job->biases[job->bias_count++] = request->biases[i];
     }
-    ban(job, suppressed, (size_t)suppressed_count, lexicon->token_count);
+    ban(job, suppressed, (size_t)suppressed_count, vocab->token_count);
     if (request->ignore_eos)
-        ban(job, lexicon->endings, lexicon->ending_count, lexicon->token_count);
+        ban(job, vocab->endings, vocab->ending_count, vocab->token_count);
     return 0;
 }
 
-static int take_needle(struct needle *needle, const char *text, const char *param,
-                       struct fault *fault)
+static int take_substring(struct substring *substring, const char *text, const char *param,
+                          struct fault *fault)
 {
     size_t size_bytes = strlen(text);
     if (size_bytes > ENGINE_STOP_MAX_BYTES || u8_check((const uint8_t *)text, size_bytes))
         return fault_invalid(fault, param, "`%s` must be UTF-8 of at most %d bytes", param,
                              ENGINE_STOP_MAX_BYTES);
-    return needle_init(needle, text) ? fault_no_memory(fault) : 0;
+    return substring_init(substring, text) ? fault_no_memory(fault) : 0;
 }
 
 static int take_grammar(struct job *job, const struct engine_job *request,
-                        const struct lexicon *lexicon, struct fault *fault)
+                        const struct vocab *vocab, struct fault *fault)
 {
     if (!request->grammar || !*request->grammar)
         return 0;
     if (strlen(request->grammar) > ENGINE_GRAMMAR_MAX_BYTES)
         return fault_invalid(fault, "grammar", "the grammar passes the limit of %s",
                              size_format(ENGINE_GRAMMAR_MAX_BYTES).text);
-    if (llama_vocab_type(lexicon->vocab) == LLAMA_VOCAB_TYPE_NONE)
+    if (llama_vocab_type(vocab->llama) == LLAMA_VOCAB_TYPE_NONE)
         return fault_invalid(fault, "grammar", "the model has no vocabulary to apply a grammar to");
-    job->grammar = guard_grammar_init(lexicon->vocab, request->grammar, fault);
+    job->grammar = guard_grammar_init(vocab->llama, request->grammar, fault);
     if (!job->grammar && fault->kind != FAULT_INVALID)
         return fault_no_memory(fault);
     if (!job->grammar)
         return fault_invalid(fault, "grammar", "%s", fault->message);
     const char *after = request->grammar_after ? request->grammar_after : "";
-    return take_needle(&job->grammar_after, after, "grammar_after", fault);
+    return take_substring(&job->grammar_after, after, "grammar_after", fault);
 }
 
 static int take_generation(struct job *job, const struct engine_job *request,
@@ -114,18 +114,18 @@ static int take_generation(struct job *job, const struct engine_job *request,
     job->show_control = request->show_control;
     job->echo = request->echo;
     job->sampling = request->sampling;
-    shape_fill_sampling(&job->sampling, &rules->sampling);
+    sampling_fill(&job->sampling, &rules->sampling);
     if (job->sampling.repeat_penalty <= 0)
         return fault_invalid(fault, "repeat_penalty", "`repeat_penalty` must be above 0");
     job->seed = request->seed;
     if (!request->has_seed && getrandom(&job->seed, sizeof job->seed, 0) < 0)
         job->seed = (uint64_t)clock_now_us();
     for (size_t i = 0; i < request->stop_count; i++)
-        if (take_needle(&job->stops[job->stop_count++], request->stops[i], "stop", fault))
+        if (take_substring(&job->stops[job->stop_count++], request->stops[i], "stop", fault))
             return -1;
-    if (take_biases(job, request, rules->lexicon, fault))
+    if (take_biases(job, request, rules->vocab, fault))
         return -1;
-    return take_grammar(job, request, rules->lexicon, fault);
+    return take_grammar(job, request, rules->vocab, fault);
 }
 
 static int64_t held_bytes(const struct job *job, const struct engine_job *request)
@@ -189,9 +189,9 @@ void job_close(struct job *job)
     job_charge(job, 0);
     if (job->grammar)
         llama_sampler_free(job->grammar);
-    needle_free(&job->grammar_after);
+    substring_free(&job->grammar_after);
     for (size_t i = 0; i < job->stop_count; i++)
-        needle_free(&job->stops[i]);
+        substring_free(&job->stops[i]);
     free(job->biases);
     free(job->prompts);
     buf_free(&job->tokens);

@@ -16,7 +16,7 @@ enum {
 /* What jobs are checked against. */
 struct job_rules {
     const struct llama_model *model;
-    const struct lexicon *lexicon;
+    const struct vocab *vocab;
     enum engine_task task;
     int32_t sequence_tokens;
     struct engine_sampling sampling;
@@ -48,10 +48,10 @@ struct job {
     bool ignore_eos, show_control, echo;
     struct engine_bias *biases; /* with the bans that ignore_eos and the model imply */
     size_t bias_count;
-    struct needle stops[ENGINE_STOPS_MAX];
+    struct substring stops[ENGINE_STOPS_MAX];
     size_t stop_count;
     struct llama_sampler *grammar;
-    struct needle grammar_after;
+    struct substring grammar_after;
 
     int32_t begun, finished, retired; /* results; kept by the loop that runs the job */
 };

@@ -13,7 +13,7 @@ enum {
     PAIR_LITERALS_MAX = 8,
 };
 
-struct reading {
+struct prompt_reader {
     struct job *job;
     const struct engine_job *request;
     const struct job_rules *rules;
@@ -22,22 +22,22 @@ struct reading {
     struct fault *fault;
 };
 
-int prompts_check_token(const struct lexicon *lexicon, llama_token token, const char *param,
+int prompts_check_token(const struct vocab *vocab, llama_token token, const char *param,
                         struct fault *fault)
 {
-    if (token >= 0 && token < lexicon->token_count)
+    if (token >= 0 && token < vocab->token_count)
         return 0;
     return fault_invalid(fault, param, "token id %d is outside the model's vocabulary, 0 to %d",
-                         token, lexicon->token_count - 1);
+                         token, vocab->token_count - 1);
 }
 
-static int add_bare(struct reading *reading, const struct engine_prompt *prompt)
+static int add_bare(struct prompt_reader *reading, const struct engine_prompt *prompt)
 {
-    const struct lexicon *lexicon = reading->rules->lexicon;
+    const struct vocab *vocab = reading->rules->vocab;
     if (prompt->text)
-        return tokenizer_add_text(lexicon, prompt, &reading->sink, reading->fault);
+        return tokenizer_add_text(vocab, prompt, &reading->sink, reading->fault);
     for (size_t i = 0; i < prompt->token_count; i++) {
-        if (prompts_check_token(lexicon, prompt->tokens[i], reading->param, reading->fault))
+        if (prompts_check_token(vocab, prompt->tokens[i], reading->param, reading->fault))
             return -1;
         tokenizer_put(&reading->sink, prompt->tokens[i]);
     }
@@ -45,7 +45,7 @@ static int add_bare(struct reading *reading, const struct engine_prompt *prompt)
 }
 
 /* Fills the {query} and {document} of a reranker's own template. */
-static int add_templated_pair(struct reading *reading, const char *template,
+static int add_templated_pair(struct prompt_reader *reading, const char *template,
                               const struct engine_prompt *const pair[2])
 {
     static const char *const marks[] = {"{query}", "{document}"};
@@ -54,7 +54,7 @@ static int add_templated_pair(struct reading *reading, const char *template,
                          "a query and a document pass the limit of %s",
                          size_format(PAIR_MAX_BYTES).text);
     struct buf text = {0};
-    struct engine_span literals[PAIR_LITERALS_MAX];
+    struct text_span literals[PAIR_LITERALS_MAX];
     size_t count = 0;
     while (*template) {
         size_t i = 0;
@@ -78,29 +78,29 @@ static int add_templated_pair(struct reading *reading, const char *template,
     return result;
 }
 
-static int add_pair(struct reading *reading, const struct engine_prompt *document)
+static int add_pair(struct prompt_reader *reading, const struct engine_prompt *document)
 {
-    const struct lexicon *lexicon = reading->rules->lexicon;
+    const struct vocab *vocab = reading->rules->vocab;
     const struct engine_prompt *query = &reading->request->prompts[0];
     const char *template = llama_model_chat_template(reading->rules->model, "rerank");
     if (template && query->text && document->text)
         return add_templated_pair(reading, template,
                                   (const struct engine_prompt *[]){query, document});
-    tokenizer_put(&reading->sink, lexicon->opening);
+    tokenizer_put(&reading->sink, vocab->opening);
     if (add_bare(reading, query))
         return -1;
-    tokenizer_put(&reading->sink, lexicon->closing);
+    tokenizer_put(&reading->sink, vocab->closing);
     /* WordPiece closes a text with its separator. */
-    if (llama_vocab_get_add_sep(lexicon->vocab) &&
-        llama_vocab_type(lexicon->vocab) != LLAMA_VOCAB_TYPE_WPM)
-        tokenizer_put(&reading->sink, llama_vocab_sep(lexicon->vocab));
+    if (llama_vocab_get_add_sep(vocab->llama) &&
+        llama_vocab_type(vocab->llama) != LLAMA_VOCAB_TYPE_WPM)
+        tokenizer_put(&reading->sink, llama_vocab_sep(vocab->llama));
     if (add_bare(reading, document))
         return -1;
-    tokenizer_put(&reading->sink, lexicon->closing);
+    tokenizer_put(&reading->sink, vocab->closing);
     return 0;
 }
 
-static int add_prompt(struct reading *reading, size_t index, struct job_prompt *out)
+static int add_prompt(struct prompt_reader *reading, size_t index, struct job_prompt *out)
 {
     const struct engine_prompt *prompt = &reading->request->prompts[index];
     if (reading->request->task == ENGINE_TASK_RERANK)
@@ -108,11 +108,11 @@ static int add_prompt(struct reading *reading, size_t index, struct job_prompt *
     out->from_text = prompt->text != NULL;
     if (!prompt->text)
         return add_bare(reading, prompt);
-    return tokenizer_add_framed(reading->rules->lexicon, prompt, &reading->sink, &out->opened,
+    return tokenizer_add_framed(reading->rules->vocab, prompt, &reading->sink, &out->opened,
                                 reading->fault);
 }
 
-static int check_count(struct reading *reading, int32_t most_tokens)
+static int check_count(struct prompt_reader *reading, int32_t most_tokens)
 {
     const struct token_sink *sink = &reading->sink;
     struct fault *fault = reading->fault;
@@ -141,7 +141,7 @@ static bool is_cancelled(void *job)
     return job_is_over(job);
 }
 
-static int count_only(struct reading *reading)
+static int count_only(struct prompt_reader *reading)
 {
     for (size_t i = 0; i < reading->request->prompt_count; i++) {
         reading->sink = (struct token_sink){
@@ -156,7 +156,7 @@ static int count_only(struct reading *reading)
 int prompts_take(struct job *job, const struct engine_job *request, const struct job_rules *rules,
                  struct fault *fault)
 {
-    struct reading reading = {job, request, rules, "prompt", .fault = fault};
+    struct prompt_reader reading = {job, request, rules, "prompt", .fault = fault};
     if (request->task == ENGINE_TASK_COUNT_TOKENS)
         return count_only(&reading);
     if (request->task != ENGINE_TASK_GENERATE)

@@ -30,14 +30,14 @@ int cache_init(struct cache *cache, struct llama_context *context, struct batch 
         .memory = llama_get_memory(context),
         .batch = batch,
         .slot_tokens = slot_tokens,
-        .pool_cells = options->kv_split || recurrent ? 0 : (int32_t)llama_n_ctx(context),
-        .split = options->kv_split,
+        .pool_cells = options->kv_per_slot || recurrent ? 0 : (int32_t)llama_n_ctx(context),
+        .split = options->kv_per_slot,
         .rewinds = !recurrent && !llama_model_is_hybrid(model),
         .window_tokens = llama_model_n_swa(model),
         .slots = calloc(slot_count, sizeof *cache->slots),
         .shared = calloc(slot_count * slot_count, sizeof *cache->shared),
         .checkpoints = {.context = context,
-                        .ceiling_bytes = (size_t)shape_checkpoint_bytes(model, options)},
+                        .ceiling_bytes = (size_t)sizes_checkpoint_bytes(model, options)},
     };
     if (!cache->slots || !cache->shared)
         return fault_no_memory(fault);
@@ -190,8 +190,8 @@ static int settle_copies(struct cache *cache, int32_t slot, struct fault *fault)
     return batch_run(cache->batch, cache->context, fault) == BATCH_FAILED ? -1 : 0;
 }
 
-int cache_claim(struct cache *cache, const struct placement *placement, int32_t prompt_count,
-                struct fault *fault)
+int cache_take(struct cache *cache, const struct slot_choice *placement, int32_t prompt_count,
+               struct fault *fault)
 {
     int32_t slot = placement->slot, reused = placement->reused;
     cache->slots[slot].busy = true;

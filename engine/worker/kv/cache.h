@@ -39,7 +39,7 @@ struct cache {
 };
 
 /* How a request would start. Valid until the cache changes. */
-struct placement {
+struct slot_choice {
     int32_t slot, source;
     int32_t reused;  /* tokens that need no prefill */
     int32_t matched; /* the longest prefix that any slot has, usable or not */
@@ -60,8 +60,8 @@ int32_t cache_resumable(struct cache *cache, int32_t source, int32_t matched);
 int32_t cache_busy_cells(const struct cache *cache);
 
 /* Makes the slot busy. It then holds `reused` tokens, or none if libllama refused. */
-int cache_claim(struct cache *cache, const struct placement *placement, int32_t prompt_count,
-                struct fault *fault);
+int cache_take(struct cache *cache, const struct slot_choice *placement, int32_t prompt_count,
+               struct fault *fault);
 /* Leaves the slot's tokens for later requests. */
 void cache_release(struct cache *cache, int32_t slot);
 /* Notes tokens that a batch has computed. */

@@ -18,7 +18,7 @@ enum {
 struct summing {
     int fd;
     size_t size_bytes;
-    void (*pulse)(void);
+    void (*note_work)(void);
     char *buffers;
     _Atomic uint64_t sum;
     atomic_int error;
@@ -38,24 +38,25 @@ static void sum_run(void *data, size_t run, size_t member)
             work->sum += XXH3_64bits_withSeed(buffer, wanted_bytes, block);
         else
             work->error = got_bytes < 0 ? errno : EBADMSG;
-        work->pulse();
+        work->note_work();
     }
 }
 
-int checksum_file(int fd, int64_t size_bytes, int32_t threads, void (*pulse)(void), uint64_t *out)
+int checksum_file(int fd, int64_t size_bytes, int32_t threads, void (*note_work)(void),
+                  uint64_t *out)
 {
     size_t runs = (size_t)size_bytes / BLOCK_BYTES / RUN_BLOCKS + 1;
     size_t members = runs > 1 ? (size_t)MIN(MAX(threads, 1), THREADS_MAX) : 1;
     struct summing work = {.fd = fd,
                            .size_bytes = (size_t)size_bytes,
-                           .pulse = pulse,
+                           .note_work = note_work,
                            .buffers = malloc(members * BLOCK_BYTES)};
-    struct crew *crew = work.buffers ? crew_create(members) : NULL;
-    if (crew)
-        crew_run(crew, sum_run, &work, runs, MIN(runs, members) - 1);
+    struct thread_pool *pool = work.buffers ? thread_pool_create(members) : NULL;
+    if (pool)
+        thread_pool_run(pool, sum_run, &work, runs, MIN(runs, members) - 1);
     else
         work.error = ENOMEM;
-    crew_free(crew);
+    thread_pool_free(pool);
     free(work.buffers);
     *out = work.sum;
     return -work.error;

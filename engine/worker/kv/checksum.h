@@ -6,6 +6,7 @@
 
 /* Sums the XXH3 of each 256 KiB of the first `size_bytes`, seeded with its index. Returns 0 or a
  * negative errno. */
-int checksum_file(int fd, int64_t size_bytes, int32_t threads, void (*pulse)(void), uint64_t *out);
+int checksum_file(int fd, int64_t size_bytes, int32_t threads, void (*note_work)(void),
+                  uint64_t *out);
 
 #endif

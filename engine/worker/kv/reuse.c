@@ -36,9 +36,9 @@ static int32_t match(const struct slot *slot, const llama_token *tokens, int32_t
     return cache_common_prefix(slot->tokens, tokens, MIN(slot->count, count));
 }
 
-struct placement reuse_place(struct cache *cache, const llama_token *tokens, int32_t count)
+struct slot_choice reuse_place(struct cache *cache, const llama_token *tokens, int32_t count)
 {
-    struct placement best = {0};
+    struct slot_choice best = {0};
     for (int32_t i = 0; i < cache->slot_count; i++) {
         int32_t matched = match(&cache->slots[i], tokens, count);
         best.matched = MAX(best.matched, matched);
@@ -48,13 +48,13 @@ struct placement reuse_place(struct cache *cache, const llama_token *tokens, int
             best.reused = reused;
         }
     }
-    struct placement chosen = best;
+    struct slot_choice chosen = best;
     double least_cost = INFINITY;
     for (int32_t i = 0; i < cache->slot_count; i++) {
         if (cache->slots[i].busy)
             continue;
         int32_t matched = match(&cache->slots[i], tokens, count);
-        struct placement option = {i, i, cache_resumable(cache, i, matched), best.matched};
+        struct slot_choice option = {i, i, cache_resumable(cache, i, matched), best.matched};
         double cost = best.reused - option.reused;
         if (cost >= reuse_least_tokens(cache)) {
             cost = reuse_least_tokens(cache);

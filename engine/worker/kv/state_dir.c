@@ -17,8 +17,9 @@
 #include "base/text.h"
 #include "base/units.h"
 
-/* A draft is a locked folder, named for the size that it reserves. libllama must create the file
- * in it: ext4 writes out a file that was truncated as soon as it is closed, and makes us wait. */
+/* A temporary file lies in a locked folder, named for the size that it reserves. libllama must
+ * create the file in it: ext4 writes out a file that was truncated as soon as it is closed, and
+ * makes us wait. */
 #define DRAFT_PREFIX "draft-"
 #define DRAFT_FILE "state"
 #define SUFFIX ".state"
@@ -36,14 +37,14 @@ enum {
 struct census {
     int64_t file_bytes, draft_bytes;
     int count;
-    char oldest[SHELF_NAME_BYTES];
+    char oldest[STATE_DIR_NAME_BYTES];
     int64_t oldest_ns;
 };
 
 static bool is_saved(const char *name)
 {
     const char *dot = strrchr(name, '.');
-    return dot && !strcmp(dot, SUFFIX) && strlen(name) < SHELF_NAME_BYTES;
+    return dot && !strcmp(dot, SUFFIX) && strlen(name) < STATE_DIR_NAME_BYTES;
 }
 
 static int open_folder(int at_fd, const char *path)
@@ -51,19 +52,19 @@ static int open_folder(int at_fd, const char *path)
     return openat(at_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
-static void remove_draft(int shelf_fd, const char *name, int draft_fd)
+static void remove_draft(int dir_fd, const char *name, int draft_fd)
 {
     unlinkat(draft_fd, DRAFT_FILE, 0);
-    unlinkat(shelf_fd, name, AT_REMOVEDIR);
+    unlinkat(dir_fd, name, AT_REMOVEDIR);
 }
 
-static void count_draft(struct census *census, int shelf_fd, const char *name)
+static void count_draft(struct census *census, int dir_fd, const char *name)
 {
-    int fd = open_folder(shelf_fd, name);
+    int fd = open_folder(dir_fd, name);
     if (fd < 0)
         return;
     if (flock(fd, LOCK_EX | LOCK_NB) == 0) {
-        remove_draft(shelf_fd, name, fd);
+        remove_draft(dir_fd, name, fd);
     } else {
         int64_t size_bytes = strtoll(name + strlen(DRAFT_PREFIX), NULL, 10);
         census->draft_bytes += MIN(MAX(size_bytes, 0), SIZE_MAX_BYTES);
@@ -72,10 +73,10 @@ static void count_draft(struct census *census, int shelf_fd, const char *name)
     close(fd);
 }
 
-static void count_file(struct census *census, int shelf_fd, const char *name)
+static void count_file(struct census *census, int dir_fd, const char *name)
 {
     struct stat status;
-    if (fstatat(shelf_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(status.st_mode))
+    if (fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(status.st_mode))
         return;
     int64_t used_ns = status.st_mtim.tv_sec * INT64_C(1000000000) + status.st_mtim.tv_nsec;
     if (!census->oldest[0] || used_ns < census->oldest_ns) {
@@ -119,7 +120,8 @@ static int make_room(DIR *folder, int64_t quota_bytes, int64_t size_bytes)
                                          census.draft_bytes - size_bytes);
     if (most_bytes < 0)
         return -ENOSPC;
-    while (census.file_bytes > most_bytes || census.count + (size_bytes > 0) > SHELF_FILES_MAX) {
+    while (census.file_bytes > most_bytes ||
+           census.count + (size_bytes > 0) > STATE_DIR_FILES_MAX) {
         if (unlinkat(dirfd(folder), census.oldest, 0) < 0)
             return -errno;
         census = take_census(folder);
@@ -128,9 +130,9 @@ static int make_room(DIR *folder, int64_t quota_bytes, int64_t size_bytes)
 }
 
 /* The wait is bounded, since the holder may be an engine that hangs. NULL sets errno. */
-static DIR *open_locked(const struct shelf *shelf)
+static DIR *open_locked(const struct state_dir *dir)
 {
-    DIR *folder = opendir(shelf->path);
+    DIR *folder = opendir(dir->path);
     for (int tries = 1; folder && flock(dirfd(folder), LOCK_EX | LOCK_NB) < 0; tries++) {
         int error = errno;
         if (error != EWOULDBLOCK || tries == LOCK_TRIES) {
@@ -143,23 +145,23 @@ static DIR *open_locked(const struct shelf *shelf)
     return folder;
 }
 
-void shelf_open(struct shelf *shelf, const char *state_dir, int64_t quota_bytes)
+void state_dir_open(struct state_dir *dir, const char *state_dir, int64_t quota_bytes)
 {
-    (void)snprintf(shelf->path, sizeof shelf->path, "%s/conversations", state_dir);
-    shelf->quota_bytes = quota_bytes;
-    DIR *folder = open_locked(shelf);
+    (void)snprintf(dir->path, sizeof dir->path, "%s/conversations", state_dir);
+    dir->quota_bytes = quota_bytes;
+    DIR *folder = open_locked(dir);
     if (folder) {
         make_room(folder, quota_bytes, 0);
         closedir(folder);
     }
 }
 
-void shelf_visit(const struct shelf *shelf, struct shelf_group group,
-                 void (*visit)(int shelf_fd, const char *name, void *data), void *data)
+void state_dir_visit(const struct state_dir *dir, struct state_dir_group group,
+                     void (*visit)(int dir_fd, const char *name, void *data), void *data)
 {
-    char prefix[SHELF_NAME_BYTES];
+    char prefix[STATE_DIR_NAME_BYTES];
     (void)snprintf(prefix, sizeof prefix, GROUP_FORMAT, group.key, group.opening);
-    DIR *folder = opendir(shelf->path);
+    DIR *folder = opendir(dir->path);
     if (!folder)
         return;
     for (const struct dirent *entry; (entry = readdir(folder));)
@@ -168,64 +170,65 @@ void shelf_visit(const struct shelf *shelf, struct shelf_group group,
     closedir(folder);
 }
 
-void shelf_remove(const struct shelf *shelf, const char *name)
+void state_dir_remove(const struct state_dir *dir, const char *name)
 {
-    char path[PATH_MAX + SHELF_NAME_BYTES];
-    (void)snprintf(path, sizeof path, "%s/%s", shelf->path, name);
+    char path[PATH_MAX + STATE_DIR_NAME_BYTES];
+    (void)snprintf(path, sizeof path, "%s/%s", dir->path, name);
     unlink(path);
 }
 
-static int create_draft(const struct shelf *shelf, int64_t size_bytes, struct shelf_draft *draft)
+static int create_draft(const struct state_dir *dir, int64_t size_bytes,
+                        struct state_dir_temp *temp)
 {
-    char *path = draft->path;
-    int length = snprintf(path, sizeof draft->path, "%s/" DRAFT_PREFIX "%" PRId64 "-XXXXXX",
-                          shelf->path, size_bytes);
+    char *path = temp->path;
+    int length = snprintf(path, sizeof temp->path, "%s/" DRAFT_PREFIX "%" PRId64 "-XXXXXX",
+                          dir->path, size_bytes);
     if (!mkdtemp(path))
         return -errno;
-    COPY_TEXT(draft->name, strrchr(path, '/') + 1);
-    draft->shelf_fd = open_folder(AT_FDCWD, shelf->path);
-    draft->lock_fd = open_folder(draft->shelf_fd, draft->name);
-    (void)snprintf(path + length, sizeof draft->path - (size_t)length, "/" DRAFT_FILE);
-    if (flock(draft->lock_fd, LOCK_EX | LOCK_NB) == 0)
+    COPY_TEXT(temp->name, strrchr(path, '/') + 1);
+    temp->dir_fd = open_folder(AT_FDCWD, dir->path);
+    temp->lock_fd = open_folder(temp->dir_fd, temp->name);
+    (void)snprintf(path + length, sizeof temp->path - (size_t)length, "/" DRAFT_FILE);
+    if (flock(temp->lock_fd, LOCK_EX | LOCK_NB) == 0)
         return 0;
     int error = errno;
-    shelf_close_draft(draft);
+    state_dir_close_temp(temp);
     return -error;
 }
 
-int shelf_open_draft(const struct shelf *shelf, int64_t size_bytes, struct shelf_draft *out)
+int state_dir_open_temp(const struct state_dir *dir, int64_t size_bytes, struct state_dir_temp *out)
 {
-    int result = file_make_folders(shelf->path);
+    int result = file_make_folders(dir->path);
     if (result < 0)
         return result;
-    DIR *folder = open_locked(shelf);
+    DIR *folder = open_locked(dir);
     if (!folder)
         return -errno;
-    result = make_room(folder, shelf->quota_bytes, size_bytes);
+    result = make_room(folder, dir->quota_bytes, size_bytes);
     if (result == 0)
-        result = create_draft(shelf, size_bytes, out);
+        result = create_draft(dir, size_bytes, out);
     closedir(folder);
     return result;
 }
 
-int shelf_publish(const struct shelf *shelf, const struct shelf_draft *draft,
-                  struct shelf_group group, uint64_t id)
+int state_dir_publish(const struct state_dir *dir, const struct state_dir_temp *temp,
+                      struct state_dir_group group, uint64_t id)
 {
-    char name[SHELF_NAME_BYTES];
+    char name[STATE_DIR_NAME_BYTES];
     (void)snprintf(name, sizeof name, GROUP_FORMAT "%016" PRIx64 SUFFIX, group.key, group.opening,
                    id);
     /* The lock only keeps a census from counting it twice, or not at all. */
-    DIR *folder = open_locked(shelf);
-    int result = renameat(draft->lock_fd, DRAFT_FILE, draft->shelf_fd, name) < 0 ? -errno : 0;
-    remove_draft(draft->shelf_fd, draft->name, draft->lock_fd);
+    DIR *folder = open_locked(dir);
+    int result = renameat(temp->lock_fd, DRAFT_FILE, temp->dir_fd, name) < 0 ? -errno : 0;
+    remove_draft(temp->dir_fd, temp->name, temp->lock_fd);
     if (folder)
         closedir(folder);
     return result;
 }
 
-void shelf_close_draft(const struct shelf_draft *draft)
+void state_dir_close_temp(const struct state_dir_temp *temp)
 {
-    remove_draft(draft->shelf_fd, draft->name, draft->lock_fd);
-    close(draft->lock_fd);
-    close(draft->shelf_fd);
+    remove_draft(temp->dir_fd, temp->name, temp->lock_fd);
+    close(temp->lock_fd);
+    close(temp->dir_fd);
 }

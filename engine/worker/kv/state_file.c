@@ -24,7 +24,7 @@ static int64_t tokens_bytes(int32_t count)
     return count * (int64_t)sizeof(llama_token);
 }
 
-static int64_t checkpoint_offset(const struct record_footer *footer, size_t index)
+static int64_t checkpoint_offset(const struct state_file_footer *footer, size_t index)
 {
     int64_t offset = footer->state_bytes;
     for (size_t i = 0; i < index; i++)
@@ -32,31 +32,31 @@ static int64_t checkpoint_offset(const struct record_footer *footer, size_t inde
     return offset;
 }
 
-static int64_t tokens_offset(const struct record_footer *footer)
+static int64_t tokens_offset(const struct state_file_footer *footer)
 {
-    return checkpoint_offset(footer, RECORD_CHECKPOINTS_MAX);
+    return checkpoint_offset(footer, STATE_FILE_CHECKPOINTS_MAX);
 }
 
-static int64_t body_bytes(const struct record_footer *footer)
+static int64_t body_bytes(const struct state_file_footer *footer)
 {
     return tokens_offset(footer) + tokens_bytes(footer->token_count);
 }
 
-static uint64_t hash_footer(const struct record_footer *footer)
+static uint64_t hash_footer(const struct state_file_footer *footer)
 {
-    return XXH3_64bits(footer, offsetof(struct record_footer, footer_hash));
+    return XXH3_64bits(footer, offsetof(struct state_file_footer, footer_hash));
 }
 
-static int hash_body(const struct record *record, const struct cache *cache, void (*pulse)(void),
-                     uint64_t *out)
+static int hash_body(const struct state_file *file, const struct cache *cache,
+                     void (*note_work)(void), uint64_t *out)
 {
-    return checksum_file(record->fd, body_bytes(&record->footer), llama_n_threads(cache->context),
-                         pulse, out);
+    return checksum_file(file->fd, body_bytes(&file->footer), llama_n_threads(cache->context),
+                         note_work, out);
 }
 
 /* The earliest, which other conversations may share, and the one where the next turn resumes. */
 static void choose_checkpoints(struct cache *cache, const struct slot *slot,
-                               const struct checkpoint *out[RECORD_CHECKPOINTS_MAX])
+                               const struct checkpoint *out[STATE_FILE_CHECKPOINTS_MAX])
 {
     out[0] = NULL;
     out[1] = checkpoints_find(&cache->checkpoints, slot->tokens, slot->count - 1);
@@ -65,55 +65,55 @@ static void choose_checkpoints(struct cache *cache, const struct slot *slot,
         out[0] = at;
 }
 
-static struct record_footer describe(struct cache *cache, int32_t slot, uint64_t key,
-                                     const struct checkpoint *out[RECORD_CHECKPOINTS_MAX])
+static struct state_file_footer describe(struct cache *cache, int32_t slot, uint64_t key,
+                                         const struct checkpoint *out[STATE_FILE_CHECKPOINTS_MAX])
 {
     const struct slot *from = &cache->slots[slot];
-    struct record_footer footer = {.key = key,
-                                   .token_count = from->count,
-                                   .prompt_count = MIN(from->prompt_count, from->count),
-                                   .magic = MAGIC,
-                                   .version = VERSION};
+    struct state_file_footer footer = {.key = key,
+                                       .token_count = from->count,
+                                       .prompt_count = MIN(from->prompt_count, from->count),
+                                       .magic = MAGIC,
+                                       .version = VERSION};
     choose_checkpoints(cache, from, out);
-    for (size_t i = 0; i < RECORD_CHECKPOINTS_MAX; i++) {
+    for (size_t i = 0; i < STATE_FILE_CHECKPOINTS_MAX; i++) {
         footer.checkpoint_positions[i] = out[i] ? out[i]->position : 0;
         footer.checkpoint_bytes[i] = out[i] ? (int64_t)out[i]->size_bytes : 0;
     }
     return footer;
 }
 
-int64_t record_size_bytes(struct cache *cache, int32_t slot)
+int64_t state_file_size_bytes(struct cache *cache, int32_t slot)
 {
-    const struct checkpoint *checkpoints[RECORD_CHECKPOINTS_MAX];
-    struct record_footer footer = describe(cache, slot, 0, checkpoints);
+    const struct checkpoint *checkpoints[STATE_FILE_CHECKPOINTS_MAX];
+    struct state_file_footer footer = describe(cache, slot, 0, checkpoints);
     footer.state_bytes = LIBLLAMA_HEADER_BYTES + (int64_t)guard_state_size(cache->context, slot, 0);
     return body_bytes(&footer) + (int64_t)sizeof footer;
 }
 
-static int append_rest(struct record *record, const struct cache *cache, int32_t slot,
-                       const struct checkpoint *const *checkpoints, void (*pulse)(void))
+static int append_rest(struct state_file *file, const struct cache *cache, int32_t slot,
+                       const struct checkpoint *const *checkpoints, void (*note_work)(void))
 {
-    struct record_footer *footer = &record->footer;
+    struct state_file_footer *footer = &file->footer;
     /* libllama does not notice when its last write fails. */
-    if (lseek(record->fd, 0, SEEK_END) != footer->state_bytes)
+    if (lseek(file->fd, 0, SEEK_END) != footer->state_bytes)
         return -ENOSPC;
     int result = 0;
-    for (size_t i = 0; i < RECORD_CHECKPOINTS_MAX && !result; i++)
+    for (size_t i = 0; i < STATE_FILE_CHECKPOINTS_MAX && !result; i++)
         if (checkpoints[i])
-            result = file_write_all(record->fd, checkpoints[i]->data, checkpoints[i]->size_bytes);
+            result = file_write_all(file->fd, checkpoints[i]->data, checkpoints[i]->size_bytes);
     if (!result)
-        result = file_write_all(record->fd, cache->slots[slot].tokens,
+        result = file_write_all(file->fd, cache->slots[slot].tokens,
                                 (size_t)tokens_bytes(footer->token_count));
     if (!result)
-        result = hash_body(record, cache, pulse, &footer->body_hash);
+        result = hash_body(file, cache, note_work, &footer->body_hash);
     footer->footer_hash = hash_footer(footer);
-    return result ? result : file_write_all(record->fd, footer, sizeof *footer);
+    return result ? result : file_write_all(file->fd, footer, sizeof *footer);
 }
 
-int record_write(struct record *out, const char *path, uint64_t key, struct cache *cache,
-                 int32_t slot, void (*pulse)(void))
+int state_file_write(struct state_file *out, const char *path, uint64_t key, struct cache *cache,
+                     int32_t slot, void (*note_work)(void))
 {
-    const struct checkpoint *checkpoints[RECORD_CHECKPOINTS_MAX];
+    const struct checkpoint *checkpoints[STATE_FILE_CHECKPOINTS_MAX];
     out->footer = describe(cache, slot, key, checkpoints);
     errno = 0;
     out->footer.state_bytes = (int64_t)guard_state_save(cache->context, path, slot);
@@ -124,104 +124,107 @@ int record_write(struct record *out, const char *path, uint64_t key, struct cach
     out->fd = open(path, O_RDWR | O_CLOEXEC);
     if (out->fd < 0)
         return -errno;
-    int result = append_rest(out, cache, slot, checkpoints, pulse);
+    int result = append_rest(out, cache, slot, checkpoints, note_work);
     if (result < 0)
-        record_close(out);
+        state_file_close(out);
     return result;
 }
 
-static bool read_at(const struct record *record, void *out, int64_t size_bytes, int64_t offset)
+static bool read_at(const struct state_file *file, void *out, int64_t size_bytes, int64_t offset)
 {
-    return pread(record->fd, out, (size_t)size_bytes, offset) == size_bytes;
+    return pread(file->fd, out, (size_t)size_bytes, offset) == size_bytes;
 }
 
-static bool read_footer(struct record *record, uint64_t key)
+static bool read_footer(struct state_file *file, uint64_t key)
 {
-    struct record_footer *footer = &record->footer;
-    int64_t offset = lseek(record->fd, 0, SEEK_END) - (int64_t)sizeof *footer;
-    return read_at(record, footer, sizeof *footer, offset) &&
+    struct state_file_footer *footer = &file->footer;
+    int64_t offset = lseek(file->fd, 0, SEEK_END) - (int64_t)sizeof *footer;
+    return read_at(file, footer, sizeof *footer, offset) &&
            !memcmp(footer->magic, MAGIC, sizeof footer->magic) && footer->version == VERSION &&
            footer->footer_hash == hash_footer(footer) && footer->key == key &&
            body_bytes(footer) == offset;
 }
 
-int record_open(struct record *out, int folder_fd, const char *name, uint64_t key)
+int state_file_open(struct state_file *out, int folder_fd, const char *name, uint64_t key)
 {
     out->fd = openat(folder_fd, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (out->fd < 0)
         return -errno;
     if (read_footer(out, key))
         return 0;
-    record_close(out);
+    state_file_close(out);
     return -EBADMSG;
 }
 
-int32_t record_match(const struct record *record, const llama_token *tokens, int32_t count)
+int32_t state_file_match(const struct state_file *file, const llama_token *tokens, int32_t count)
 {
     llama_token saved[MATCH_TOKENS];
-    int32_t most = MIN(count, record->footer.token_count), matched = 0;
+    int32_t most = MIN(count, file->footer.token_count), matched = 0;
     for (int32_t same = MATCH_TOKENS; same == MATCH_TOKENS; matched += same) {
         int32_t part = MIN(most - matched, MATCH_TOKENS);
-        if (!read_at(record, saved, tokens_bytes(part),
-                     tokens_offset(&record->footer) + tokens_bytes(matched)))
+        if (!read_at(file, saved, tokens_bytes(part),
+                     tokens_offset(&file->footer) + tokens_bytes(matched)))
             break;
         same = cache_common_prefix(saved, tokens + matched, part);
     }
     return matched;
 }
 
-int32_t record_resumable(const struct record *record, const struct cache *cache, int32_t matched)
+int32_t state_file_resumable(const struct state_file *file, const struct cache *cache,
+                             int32_t matched)
 {
-    const struct record_footer *footer = &record->footer;
+    const struct state_file_footer *footer = &file->footer;
     if (cache_rewinds_freely(cache) || matched == footer->token_count)
         return matched;
     int32_t position = 0;
-    for (size_t i = 0; i < RECORD_CHECKPOINTS_MAX; i++)
+    for (size_t i = 0; i < STATE_FILE_CHECKPOINTS_MAX; i++)
         if (footer->checkpoint_positions[i] <= matched)
             position = MAX(position, footer->checkpoint_positions[i]);
     return position;
 }
 
-int record_verify(const struct record *record, const struct cache *cache, void (*pulse)(void))
+int state_file_verify(const struct state_file *file, const struct cache *cache,
+                      void (*note_work)(void))
 {
     uint64_t hash = 0;
-    int result = hash_body(record, cache, pulse, &hash);
-    return result == 0 && hash != record->footer.body_hash ? -EBADMSG : result;
+    int result = hash_body(file, cache, note_work, &hash);
+    return result == 0 && hash != file->footer.body_hash ? -EBADMSG : result;
 }
 
 struct checkpoint_source {
-    const struct record *record;
+    const struct state_file *file;
     int64_t offset;
 };
 
 static bool read_checkpoint(uint8_t *out, size_t size_bytes, void *data)
 {
     const struct checkpoint_source *source = data;
-    return read_at(source->record, out, (int64_t)size_bytes, source->offset);
+    return read_at(source->file, out, (int64_t)size_bytes, source->offset);
 }
 
 /* Where the store has room for only one, the one that is needed now goes in last. */
-static void load_checkpoints(const struct record *record, struct cache *cache, int32_t slot,
+static void load_checkpoints(const struct state_file *file, struct cache *cache, int32_t slot,
                              int32_t wanted)
 {
-    const struct record_footer *footer = &record->footer;
+    const struct state_file_footer *footer = &file->footer;
     size_t first = footer->checkpoint_positions[0] == wanted;
-    for (size_t turn = 0; turn < RECORD_CHECKPOINTS_MAX; turn++) {
-        size_t i = (first + turn) % RECORD_CHECKPOINTS_MAX;
-        struct checkpoint_source source = {record, checkpoint_offset(footer, i)};
+    for (size_t turn = 0; turn < STATE_FILE_CHECKPOINTS_MAX; turn++) {
+        size_t i = (first + turn) % STATE_FILE_CHECKPOINTS_MAX;
+        struct checkpoint_source source = {file, checkpoint_offset(footer, i)};
         checkpoints_add(&cache->checkpoints, cache->slots[slot].tokens,
                         footer->checkpoint_positions[i], (size_t)footer->checkpoint_bytes[i],
                         read_checkpoint, &source);
     }
 }
 
-bool record_load(const struct record *record, struct cache *cache, int32_t slot, int32_t wanted)
+bool state_file_load(const struct state_file *file, struct cache *cache, int32_t slot,
+                     int32_t wanted)
 {
-    const struct record_footer *footer = &record->footer;
+    const struct state_file_footer *footer = &file->footer;
     /* The very file that was verified, though another engine may have removed it since. */
     char path[32];
-    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", record->fd);
-    bool loaded = read_at(record, cache->slots[slot].tokens, tokens_bytes(footer->token_count),
+    (void)snprintf(path, sizeof path, "/proc/self/fd/%d", file->fd);
+    bool loaded = read_at(file, cache->slots[slot].tokens, tokens_bytes(footer->token_count),
                           tokens_offset(footer)) &&
                   guard_state_load(cache->context, path, slot) == (size_t)footer->state_bytes;
     malloc_trim(0);
@@ -230,11 +233,11 @@ bool record_load(const struct record *record, struct cache *cache, int32_t slot,
         return false;
     }
     cache_adopt(cache, slot, footer->token_count);
-    load_checkpoints(record, cache, slot, wanted);
+    load_checkpoints(file, cache, slot, wanted);
     return true;
 }
 
-void record_close(const struct record *record)
+void state_file_close(const struct state_file *file)
 {
-    close(record->fd);
+    close(file->fd);
 }

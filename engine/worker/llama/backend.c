@@ -23,21 +23,21 @@ static const struct backend_names {
     [ENGINE_BACKEND_CPU] = {"CPU", "CPU", "cpu"},
 };
 
-struct search {
+struct library_search {
     char best_path[PATH_MAX];
     int best_score;
     struct fault obstacle; /* why a library of the right name could not be opened */
 };
 
 /* A library that has variants scores each for this machine, with 0 for one that cannot run. */
-static void consider(const char *path, struct search *search)
+static void consider(const char *path, struct library_search *search)
 {
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!library) {
         const char *error = dlerror();
         if (search->obstacle.kind != FAULT_NO_ROOM)
-            fault_set(&search->obstacle, failure_says_no_room(error) ? FAULT_NO_ROOM : FAULT_ENGINE,
-                      "%s", error);
+            fault_set(&search->obstacle,
+                      log_clues_say_no_room(error) ? FAULT_NO_ROOM : FAULT_ENGINE, "%s", error);
         return;
     }
     int (*score_of)(void) = (int (*)(void))dlsym(library, "ggml_backend_score");
@@ -52,7 +52,7 @@ static void consider(const char *path, struct search *search)
 }
 
 static void search_folder(const char *folder, const struct backend_names *backend,
-                          struct search *search)
+                          struct library_search *search)
 {
     char pattern[32];
     (void)snprintf(pattern, sizeof pattern, "libggml-%s*.so", backend->library);
@@ -69,7 +69,7 @@ static void search_folder(const char *folder, const struct backend_names *backen
 }
 
 /* ggml's own search loads every backend that it finds, so its usual places are tried first. */
-static void search_beside_ggml(const struct backend_names *backend, struct search *search)
+static void search_beside_ggml(const struct backend_names *backend, struct library_search *search)
 {
     static const char *const places[] = {"ggml/backends0", "ggml", ".", "../bin"};
     Dl_info ggml;
@@ -99,7 +99,7 @@ static ggml_backend_reg_t load_backend(const struct backend_names *backend, stru
     ggml_backend_reg_t registry = ggml_backend_reg_by_name(backend->registry);
     if (registry)
         return registry;
-    struct search search = {0};
+    struct library_search search = {0};
     const char *folder = getenv("ROOMD_BACKEND_DIR");
     bool told = folder && *folder;
     if (told)

@@ -23,7 +23,7 @@ template <typename Work> int guarded(struct fault *fault, fault_kind kind, const
         work();
         return 0;
     } catch (const std::exception &error) {
-        return fault_set(fault, failure_says_no_room(error.what()) ? FAULT_NO_ROOM : kind, "%s",
+        return fault_set(fault, log_clues_say_no_room(error.what()) ? FAULT_NO_ROOM : kind, "%s",
                          error.what());
     } catch (...) {
         return fault_set(fault, kind, "libllama threw an unknown exception");
@@ -130,7 +130,7 @@ size_t guard_state_load(llama_context *context, const char *path, llama_seq_id s
 int guard_breakdown(const llama_context *context, const ggml_backend_dev_t *peers,
                     engine_plan_step *out, struct fault *fault)
 {
-    out->weights = out->kv = out->compute = engine_need{};
+    out->weights = out->kv = out->compute = ::need{};
     for (engine_share &share : out->shares)
         share = engine_share{};
     return guarded(fault, FAULT_ENGINE, [&] {
@@ -145,8 +145,7 @@ int guard_breakdown(const llama_context *context, const ggml_backend_dev_t *peer
                 out->shares[peer].compute_bytes = static_cast<int64_t>(entry.second.compute);
                 continue;
             }
-            auto pool =
-                is_on_device(entry.first) ? &engine_need::device_bytes : &engine_need::host_bytes;
+            auto pool = is_on_device(entry.first) ? &need::device_bytes : &need::host_bytes;
             out->weights.*pool += static_cast<int64_t>(entry.second.model);
             out->kv.*pool += static_cast<int64_t>(entry.second.context);
             out->compute.*pool += static_cast<int64_t>(entry.second.compute);

@@ -15,14 +15,14 @@ enum {
     DEVICE_SHARES = 128 /* at least llama_max_devices() */
 };
 
-struct choice {
+struct named_value {
     const char *name;
     int value;
 };
 
 /* The first choice is the default, and a NULL name ends the list. */
-static int choose(const char *setting, const char *name, const struct choice *choices, int *out,
-                  struct fault *fault)
+static int choose(const char *setting, const char *name, const struct named_value *choices,
+                  int *out, struct fault *fault)
 {
     for (; choices->name; choices++) {
         if (!name || !*name || !strcasecmp(name, choices->name)) {
@@ -36,20 +36,21 @@ static int choose(const char *setting, const char *name, const struct choice *ch
 static int choose_named_settings(const struct engine_options *options,
                                  struct llama_context_params *params, struct fault *fault)
 {
-    static const struct choice kv_types[] = {{"f16", GGML_TYPE_F16},   {"f32", GGML_TYPE_F32},
-                                             {"bf16", GGML_TYPE_BF16}, {"q8_0", GGML_TYPE_Q8_0},
-                                             {"q5_1", GGML_TYPE_Q5_1}, {"q5_0", GGML_TYPE_Q5_0},
-                                             {"q4_1", GGML_TYPE_Q4_1}, {"iq4_nl", GGML_TYPE_IQ4_NL},
-                                             {"q4_0", GGML_TYPE_Q4_0}, {0}};
-    static const struct choice attentions[] = {{"auto", LLAMA_FLASH_ATTN_TYPE_AUTO},
-                                               {"on", LLAMA_FLASH_ATTN_TYPE_ENABLED},
-                                               {"off", LLAMA_FLASH_ATTN_TYPE_DISABLED},
-                                               {0}};
-    static const struct choice scalings[] = {{"auto", LLAMA_ROPE_SCALING_TYPE_UNSPECIFIED},
-                                             {"none", LLAMA_ROPE_SCALING_TYPE_NONE},
-                                             {"linear", LLAMA_ROPE_SCALING_TYPE_LINEAR},
-                                             {"yarn", LLAMA_ROPE_SCALING_TYPE_YARN},
-                                             {0}};
+    static const struct named_value kv_types[] = {
+        {"f16", GGML_TYPE_F16},   {"f32", GGML_TYPE_F32},
+        {"bf16", GGML_TYPE_BF16}, {"q8_0", GGML_TYPE_Q8_0},
+        {"q5_1", GGML_TYPE_Q5_1}, {"q5_0", GGML_TYPE_Q5_0},
+        {"q4_1", GGML_TYPE_Q4_1}, {"iq4_nl", GGML_TYPE_IQ4_NL},
+        {"q4_0", GGML_TYPE_Q4_0}, {0}};
+    static const struct named_value attentions[] = {{"auto", LLAMA_FLASH_ATTN_TYPE_AUTO},
+                                                    {"on", LLAMA_FLASH_ATTN_TYPE_ENABLED},
+                                                    {"off", LLAMA_FLASH_ATTN_TYPE_DISABLED},
+                                                    {0}};
+    static const struct named_value scalings[] = {{"auto", LLAMA_ROPE_SCALING_TYPE_UNSPECIFIED},
+                                                  {"none", LLAMA_ROPE_SCALING_TYPE_NONE},
+                                                  {"linear", LLAMA_ROPE_SCALING_TYPE_LINEAR},
+                                                  {"yarn", LLAMA_ROPE_SCALING_TYPE_YARN},
+                                                  {0}};
     int kv_type = 0;
     int attention = 0;
     int scaling = 0;
@@ -69,7 +70,7 @@ static int check_sizes(const struct engine_options *options, struct fault *fault
     if (options->parallel < 1 || options->parallel > most)
         return fault_invalid(fault, "parallel", "parallel must be 1 to %d", most);
     /* libllama rounds the cells up, in 32 bits. */
-    int32_t longest = INT32_MAX / 2 / (options->kv_split ? options->parallel : 1);
+    int32_t longest = INT32_MAX / 2 / (options->kv_per_slot ? options->parallel : 1);
     if (options->context < 1 || options->context > longest)
         return fault_invalid(fault, "context", "context must be 1 to %d", longest);
     return 0;
@@ -136,12 +137,12 @@ static void open_context(void *data)
 }
 
 /* Runs a step, and returns what libllama said or threw during it. */
-static struct transcript listen_to(void (*step)(void *), struct opening *opening)
+static struct runtime_log listen_to(void (*step)(void *), struct opening *opening)
 {
     struct fault thrown;
-    transcript_take();
+    runtime_log_take();
     bool threw = guard_run(step, opening, &thrown) < 0;
-    struct transcript heard = transcript_take();
+    struct runtime_log heard = runtime_log_take();
     if (threw) {
         log_error("%s", thrown.message);
         heard.no_room |= thrown.kind == FAULT_NO_ROOM;
@@ -189,7 +190,7 @@ static void place_layers(const struct load *load, struct llama_model_params *par
 
 /* A dry run has no `progress`. */
 static struct llama_model *read_model(const struct load *load, llama_progress_callback progress,
-                                      struct transcript *out_heard)
+                                      struct runtime_log *out_heard)
 {
     struct llama_model_params params = llama_model_default_params();
     place_layers(load, &params);
@@ -220,7 +221,7 @@ static struct llama_model *blame_file(const struct load *load, struct fault *fau
 
 struct llama_model *load_dry_model(const struct load *load, struct fault *fault)
 {
-    struct transcript heard;
+    struct runtime_log heard;
     struct llama_model *model = read_model(load, NULL, &heard);
     if (model)
         return model;
@@ -234,7 +235,7 @@ struct llama_model *load_dry_model(const struct load *load, struct fault *fault)
 struct llama_model *load_model(const struct load *load, llama_progress_callback progress,
                                struct fault *fault)
 {
-    struct transcript heard;
+    struct runtime_log heard;
     struct llama_model *model = read_model(load, progress, &heard);
     if (model && load->gpu && heard.layers_on_cpu) {
         fault_set(fault, FAULT_ENGINE, "libllama left %d layers on the CPU instead of %s",
@@ -258,7 +259,7 @@ struct llama_context *load_context(const struct load *load, struct llama_model *
                                    struct llama_context_params params, struct fault *fault)
 {
     struct opening opening = {.model = model, .context_params = params};
-    struct transcript heard = listen_to(open_context, &opening);
+    struct runtime_log heard = listen_to(open_context, &opening);
     if (!opening.context && heard.no_room)
         fault_set(fault, FAULT_NO_ROOM, "no memory for a context of %u tokens", params.n_ctx);
     else if (!opening.context)

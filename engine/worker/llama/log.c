@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "engine/process/log_clues.h"
 
-static _Thread_local struct transcript heard;
+static _Thread_local struct runtime_log heard;
 static _Thread_local char line[1024];
 static _Thread_local enum ggml_log_level line_level;
 
@@ -19,7 +19,7 @@ static void end_line(void)
     if (strstr(line, "ggml_backend_init returned NULL"))
         line_level = GGML_LOG_LEVEL_INFO;
     if (line_level == GGML_LOG_LEVEL_ERROR) {
-        heard.no_room |= failure_says_no_room(line);
+        heard.no_room |= log_clues_say_no_room(line);
         log_error("%s", line);
     } else if (line_level == GGML_LOG_LEVEL_WARN) {
         log_warn("%s", line);
@@ -46,14 +46,14 @@ static void hear(enum ggml_log_level level, const char *text, void *unused)
         end_line();
 }
 
-void transcript_start(void)
+void runtime_log_start(void)
 {
     llama_log_set(hear, NULL);
 }
 
-struct transcript transcript_take(void)
+struct runtime_log runtime_log_take(void)
 {
-    struct transcript taken = heard;
-    heard = (struct transcript){0};
+    struct runtime_log taken = heard;
+    heard = (struct runtime_log){0};
     return taken;
 }

@@ -4,13 +4,13 @@
 
 #include <stdbool.h>
 
-struct transcript {
+struct runtime_log {
     bool no_room;      /* an allocation was refused */
     int layers_on_cpu; /* of the layers whose device was announced */
 };
 
-void transcript_start(void);
+void runtime_log_start(void);
 /* What was said on this thread since the last call. */
-struct transcript transcript_take(void);
+struct runtime_log runtime_log_take(void);
 
 #endif

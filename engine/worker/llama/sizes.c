@@ -61,7 +61,7 @@ static bool keeps_state(const struct llama_model *model)
            llama_model_n_swa(model) > 0;
 }
 
-const char *shape_unsupported(const struct llama_model *model)
+const char *sizes_unsupported(const struct llama_model *model)
 {
     if (llama_model_is_diffusion(model))
         return "diffusion models are not supported";
@@ -80,7 +80,7 @@ static enum llama_pooling_type pooling_of(const struct llama_model *model,
         [LLAMA_POOLING_TYPE_LAST] = "last",
         [LLAMA_POOLING_TYPE_RANK] = "rank",
     };
-    if (shape_unsupported(model))
+    if (sizes_unsupported(model))
         return LLAMA_POOLING_TYPE_NONE;
     for (int i = LLAMA_POOLING_TYPE_MEAN; options->pooling && i <= LLAMA_POOLING_TYPE_RANK; i++)
         if (!strcmp(options->pooling, names[i]))
@@ -93,7 +93,7 @@ static enum llama_pooling_type pooling_of(const struct llama_model *model,
     return llama_model_cls_label(model, 0) ? LLAMA_POOLING_TYPE_RANK : LLAMA_POOLING_TYPE_MEAN;
 }
 
-enum engine_task serve_task(const struct llama_model *model, const struct engine_options *options)
+enum engine_task sizes_task(const struct llama_model *model, const struct engine_options *options)
 {
     enum llama_pooling_type pooling = pooling_of(model, options);
     if (pooling == LLAMA_POOLING_TYPE_NONE)
@@ -111,14 +111,14 @@ static int32_t plain_outputs(const struct engine_options *options)
     return MAX(parallel_of(options), SCORING_OUTPUTS);
 }
 
-int32_t shape_outputs_max(const struct llama_model *model, const struct engine_options *options)
+int32_t sizes_outputs_max(const struct llama_model *model, const struct engine_options *options)
 {
     int32_t vocabulary = MAX(llama_vocab_n_tokens(llama_model_get_vocab(model)), 1);
     int32_t draft_rows = MIN(1 + options->max_draft, DRAFT_LOGITS_MAX / vocabulary);
     return MAX(plain_outputs(options), draft_rows);
 }
 
-int32_t shape_sampling_threads(const struct engine_options *options, int32_t compute_threads)
+int32_t sizes_sampling_threads(const struct engine_options *options, int32_t compute_threads)
 {
     return MAX(1, MIN(MIN(parallel_of(options), compute_threads), SAMPLING_THREADS_MAX));
 }
@@ -145,7 +145,7 @@ static double state_bytes(const struct llama_model *model)
     return MAX(window_bytes + recurrent_bytes, 0) * llama_model_n_layer(model);
 }
 
-int64_t shape_checkpoint_bytes(const struct llama_model *model,
+int64_t sizes_checkpoint_bytes(const struct llama_model *model,
                                const struct engine_options *options)
 {
     if (!keeps_state(model))
@@ -159,7 +159,7 @@ int64_t shape_checkpoint_bytes(const struct llama_model *model,
     return (int64_t)MAX(share_bytes, one_bytes);
 }
 
-bool shape_passes_original_context(const struct llama_context *context)
+bool sizes_passes_original_context(const struct llama_context *context)
 {
     const struct llama_model *model = llama_get_model(context);
     int64_t original = architecture_number(model, "rope.scaling.original_context_length");
@@ -190,8 +190,9 @@ static bool pools_in_parts(const struct llama_model *model, enum llama_pooling_t
     return from_last_token && is_causal(model);
 }
 
-static int32_t shape_pooled(const struct llama_model *model, const struct engine_options *options,
-                            int32_t context, struct llama_context_params *params)
+static int32_t set_pooled_context(const struct llama_model *model,
+                                  const struct engine_options *options, int32_t context,
+                                  struct llama_context_params *params)
 {
     /* An encoder's table of positions ends at its trained length. */
     if (!is_causal(model))
@@ -210,15 +211,15 @@ static int32_t shape_pooled(const struct llama_model *model, const struct engine
     return context;
 }
 
-int32_t serve_shape_context(const struct llama_model *model, const struct engine_options *options,
-                            int32_t context, struct llama_context_params *params)
+int32_t sizes_set_context(const struct llama_model *model, const struct engine_options *options,
+                          int32_t context, struct llama_context_params *params)
 {
     params->pooling_type = pooling_of(model, options);
     params->embeddings = params->pooling_type != LLAMA_POOLING_TYPE_NONE;
     params->swa_full = false;
     params->n_ubatch = options->ubatch_size > 0 ? options->ubatch_size : DEFAULT_UBATCH_TOKENS;
     if (params->embeddings)
-        return shape_pooled(model, options, context, params);
+        return set_pooled_context(model, options, context, params);
 
     /* One step holds a token of every sequence, and some of a prompt. */
     uint32_t least_tokens = 2 * plain_outputs(options);
@@ -227,11 +228,11 @@ int32_t serve_shape_context(const struct llama_model *model, const struct engine
     params->n_batch = MAX(batch_tokens, least_tokens);
     params->n_seq_max = parallel_of(options);
     params->n_ubatch = MAX(MIN(params->n_ubatch, params->n_batch), params->n_seq_max);
-    params->kv_unified = !options->kv_split;
+    params->kv_unified = !options->kv_per_slot;
     params->n_ctx = roundup(MAX((uint32_t)context, least_tokens), CELLS_ALIGNMENT) *
-                    (options->kv_split ? params->n_seq_max : 1);
+                    (options->kv_per_slot ? params->n_seq_max : 1);
 #ifdef HAVE_LLAMA_N_OUTPUTS_MAX
-    params->n_outputs_max = MIN((uint32_t)shape_outputs_max(model, options), params->n_batch);
+    params->n_outputs_max = MIN((uint32_t)sizes_outputs_max(model, options), params->n_batch);
 #endif
     return context;
 }
@@ -241,7 +242,7 @@ int64_t serve_host_bytes(const struct llama_model *model, const struct engine_op
 {
     int32_t vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model));
     int64_t row_bytes = (int64_t)sizeof(float) * vocabulary;
-    int64_t common_bytes = INTAKE_PLANNED_BYTES + OUTLET_PLANNED_BYTES;
+    int64_t common_bytes = JOB_READER_PLANNED_BYTES + EVENT_WRITER_PLANNED_BYTES;
     if (params->embeddings) {
         int64_t output_bytes = (int64_t)sizeof(float) * llama_model_n_embd_out(model);
 #ifndef HAVE_LLAMA_N_OUTPUTS_MAX
@@ -255,9 +256,9 @@ int64_t serve_host_bytes(const struct llama_model *model, const struct engine_op
     int64_t thread_bytes = sampler_scratch_bytes(vocabulary) + THREAD_BYTES;
     if (options->saving.state_dir)
         common_bytes += saving_bytes(model, params->type_k, sequence_tokens);
-    return common_bytes + token_bytes + row_bytes * shape_outputs_max(model, options) +
-           thread_bytes * shape_sampling_threads(options, params->n_threads) +
-           shape_checkpoint_bytes(model, options);
+    return common_bytes + token_bytes + row_bytes * sizes_outputs_max(model, options) +
+           thread_bytes * sizes_sampling_threads(options, params->n_threads) +
+           sizes_checkpoint_bytes(model, options);
 }
 
 static void fill(double *value, double fallback)
@@ -266,7 +267,7 @@ static void fill(double *value, double fallback)
         *value = fallback;
 }
 
-void shape_fill_sampling(struct engine_sampling *sampling, const struct engine_sampling *defaults)
+void sampling_fill(struct engine_sampling *sampling, const struct engine_sampling *defaults)
 {
     fill(&sampling->temperature, defaults->temperature);
     fill(&sampling->top_k, defaults->top_k);
@@ -278,8 +279,8 @@ void shape_fill_sampling(struct engine_sampling *sampling, const struct engine_s
     fill(&sampling->frequency_penalty, defaults->frequency_penalty);
 }
 
-struct engine_sampling shape_sampling(const struct llama_model *model,
-                                      const struct engine_options *options)
+struct engine_sampling sampling_defaults(const struct llama_model *model,
+                                         const struct engine_options *options)
 {
     static const struct engine_sampling usual = {
         .temperature = 0.8,
@@ -300,7 +301,7 @@ struct engine_sampling shape_sampling(const struct llama_model *model,
         .frequency_penalty = NAN,
     };
     struct engine_sampling sampling = options->sampling;
-    shape_fill_sampling(&sampling, &stated);
-    shape_fill_sampling(&sampling, &usual);
+    sampling_fill(&sampling, &stated);
+    sampling_fill(&sampling, &usual);
     return sampling;
 }

@@ -21,25 +21,25 @@ enum {
 };
 
 /* What a GPU's runtime takes before any model. */
-static const struct engine_need runtimes[ENGINE_BACKEND_COUNT] = {
+static const struct need runtimes[ENGINE_BACKEND_COUNT] = {
     [ENGINE_BACKEND_HIP] = {560 * MIB, 352 * MIB},
     [ENGINE_BACKEND_CUDA] = {560 * MIB, 256 * MIB},
     [ENGINE_BACKEND_VULKAN] = {48 * MIB, 352 * MIB},
 };
 
-struct engine_need plan_buffers(const struct engine_plan_step *step)
+struct need plan_buffers(const struct engine_plan_step *step)
 {
     return need_add(step->weights, need_add(step->kv, step->compute));
 }
 
-struct engine_need plan_dry_run_need(enum engine_backend backend)
+struct need plan_dry_run_need(enum engine_backend backend)
 {
-    return need_add(runtimes[backend], (struct engine_need){.host_bytes = PLAN_DRY_RUN_BYTES});
+    return need_add(runtimes[backend], (struct need){.host_bytes = PLAN_DRY_RUN_BYTES});
 }
 
-struct engine_need plan_lender_need(enum engine_backend backend)
+struct need plan_lender_need(enum engine_backend backend)
 {
-    return need_add(runtimes[backend], (struct engine_need){.host_bytes = PROCESS_BYTES});
+    return need_add(runtimes[backend], (struct need){.host_bytes = PROCESS_BYTES});
 }
 
 static int dry_run(const struct load *load, struct llama_model *model,
@@ -59,7 +59,7 @@ static void extend_bytes(int64_t *one_bytes, int64_t two_bytes, int64_t sequence
     *one_bytes += MAX(two_bytes - *one_bytes, 0) * (sequences - 1);
 }
 
-static void extend(struct engine_need *one, struct engine_need two, int64_t sequences)
+static void extend(struct need *one, struct need two, int64_t sequences)
 {
     extend_bytes(&one->device_bytes, two.device_bytes, sequences);
     extend_bytes(&one->host_bytes, two.host_bytes, sequences);
@@ -84,11 +84,11 @@ static bool must_extrapolate(const struct llama_model *model, struct llama_conte
 /* Some graphs have a part that grows with each sequence, yet hides behind a larger part at one and
  * two. It is at most the whole of the buffers for two sequences and the shortest context. */
 static int bound_hidden_compute(const struct load *load, struct llama_model *model,
-                                struct engine_need *out, struct fault *fault)
+                                struct need *out, struct fault *fault)
 {
     struct llama_context_params params = load->tuning;
-    serve_shape_context(model, load->options, load->options->context, &params);
-    *out = (struct engine_need){0};
+    sizes_set_context(model, load->options, load->options->context, &params);
+    *out = (struct need){0};
     if (!must_extrapolate(model, params))
         return 0;
     struct llama_context_params shortest = params;
@@ -96,8 +96,8 @@ static int bound_hidden_compute(const struct load *load, struct llama_model *mod
     struct engine_plan_step two;
     if (dry_run(load, model, with_sequences(shortest, 2), &two, fault) < 0)
         return -1;
-    *out = (struct engine_need){two.compute.device_bytes * params.n_seq_max / 2,
-                                two.compute.host_bytes * params.n_seq_max / 2};
+    *out = (struct need){two.compute.device_bytes * params.n_seq_max / 2,
+                         two.compute.host_bytes * params.n_seq_max / 2};
     return 0;
 }
 
@@ -178,11 +178,11 @@ static int64_t bookkeeping_bytes(const struct llama_model *model,
            threads * WORK_BYTES_PER_THREAD + step->compute.host_bytes / SCRATCH_SHARE_OF_COMPUTE;
 }
 
-static struct engine_need overhead(const struct load *load, const struct llama_model *model,
-                                   const struct llama_context_params *params,
-                                   const struct engine_plan_step *step)
+static struct need overhead(const struct load *load, const struct llama_model *model,
+                            const struct llama_context_params *params,
+                            const struct engine_plan_step *step)
 {
-    struct engine_need need = runtimes[load->options->backend];
+    struct need need = runtimes[load->options->backend];
     need.host_bytes +=
         bookkeeping_bytes(model, params, step) + serve_host_bytes(model, load->options, params);
     /* Staging is over before the context and the serving loop exist. */
@@ -196,12 +196,11 @@ static struct engine_need overhead(const struct load *load, const struct llama_m
     return need;
 }
 
-static int plan_step(const struct load *load, struct llama_model *model,
-                     struct engine_need hidden_compute, struct engine_plan_step *step,
-                     struct fault *fault)
+static int plan_step(const struct load *load, struct llama_model *model, struct need hidden_compute,
+                     struct engine_plan_step *step, struct fault *fault)
 {
     struct llama_context_params params = load->tuning;
-    serve_shape_context(model, load->options, step->context, &params);
+    sizes_set_context(model, load->options, step->context, &params);
     if (size_buffers(load, model, params, step, fault) < 0)
         return -1;
     step->overhead = overhead(load, model, &params, step);
@@ -238,7 +237,7 @@ static int add_draft_to_step(const struct draft_load *draft, struct llama_model 
     return 0;
 }
 
-static int add_draft(const struct load *load, struct draft_fit target, void (*pulse)(void),
+static int add_draft(const struct load *load, struct draft_fit target, void (*note_work)(void),
                      struct engine_plan *plan, struct fault *fault)
 {
     struct draft_load draft;
@@ -248,7 +247,7 @@ static int add_draft(const struct load *load, struct draft_fit target, void (*pu
         return -1;
     int result = draft_check(&draft, model, target, fault);
     for (size_t i = 0; i < plan->step_count && result == 0; i++) {
-        pulse();
+        note_work();
         result = add_draft_to_step(&draft, model, target.vocabulary, &plan->steps[i], fault);
     }
     llama_model_free(model);
@@ -273,7 +272,7 @@ static void list_contexts(const struct engine_options *options, struct engine_pl
         plan->steps[plan->step_count++].context = floor;
 }
 
-int plan_make(const struct load *load, void (*pulse)(void), struct engine_plan *out,
+int plan_make(const struct load *load, void (*note_work)(void), struct engine_plan *out,
               struct fault *fault)
 {
     struct llama_model *model = load_dry_model(load, fault);
@@ -282,17 +281,17 @@ int plan_make(const struct load *load, void (*pulse)(void), struct engine_plan *
     list_contexts(load->options, out);
     if (load->peers[0])
         out->step_count = 1;
-    const char *unsupported = shape_unsupported(model);
-    struct engine_need hidden_compute = {0};
+    const char *unsupported = sizes_unsupported(model);
+    struct need hidden_compute = {0};
     int result = unsupported
                      ? fault_set(fault, FAULT_BAD_FILE, "%s: %s", load->options->path, unsupported)
                      : bound_hidden_compute(load, model, &hidden_compute, fault);
     for (size_t i = 0; i < out->step_count && result == 0; i++) {
-        pulse();
+        note_work();
         result = plan_step(load, model, hidden_compute, &out->steps[i], fault);
     }
     bool has_draft = result == 0 && load->options->draft_path;
     struct draft_fit fit = has_draft ? draft_fit_of(load, model) : (struct draft_fit){0};
     llama_model_free(model);
-    return has_draft ? add_draft(load, fit, pulse, out, fault) : result;
+    return has_draft ? add_draft(load, fit, note_work, out, fault) : result;
 }

@@ -8,17 +8,17 @@
 /* A dry run's peak on the CPU, with the largest vocabularies in use. */
 #define PLAN_DRY_RUN_BYTES (190 * MIB)
 
-/* The same inputs always give the same plan. `pulse` is called after each dry run. */
-int plan_make(const struct load *load, void (*pulse)(void), struct engine_plan *out,
+/* The same inputs always give the same plan. `note_work` is called after each dry run. */
+int plan_make(const struct load *load, void (*note_work)(void), struct engine_plan *out,
               struct fault *fault);
 
 /* A ceiling for an engine that only plans. */
-struct engine_need plan_dry_run_need(enum engine_backend backend);
+struct need plan_dry_run_need(enum engine_backend backend);
 
 /* What an RPC server takes before it is given anything. */
-struct engine_need plan_lender_need(enum engine_backend backend);
+struct need plan_lender_need(enum engine_backend backend);
 
 /* A step's weights, kv and compute together. */
-struct engine_need plan_buffers(const struct engine_plan_step *step);
+struct need plan_buffers(const struct engine_plan_step *step);
 
 #endif

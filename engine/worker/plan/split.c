@@ -9,19 +9,19 @@ enum {
 };
 
 struct host {
-    struct engine_room room;
+    struct room room;
     int64_t layers;
     int64_t over_bytes;
     bool full; /* it has been over, so it is offered no more */
 };
 
-struct search {
+struct split_search {
     struct host hosts[HOSTS_MAX];
     size_t count;
     int64_t layer_bytes; /* on average */
 };
 
-static int64_t room_for_layers_bytes(struct engine_room room, struct engine_need fixed, bool on_gpu)
+static int64_t room_for_layers_bytes(struct room room, struct need fixed, bool on_gpu)
 {
     int64_t side_bytes =
         on_gpu ? room.device_bytes - fixed.device_bytes : room.host_bytes - fixed.host_bytes;
@@ -29,7 +29,7 @@ static int64_t room_for_layers_bytes(struct engine_room room, struct engine_need
 }
 
 /* Each peer gets one layer, and the rest go by room. */
-static void share_by_room(struct search *search, const struct load *load, int64_t layers)
+static void share_by_room(struct split_search *search, const struct load *load, int64_t layers)
 {
     const struct engine_split *split = &load->options->split;
     int64_t bytes[HOSTS_MAX] = {
@@ -49,14 +49,14 @@ static void share_by_room(struct search *search, const struct load *load, int64_
     }
 }
 
-static void weigh(struct search *search, const struct engine_plan_step *step)
+static void weigh(struct split_search *search, const struct engine_plan_step *step)
 {
     int64_t lent_bytes = 0;
     int64_t lent_layers = 0;
     for (size_t i = 0; i < search->count; i++) {
         struct host *host = &search->hosts[i];
         host->over_bytes =
-            engine_room_over_bytes(host->room, i == HERE ? step->total : step->shares[i - 1].total);
+            room_over_bytes(host->room, i == HERE ? step->total : step->shares[i - 1].total);
         host->full |= host->over_bytes > 0;
         lent_bytes += i == HERE ? 0 : step->shares[i - 1].stored_bytes;
         lent_layers += i == HERE ? 0 : host->layers;
@@ -65,7 +65,7 @@ static void weigh(struct search *search, const struct engine_plan_step *step)
 }
 
 /* This host may also burden a full peer, so that a refusal is a peer's and counts every layer. */
-static struct host *find_taker(struct search *search, size_t giver)
+static struct host *find_taker(struct split_search *search, size_t giver)
 {
     struct host *best = NULL;
     for (size_t i = 0; i < search->count; i++) {
@@ -78,7 +78,7 @@ static struct host *find_taker(struct search *search, size_t giver)
 }
 
 /* False once no host that is over has anywhere to move a layer. */
-static bool move_layers(struct search *search)
+static bool move_layers(struct split_search *search)
 {
     for (size_t i = 0; i < search->count; i++) {
         struct host *giver = &search->hosts[i];
@@ -97,7 +97,8 @@ static bool move_layers(struct search *search)
     return false;
 }
 
-int split_plan(struct load *load, void (*pulse)(void), struct engine_plan *out, struct fault *fault)
+int split_plan(struct load *load, void (*note_work)(void), struct engine_plan *out,
+               struct fault *fault)
 {
     size_t peer_count = load->options->split.peer_count;
     struct llama_model *whole = load_dry_model(load, fault);
@@ -109,13 +110,13 @@ int split_plan(struct load *load, void (*pulse)(void), struct engine_plan *out, 
         return fault_invalid(fault, "peers", "%d layers cannot be split over %zu peers",
                              load->layers, peer_count);
 
-    struct search search = {0};
+    struct split_search search = {0};
     share_by_room(&search, load, load->layers);
     int runs = 0;
     do {
         for (size_t i = 0; i < peer_count; i++)
             load->lent_layers[i] = (int32_t)search.hosts[i + 1].layers;
-        if (plan_make(load, pulse, out, fault) < 0)
+        if (plan_make(load, note_work, out, fault) < 0)
             return -1;
         weigh(&search, &out->steps[0]);
     } while (++runs < DRY_RUNS_MAX && move_layers(&search));

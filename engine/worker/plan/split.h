@@ -6,7 +6,7 @@
 
 /* As plan_make, for the wanted context alone, and sets load->lent_layers to match. If no split
  * fits, the plan is one that leaves the excess with a peer, as far as layers can take it there. */
-int split_plan(struct load *load, void (*pulse)(void), struct engine_plan *out,
+int split_plan(struct load *load, void (*note_work)(void), struct engine_plan *out,
                struct fault *fault);
 
 #endif

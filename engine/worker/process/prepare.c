@@ -50,10 +50,10 @@ static void watch_for_starvation(void)
 void process_prepare(void)
 {
     /* A daemon that died before this call has closed the control socket, which also ends us. */
-    expendable_become();
+    oom_first_become();
     prctl(PR_SET_NAME, "roomd-engine");
     fcntl(CONTROL_FD, F_SETFD, FD_CLOEXEC);
-    fcntl(CONTROL_DOOR_FD, F_SETFD, FD_CLOEXEC);
+    fcntl(CONTROL_SUBMIT_FD, F_SETFD, FD_CLOEXEC);
 
     /* Saved conversations are private, and a limit on their size must only fail the write. */
     umask(S_IRWXG | S_IRWXO);

@@ -21,35 +21,35 @@ static void clone_grammar(void *data)
     cloning->copy = llama_sampler_clone(cloning->original);
 }
 
-int constraint_init(struct constraint *constraint, const struct llama_sampler *grammar,
-                    const struct needle *trigger, struct fault *fault)
+int grammar_init(struct grammar *constraint, const struct llama_sampler *grammar,
+                 const struct substring *trigger, struct fault *fault)
 {
     struct cloning cloning = {.original = grammar};
     if (grammar && guard_run(clone_grammar, &cloning, fault))
         return fault_no_memory(fault);
-    *constraint = (struct constraint){
+    *constraint = (struct grammar){
         .grammar = cloning.copy,
         .trigger = grammar && trigger->size_bytes ? trigger : NULL,
     };
     return 0;
 }
 
-void constraint_free(struct constraint *constraint)
+void grammar_free(struct grammar *constraint)
 {
     if (constraint->grammar)
         llama_sampler_free(constraint->grammar);
-    *constraint = (struct constraint){0};
+    *constraint = (struct grammar){0};
 }
 
 /* Refuses a token that runs past the trigger's end, since the grammar takes only whole tokens. */
-static bool pass_before_trigger(struct constraint *constraint, struct piece piece)
+static bool pass_before_trigger(struct grammar *constraint, struct token_piece piece)
 {
-    const struct needle *trigger = constraint->trigger;
+    const struct substring *trigger = constraint->trigger;
     uint16_t matched_bytes = constraint->matched_bytes;
     for (size_t i = 0; i < piece.size_bytes; i++) {
         if (matched_bytes == trigger->size_bytes)
             return false;
-        matched_bytes = needle_advance(trigger, matched_bytes, piece.bytes[i]);
+        matched_bytes = substring_advance(trigger, matched_bytes, piece.bytes[i]);
     }
     constraint->matched_bytes = matched_bytes;
     if (matched_bytes == trigger->size_bytes)
@@ -58,7 +58,7 @@ static bool pass_before_trigger(struct constraint *constraint, struct piece piec
 }
 
 /* Bans in `logits` those of the candidates that the grammar rules out. */
-static int mask(struct constraint *constraint, float *logits, llama_token_data *candidates,
+static int mask(struct grammar *constraint, float *logits, llama_token_data *candidates,
                 size_t count, struct fault *fault)
 {
     llama_token_data_array array = {.data = candidates, .size = count, .selected = -1};
@@ -70,7 +70,7 @@ static int mask(struct constraint *constraint, float *logits, llama_token_data *
 }
 
 /* The rest of the row is left alone if its likeliest tokens already give a draw all it looks at. */
-static int mask_row(struct constraint *constraint, float *logits,
+static int mask_row(struct grammar *constraint, float *logits,
                     const struct engine_sampling *sampling, struct sampler_scratch *scratch,
                     struct fault *fault)
 {
@@ -87,14 +87,14 @@ static int mask_row(struct constraint *constraint, float *logits,
     return mask(constraint, logits, candidates, count, fault);
 }
 
-int constraint_draw(struct constraint *constraint, const struct lexicon *lexicon, float *logits,
-                    const struct engine_sampling *sampling, uint64_t key,
-                    struct sampler_scratch *scratch, llama_token *out, struct fault *fault)
+int grammar_draw(struct grammar *constraint, const struct vocab *vocab, float *logits,
+                 const struct engine_sampling *sampling, uint64_t key,
+                 struct sampler_scratch *scratch, llama_token *out, struct fault *fault)
 {
     *out = sampler_draw(logits, sampling, key, scratch);
     if (constraint->trigger) {
         while (*out != LLAMA_TOKEN_NULL &&
-               !pass_before_trigger(constraint, lexicon_piece(lexicon, *out, true))) {
+               !pass_before_trigger(constraint, vocab_piece(vocab, *out, true))) {
             logits[*out] = -INFINITY;
             *out = sampler_draw(logits, sampling, key, scratch);
         }
@@ -111,7 +111,7 @@ int constraint_draw(struct constraint *constraint, const struct lexicon *lexicon
             return -1;
         *out = sampler_draw(logits, sampling, sampler_key(key, UINT32_MAX), scratch);
     }
-    if (*out == LLAMA_TOKEN_NULL || llama_vocab_is_eog(lexicon->vocab, *out))
+    if (*out == LLAMA_TOKEN_NULL || llama_vocab_is_eog(vocab->llama, *out))
         return 0;
     return guard_sampler_accept(constraint->grammar, *out, fault);
 }

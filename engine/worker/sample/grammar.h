@@ -7,20 +7,20 @@
 #include "engine/worker/text/vocab.h"
 
 /* Zero-initialised, it allows everything. */
-struct constraint {
+struct grammar {
     struct llama_sampler *grammar;
-    const struct needle *trigger; /* NULL once the grammar binds */
+    const struct substring *trigger; /* NULL once the grammar binds */
     uint16_t matched_bytes;
 };
 
 /* Copies `grammar`, which may be NULL. An empty trigger binds at once. */
-int constraint_init(struct constraint *constraint, const struct llama_sampler *grammar,
-                    const struct needle *trigger, struct fault *fault);
-void constraint_free(struct constraint *constraint);
+int grammar_init(struct grammar *constraint, const struct llama_sampler *grammar,
+                 const struct substring *trigger, struct fault *fault);
+void grammar_free(struct grammar *constraint);
 
 /* As sampler_draw, among the allowed tokens, and moves past the one drawn. May change `logits`. */
-int constraint_draw(struct constraint *constraint, const struct lexicon *lexicon, float *logits,
-                    const struct engine_sampling *sampling, uint64_t key,
-                    struct sampler_scratch *scratch, llama_token *out, struct fault *fault);
+int grammar_draw(struct grammar *constraint, const struct vocab *vocab, float *logits,
+                 const struct engine_sampling *sampling, uint64_t key,
+                 struct sampler_scratch *scratch, llama_token *out, struct fault *fault);
 
 #endif

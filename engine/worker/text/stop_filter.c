@@ -5,7 +5,7 @@
 
 static const char replacement[] = "\xEF\xBF\xBD";
 
-static void add_character(struct filter *filter, const char *bytes, size_t size_bytes)
+static void add_character(struct stop_filter *filter, const char *bytes, size_t size_bytes)
 {
     buf_add(&filter->text, bytes, size_bytes);
     if (filter->text.failed)
@@ -15,7 +15,7 @@ static void add_character(struct filter *filter, const char *bytes, size_t size_
     for (size_t i = 0; i < filter->stop_count; i++) {
         uint16_t matched_bytes = filter->matched_bytes[i];
         for (size_t at = 0; at < size_bytes; at++)
-            matched_bytes = needle_advance(&filter->stops[i], matched_bytes, bytes[at]);
+            matched_bytes = substring_advance(&filter->stops[i], matched_bytes, bytes[at]);
         filter->matched_bytes[i] = matched_bytes;
         filter->held_bytes = MAX(filter->held_bytes, matched_bytes);
         if (matched_bytes == filter->stops[i].size_bytes && matched_bytes > found_bytes) {
@@ -30,13 +30,13 @@ static void add_character(struct filter *filter, const char *bytes, size_t size_
     }
 }
 
-static void replace_partial(struct filter *filter)
+static void replace_partial(struct stop_filter *filter)
 {
     filter->partial_bytes = 0;
     add_character(filter, replacement, strlen(replacement));
 }
 
-static void add_byte(struct filter *filter, uint8_t byte)
+static void add_byte(struct stop_filter *filter, uint8_t byte)
 {
     enum {
         INCOMPLETE = -2
@@ -60,20 +60,20 @@ static void add_byte(struct filter *filter, uint8_t byte)
         add_byte(filter, byte);
 }
 
-void filter_add(struct filter *filter, const char *bytes, size_t size_bytes)
+void stop_filter_add(struct stop_filter *filter, const char *bytes, size_t size_bytes)
 {
     for (size_t i = 0; i < size_bytes; i++)
         add_byte(filter, (uint8_t)bytes[i]);
 }
 
-void filter_end(struct filter *filter)
+void stop_filter_end(struct stop_filter *filter)
 {
     if (filter->partial_bytes)
         replace_partial(filter);
     filter->held_bytes = 0;
 }
 
-size_t filter_ready_bytes(const struct filter *filter)
+size_t stop_filter_ready_bytes(const struct stop_filter *filter)
 {
     return filter->text.size_bytes - filter->held_bytes;
 }

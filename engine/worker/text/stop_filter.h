@@ -8,8 +8,8 @@
 #include "engine/worker/text/substring.h"
 
 /* Zero-initialise it, and free `text`, where a failed allocation shows. */
-struct filter {
-    const struct needle *stops; /* may be set later, after filter_end */
+struct stop_filter {
+    const struct substring *stops; /* may be set later, after stop_filter_end */
     size_t stop_count;
     bool stopped; /* text ends before stops[stop_index], and further bytes are ignored */
     int32_t stop_index;
@@ -21,10 +21,10 @@ struct filter {
     size_t partial_bytes;
 };
 
-void filter_add(struct filter *filter, const char *bytes, size_t size_bytes);
+void stop_filter_add(struct stop_filter *filter, const char *bytes, size_t size_bytes);
 /* No more bytes follow: releases what was held. */
-void filter_end(struct filter *filter);
+void stop_filter_end(struct stop_filter *filter);
 /* How much of `text` may be sent. Remove it with buf_consume. */
-size_t filter_ready_bytes(const struct filter *filter);
+size_t stop_filter_ready_bytes(const struct stop_filter *filter);
 
 #endif

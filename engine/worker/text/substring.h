@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-struct needle {
+struct substring {
     char *text;
     uint16_t *fallback; /* for each matched length, the longest shorter match that ends there */
     uint16_t size_bytes;
@@ -13,11 +13,11 @@ struct needle {
 
 /* Copies `text`, of at most ENGINE_STOP_MAX_BYTES. -1 without memory. An empty one never matches.
  */
-int needle_init(struct needle *needle, const char *text);
-void needle_free(struct needle *needle);
+int substring_init(struct substring *substring, const char *text);
+void substring_free(struct substring *substring);
 
-/* Given how many of the needle's bytes end the text so far, how many do after `byte`. It is
+/* Given how many of the substring's bytes end the text so far, how many do after `byte`. It is
  * found when that is size_bytes, and not 0. */
-uint16_t needle_advance(const struct needle *needle, uint16_t matched_bytes, char byte);
+uint16_t substring_advance(const struct substring *substring, uint16_t matched_bytes, char byte);
 
 #endif

@@ -16,7 +16,7 @@ enum {
 };
 
 struct pass {
-    const struct lexicon *lexicon;
+    const struct vocab *vocab;
     const struct engine_prompt *prompt;
     struct token_sink *sink;
     struct fault *fault;
@@ -47,8 +47,8 @@ static int32_t tokenize(struct pass *pass, size_t start, size_t end, llama_token
                         int32_t capacity)
 {
     int32_t count = 0;
-    if (guard_tokenize(pass->lexicon->vocab, pass->prompt->text + start, (int32_t)(end - start),
-                       out, capacity, false, &count, pass->fault) ||
+    if (guard_tokenize(pass->vocab->llama, pass->prompt->text + start, (int32_t)(end - start), out,
+                       capacity, false, &count, pass->fault) ||
         count < 0)
         return fault_invalid(pass->fault, "prompt", "the model's vocabulary cannot hold this text");
     return count;
@@ -125,13 +125,13 @@ static const struct control_token *control_at(struct pass *pass, size_t at)
     const struct engine_prompt *prompt = pass->prompt;
     size_t end = prompt->text_bytes;
     for (; pass->next_literal < prompt->literal_count; pass->next_literal++) {
-        struct engine_span span = prompt->literals[pass->next_literal];
+        struct text_span span = prompt->literals[pass->next_literal];
         if (span.end_bytes > at && span.end_bytes > span.start_bytes) {
             end = MAX(at, span.start_bytes);
             break;
         }
     }
-    return lexicon_control_at(pass->lexicon, prompt->text + at, end - at);
+    return vocab_control_at(pass->vocab, prompt->text + at, end - at);
 }
 
 static int add_all(struct pass *pass)
@@ -144,7 +144,7 @@ static int add_all(struct pass *pass)
             at++;
             continue;
         }
-        unsigned attributes = llama_vocab_get_attr(pass->lexicon->vocab, control->token);
+        unsigned attributes = llama_vocab_get_attr(pass->vocab->llama, control->token);
         size_t end = at;
         while (attributes & LLAMA_TOKEN_ATTR_LSTRIP && end > start &&
                isspace((uint8_t)text[end - 1]))
@@ -174,13 +174,13 @@ static void estimate_rest(const struct pass *pass)
         sink->count += (sink->count - pass->first_count) * left_bytes / (int64_t)pass->done_bytes;
 }
 
-int tokenizer_add_text(const struct lexicon *lexicon, const struct engine_prompt *prompt,
+int tokenizer_add_text(const struct vocab *vocab, const struct engine_prompt *prompt,
                        struct token_sink *sink, struct fault *fault)
 {
-    if (llama_vocab_type(lexicon->vocab) == LLAMA_VOCAB_TYPE_NONE)
+    if (llama_vocab_type(vocab->llama) == LLAMA_VOCAB_TYPE_NONE)
         return fault_invalid(fault, "prompt", "the model has no vocabulary: send token ids");
     struct pass pass = {
-        .lexicon = lexicon,
+        .vocab = vocab,
         .prompt = prompt,
         .sink = sink,
         .fault = fault,
@@ -196,19 +196,18 @@ int tokenizer_add_text(const struct lexicon *lexicon, const struct engine_prompt
     return result;
 }
 
-int tokenizer_add_framed(const struct lexicon *lexicon, const struct engine_prompt *prompt,
+int tokenizer_add_framed(const struct vocab *vocab, const struct engine_prompt *prompt,
                          struct token_sink *sink, bool *out_opened, struct fault *fault)
 {
     const struct control_token *first =
-        control_at(&(struct pass){.lexicon = lexicon, .prompt = prompt}, 0);
-    *out_opened =
-        lexicon->opening != LLAMA_TOKEN_NULL && !(first && first->token == lexicon->opening);
+        control_at(&(struct pass){.vocab = vocab, .prompt = prompt}, 0);
+    *out_opened = vocab->opening != LLAMA_TOKEN_NULL && !(first && first->token == vocab->opening);
     if (*out_opened)
-        tokenizer_put(sink, lexicon->opening);
+        tokenizer_put(sink, vocab->opening);
     int64_t count = sink->count;
-    if (prompt->text_bytes && tokenizer_add_text(lexicon, prompt, sink, fault))
+    if (prompt->text_bytes && tokenizer_add_text(vocab, prompt, sink, fault))
         return -1;
-    if (sink->count == count || sink->last != lexicon->closing)
-        tokenizer_put(sink, lexicon->closing);
+    if (sink->count == count || sink->last != vocab->closing)
+        tokenizer_put(sink, vocab->closing);
     return 0;
 }

@@ -27,12 +27,12 @@ struct token_sink {
 void tokenizer_put(struct token_sink *sink, llama_token token);
 
 /* Adds the prompt's text, and nothing around it. */
-int tokenizer_add_text(const struct lexicon *lexicon, const struct engine_prompt *prompt,
+int tokenizer_add_text(const struct vocab *vocab, const struct engine_prompt *prompt,
                        struct token_sink *sink, struct fault *fault);
 
 /* Adds the text between the model's opening and closing tokens, unless it has them already.
  * *out_opened says whether the first token was added. */
-int tokenizer_add_framed(const struct lexicon *lexicon, const struct engine_prompt *prompt,
+int tokenizer_add_framed(const struct vocab *vocab, const struct engine_prompt *prompt,
                          struct token_sink *sink, bool *out_opened, struct fault *fault);
 
 #endif

@@ -5,26 +5,26 @@
 
 #include "engine/worker/llama/guard.h"
 
-static bool has_text(const struct lexicon *lexicon)
+static bool has_text(const struct vocab *vocab)
 {
-    return llama_vocab_type(lexicon->vocab) != LLAMA_VOCAB_TYPE_NONE;
+    return llama_vocab_type(vocab->llama) != LLAMA_VOCAB_TYPE_NONE;
 }
 
-bool lexicon_is_control(const struct lexicon *lexicon, llama_token token)
+bool vocab_is_control(const struct vocab *vocab, llama_token token)
 {
-    return has_text(lexicon) && llama_vocab_get_attr(lexicon->vocab, token) &
-                                    (LLAMA_TOKEN_ATTR_CONTROL | LLAMA_TOKEN_ATTR_UNKNOWN);
+    return has_text(vocab) && llama_vocab_get_attr(vocab->llama, token) &
+                                  (LLAMA_TOKEN_ATTR_CONTROL | LLAMA_TOKEN_ATTR_UNKNOWN);
 }
 
-static void add_piece(struct lexicon *lexicon, llama_token token)
+static void add_piece(struct vocab *vocab, llama_token token)
 {
-    int32_t size_bytes = -llama_token_to_piece(lexicon->vocab, token, NULL, 0, 0, true);
-    char *room = size_bytes > 0 ? buf_reserve(&lexicon->pieces, (size_t)size_bytes) : NULL;
+    int32_t size_bytes = -llama_token_to_piece(vocab->llama, token, NULL, 0, 0, true);
+    char *room = size_bytes > 0 ? buf_reserve(&vocab->pieces, (size_t)size_bytes) : NULL;
     if (room) {
-        llama_token_to_piece(lexicon->vocab, token, room, size_bytes, 0, true);
-        buf_commit(&lexicon->pieces, (size_t)size_bytes);
+        llama_token_to_piece(vocab->llama, token, room, size_bytes, 0, true);
+        buf_commit(&vocab->pieces, (size_t)size_bytes);
     }
-    lexicon->piece_starts[token + 1] = (uint32_t)lexicon->pieces.size_bytes;
+    vocab->piece_starts[token + 1] = (uint32_t)vocab->pieces.size_bytes;
 }
 
 static int by_text(const void *left, const void *right)
@@ -35,81 +35,82 @@ static int by_text(const void *left, const void *right)
 
 static void list_tokens(void *data)
 {
-    struct lexicon *lexicon = data;
-    for (llama_token token = 0; token < lexicon->token_count; token++) {
-        add_piece(lexicon, token);
-        if (llama_vocab_is_eog(lexicon->vocab, token))
-            lexicon->endings[lexicon->ending_count++] = token;
-        const char *text = llama_vocab_get_text(lexicon->vocab, token);
-        if (*text && lexicon_is_control(lexicon, token)) {
-            lexicon->controls[lexicon->control_count++] = (struct control_token){text, token};
-            lexicon->starts_control[(uint8_t)*text] = true;
+    struct vocab *vocab = data;
+    for (llama_token token = 0; token < vocab->token_count; token++) {
+        add_piece(vocab, token);
+        if (llama_vocab_is_eog(vocab->llama, token))
+            vocab->endings[vocab->ending_count++] = token;
+        const char *text = llama_vocab_get_text(vocab->llama, token);
+        if (*text && vocab_is_control(vocab, token)) {
+            vocab->controls[vocab->control_count++] = (struct control_token){text, token};
+            vocab->starts_control[(uint8_t)*text] = true;
         }
     }
-    qsort(lexicon->controls, lexicon->control_count, sizeof *lexicon->controls, by_text);
+    qsort(vocab->controls, vocab->control_count, sizeof *vocab->controls, by_text);
 }
 
 /* Each kind of vocabulary has its own rule, so libllama is asked what it puts around no text. */
-static void find_frame(struct lexicon *lexicon)
+static void find_frame(struct vocab *vocab)
 {
     llama_token tokens[2];
-    int32_t count = llama_tokenize(lexicon->vocab, "", 0, tokens, 2, true, false);
-    bool opens = count == 2 || (count == 1 && llama_vocab_get_add_bos(lexicon->vocab));
+    int32_t count = llama_tokenize(vocab->llama, "", 0, tokens, 2, true, false);
+    bool opens = count == 2 || (count == 1 && llama_vocab_get_add_bos(vocab->llama));
     if (opens)
-        lexicon->opening = tokens[0];
+        vocab->opening = tokens[0];
     if (count > opens)
-        lexicon->closing = tokens[count - 1];
+        vocab->closing = tokens[count - 1];
 }
 
-static bool adds_space(const struct lexicon *lexicon)
+static bool adds_space(const struct vocab *vocab)
 {
     llama_token tokens[8];
     int32_t count = 0;
     struct fault ignored;
-    guard_tokenize(lexicon->vocab, "a", 1, tokens, COUNT_OF(tokens), false, &count, &ignored);
-    struct piece first = count > 0 ? lexicon_piece(lexicon, tokens[0], false) : (struct piece){0};
+    guard_tokenize(vocab->llama, "a", 1, tokens, COUNT_OF(tokens), false, &count, &ignored);
+    struct token_piece first =
+        count > 0 ? vocab_piece(vocab, tokens[0], false) : (struct token_piece){0};
     return first.size_bytes && first.bytes[0] == ' ';
 }
 
-int lexicon_init(struct lexicon *lexicon, const struct llama_vocab *vocab, struct fault *fault)
+int vocab_init(struct vocab *vocab, const struct llama_vocab *llama, struct fault *fault)
 {
-    size_t count = (size_t)llama_vocab_n_tokens(vocab);
-    *lexicon = (struct lexicon){
-        .vocab = vocab,
+    size_t count = (size_t)llama_vocab_n_tokens(llama);
+    *vocab = (struct vocab){
+        .llama = llama,
         .token_count = (int32_t)count,
         .opening = LLAMA_TOKEN_NULL,
         .closing = LLAMA_TOKEN_NULL,
-        .endings = calloc(count + 1, sizeof *lexicon->endings),
-        .controls = calloc(count + 1, sizeof *lexicon->controls),
-        .piece_starts = calloc(count + 1, sizeof *lexicon->piece_starts),
+        .endings = calloc(count + 1, sizeof *vocab->endings),
+        .controls = calloc(count + 1, sizeof *vocab->controls),
+        .piece_starts = calloc(count + 1, sizeof *vocab->piece_starts),
     };
-    if (!lexicon->endings || !lexicon->controls || !lexicon->piece_starts)
+    if (!vocab->endings || !vocab->controls || !vocab->piece_starts)
         return fault_no_memory(fault);
-    if (!has_text(lexicon))
+    if (!has_text(vocab))
         return 0;
-    if (guard_run(list_tokens, lexicon, fault))
+    if (guard_run(list_tokens, vocab, fault))
         return -1;
-    if (lexicon->pieces.failed)
+    if (vocab->pieces.failed)
         return fault_no_memory(fault);
-    find_frame(lexicon);
-    lexicon->adds_space = adds_space(lexicon);
+    find_frame(vocab);
+    vocab->adds_space = adds_space(vocab);
     return 0;
 }
 
-void lexicon_free(struct lexicon *lexicon)
+void vocab_free(struct vocab *vocab)
 {
-    free(lexicon->endings);
-    free(lexicon->controls);
-    free(lexicon->piece_starts);
-    buf_free(&lexicon->pieces);
+    free(vocab->endings);
+    free(vocab->controls);
+    free(vocab->piece_starts);
+    buf_free(&vocab->pieces);
 }
 
-struct piece lexicon_piece(const struct lexicon *lexicon, llama_token token, bool show_control)
+struct token_piece vocab_piece(const struct vocab *vocab, llama_token token, bool show_control)
 {
-    if (!show_control && lexicon_is_control(lexicon, token))
-        return (struct piece){"", 0};
-    const uint32_t *start = &lexicon->piece_starts[token];
-    return (struct piece){buf_text(&lexicon->pieces) + start[0], start[1] - start[0]};
+    if (!show_control && vocab_is_control(vocab, token))
+        return (struct token_piece){"", 0};
+    const uint32_t *start = &vocab->piece_starts[token];
+    return (struct token_piece){buf_text(&vocab->pieces) + start[0], start[1] - start[0]};
 }
 
 /* The first of controls[low, high) whose byte at `depth` is at least `byte`. */
@@ -126,19 +127,19 @@ static size_t first_from(const struct control_token *controls, size_t low, size_
     return low;
 }
 
-const struct control_token *lexicon_control_at(const struct lexicon *lexicon, const char *text,
-                                               size_t size_bytes)
+const struct control_token *vocab_control_at(const struct vocab *vocab, const char *text,
+                                             size_t size_bytes)
 {
-    if (!size_bytes || !lexicon->starts_control[(uint8_t)*text])
+    if (!size_bytes || !vocab->starts_control[(uint8_t)*text])
         return NULL;
     const struct control_token *found = NULL;
-    size_t low = 0, high = lexicon->control_count;
+    size_t low = 0, high = vocab->control_count;
     for (size_t depth = 0; depth < size_bytes && text[depth] && low < high; depth++) {
         unsigned byte = (uint8_t)text[depth];
-        low = first_from(lexicon->controls, low, high, depth, byte);
-        high = first_from(lexicon->controls, low, high, depth, byte + 1);
-        if (low < high && !lexicon->controls[low].text[depth + 1])
-            found = &lexicon->controls[low];
+        low = first_from(vocab->controls, low, high, depth, byte);
+        high = first_from(vocab->controls, low, high, depth, byte + 1);
+        if (low < high && !vocab->controls[low].text[depth + 1])
+            found = &vocab->controls[low];
     }
     return found;
 }

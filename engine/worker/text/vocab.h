@@ -7,7 +7,7 @@
 #include "base/buf.h"
 #include "base/fault.h"
 
-struct piece {
+struct token_piece {
     const char *bytes;
     size_t size_bytes;
 };
@@ -17,8 +17,8 @@ struct control_token {
     llama_token token;
 };
 
-struct lexicon {
-    const struct llama_vocab *vocab;
+struct vocab {
+    const struct llama_vocab *llama;
     int32_t token_count;
     llama_token opening, closing; /* what the model wants around a text, or LLAMA_TOKEN_NULL */
     bool adds_space;              /* tokenizing puts a space before the text */
@@ -32,15 +32,15 @@ struct lexicon {
     uint32_t *piece_starts;
 };
 
-/* Call lexicon_free after a failure too. */
-int lexicon_init(struct lexicon *lexicon, const struct llama_vocab *vocab, struct fault *fault);
-void lexicon_free(struct lexicon *lexicon);
+/* Call vocab_free after a failure too. */
+int vocab_init(struct vocab *vocab, const struct llama_vocab *llama, struct fault *fault);
+void vocab_free(struct vocab *vocab);
 
-bool lexicon_is_control(const struct lexicon *lexicon, llama_token token);
+bool vocab_is_control(const struct vocab *vocab, llama_token token);
 /* A token's bytes; those of a control token only if `show_control`. */
-struct piece lexicon_piece(const struct lexicon *lexicon, llama_token token, bool show_control);
+struct token_piece vocab_piece(const struct vocab *vocab, llama_token token, bool show_control);
 /* The longest control token that `text` starts with, or NULL. */
-const struct control_token *lexicon_control_at(const struct lexicon *lexicon, const char *text,
-                                               size_t size_bytes);
+const struct control_token *vocab_control_at(const struct vocab *vocab, const char *text,
+                                             size_t size_bytes);
 
 #endif

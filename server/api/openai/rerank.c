@@ -11,11 +11,11 @@ enum {
 struct ranking {
     size_t top_count;
     bool return_documents;
-    struct engine_span literals[]; /* one for each prompt */
+    struct text_span literals[]; /* one for each prompt */
 };
 
 /* All of it is literal, so that a separator's spelling in a document does not split the pair. */
-static struct engine_prompt literal_prompt(const char *text, struct engine_span *span)
+static struct engine_prompt literal_prompt(const char *text, struct text_span *span)
 {
     size_t text_bytes = strlen(text);
     span->end_bytes = (uint32_t)text_bytes;

@@ -4,7 +4,7 @@
 
 #include "server/api/openai/openai.h"
 
-struct offer {
+struct tool_offer {
     struct inference *request;
     int count;
     const char **allowed; /* NULL for all, or names that end with NULL */
@@ -45,7 +45,7 @@ const struct offered_tool *responses_find_tool(const struct inference *request, 
     return tool;
 }
 
-static bool is_allowed(const struct offer *offer, const char *namespace_name, const char *name)
+static bool is_allowed(const struct tool_offer *offer, const char *namespace_name, const char *name)
 {
     for (const char **allowed = offer->allowed; allowed && *allowed; allowed++) {
         if (strcmp(*allowed, name) == 0 ||
@@ -79,8 +79,8 @@ static void add_custom_schema(struct inference *request, const struct fields *to
     buf_free(&description);
 }
 
-static void offer_tool(struct offer *offer, const struct fields *tool, const char *namespace_name,
-                       bool custom)
+static void offer_tool(struct tool_offer *offer, const struct fields *tool,
+                       const char *namespace_name, bool custom)
 {
     struct inference *request = offer->request;
     const char *name = read_bounded(tool, "name");
@@ -105,7 +105,8 @@ static void offer_tool(struct offer *offer, const struct fields *tool, const cha
 }
 
 /* Every other type is a tool that OpenAI hosts or defines, and is skipped. */
-static void offer_tools(struct offer *offer, const struct fields *owner, const char *namespace_name)
+static void offer_tools(struct tool_offer *offer, const struct fields *owner,
+                        const char *namespace_name)
 {
     for (struct fields tool = fields_first(owner, "tools"); tool.object; fields_next(&tool)) {
         const char *type = field_name(&tool, "type");
@@ -135,7 +136,7 @@ static const char **read_allowed(struct inference *request, const struct fields 
 void responses_read_tools(const struct fields *body, struct inference *request)
 {
     static const char *const TYPES[] = {"allowed_tools", "function", "custom", NULL};
-    struct offer offer = {.request = request};
+    struct tool_offer offer = {.request = request};
     int mode = TOOL_CHOICE_NAMED;
     struct flat_name chosen = {""};
     if (cJSON_IsObject(json_get(body->object, "tool_choice"))) {

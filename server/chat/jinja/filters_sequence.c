@@ -76,8 +76,8 @@ static struct value sum(struct vm *vm, const struct call *call)
 }
 
 /* What each item is compared by. */
-static struct seq *keys_of(struct vm *vm, const struct seq *all, struct value case_sensitive,
-                           struct value path)
+static struct seq *api_keys_of(struct vm *vm, const struct seq *all, struct value case_sensitive,
+                               struct value path)
 {
     struct seq *keys = seq_new(vm);
     for (size_t i = 0; i < all->count; i++) {
@@ -101,7 +101,7 @@ static struct value sort(struct vm *vm, const struct call *call)
     for (size_t i = 0; i < all->count; i++)
         seq_add(vm, keys, SEQ(T_LIST, seq_new(vm)));
     for (size_t p = 0; p < paths->count; p++) {
-        const struct seq *column = keys_of(vm, all, call->arg[1], paths->items[p]);
+        const struct seq *column = api_keys_of(vm, all, call->arg[1], paths->items[p]);
         for (size_t i = 0; i < all->count; i++)
             seq_add(vm, keys->items[i].seq, column->items[i]);
     }
@@ -116,14 +116,14 @@ static struct value dictsort(struct vm *vm, const struct call *call)
     if (!str_is(by, "key") && !str_is(by, "value"))
         vm_fail(vm, "'dictsort' sorts by key or by value");
     const struct seq *pairs = dict_list(vm, call->self.dict, T_ITEMS);
-    const struct seq *keys = keys_of(vm, pairs, call->arg[0], INT(str_is(by, "value")));
+    const struct seq *keys = api_keys_of(vm, pairs, call->arg[0], INT(str_is(by, "value")));
     return SEQ(T_LIST, seq_sorted(vm, pairs, keys, value_truth(call->arg[2])));
 }
 
 static struct value unique(struct vm *vm, const struct call *call)
 {
     const struct seq *all = value_iterate(vm, call->self);
-    const struct seq *keys = keys_of(vm, all, call->arg[0], call->arg[1]);
+    const struct seq *keys = api_keys_of(vm, all, call->arg[0], call->arg[1]);
     struct dict *firsts = dict_new(vm, NULL);
     for (size_t i = 0; i < all->count; i++)
         if (dict_get(vm, firsts, keys->items[i]).type == T_MISSING)
@@ -135,7 +135,7 @@ static struct value unique(struct vm *vm, const struct call *call)
 static struct value extreme(struct vm *vm, const struct call *call)
 {
     const struct seq *all = value_iterate(vm, call->self);
-    const struct seq *keys = keys_of(vm, all, call->arg[0], call->arg[1]);
+    const struct seq *keys = api_keys_of(vm, all, call->arg[0], call->arg[1]);
     size_t best = 0;
     for (size_t i = 1; i < all->count; i++)
         if (value_order(vm, keys->items[i], keys->items[best]) == call->variant)

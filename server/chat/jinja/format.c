@@ -15,7 +15,7 @@ struct spec {
     int64_t width, precision; /* the precision is -1 when not given */
 };
 
-struct reader {
+struct format_reader {
     struct vm *vm;
     const struct str *text;
     size_t at;
@@ -27,7 +27,7 @@ static bool is_one_of(char byte, const char *choices)
 }
 
 /* Takes and returns the next byte if it is one of `choices`; else 0. */
-static char take(struct reader *reader, const char *choices)
+static char take(struct format_reader *reader, const char *choices)
 {
     if (reader->at == reader->text->size_bytes)
         return 0;
@@ -38,7 +38,7 @@ static char take(struct reader *reader, const char *choices)
     return byte;
 }
 
-static int64_t take_number(struct reader *reader)
+static int64_t take_number(struct format_reader *reader)
 {
     int64_t number = 0;
     for (char digit; (digit = take(reader, "0123456789"));)
@@ -47,7 +47,7 @@ static int64_t take_number(struct reader *reader)
 }
 
 /* Everything before the next of `stops`, or the end. */
-static struct str *take_until(struct reader *reader, const char *stops)
+static struct str *take_until(struct format_reader *reader, const char *stops)
 {
     size_t start = reader->at;
     while (reader->at < reader->text->size_bytes &&
@@ -57,7 +57,7 @@ static struct str *take_until(struct reader *reader, const char *stops)
     return str_view(reader->vm, reader->text, start, reader->at);
 }
 
-static _Noreturn void refuse(const struct reader *reader)
+static _Noreturn void refuse(const struct format_reader *reader)
 {
     vm_fail(reader->vm, "the format '%.*s' is not supported with these values",
             STR_ARGS(reader->text));
@@ -144,7 +144,7 @@ static struct value convert(struct vm *vm, struct value value, char how)
     return STR(text);
 }
 
-static void add_percent_field(struct reader *reader, struct str *out, struct value value)
+static void add_percent_field(struct format_reader *reader, struct str *out, struct value value)
 {
     struct spec spec = {.align = '>'};
     bool zeros = false;
@@ -177,7 +177,7 @@ static void add_percent_field(struct reader *reader, struct str *out, struct val
 
 struct str *format_percent(struct vm *vm, const struct str *format, struct value values)
 {
-    struct reader reader = {vm, format, 0};
+    struct format_reader reader = {vm, format, 0};
     const struct seq *list =
         values.type == T_TUPLE ? values.seq : &(struct seq){.items = &values, .count = 1};
     struct str *out = str_view(vm, format, 0, 0);
@@ -211,7 +211,7 @@ struct str *format_percent(struct vm *vm, const struct str *format, struct value
 static struct spec read_brace_spec(struct vm *vm, const struct str *text)
 {
     struct spec spec = {0};
-    struct reader reader = {vm, text, 0};
+    struct format_reader reader = {vm, text, 0};
     if (text->size_bytes > 0)
         str_next(text, &reader.at);
     if ((spec.align = take(&reader, "<>^="))) {
@@ -236,11 +236,11 @@ static struct spec read_brace_spec(struct vm *vm, const struct str *text)
 }
 
 /* Reads a field's name, such as "0", "name" or "name.attribute", and finds its value. */
-static struct value read_field(struct reader *reader, const struct seq *values,
+static struct value read_field(struct format_reader *reader, const struct seq *values,
                                const struct dict *named, size_t *next_index)
 {
     struct value path = STR(take_until(reader, ".!:}"));
-    struct reader digits = {reader->vm, path.str, 0};
+    struct format_reader digits = {reader->vm, path.str, 0};
     size_t index = path.str->size_bytes > 0 ? (size_t)take_number(&digits) : (*next_index)++;
     struct value value = index < values->count ? values->items[index] : MISSING;
     if (digits.at < path.str->size_bytes)
@@ -257,7 +257,7 @@ static struct value read_field(struct reader *reader, const struct seq *values,
 struct str *format_braces(struct vm *vm, const struct str *format, const struct seq *values,
                           const struct dict *named)
 {
-    struct reader reader = {vm, format, 0};
+    struct format_reader reader = {vm, format, 0};
     struct str *out = str_view(vm, format, 0, 0);
     for (size_t next_index = 0;;) {
         str_add(vm, out, take_until(&reader, "{}"));

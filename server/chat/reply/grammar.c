@@ -5,7 +5,7 @@
 #include "server/chat/reply/rules.h"
 #include "server/chat/schema/compile.h"
 
-struct builder {
+struct grammar_builder {
     struct reply_rules *rules;
     struct gbnf gbnf;
     struct schema_syntax syntax; /* of a call's arguments */
@@ -37,7 +37,7 @@ static void add_marker(struct buf *body, const char *marker, const char *end, co
 }
 
 /* Of the marker up to its name, if it has one. A NULL marker is empty. */
-static int marker_rule(struct builder *builder, const char *marker)
+static int marker_rule(struct grammar_builder *builder, const char *marker)
 {
     if (!marker)
         return gbnf_empty(&builder->gbnf);
@@ -46,13 +46,13 @@ static int marker_rule(struct builder *builder, const char *marker)
     return gbnf_rule(&builder->gbnf, &body);
 }
 
-static int before_value_rule(struct builder *builder, const char *open, const char *padding)
+static int before_value_rule(struct grammar_builder *builder, const char *open, const char *padding)
 {
     int rule = marker_rule(builder, open + strcspn(open, MARKER_NAME) + 1);
     return gbnf_rulef(&builder->gbnf, "r%d %s", rule, padding);
 }
 
-static void choose_syntax(struct builder *builder)
+static void choose_syntax(struct grammar_builder *builder)
 {
     const struct call_format *format = builder->rules->calls;
     const struct parameter_tags *tags = &format->tags;
@@ -81,7 +81,7 @@ static bool is_strict(const cJSON *function)
 }
 
 /* A call that the model chooses to make of a tool that is not strict keeps its freedom. */
-static int arguments_rule(struct builder *builder, const cJSON *function)
+static int arguments_rule(struct grammar_builder *builder, const cJSON *function)
 {
     static const cJSON no_properties = {.type = cJSON_Object, .string = "properties"};
     static const cJSON no_parameters = {.type = cJSON_Object, .child = (cJSON *)&no_properties};
@@ -104,7 +104,7 @@ static int arguments_rule(struct builder *builder, const cJSON *function)
     return schema_compile(&builder->gbnf, &source, &builder->syntax, builder->fault);
 }
 
-static int head_rule(struct builder *builder, const char *name)
+static int head_rule(struct grammar_builder *builder, const char *name)
 {
     const struct call_format *format = builder->rules->calls;
     struct buf body = {0};
@@ -126,7 +126,7 @@ static int head_rule(struct builder *builder, const char *name)
 }
 
 /* One call of any tool that the request allows. */
-static int call_rule(struct builder *builder)
+static int call_rule(struct grammar_builder *builder)
 {
     const struct conversation *conversation = builder->rules->conversation;
     struct buf body = {0};
@@ -148,7 +148,7 @@ static int call_rule(struct builder *builder)
                       marker_rule(builder, builder->rules->calls->tail));
 }
 
-static int calls_rule(struct builder *builder)
+static int calls_rule(struct grammar_builder *builder)
 {
     const struct conversation *conversation = builder->rules->conversation;
     const struct call_format *format = builder->rules->calls;
@@ -164,7 +164,7 @@ static int calls_rule(struct builder *builder)
 }
 
 /* Free text, in which whatever starts a call starts a valid one. */
-static int text_or_calls_rule(struct builder *builder, int calls)
+static int text_or_calls_rule(struct grammar_builder *builder, int calls)
 {
     const struct reply_rules *rules = builder->rules;
     if (rules->calls->unmarked)
@@ -183,7 +183,7 @@ static int text_or_calls_rule(struct builder *builder, int calls)
     return gbnf_rulef(&builder->gbnf, "r%d r%d?", text, calls);
 }
 
-static int json_answer_rule(struct builder *builder)
+static int json_answer_rule(struct grammar_builder *builder)
 {
     const struct conversation *conversation = builder->rules->conversation;
     const struct reasoning_format *format = builder->rules->reasoning;
@@ -199,7 +199,7 @@ static int json_answer_rule(struct builder *builder)
                       marker_rule(builder, format->answer_close));
 }
 
-static int answer_rule(struct builder *builder)
+static int answer_rule(struct grammar_builder *builder)
 {
     const struct reply_rules *rules = builder->rules;
     if (!rules->calls)
@@ -212,7 +212,7 @@ static int answer_rule(struct builder *builder)
     return gbnf_rulef(&builder->gbnf, "r%d | r%d", calls, json_answer_rule(builder));
 }
 
-static int root_rule(struct builder *builder)
+static int root_rule(struct grammar_builder *builder)
 {
     struct reply_rules *rules = builder->rules;
     const struct reasoning_format *format = rules->reasoning;
@@ -256,7 +256,7 @@ int rules_build_grammar(struct reply_rules *rules, struct fault *fault)
     if (conversation->format == ANSWER_TEXT && !constrains_calls(rules))
         return 0;
     struct fault refusal = {0};
-    struct builder builder = {.rules = rules, .fault = &refusal};
+    struct grammar_builder builder = {.rules = rules, .fault = &refusal};
     builder.forced = rules->calls && conversation->tool_choice != TOOL_CHOICE_AUTO;
     builder.gap = gbnf_rulef(&builder.gbnf, "\"\" | \" \" | \"\\n\" | \"\\n\\n\"");
     int root = root_rule(&builder);

@@ -16,7 +16,7 @@ struct member {
     int rule; /* with its key; GBNF_NEVER if it is left out */
 };
 
-struct object {
+struct object_schema {
     struct compiler *compiler;
     const struct terms *terms;
     struct terms key_terms;
@@ -27,7 +27,7 @@ struct object {
     size_t count;
 };
 
-static void add_member(struct object *object, const char *name)
+static void add_member(struct object_schema *object, const char *name)
 {
     struct compiler *compiler = object->compiler;
     if (!name || !compiler_spend(compiler, (int64_t)object->count + object->terms->size))
@@ -53,7 +53,7 @@ static int by_name(const void *a, const void *b)
     return strcasecmp(((const struct member *)a)->name, ((const struct member *)b)->name);
 }
 
-static void collect_members(struct object *object, const char *first_member)
+static void collect_members(struct object_schema *object, const char *first_member)
 {
     const struct terms *terms = object->terms;
     const cJSON *item = NULL;
@@ -77,7 +77,7 @@ static void collect_members(struct object *object, const char *first_member)
 }
 
 /* `key` is the start of a rule's body, and is freed. */
-static int member_rule(struct object *object, struct buf *key, const char *name)
+static int member_rule(struct object_schema *object, struct buf *key, const char *name)
 {
     struct compiler *compiler = object->compiler;
     const struct schema_syntax *syntax = compiler->syntax;
@@ -93,7 +93,7 @@ static int member_rule(struct object *object, struct buf *key, const char *name)
                       syntax->raw_quotes ? "" : "\" \"? ", value);
 }
 
-static int declared_rule(struct object *object, const char *name)
+static int declared_rule(struct object_schema *object, const char *name)
 {
     const cJSON value = {.type = cJSON_String, .valuestring = (char *)name};
     if (!terms_admit(object->compiler, &object->key_terms, &value) ||
@@ -109,7 +109,7 @@ static int declared_rule(struct object *object, const char *name)
 
 /* The rest of a key that has followed the first `depth` bytes of `prefix`, and is not declared.
  * It has no escapes, which could spell a declared one. */
-static int other_key_rule(struct object *object, const char *prefix, size_t depth)
+static int other_key_rule(struct object_schema *object, const char *prefix, size_t depth)
 {
     const char *banned =
         object->bare_keys ? "\\x00-\\x2C/:-@\\x5B-\\x5E`{-\\x7F" : "\\x00-\\x1F\"\\\\";
@@ -145,7 +145,7 @@ static bool limits_keys(const struct terms *keys)
 }
 
 /* An object that lists its properties gets others only if it asks for them. */
-static int other_member_rule(struct object *object)
+static int other_member_rule(struct object_schema *object)
 {
     const struct terms *terms = object->terms;
     const struct terms *keys = &object->key_terms;
@@ -171,7 +171,7 @@ struct ending {
     bool may_be_empty;
 };
 
-static int with_comma(const struct object *object, struct ending ending)
+static int with_comma(const struct object_schema *object, struct ending ending)
 {
     struct buf body = {0};
     if (ending.may_be_empty)
@@ -184,8 +184,8 @@ static int with_comma(const struct object *object, struct ending ending)
 }
 
 /* The other members, after `seen` declared ones. */
-static struct ending others_ending(const struct object *object, int other, struct count_range count,
-                                   int64_t seen)
+static struct ending others_ending(const struct object_schema *object, int other,
+                                   struct count_range count, int64_t seen)
 {
     struct gbnf *gbnf = object->compiler->gbnf;
     struct ending ending = {.may_be_empty = seen >= count.min};
@@ -205,7 +205,7 @@ static struct ending others_ending(const struct object *object, int other, struc
     return ending;
 }
 
-static struct ending prepend(const struct object *object, const struct member *member,
+static struct ending prepend(const struct object_schema *object, const struct member *member,
                              struct ending if_left_out, struct ending if_written)
 {
     struct ending ending = member->required ? (struct ending){0} : if_left_out;
@@ -220,7 +220,7 @@ static struct ending prepend(const struct object *object, const struct member *m
 }
 
 /* Built from the last member back, for each count of earlier members that the bounds tell apart. */
-static struct ending all_members(struct object *object)
+static struct ending all_members(struct object_schema *object)
 {
     struct count_range count = terms_count(object->compiler, object->terms, "Properties");
     bool bounded = count.max != GBNF_UNBOUNDED;
@@ -246,7 +246,8 @@ static struct ending all_members(struct object *object)
 
 int object_rule(struct compiler *compiler, const struct terms *terms, struct context context)
 {
-    struct object object = {.compiler = compiler, .terms = terms, .key_terms.types = SCHEMA_STRING};
+    struct object_schema object = {
+        .compiler = compiler, .terms = terms, .key_terms.types = SCHEMA_STRING};
     object.tagged = context.place == PLACE_TAGGED_OBJECT;
     object.bare_keys = object.tagged || compiler->syntax->raw_quotes;
     object.inner.place = object.tagged ? PLACE_TAGGED_VALUE : PLACE_NESTED;

@@ -16,7 +16,7 @@ enum {
     NO_CHARACTER = -1,
 };
 
-struct reader {
+struct regex_reader {
     struct nfa *nfa;
     const char *at;
     int depth;
@@ -32,7 +32,7 @@ struct piece {
     int first, last;
 };
 
-static int add_state(struct reader *reader, enum nfa_kind kind)
+static int add_state(struct regex_reader *reader, enum nfa_kind kind)
 {
     struct nfa *nfa = reader->nfa;
     reader->failed |= nfa->state_count == NFA_STATES_MAX;
@@ -42,13 +42,13 @@ static int add_state(struct reader *reader, enum nfa_kind kind)
     return nfa->state_count++;
 }
 
-static struct piece single(struct reader *reader, enum nfa_kind kind)
+static struct piece single(struct regex_reader *reader, enum nfa_kind kind)
 {
     int state = add_state(reader, kind);
     return (struct piece){state, state};
 }
 
-static struct piece join(struct reader *reader, struct piece a, struct piece b)
+static struct piece join(struct regex_reader *reader, struct piece a, struct piece b)
 {
     if (!reader->failed)
         reader->nfa->states[a.last].next = b.first;
@@ -56,7 +56,7 @@ static struct piece join(struct reader *reader, struct piece a, struct piece b)
 }
 
 /* A state that goes on to `target`, and to whatever is joined to it. */
-static struct piece fork_to(struct reader *reader, int target)
+static struct piece fork_to(struct regex_reader *reader, int target)
 {
     struct piece fork = single(reader, NFA_FORK);
     if (!reader->failed)
@@ -64,21 +64,21 @@ static struct piece fork_to(struct reader *reader, int target)
     return fork;
 }
 
-static struct piece any_number_of(struct reader *reader, struct piece piece)
+static struct piece any_number_of(struct regex_reader *reader, struct piece piece)
 {
     struct piece loop = fork_to(reader, piece.first);
     join(reader, piece, loop);
     return loop;
 }
 
-static bool takes(struct reader *reader, const char *text)
+static bool takes(struct regex_reader *reader, const char *text)
 {
     bool found = text_starts_with(reader->at, text);
     reader->at += found ? strlen(text) : 0;
     return found;
 }
 
-static void add_range(struct reader *reader, uint32_t first, uint32_t last)
+static void add_range(struct regex_reader *reader, uint32_t first, uint32_t last)
 {
     reader->failed |= reader->range_end == NFA_RANGES_MAX || first > last;
     if (!reader->failed)
@@ -86,7 +86,7 @@ static void add_range(struct reader *reader, uint32_t first, uint32_t last)
 }
 
 /* \d, \w and \s, and in capitals their opposites. */
-static bool add_shorthand(struct reader *reader, char letter)
+static bool add_shorthand(struct regex_reader *reader, char letter)
 {
     static const struct character_range digit[] = {{'0', '9'}, {0}};
     static const struct character_range word[] = {
@@ -119,7 +119,7 @@ static bool add_shorthand(struct reader *reader, char letter)
     return true;
 }
 
-static int32_t read_hex(struct reader *reader, size_t count)
+static int32_t read_hex(struct regex_reader *reader, size_t count)
 {
     char digits[5] = "";
     reader->failed |= strspn(reader->at, "0123456789abcdefABCDEF") < count;
@@ -131,7 +131,7 @@ static int32_t read_hex(struct reader *reader, size_t count)
 }
 
 /* One character, or NO_CHARACTER after adding the ranges of a shorthand. */
-static int32_t read_character(struct reader *reader)
+static int32_t read_character(struct regex_reader *reader)
 {
     static const char letters[] = "nrtfv";
     if (takes(reader, "\\x"))
@@ -154,7 +154,7 @@ static int32_t read_character(struct reader *reader)
     return (int32_t)character;
 }
 
-static void read_set_item(struct reader *reader, bool in_class)
+static void read_set_item(struct regex_reader *reader, bool in_class)
 {
     int32_t first = read_character(reader);
     if (first == NO_CHARACTER)
@@ -166,7 +166,7 @@ static void read_set_item(struct reader *reader, bool in_class)
     add_range(reader, (uint32_t)first, (uint32_t)last);
 }
 
-static struct piece read_set(struct reader *reader)
+static struct piece read_set(struct regex_reader *reader)
 {
     struct nfa *nfa = reader->nfa;
     uint16_t *known = &reader->ranges_at[reader->at - reader->pattern];
@@ -195,9 +195,9 @@ static struct piece read_set(struct reader *reader)
     return piece;
 }
 
-static struct piece read_alternatives(struct reader *reader);
+static struct piece read_alternatives(struct regex_reader *reader);
 
-static struct piece read_group(struct reader *reader)
+static struct piece read_group(struct regex_reader *reader)
 {
     if (!takes(reader, "?:") && (takes(reader, "?<") || takes(reader, "?P<"))) {
         while (isalnum((unsigned char)*reader->at) || *reader->at == '_')
@@ -211,7 +211,7 @@ static struct piece read_group(struct reader *reader)
     return piece;
 }
 
-static struct piece read_atom(struct reader *reader)
+static struct piece read_atom(struct regex_reader *reader)
 {
     reader->failed |= ++reader->nfa->work > WORK_MAX || strchr("*+?", *reader->at);
     if (reader->failed)
@@ -224,7 +224,7 @@ static struct piece read_atom(struct reader *reader)
 }
 
 /* *max is -1 for no limit. False if no quantifier comes next. */
-static bool read_quantifier(struct reader *reader, long *min, long *max)
+static bool read_quantifier(struct regex_reader *reader, long *min, long *max)
 {
     char sign = *reader->at;
     if (sign && strchr("*+?", sign)) {
@@ -245,7 +245,7 @@ static bool read_quantifier(struct reader *reader, long *min, long *max)
     return true;
 }
 
-static struct piece read_repeated(struct reader *reader)
+static struct piece read_repeated(struct regex_reader *reader)
 {
     const char *atom_at = reader->at;
     struct piece copy = read_atom(reader);
@@ -271,7 +271,7 @@ static struct piece read_repeated(struct reader *reader)
     return join(reader, whole, after);
 }
 
-static struct piece read_sequence(struct reader *reader)
+static struct piece read_sequence(struct regex_reader *reader)
 {
     struct piece piece = single(reader, NFA_FORK);
     while (!reader->failed && !strchr("|)", *reader->at))
@@ -279,7 +279,7 @@ static struct piece read_sequence(struct reader *reader)
     return piece;
 }
 
-static struct piece read_alternatives(struct reader *reader)
+static struct piece read_alternatives(struct regex_reader *reader)
 {
     struct piece piece = read_sequence(reader);
     while (!reader->failed && takes(reader, "|")) {
@@ -291,7 +291,7 @@ static struct piece read_alternatives(struct reader *reader)
     return piece;
 }
 
-static struct piece any_text(struct reader *reader)
+static struct piece any_text(struct regex_reader *reader)
 {
     struct piece any = single(reader, NFA_CHARACTER);
     if (!reader->failed)
@@ -299,7 +299,7 @@ static struct piece any_text(struct reader *reader)
     return any_number_of(reader, any);
 }
 
-static void add_expression(struct reader *reader, struct piece piece, bool negative)
+static void add_expression(struct regex_reader *reader, struct piece piece, bool negative)
 {
     struct nfa *nfa = reader->nfa;
     piece = join(reader, piece, any_text(reader));
@@ -313,7 +313,7 @@ static void add_expression(struct reader *reader, struct piece piece, bool negat
 }
 
 /* A lookahead right after the opening ^ is one more expression that must, or must not, match. */
-static void read_pattern(struct reader *reader, bool negative)
+static void read_pattern(struct regex_reader *reader, bool negative)
 {
     if (strncmp(reader->at, "^(?=", 4) != 0 && strncmp(reader->at, "^(?!", 4) != 0) {
         struct piece before = any_text(reader);
@@ -333,7 +333,7 @@ bool nfa_add(struct nfa *nfa, const char *pattern, bool negative)
     if (strnlen(pattern, PATTERN_MAX_BYTES) == PATTERN_MAX_BYTES)
         return false;
     const int counts[] = {nfa->state_count, nfa->range_count, nfa->expression_count};
-    struct reader reader = {.nfa = nfa, .at = pattern, .pattern = pattern};
+    struct regex_reader reader = {.nfa = nfa, .at = pattern, .pattern = pattern};
     read_pattern(&reader, negative);
     if (!reader.failed && !*reader.at)
         return true;

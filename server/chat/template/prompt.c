@@ -79,7 +79,7 @@ static int continue_with(struct jinja_output *output, const char *text, struct f
 }
 
 /* Counts the client's spans, and writes them unless `spans` is NULL. */
-static size_t find_literals(const struct jinja_output *output, struct engine_span *spans)
+static size_t find_literals(const struct jinja_output *output, struct text_span *spans)
 {
     const uint8_t *first = output->from_client;
     const uint8_t *end = first + output->size_bytes;
@@ -89,7 +89,7 @@ static size_t find_literals(const struct jinja_output *output, struct engine_spa
         if (!stop)
             stop = end;
         if (spans)
-            spans[count] = (struct engine_span){(uint32_t)(at - first), (uint32_t)(stop - first)};
+            spans[count] = (struct text_span){(uint32_t)(at - first), (uint32_t)(stop - first)};
         at = stop;
     }
     return count;
@@ -102,7 +102,7 @@ static int finish(struct jinja_output *output, const cJSON *continued, struct pr
     const char *text = json_get_string(continued, "content");
     if (continued && continue_with(output, text ? text : "", fault) < 0)
         return -1;
-    struct engine_span *literals = calloc(find_literals(output, NULL) + 1, sizeof *literals);
+    struct text_span *literals = calloc(find_literals(output, NULL) + 1, sizeof *literals);
     if (!literals)
         return fault_no_memory(fault);
     *out = (struct prompt){output->text, output->size_bytes, literals,

@@ -13,7 +13,7 @@ struct prompt_template {
 struct prompt {
     char *text;
     size_t text_bytes;
-    struct engine_span *literals; /* the parts of `text` that came from the client */
+    struct text_span *literals; /* the parts of `text` that came from the client */
     size_t literal_count;
 };
 

@@ -21,7 +21,7 @@ enum {
 struct loop {
     struct llama_context *context;
     struct batch batch;
-    struct crew *crew;
+    struct thread_pool *pool;
     int32_t streams, vocabulary;
     const float *rows[STREAMS_MAX];
     llama_token next[STREAMS_MAX];
@@ -46,8 +46,8 @@ static int generate(struct loop *loop, int32_t tokens, struct fault *fault)
             return -1;
         for (int32_t i = 0; i < loop->streams; i++)
             loop->rows[i] = llama_get_logits_ith(loop->context, i);
-        crew_run(loop->crew, scan, loop, (size_t)loop->streams,
-                 (size_t)MIN(loop->streams, THREADS) - 1);
+        thread_pool_run(loop->pool, scan, loop, (size_t)loop->streams,
+                        (size_t)MIN(loop->streams, THREADS) - 1);
     }
     return 0;
 }
@@ -65,15 +65,15 @@ static int open_loop(struct loop *loop, const struct engine_options *options, st
     struct llama_model *model = NULL;
     if (load_prepare(&load, options, fault) < 0 || !(model = load_model(&load, carry_on, fault)))
         return -1;
-    serve_shape_context(model, options, CONTEXT_TOKENS, &load.tuning);
+    sizes_set_context(model, options, CONTEXT_TOKENS, &load.tuning);
     loop->context = load_context(&load, model, load.tuning, fault);
     if (!loop->context)
         return -1;
     load_attach_threads(&load, loop->context);
     loop->streams = options->parallel;
     loop->vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model));
-    loop->crew = crew_create(THREADS);
-    return loop->crew ? batch_init(&loop->batch, loop->streams, fault) : fault_no_memory(fault);
+    loop->pool = thread_pool_create(THREADS);
+    return loop->pool ? batch_init(&loop->batch, loop->streams, fault) : fault_no_memory(fault);
 }
 
 int main(int argc, char **argv)
@@ -84,7 +84,7 @@ int main(int argc, char **argv)
                                      .pci = "",
                                      .context = CONTEXT_TOKENS,
                                      .parallel = (int32_t)strtol(argv[3], NULL, 10),
-                                     .kv_split = true};
+                                     .kv_per_slot = true};
     while (options.backend < ENGINE_BACKEND_CPU &&
            strcmp(engine_backend_name(options.backend), argv[2]) != 0)
         options.backend++;

@@ -11,21 +11,21 @@
 static int run(const char *const *stops, const char *const *pieces, const char *separator,
                struct buf *out)
 {
-    struct needle needles[4];
-    struct filter filter = {.stops = needles};
+    struct substring needles[4];
+    struct stop_filter filter = {.stops = needles};
     for (; *stops; stops++)
-        assert_int_equal(needle_init(&needles[filter.stop_count++], *stops), 0);
+        assert_int_equal(substring_init(&needles[filter.stop_count++], *stops), 0);
     for (; *pieces; pieces++) {
-        filter_add(&filter, *pieces, strlen(*pieces));
-        buf_add(out, filter.text.data, filter_ready_bytes(&filter));
-        buf_consume(&filter.text, filter_ready_bytes(&filter));
+        stop_filter_add(&filter, *pieces, strlen(*pieces));
+        buf_add(out, filter.text.data, stop_filter_ready_bytes(&filter));
+        buf_consume(&filter.text, stop_filter_ready_bytes(&filter));
         buf_puts(out, separator);
     }
-    filter_end(&filter);
-    buf_add(out, filter.text.data, filter_ready_bytes(&filter));
+    stop_filter_end(&filter);
+    buf_add(out, filter.text.data, stop_filter_ready_bytes(&filter));
     buf_free(&filter.text);
     for (size_t i = 0; i < filter.stop_count; i++)
-        needle_free(&needles[i]);
+        substring_free(&needles[i]);
     return filter.stopped ? filter.stop_index : -1;
 }
 
@@ -51,8 +51,8 @@ static void replaces_invalid_bytes(void **state)
     expect(NONE, LIST("\xF0\x9F", "z"), "|" BAD "z|", -1);
     expect(NONE, LIST("\xC3\xC3\xA9"), BAD "\xC3\xA9|", -1);
     expect(NONE, LIST("\xED\xA0\x80"), BAD BAD BAD "|", -1);
-    struct filter filter = {0};
-    filter_add(&filter, "a\0z", 3);
+    struct stop_filter filter = {0};
+    stop_filter_add(&filter, "a\0z", 3);
     assert_string_equal(buf_text(&filter.text), "a" BAD "z");
     buf_free(&filter.text);
 }

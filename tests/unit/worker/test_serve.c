@@ -1,4 +1,5 @@
-/* The loop on the real model, through its door: the parts of a job that no route passes as is. */
+/* The loop on the real model, through its submit socket: the parts of a job that no route passes as
+ * is. */
 #include "tests/support/sandbox.h"
 
 #include <math.h>
@@ -36,10 +37,10 @@ static struct {
     struct llama_context *context;
     struct serve *serve;
     pthread_t thread;
-    int door[2];
+    int submit_fds[2];
 } engine;
 
-static void pulse(void)
+static void note_work(void)
 {
 }
 
@@ -69,9 +70,10 @@ static int set_up(void **state)
     if (load_prepare(&load, &options, &fault) ||
         !(engine.model = load_model(&load, keep_loading, &fault)))
         fail_msg("%s", fault.message);
-    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, engine.door), 0);
-    struct serve_setup setup = {.options = &options, .door_fd = engine.door[1], .pulse = pulse};
-    setup.sequence_tokens = serve_shape_context(engine.model, &options, 256, &load.tuning);
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, engine.submit_fds), 0);
+    struct serve_setup setup = {
+        .options = &options, .submit_fd = engine.submit_fds[1], .note_work = note_work};
+    setup.sequence_tokens = sizes_set_context(engine.model, &options, 256, &load.tuning);
     setup.context = engine.context = load_context(&load, engine.model, load.tuning, &fault);
     assert_non_null(engine.context);
     engine.serve = serve_create(&setup, &fault);
@@ -88,8 +90,8 @@ static int tear_down(void **state)
     serve_free(engine.serve);
     llama_free(engine.context);
     llama_model_free(engine.model);
-    close(engine.door[0]);
-    close(engine.door[1]);
+    close(engine.submit_fds[0]);
+    close(engine.submit_fds[1]);
     return failed ? -1 : 0;
 }
 
@@ -113,7 +115,8 @@ static struct outcome ask(struct engine_job job, const char *text)
     struct outcome outcome = {0};
     job.prompts = &(struct engine_prompt){.text = text, .text_bytes = strlen(text)};
     job.prompt_count = 1;
-    struct engine_stream *stream = engine_stream_through(engine.door[0], &job, &outcome.fault);
+    struct engine_stream *stream =
+        engine_stream_through(engine.submit_fds[0], &job, &outcome.fault);
     assert_non_null(stream);
     struct buf answer = {0};
     struct engine_event event = {0};

@@ -8,16 +8,16 @@ enum {
 };
 
 /* Each character is a token. Returns the next `count` guesses. */
-static const char *guess(struct lookup *lookup, const char *text, int32_t count)
+static const char *guess(struct ngram *ngram, const char *text, int32_t count)
 {
     static char guessed[TOKENS_MAX];
     llama_token tokens[2 * TOKENS_MAX];
     int32_t length = (int32_t)strlen(text);
     for (int32_t i = 0; i < length; i++)
         tokens[i] = (unsigned char)text[i];
-    lookup_follow(lookup, tokens, length);
-    count = lookup_chance(lookup, 0) > 0 ? count : 0;
-    lookup_draft(lookup, tokens, count);
+    ngram_follow(ngram, tokens, length);
+    count = ngram_chance(ngram, 0) > 0 ? count : 0;
+    ngram_draft(ngram, tokens, count);
     for (int32_t i = 0; i < count; i++)
         guessed[i] = (char)tokens[length + i];
     guessed[count] = '\0';
@@ -27,30 +27,30 @@ static const char *guess(struct lookup *lookup, const char *text, int32_t count)
 static void follows_the_longest_match(void **state)
 {
     (void)state;
-    assert_string_equal(guess(&(struct lookup){0}, "a", 3), "");
-    assert_string_equal(guess(&(struct lookup){0}, "abc", 3), "");
-    assert_string_equal(guess(&(struct lookup){0}, "abc123 bc456 abc", 3), "123");
-    assert_string_equal(guess(&(struct lookup){0}, "ab12 ab34 -ab", 2), "34");
-    assert_string_equal(guess(&(struct lookup){0}, "xyzxy", 7), "zxyzxyz");
+    assert_string_equal(guess(&(struct ngram){0}, "a", 3), "");
+    assert_string_equal(guess(&(struct ngram){0}, "abc", 3), "");
+    assert_string_equal(guess(&(struct ngram){0}, "abc123 bc456 abc", 3), "123");
+    assert_string_equal(guess(&(struct ngram){0}, "ab12 ab34 -ab", 2), "34");
+    assert_string_equal(guess(&(struct ngram){0}, "xyzxy", 7), "zxyzxyz");
 }
 
 static void resumes_a_copy_near_the_edit(void **state)
 {
     (void)state;
-    struct lookup lookup = {0};
-    guess(&lookup, "0123456789a=one, much later b=two|0", 1);
-    assert_string_equal(guess(&lookup, "0123456789a=one, much later b=two|0123456789Z=", 3), "one");
+    struct ngram ngram = {0};
+    guess(&ngram, "0123456789a=one, much later b=two|0", 1);
+    assert_string_equal(guess(&ngram, "0123456789a=one, much later b=two|0123456789Z=", 3), "one");
 }
 
 static void learns_from_tokens_that_were_never_drafted(void **state)
 {
     (void)state;
-    struct lookup fresh = {0}, misled = {0};
+    struct ngram fresh = {0}, misled = {0};
     const char *text = "ab0ab1ab2ab3ab4ab5ab6ab7ab8ab9ab";
     guess(&fresh, text, 1);
     guess(&misled, "a", 1);
     guess(&misled, text, 1);
-    assert_true(lookup_chance(&misled, 0) < lookup_chance(&fresh, 0) / 2);
+    assert_true(ngram_chance(&misled, 0) < ngram_chance(&fresh, 0) / 2);
 }
 
 static const struct step_size plain = {.streams = 1, .context_tokens = 1000};
@@ -59,31 +59,33 @@ static const struct step_size drafted = {.streams = 1, .context_tokens = 1000, .
 static void prices_drafts_against_a_like_step(void **state)
 {
     (void)state;
-    struct tariff tariff = {0};
-    assert_false(tariff_applies(&tariff, plain));
-    tariff_note(&tariff, plain, 1000, 0);
-    assert_true(tariff_applies(&tariff, drafted));
-    assert_false(tariff_applies(&tariff, (struct step_size){.streams = 2, .context_tokens = 1000}));
-    assert_false(tariff_applies(&tariff, (struct step_size){.streams = 1, .context_tokens = 4000}));
-    tariff_note(&tariff, drafted, 3000, 0);
-    assert_float_equal(tariff_cost(&tariff, drafted), 3, 0.01);
+    struct draft_cost costs = {0};
+    assert_false(draft_cost_applies(&costs, plain));
+    draft_cost_note(&costs, plain, 1000, 0);
+    assert_true(draft_cost_applies(&costs, drafted));
+    assert_false(
+        draft_cost_applies(&costs, (struct step_size){.streams = 2, .context_tokens = 1000}));
+    assert_false(
+        draft_cost_applies(&costs, (struct step_size){.streams = 1, .context_tokens = 4000}));
+    draft_cost_note(&costs, drafted, 3000, 0);
+    assert_float_equal(draft_cost_of(&costs, drafted), 3, 0.01);
 
     struct step_size modelled = drafted;
     modelled.model_tokens = 7;
-    tariff_note(&tariff, modelled, 3000, 1000);
-    assert_float_equal(tariff_cost(&tariff, modelled), 4, 0.01);
+    draft_cost_note(&costs, modelled, 3000, 1000);
+    assert_float_equal(draft_cost_of(&costs, modelled), 4, 0.01);
 }
 
 static void gets_over_a_stalled_step(void **state)
 {
     (void)state;
-    struct tariff tariff = {0};
-    tariff_note(&tariff, plain, 1000, 0);
-    tariff_note(&tariff, drafted, 50000000, 0);
-    assert_true(tariff_cost(&tariff, drafted) < 5);
+    struct draft_cost costs = {0};
+    draft_cost_note(&costs, plain, 1000, 0);
+    draft_cost_note(&costs, drafted, 50000000, 0);
+    assert_true(draft_cost_of(&costs, drafted) < 5);
     for (int i = 0; i < 10000; i++)
-        tariff_note(&tariff, plain, 1000, 0);
-    assert_float_equal(tariff_cost(&tariff, drafted), 1, 0.1);
+        draft_cost_note(&costs, plain, 1000, 0);
+    assert_float_equal(draft_cost_of(&costs, drafted), 1, 0.1);
 }
 
 int main(void)

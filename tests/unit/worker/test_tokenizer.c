@@ -9,7 +9,7 @@
 
 struct subject {
     struct llama_model *model;
-    struct lexicon lexicon;
+    struct vocab vocab;
     const char *controls[3];
 };
 
@@ -28,8 +28,7 @@ static void load(struct subject *subject, const char *path)
     if (!subject->model)
         fail_msg("cannot read %s: run `make test-setup`", path);
     struct fault fault;
-    assert_int_equal(lexicon_init(&subject->lexicon, llama_model_get_vocab(subject->model), &fault),
-                     0);
+    assert_int_equal(vocab_init(&subject->vocab, llama_model_get_vocab(subject->model), &fault), 0);
 }
 
 /* libllama decides which tokens strip from the model's name and its pre-tokenizer's. */
@@ -85,7 +84,7 @@ static int tear_down(void **state)
 {
     (void)state;
     for (size_t i = 0; i < COUNT_OF(subjects); i++) {
-        lexicon_free(&subjects[i].lexicon);
+        vocab_free(&subjects[i].vocab);
         llama_model_free(subjects[i].model);
     }
     return 0;
@@ -97,14 +96,14 @@ static void expect(const struct subject *subject, struct engine_prompt prompt, c
 {
     int32_t size_bytes = (int32_t)strlen(text), capacity = 3 * size_bytes + 8;
     llama_token *wanted = calloc((size_t)capacity, sizeof *wanted);
-    int32_t count = llama_tokenize(subject->lexicon.vocab, text, size_bytes, wanted, capacity, true,
+    int32_t count = llama_tokenize(subject->vocab.llama, text, size_bytes, wanted, capacity, true,
                                    parse_special);
     struct buf tokens = {0};
     struct token_sink sink = {.tokens = &tokens, .keep_max = INT32_MAX, .count_max = INT32_MAX};
     struct fault fault;
     bool opened = false;
     prompt.text_bytes = strlen(prompt.text);
-    assert_int_equal(tokenizer_add_framed(&subject->lexicon, &prompt, &sink, &opened, &fault), 0);
+    assert_int_equal(tokenizer_add_framed(&subject->vocab, &prompt, &sink, &opened, &fault), 0);
     assert_int_equal(sink.count, count);
     assert_true(!memcmp(buf_text(&tokens), wanted, tokens.size_bytes));
     free(wanted);
@@ -133,7 +132,7 @@ static void matches_libllama_around_control_tokens(void **state)
             struct buf text = {0};
             compose(&text, mixed, COUNT_OF(mixed), 1 + seed % 30, subjects[i].controls, seed);
             expect(&subjects[i], (struct engine_prompt){.text = text.data}, text.data, true);
-            struct engine_span all = {0, (uint32_t)text.size_bytes};
+            struct text_span all = {0, (uint32_t)text.size_bytes};
             expect(&subjects[i],
                    (struct engine_prompt){.text = text.data, .literals = &all, .literal_count = 1},
                    text.data, false);
@@ -161,10 +160,10 @@ static void literal_borders_matter_only_to_control_tokens(void **state)
 {
     (void)state;
     const char *text = "<|im_start|>information<|im_end|>";
-    struct engine_span spans[] = {{3, 3}, {12, 16}, {18, 23}};
+    struct text_span spans[] = {{3, 3}, {12, 16}, {18, 23}};
     struct engine_prompt prompt = {.text = text, .literals = spans, .literal_count = 3};
     expect(&subjects[0], prompt, text, true);
-    spans[0] = (struct engine_span){11, 12};
+    spans[0] = (struct text_span){11, 12};
     spans[2].end_bytes = 24;
     expect(&subjects[0], prompt, text, false);
 }
@@ -174,7 +173,7 @@ static void frames_a_text_once(void **state)
     (void)state;
     expect(&subjects[3], (struct engine_prompt){.text = "<s>the"}, "the", true);
     expect(&subjects[1], (struct engine_prompt){.text = "[CLS]the[SEP]"}, "the", true);
-    struct engine_span all = {0, 6};
+    struct text_span all = {0, 6};
     expect(&subjects[3],
            (struct engine_prompt){.text = "<s>the", .literals = &all, .literal_count = 1}, "<s>the",
            false);
@@ -183,9 +182,9 @@ static void frames_a_text_once(void **state)
 static void the_made_up_vocabularies_strip(void **state)
 {
     (void)state;
-    assert_true(llama_vocab_get_attr(subjects[2].lexicon.vocab, 3) & LLAMA_TOKEN_ATTR_RSTRIP);
-    assert_true(llama_vocab_get_attr(subjects[3].lexicon.vocab, 5) & LLAMA_TOKEN_ATTR_LSTRIP);
-    assert_true(subjects[2].lexicon.adds_space);
+    assert_true(llama_vocab_get_attr(subjects[2].vocab.llama, 3) & LLAMA_TOKEN_ATTR_RSTRIP);
+    assert_true(llama_vocab_get_attr(subjects[3].vocab.llama, 5) & LLAMA_TOKEN_ATTR_LSTRIP);
+    assert_true(subjects[2].vocab.adds_space);
 }
 
 int main(void)

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 
 enum {
     MONITOR_START_MS = 15000,
@@ -102,7 +103,7 @@ static int start(struct counter_thread *counters, const struct config *config,
     if (!counters->counters || open_monitor(counters, device, fault) < 0)
         return -1;
     read_globals(counters, out_first);
-    counters->running = pthread_create(&counters->thread, NULL, run, counters) == 0;
+    counters->running = thread_start(&counters->thread, "counters", 0, run, counters) == 0;
     return counters->running ? 0 : fault_no_memory(fault);
 }
 

@@ -4,6 +4,7 @@
 #include "admission/internal.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/thread.h"
 
 enum {
     MESSAGES_AT_ONCE = 64,
@@ -191,7 +192,8 @@ static int start(struct admission *admission, const struct engine_device *device
         return fault_no_memory(fault);
     store_restore_leases(&admission->store, admission->core);
     publish_health(admission, true);
-    return pthread_create(&admission->thread, NULL, run, admission) ? fault_no_memory(fault) : 0;
+    return thread_start(&admission->thread, "admission", 0, run, admission) ? fault_no_memory(fault)
+                                                                            : 0;
 }
 
 struct admission *admission_start(struct config *config, const struct engine_device *device,
@@ -288,4 +290,9 @@ cJSON *admission_history(struct admission *admission)
     struct history history = admission->history;
     pthread_mutex_unlock(&admission->health_lock);
     return history_describe(&history);
+}
+
+void admission_add_unasked(cJSON *budget, struct catalog *catalog)
+{
+    report_add_unasked(budget, catalog);
 }

@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 bool text_starts_with(const char *text, const char *start);
 /* The size of the UTF-8 byte order mark that `text` starts with, or 0. */
@@ -17,5 +18,10 @@ void text_flatten(char *text);
 
 /* Writes `size_bytes - 1` random hex digits and a NUL. */
 void text_random_hex(char *out, unsigned size_bytes);
+
+/* A part of a text. */
+struct text_span {
+    uint32_t start_bytes, end_bytes;
+};
 
 #endif

@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
+#include "base/thread.h"
 #include "base/util.h"
 
 struct helper {
@@ -47,7 +48,7 @@ static void *help(void *data)
     return NULL;
 }
 
-struct thread_pool *thread_pool_create(size_t size)
+struct thread_pool *thread_pool_create(const char *name, size_t size)
 {
     struct thread_pool *pool = calloc(1, sizeof *pool + (size - 1) * sizeof *pool->helpers);
     if (!pool)
@@ -56,7 +57,7 @@ struct thread_pool *thread_pool_create(size_t size)
     for (; pool->helper_count < size - 1; pool->helper_count++) {
         struct helper *helper = &pool->helpers[pool->helper_count];
         *helper = (struct helper){.pool = pool, .member = pool->helper_count + 1};
-        if (pthread_create(&helper->thread, NULL, help, helper)) {
+        if (thread_start(&helper->thread, name, 0, help, helper)) {
             thread_pool_free(pool);
             return NULL;
         }

@@ -10,7 +10,7 @@ typedef void thread_pool_task(void *data, size_t index, size_t member);
 struct thread_pool;
 
 /* `size` counts the caller. NULL if the threads cannot start. */
-struct thread_pool *thread_pool_create(size_t size);
+struct thread_pool *thread_pool_create(const char *name, size_t size);
 /* Runs tasks 0 to count - 1, waking at most `helpers` threads, and returns when all are done. */
 void thread_pool_run(struct thread_pool *pool, thread_pool_task *task, void *data, size_t count,
                      size_t helpers);

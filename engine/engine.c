@@ -1,11 +1,10 @@
-#include "engine/process/engine_ops.h"
+#include "engine/engine.h"
 
-#include <poll.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
 
 #include "base/fd.h"
+#include "base/thread.h"
 #include "engine/builtin/stream.h"
 #include "engine/external/external.h"
 #include "engine/external/port.h"
@@ -13,23 +12,6 @@
 enum {
     THREAD_STACK_BYTES = 512 * 1024
 };
-
-void engine_report(const struct engine *engine, struct engine_report report)
-{
-    engine->launch.report(engine->launch.owner, &report);
-}
-
-void engine_wake(const struct engine *engine)
-{
-    eventfd_write(engine->wake_fd, 1);
-}
-
-void engine_sleep(const struct engine *engine)
-{
-    eventfd_t wakes = 0;
-    poll(&(struct pollfd){.fd = engine->wake_fd, .events = POLLIN}, 1, -1);
-    eventfd_read(engine->wake_fd, &wakes);
-}
 
 static void *supervise(void *data)
 {
@@ -45,18 +27,6 @@ static void *supervise(void *data)
     return NULL;
 }
 
-static bool start_thread(struct engine *engine)
-{
-    pthread_attr_t attributes;
-    pthread_t thread;
-    pthread_attr_init(&attributes);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
-    int error = pthread_create(&thread, &attributes, supervise, engine);
-    pthread_attr_destroy(&attributes);
-    return !error;
-}
-
 struct engine *engine_start(const struct engine_launch *launch)
 {
     struct engine *engine = calloc(1, sizeof *engine);
@@ -67,7 +37,8 @@ struct engine *engine_start(const struct engine_launch *launch)
     engine->launch.name = engine->name;
     engine->submit_fd = -1;
     engine->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (engine->wake_fd >= 0 && start_thread(engine))
+    if (engine->wake_fd >= 0 &&
+        thread_start(NULL, "supervisor", THREAD_STACK_BYTES, supervise, engine) == 0)
         return engine;
     engine_free(engine);
     return NULL;

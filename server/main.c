@@ -8,7 +8,7 @@
 
 #include "base/log.h"
 #include "base/version.h"
-#include "server/api/manage/manage.h"
+#include "server/api/routes.h"
 #include "server/lifecycle.h"
 #include "systemd/service.h"
 
@@ -68,11 +68,15 @@ static int serve(struct origin *origin, struct config *config, struct fault *fau
     int signal_fd = lifecycle_catch_signals(fault);
     if (signal_fd < 0)
         return -1;
-    server.setup = setup_create(config, device, fault);
-    if (server.setup)
+    struct setup *setup = setup_create(config, device, fault);
+    if (setup)
         server.admission = admission_start(config, device, fault);
-    if (server.admission)
-        http = http_start(&server, API_ROUTES, listeners, fault);
+    if (server.admission) {
+        server_install(&server, setup);
+        http = http_start(server_site(&server, API_ROUTES), listeners, fault);
+    } else {
+        setup_unref(setup);
+    }
     int result = -1;
     if (http) {
         for (size_t i = 0; i < listeners->count; i++)

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "base/units.h"
 #include "systemd/service.h"
 
@@ -118,7 +119,7 @@ int watchdog_start(struct watchdog *watchdog, struct admission *admission,
     watchdog->stop_fd = eventfd(0, EFD_CLOEXEC);
     if (watchdog->stop_fd < 0)
         return fault_set(fault, FAULT_SYSTEM, "eventfd: %s", strerror(errno));
-    if (pthread_create(&watchdog->thread, NULL, run, watchdog) == 0)
+    if (thread_start(&watchdog->thread, "watchdog", 0, run, watchdog) == 0)
         return 0;
     close(watchdog->stop_fd);
     return fault_no_memory(fault);

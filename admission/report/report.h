@@ -39,4 +39,7 @@ struct health {
 void report_health(const struct core *core, struct health *out);
 void health_add(struct health *health, const char *format, ...) PRINTF_LIKE(2, 3);
 
+/* As admission_add_unasked. */
+void report_add_unasked(cJSON *budget, struct catalog *catalog);
+
 #endif

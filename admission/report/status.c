@@ -2,7 +2,6 @@
 #include <string.h>
 #include <time.h>
 
-#include "admission/admission.h"
 #include "admission/report/report.h"
 
 static void add_seconds(cJSON *object, const char *name, int64_t span_ms)
@@ -96,7 +95,7 @@ static void add_if_unasked(void *owner, const char *id, const struct model_setti
     add_residency(object, settings);
 }
 
-void admission_add_unasked(cJSON *budget, struct catalog *catalog)
+void report_add_unasked(cJSON *budget, struct catalog *catalog)
 {
     cJSON *models = cJSON_GetObjectItemCaseSensitive(budget, "models");
     struct unasked list = {models, cJSON_GetArraySize(models),

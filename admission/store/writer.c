@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/thread.h"
 
 enum {
     FLUSH_TIMEOUT_S = 5
@@ -67,7 +68,7 @@ struct writer *writer_start(void)
     pthread_mutex_init(&writer->lock, NULL);
     pthread_cond_init(&writer->changed, NULL);
     STAILQ_INIT(&writer->queue);
-    if (pthread_create(&writer->thread, NULL, run, writer) == 0)
+    if (thread_start(&writer->thread, "state-writer", 0, run, writer) == 0)
         return writer;
     free(writer);
     return NULL;

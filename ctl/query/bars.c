@@ -11,7 +11,7 @@ enum {
     FIGURES_WIDTH = sizeof "  -1023.9 MiB left of 1023.9 GiB" - 1,
 };
 
-static const struct download {
+static const struct bar_part {
     const char *member, *label, *glyph;
     enum style style;
 } parts[] = {
@@ -20,7 +20,7 @@ static const struct download {
     {"reserve_bytes", "reserve", "░", STYLE_PLAIN}, {"headroom_bytes", NULL, "·", STYLE_GREEN},
 };
 
-static double download_bytes(const cJSON *term, const struct download *part)
+static double download_bytes(const cJSON *term, const struct bar_part *part)
 {
     return (double)MAX(number_of(term, part->member), 0);
 }
@@ -47,7 +47,7 @@ static void print_bar(struct screen *screen, const cJSON *term)
 static void print_legend(struct screen *screen, const cJSON *term)
 {
     screen->indent = NAME_WIDTH;
-    for (const struct download *part = parts; part->label; part++) {
+    for (const struct bar_part *part = parts; part->label; part++) {
         if (!number_of(term, part->member))
             continue;
         char text[64];

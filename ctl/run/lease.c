@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "base/units.h"
 #include "ctl/cli/command.h"
 
@@ -216,7 +217,7 @@ void lease_keep(struct lease *lease)
 {
     pthread_mutex_init(&lease->lock, NULL);
     pthread_cond_init(&lease->changed, NULL);
-    int error = pthread_create(&lease->keeper, NULL, keep, lease);
+    int error = thread_start(&lease->keeper, "lease-keeper", 0, keep, lease);
     lease->kept = !error;
     if (error)
         ctl_say("the lease will not be renewed: %s", strerror(error));

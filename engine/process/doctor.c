@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/units.h"
+#include "engine/interface/device.h"
 #include "engine/process/child.h"
 #include "engine/process/spawn.h"
 

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "engine/interface/device.h"
 #include "engine/process/child.h"
 
 enum {

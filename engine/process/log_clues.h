@@ -2,7 +2,7 @@
 #ifndef ENGINE_PROCESS_LOG_CLUES_H
 #define ENGINE_PROCESS_LOG_CLUES_H
 
-#include "engine/engine.h"
+#include "engine/interface/launch.h"
 
 /* Whether one line tells of a refused allocation that the engine cannot do without. */
 bool log_clues_say_no_room(const char *line);

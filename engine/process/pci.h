@@ -2,7 +2,8 @@
 #ifndef ENGINE_PROCESS_PCI_H
 #define ENGINE_PROCESS_PCI_H
 
-#include "engine/protocol.h"
+#include "base/fault.h"
+#include "engine/protocol/device.h"
 
 #define PCI_DEVICES_FOLDER "/sys/bus/pci/devices"
 

@@ -2,7 +2,7 @@
 #ifndef ENGINE_PROCESS_PROBE_H
 #define ENGINE_PROCESS_PROBE_H
 
-#include "engine/engine.h"
+#include "engine/interface/device.h"
 
 /* Where GPUs are looked for, and how long each backend has. */
 struct probe_setup {

@@ -2,7 +2,7 @@
 #ifndef ENGINE_PROCESS_SPAWN_H
 #define ENGINE_PROCESS_SPAWN_H
 
-#include "engine/engine.h"
+#include "engine/interface/device.h"
 
 /* As engine_locate(NULL), for the program at `executable` instead of this one. */
 int spawn_locate_beside(const char *executable, struct fault *fault);

@@ -4,7 +4,7 @@
 #define ENGINE_PROTOCOL_FRAME_H
 
 #include "base/buf.h"
-#include "engine/protocol.h"
+#include "engine/protocol/job.h"
 
 enum {
     WIRE_FRAME_MAX_BYTES = 96 << 20

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "engine/worker/process/channel.h"
 
 enum {
@@ -97,15 +98,9 @@ static void *watch(void *unused)
 
 int control_thread_start(struct fault *fault)
 {
-    pthread_attr_t attributes;
-    pthread_t thread;
     sem_init(&load_asked, 0, 0);
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, THREAD_STACK_BYTES);
-    int error = pthread_create(&thread, &attributes, watch, NULL);
-    pthread_attr_destroy(&attributes);
-    errno = error;
-    return error ? fault_set(fault, FAULT_NO_ROOM, "cannot start a thread: %m") : 0;
+    errno = thread_start(NULL, "control", THREAD_STACK_BYTES, watch, NULL);
+    return errno ? fault_set(fault, FAULT_NO_ROOM, "cannot start a thread: %m") : 0;
 }
 
 void control_thread_note_work(void)

@@ -4,6 +4,7 @@
 #include "engine/worker/control_thread.h"
 #include "engine/worker/draft/model_load.h"
 #include "engine/worker/llama/guard.h"
+#include "engine/worker/llama/sizes.h"
 #include "engine/worker/plan/plan.h"
 #include "engine/worker/plan/split.h"
 #include "engine/worker/process/channel.h"

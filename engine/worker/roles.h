@@ -2,7 +2,8 @@
 #ifndef ENGINE_WORKER_ROLES_H
 #define ENGINE_WORKER_ROLES_H
 
-#include "engine/protocol.h"
+#include "base/fault.h"
+#include "engine/protocol/model.h"
 
 /* Plans the model unless `context` is given, then loads and serves it. */
 int role_serve(const struct engine_options *options, int32_t context, struct fault *fault);

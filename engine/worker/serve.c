@@ -8,6 +8,7 @@
 #include "engine/worker/generate/generator.h"
 #include "engine/worker/jobs/reader.h"
 #include "engine/worker/llama/sizes.h"
+#include "engine/worker/sample/defaults.h"
 
 enum {
     CPU_SEND_PERIOD_MS = 60

@@ -3,33 +3,7 @@
 #ifndef ENGINE_WORKER_SERVE_H
 #define ENGINE_WORKER_SERVE_H
 
-#include <llama.h>
-
-#include "engine/protocol.h"
-
-/* What this model is for. Works on a dry run's model. */
-enum engine_task sizes_task(const struct llama_model *model, const struct engine_options *options);
-
-/* Sets the fields of `params` that depend on how the loop batches: n_ctx, n_batch, n_ubatch,
- * n_seq_max, n_outputs_max, kv_unified, swa_full, embeddings and pooling_type. The dry run and
- * the real load both call it. Returns the most tokens that one sequence may have. */
-int32_t sizes_set_context(const struct llama_model *model, const struct engine_options *options,
-                          int32_t context, struct llama_context_params *params);
-
-/* A ceiling on the host memory that the loop uses beside libllama's model, KV and compute buffers:
- * the output buffer, samplers, queued jobs and caches. */
-int64_t serve_host_bytes(const struct llama_model *model, const struct engine_options *options,
-                         const struct llama_context_params *params);
-
-struct serve_setup {
-    struct llama_context *context;
-    struct llama_context *draft_context; /* NULL without a draft model */
-    const struct engine_options *options;
-    int32_t sequence_tokens; /* from sizes_set_context */
-    int submit_fd;
-    /* Called on the engine thread after each step, and at least once a second while idle. */
-    void (*note_work)(void);
-};
+#include "engine/worker/jobs/serve_setup.h"
 
 struct serve;
 

@@ -1,9 +1,19 @@
+#include "server/api/routes.h"
+
 #include "server/api/anthropic/messages.h"
 #include "server/api/manage/manage.h"
+#include "server/api/openai/openai.h"
 #include "server/api/responses/responses.h"
-#include "server/inference/dialect.h"
+#include "server/inference/run.h"
 #include "server/page/page.h"
 #include "server/proxy/proxy.h"
+
+/* The route's detail is a struct dialect. */
+static void handle_inference(struct exchange *exchange)
+{
+    if (!proxy_take(exchange))
+        run_inference(exchange);
+}
 
 const struct route API_ROUTES[] = {
     {"POST", "/v1/chat/completions", .handle = handle_inference, .detail = &OPENAI_CHAT},

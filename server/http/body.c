@@ -1,5 +1,7 @@
 #include "server/http/body.h"
 
+#include <stdatomic.h>
+
 #include <malloc.h>
 
 static atomic_size_t held_bytes;

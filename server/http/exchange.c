@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "server/http/connections.h"
-#include "server/inference/traffic.h"
+#include "server/http/status_counts.h"
 
 enum {
     STREAM_BLOCK_BYTES = 16384
@@ -92,7 +92,7 @@ static void add_header(struct MHD_Response *response, const char *name, const ch
 
 static void allow_time_to_read(struct exchange *exchange, size_t size_bytes)
 {
-    exchange->client->deadline_ms = clock_now_ms() + exchange->setup->config->client_timeout_ms +
+    exchange->client->deadline_ms = clock_now_ms() + exchange->scope.config->client_timeout_ms +
                                     connection_transfer_ms(size_bytes);
 }
 
@@ -105,7 +105,7 @@ static void queue(struct exchange *exchange, unsigned status, const char *conten
     add_header(response, "Cache-Control", "no-store");
     add_header(response, "X-Content-Type-Options", "nosniff");
     const char *origin = exchange_header(exchange, "Origin");
-    if (access_shares_with(exchange->setup->access, origin)) {
+    if (access_shares_with(exchange->scope.access, origin)) {
         add_header(response, "Access-Control-Allow-Origin", origin);
         add_header(response, "Access-Control-Expose-Headers", "Retry-After, x-should-retry");
         add_header(response, "Vary", "Origin");
@@ -116,7 +116,7 @@ static void queue(struct exchange *exchange, unsigned status, const char *conten
     MHD_destroy_response(response);
     const struct route *route = exchange->match.route;
     if (exchange->answered)
-        traffic_count_request(route, status);
+        status_counts_add(route, status);
     if (route)
         log_debug("%s %s: %u after %lld ms", route->method, route->pattern, status,
                   (long long)(clock_now_ms() - exchange->started_ms));

@@ -6,7 +6,7 @@
 #include <poll.h>
 
 #include "server/http/route.h"
-#include "server/inference/setup.h"
+#include "server/http/site.h"
 
 /* The source of a server-sent event stream. */
 struct event_source {
@@ -18,8 +18,8 @@ struct event_source {
 };
 
 struct exchange {
-    struct admission *admission;
-    struct setup *setup;
+    const struct route *routes;
+    struct http_scope scope;
     struct route_match match;
     const char *path; /* decoded, without the query */
     int64_t started_ms;

@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "server/http/body.h"
 #include "server/http/connections.h"
-#include "server/inference/traffic.h"
+#include "server/http/status_counts.h"
 
 enum {
     SURPLUS_CONNECTIONS = 64, /* accepted past the limit, to be told so */
@@ -22,8 +22,7 @@ enum {
 #define DISCARD_MAX_BYTES (8 * BODY_MAX_BYTES)
 
 struct http {
-    struct server *server;
-    const struct route *routes;
+    struct http_site site;
     struct connections connections;
     int max_connections;
     atomic_int busy_count;
@@ -41,11 +40,11 @@ static void on_connection(void *owner, struct MHD_Connection *connection, void *
         return;
     }
     int fd = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    struct setup *setup = server_setup(http->server);
+    struct http_scope scope = http->site.enter(http->site.owner);
     int64_t now_ms = clock_now_ms();
     struct connection *client = connections_add(&http->connections, fd, http->max_connections,
-                                                now_ms + setup->config->client_timeout_ms);
-    setup_unref(setup);
+                                                now_ms + scope.config->client_timeout_ms);
+    http->site.leave(scope.context);
     if (!client)
         shutdown(fd, SHUT_RDWR);
     else if (client->surplus)
@@ -60,8 +59,8 @@ static struct exchange *open_exchange(struct http *http, struct MHD_Connection *
     struct exchange *exchange = client ? calloc(1, sizeof *exchange) : NULL;
     if (!exchange)
         return NULL;
-    exchange->admission = http->server->admission;
-    exchange->setup = server_setup(http->server);
+    exchange->routes = http->site.routes;
+    exchange->scope = http->site.enter(http->site.owner);
     exchange->connection = connection;
     exchange->client = client;
     exchange->started_ms = clock_now_ms();
@@ -78,16 +77,16 @@ static void on_completed(void *owner, struct MHD_Connection *connection, void **
         return;
     *context = NULL;
     if (!exchange->answered)
-        traffic_count_request(exchange->match.route, TRAFFIC_CLIENT_LEFT);
+        status_counts_add(exchange->match.route, STATUS_CLIENT_LEFT);
     if (exchange->source.close)
         exchange->source.close(exchange->source.owner);
     buf_free(&exchange->events);
     body_release(exchange);
     if (exchange->unread_body && code == MHD_REQUEST_TERMINATED_COMPLETED_OK)
         connection_linger(exchange->client);
-    exchange->client->deadline_ms = clock_now_ms() + exchange->setup->config->client_timeout_ms;
+    exchange->client->deadline_ms = clock_now_ms() + exchange->scope.config->client_timeout_ms;
     http->busy_count -= exchange->dispatched;
-    setup_unref(exchange->setup);
+    http->site.leave(exchange->scope.context);
     free(exchange);
 }
 
@@ -95,7 +94,7 @@ static void on_completed(void *owner, struct MHD_Connection *connection, void **
 static bool is_allowed_preflight(const struct exchange *exchange, const char *method)
 {
     return strcmp(method, "OPTIONS") == 0 && exchange->match.allowed[0] &&
-           access_shares_with(exchange->setup->access, exchange_header(exchange, "Origin"));
+           access_shares_with(exchange->scope.access, exchange_header(exchange, "Origin"));
 }
 
 /* Whatever the headers alone decide. */
@@ -116,10 +115,10 @@ static int screen(const struct http *http, struct exchange *exchange, const char
         .host = exchange_header(exchange, "Host"),
         .origin = exchange_header(exchange, "Origin"),
     };
-    if (access_check(exchange->setup->access, &credentials, problem) < 0)
+    if (access_check(exchange->scope.access, &credentials, problem) < 0)
         return -1;
     if (!match->allowed[0])
-        return route_refuse(http->routes, method, path, "", problem);
+        return route_refuse(exchange->routes, method, path, "", problem);
     if (!match->route)
         return problem_refuse(problem, MHD_HTTP_METHOD_NOT_ALLOWED, "method_not_allowed",
                               "%.200s takes %s, not %.16s", path, match->allowed, method);
@@ -135,7 +134,7 @@ static void allow_time_to_send(struct exchange *exchange)
     int64_t paced_ms = exchange->started_ms + connection_transfer_ms(exchange->received_bytes);
     int64_t now_ms = clock_now_ms();
     exchange->client->deadline_ms =
-        MIN(paced_ms, now_ms) + exchange->setup->config->client_timeout_ms;
+        MIN(paced_ms, now_ms) + exchange->scope.config->client_timeout_ms;
 }
 
 static bool on_headers(const struct http *http, struct exchange *exchange, const char *method,
@@ -143,7 +142,7 @@ static bool on_headers(const struct http *http, struct exchange *exchange, const
 {
     allow_time_to_send(exchange);
     exchange->path = path;
-    route_find(http->routes, method, path, &exchange->match);
+    route_find(exchange->routes, method, path, &exchange->match);
     const char *length = exchange_header(exchange, "Content-Length");
     uint64_t declared_bytes = length ? strtoull(length, NULL, 10) : 0;
     bool refused = screen(http, exchange, method, path) < 0 ||
@@ -215,17 +214,17 @@ static struct MHD_Daemon *start_daemon(struct http *http, int fd)
     /* clang-format on */
 }
 
-struct http *http_start(struct server *server, const struct route *routes,
-                        struct listeners *listeners, struct fault *fault)
+struct http *http_start(struct http_site site, struct listeners *listeners, struct fault *fault)
 {
     struct http *http = calloc(1, sizeof *http);
     if (!http) {
         fault_no_memory(fault);
         return NULL;
     }
-    http->server = server;
-    http->routes = routes;
-    http->max_connections = server->setup->config->max_connections;
+    http->site = site;
+    struct http_scope scope = site.enter(site.owner);
+    http->max_connections = scope.config->max_connections;
+    site.leave(scope.context);
     pthread_mutex_init(&http->connections.lock, NULL);
     for (size_t i = 0; i < listeners->count; i++) {
         struct listener *listener = &listeners->items[i];

@@ -3,14 +3,12 @@
 #define SERVER_HTTP_HTTP_H
 
 #include "server/http/listener.h"
-#include "server/http/route.h"
-#include "server/inference/setup.h"
+#include "server/http/site.h"
 
 struct http;
 
-/* Takes over the listeners' sockets. Borrows `server` and `routes`. */
-struct http *http_start(struct server *server, const struct route *routes,
-                        struct listeners *listeners, struct fault *fault);
+/* Takes over the listeners' sockets. */
+struct http *http_start(struct http_site site, struct listeners *listeners, struct fault *fault);
 
 /* Drops idle and slow clients. Call it a few times a second. */
 void http_expire(struct http *http);

@@ -4,7 +4,7 @@
 #ifndef SERVER_INFERENCE_DIALECT_H
 #define SERVER_INFERENCE_DIALECT_H
 
-#include "server/http/problem.h"
+#include "server/http/exchange.h"
 #include "server/inference/answer.h"
 
 struct dialect {
@@ -31,6 +31,9 @@ struct dialect {
     /* `problem` is classified. FAULT_TOO_LONG has the figures prompt_tokens and context_length,
      * as plain cJSON numbers. */
     void (*fail)(struct answer *answer, const struct problem *problem, struct buf *out);
+    /* Ends an external engine's stream with the error `envelope`, which it takes over. NULL
+     * where the envelope itself is the event. */
+    void (*fail_relayed)(cJSON *envelope, struct buf *out);
     /* A streamed request that overflows the context gets 200, `begin` and `fail`, not a 400. */
     bool streams_overflow;
 };
@@ -38,10 +41,5 @@ struct dialect {
 /* Reads `body` into *out, which the caller frees in any case. */
 int dialect_parse(const struct dialect *dialect, const cJSON *body, struct inference *out,
                   struct fault *fault);
-
-extern const struct dialect OPENAI_CHAT;
-extern const struct dialect OPENAI_COMPLETIONS;
-extern const struct dialect OPENAI_EMBEDDINGS;
-extern const struct dialect RERANK;
 
 #endif

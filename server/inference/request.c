@@ -6,11 +6,6 @@
 
 #include "base/text.h"
 
-struct inference_block {
-    struct inference_block *next;
-    max_align_t data[];
-};
-
 void inference_init(struct inference *request, const cJSON *body)
 {
     *request = (struct inference){
@@ -28,24 +23,16 @@ void inference_free(struct inference *request)
 {
     cJSON_Delete(request->messages);
     cJSON_Delete(request->tools);
-    while (request->blocks) {
-        struct inference_block *block = request->blocks;
-        request->blocks = block->next;
-        free(block);
-    }
+    arena_free(&request->arena);
 }
 
 void *inference_alloc(struct inference *request, const struct fields *fields, size_t count,
                       size_t each_bytes)
 {
-    struct inference_block *block = calloc(1, sizeof *block + count * each_bytes);
-    if (!block) {
+    void *memory = arena_take(&request->arena, count * each_bytes);
+    if (!memory)
         fields_no_memory(fields);
-        return NULL;
-    }
-    block->next = request->blocks;
-    request->blocks = block;
-    return block->data;
+    return memory;
 }
 
 void call_id_create(char out[CALL_ID_BYTES])

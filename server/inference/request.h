@@ -3,6 +3,7 @@
 #ifndef SERVER_INFERENCE_REQUEST_H
 #define SERVER_INFERENCE_REQUEST_H
 
+#include "base/arena.h"
 #include "engine/engine.h"
 #include "server/chat/template/conversation.h"
 #include "server/inference/fields.h"
@@ -21,7 +22,7 @@ struct inference {
 
     /* What it owns. */
     cJSON *messages, *tools;
-    struct inference_block *blocks;
+    struct arena arena;
 };
 
 /* A generation of one choice, with everything unset. */

@@ -1,13 +1,12 @@
-/* One inference request from its body to its last byte: ticket, job, events, answer. */
+#include "server/inference/run.h"
+
 #include <pthread.h>
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "server/api/manage/manage.h"
 #include "server/inference/dialect.h"
 #include "server/inference/model_hold.h"
 #include "server/inference/submit.h"
-#include "server/proxy/proxy.h"
 
 enum {
     EVENTS_PER_TURN = 64, /* between looks at the client and the ticket */
@@ -172,7 +171,7 @@ static bool fill_stream(void *owner, struct buf *out)
 {
     struct run *run = owner;
     const struct dialect *dialect = run->dialect;
-    int64_t heartbeat_ms = clock_now_ms() + run->hold.exchange->setup->config->heartbeat_ms;
+    int64_t heartbeat_ms = clock_now_ms() + run->hold.exchange->scope.config->heartbeat_ms;
     if (!run->begun && dialect->begin)
         dialect->begin(&run->answer, out);
     if (!run->begun && !run->accepted)
@@ -197,7 +196,7 @@ static bool fill_stream(void *owner, struct buf *out)
 /* Waits for as long as the status line can be held back. Returns whether it is to be 200. */
 static bool await_stream(struct run *run)
 {
-    int64_t header_deadline_ms = clock_now_ms() + run->hold.exchange->setup->config->header_wait_ms;
+    int64_t header_deadline_ms = clock_now_ms() + run->hold.exchange->scope.config->header_wait_ms;
     while (!model_hold_is_over(&run->hold) && !run->accepted) {
         if (run->hold.admitted && clock_now_ms() >= header_deadline_ms)
             break;
@@ -232,10 +231,8 @@ static int prepare(struct run *run)
     return run->hold.spec ? answer_init(&run->answer, run->dialect, &run->request, fault) : -1;
 }
 
-void handle_inference(struct exchange *exchange)
+void run_inference(struct exchange *exchange)
 {
-    if (proxy_take(exchange))
-        return;
     struct run *run = calloc(1, sizeof *run);
     if (!run) {
         exchange_send_json(exchange, 503, NULL);

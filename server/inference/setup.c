@@ -34,6 +34,7 @@ void setup_unref(struct setup *setup)
 
 void server_install(struct server *server, struct setup *setup)
 {
+    setup->admission = server->admission;
     pthread_mutex_lock(&server->lock);
     struct setup *old = server->setup;
     server->setup = setup;
@@ -48,4 +49,29 @@ struct setup *server_setup(struct server *server)
     atomic_fetch_add(&setup->references, 1);
     pthread_mutex_unlock(&server->lock);
     return setup;
+}
+
+static struct http_scope enter(void *owner)
+{
+    struct setup *setup = server_setup(owner);
+    return (struct http_scope){setup->config, setup->access, setup};
+}
+
+static void leave(void *context)
+{
+    setup_unref(context);
+}
+
+struct http_site server_site(struct server *server, const struct route *routes)
+{
+    return (struct http_site){routes, enter, leave, server};
+}
+
+struct model_spec *find_model(const struct exchange *exchange, const char *name,
+                              struct fault *fault)
+{
+    struct model_spec *spec = catalog_find(exchange_setup(exchange)->catalog, name, fault);
+    if (!spec)
+        COPY_TEXT(fault->param, "model");
+    return spec;
 }

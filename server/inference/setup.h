@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 
 #include "admission/admission.h"
-#include "server/http/access.h"
+#include "server/http/exchange.h"
 
 /* A configuration and what is built from it. Immutable once installed, and reference-counted. */
 struct setup {
@@ -14,6 +14,7 @@ struct setup {
     struct config *config;
     struct access *access;
     struct catalog *catalog;
+    struct admission *admission; /* the server's, once installed */
 };
 
 /* Takes its own reference to `config`. */
@@ -31,5 +32,18 @@ struct server {
 void server_install(struct server *server, struct setup *setup);
 /* A new reference to the current setup. */
 struct setup *server_setup(struct server *server);
+
+/* How the HTTP front end gives each request its setup. Borrows `server` and `routes`. */
+struct http_site server_site(struct server *server, const struct route *routes);
+
+/* The setup that the request began with. */
+static inline struct setup *exchange_setup(const struct exchange *exchange)
+{
+    return exchange->scope.context;
+}
+
+/* The model of that id or alias, or NULL. The caller owns a reference. */
+struct model_spec *find_model(const struct exchange *exchange, const char *name,
+                              struct fault *fault);
 
 #endif

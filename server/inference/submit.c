@@ -3,7 +3,10 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "server/chat/schema/gbnf.h"
 #include "server/chat/template/prompt.h"
+
+_Static_assert((size_t)GBNF_MAX_BYTES <= ENGINE_GRAMMAR_MAX_BYTES, "an engine takes any grammar");
 
 enum {
     TEMPLATE_MAX_BYTES = 1 << 20

@@ -31,7 +31,8 @@ void relay_ticket_through(struct exchange *exchange, const struct admission_requ
                           unsigned status, void (*send)(struct exchange *, unsigned, cJSON *))
 {
     struct problem problem = {0};
-    struct ticket *ticket = ticket_open(exchange->admission, request, &problem.fault);
+    struct ticket *ticket =
+        ticket_open(exchange_setup(exchange)->admission, request, &problem.fault);
     enum ticket_state state = ticket ? await_ticket(exchange, ticket) : TICKET_FAILED;
     if (state == TICKET_DONE) {
         send(exchange, status, ticket_take_answer(ticket));

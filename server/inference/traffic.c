@@ -7,14 +7,7 @@
 #include "base/prometheus.h"
 
 enum {
-    ANSWERS_MAX = 1024, /* more than every route with every status */
     NAMED_MODELS_MAX = 64,
-};
-
-struct answers {
-    const struct route *route;
-    unsigned status;
-    int64_t count;
 };
 
 enum tokens {
@@ -32,23 +25,8 @@ struct model_traffic {
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct answers answers[ANSWERS_MAX];
-static size_t answer_count;
 static struct model_traffic models[NAMED_MODELS_MAX + 1]; /* the last, with no id, is the rest */
 static size_t model_count;
-
-void traffic_count_request(const struct route *route, unsigned status)
-{
-    pthread_mutex_lock(&lock);
-    size_t at = 0;
-    while (at < answer_count && (answers[at].route != route || answers[at].status != status))
-        at++;
-    if (at < ANSWERS_MAX) {
-        answers[at] = (struct answers){route, status, answers[at].count + 1};
-        answer_count = MAX(answer_count, at + 1);
-    }
-    pthread_mutex_unlock(&lock);
-}
 
 static struct model_traffic *find_model(const char *id)
 {
@@ -74,21 +52,6 @@ void traffic_count_run(const struct traffic_run *run)
     if (run->outcome == TRAFFIC_DONE)
         histogram_observe(&model->duration, run->duration_ms);
     pthread_mutex_unlock(&lock);
-}
-
-static void write_answers(struct buf *out)
-{
-    struct metric metric =
-        metric_counter(out, "roomd_http_requests_total", "Requests, by route and status.");
-    for (size_t i = 0; i < answer_count; i++) {
-        const struct route *route = answers[i].route;
-        char status[16];
-        (void)snprintf(status, sizeof status, "%u", answers[i].status);
-        metric_add(metric,
-                   LABELS("method", route ? route->method : "other", "route",
-                          route ? route->pattern : "other", "status", status),
-                   (double)answers[i].count);
-    }
 }
 
 static void write_models(struct buf *out)
@@ -120,7 +83,6 @@ static void write_models(struct buf *out)
 void traffic_write(struct buf *out)
 {
     pthread_mutex_lock(&lock);
-    write_answers(out);
     write_models(out);
     pthread_mutex_unlock(&lock);
 }

@@ -1,15 +1,10 @@
-/* Counts of requests and tokens since the start, for /metrics. Thread-safe. */
+/* Counts of each model's requests and tokens since the start, for /metrics. Thread-safe. */
 #ifndef SERVER_INFERENCE_TRAFFIC_H
 #define SERVER_INFERENCE_TRAFFIC_H
 
-#include "server/http/route.h"
+#include <stdint.h>
 
-enum {
-    TRAFFIC_CLIENT_LEFT = 499 /* nginx's status for a request that got no answer */
-};
-
-/* `route` is NULL if none matched. */
-void traffic_count_request(const struct route *route, unsigned status);
+#include "base/buf.h"
 
 enum traffic_outcome {
     TRAFFIC_DONE,

@@ -1,6 +1,6 @@
 #include "server/proxy/events.h"
 
-#include "server/api/responses/responses.h"
+#include "server/inference/dialect.h"
 
 size_t events_whole_bytes(const struct buf *text)
 {
@@ -17,17 +17,11 @@ void events_write_failure(const struct route_match *match, const struct problem 
                           struct buf *out)
 {
     cJSON *body = match->envelope(problem);
-    if (match->route->detail != &RESPONSES) {
+    const struct dialect *dialect = match->route->detail;
+    if (dialect && dialect->fail_relayed)
+        dialect->fail_relayed(body, out);
+    else
         event_write(out, match->envelope == problem_plain_envelope ? NULL : "error", body);
-        return;
-    }
-    json_add_text(body, "object", "response");
-    json_add_text(body, "status", "failed");
-    cJSON_AddArrayToObject(body, "output");
-    cJSON *event = cJSON_CreateObject();
-    json_add_text(event, "type", "response.failed");
-    json_attach(event, "response", body);
-    event_write(out, "response.failed", event);
 }
 
 void events_explain_answer(const struct engine_answer *answer, struct problem *problem)

@@ -2,6 +2,7 @@
 #ifndef SERVER_PROXY_EVENTS_H
 #define SERVER_PROXY_EVENTS_H
 
+#include "engine/engine.h"
 #include "server/http/exchange.h"
 
 /* How much of `text` is whole events. */

@@ -6,7 +6,6 @@
 #include <strings.h>
 
 #include "base/clock.h"
-#include "server/api/manage/manage.h"
 #include "server/inference/model_hold.h"
 #include "server/proxy/events.h"
 #include "server/proxy/headers.h"
@@ -177,7 +176,7 @@ static bool may_speak(const struct proxy *proxy)
 static bool fill_answer(void *owner, struct buf *out)
 {
     struct proxy *proxy = owner;
-    int64_t heartbeat_ms = clock_now_ms() + proxy->hold.exchange->setup->config->heartbeat_ms;
+    int64_t heartbeat_ms = clock_now_ms() + proxy->hold.exchange->scope.config->heartbeat_ms;
     for (pass_on(proxy, out);
          !model_hold_is_over(&proxy->hold) && !out->size_bytes && !out->failed;) {
         turn(proxy, may_speak(proxy) ? heartbeat_ms : CLOCK_NEVER);
@@ -204,7 +203,7 @@ static bool has_head_to_send(const struct proxy *proxy)
 /* Waits for as long as the status line can be held back. */
 static void await_head(struct proxy *proxy, bool stream)
 {
-    int64_t deadline_ms = clock_now_ms() + proxy->hold.exchange->setup->config->header_wait_ms;
+    int64_t deadline_ms = clock_now_ms() + proxy->hold.exchange->scope.config->header_wait_ms;
     while (!model_hold_is_over(&proxy->hold) && !has_head_to_send(proxy) && !proxy->promised) {
         bool may_promise = stream && proxy->hold.admitted && !proxy->answer.status;
         proxy->promised = may_promise && clock_now_ms() >= deadline_ms;
@@ -254,7 +253,7 @@ static int prepare_post(struct proxy *proxy, const struct model_field *field)
 static struct model_spec *find_external_model(struct exchange *exchange, struct model_field *out,
                                               struct fault *fault)
 {
-    const struct config *config = exchange->setup->config;
+    const struct config *config = exchange->scope.config;
     size_t command_words = 0;
     for (size_t i = 0; i < config->section_count; i++)
         command_words += config->sections[i].command.count;
@@ -299,7 +298,7 @@ void handle_foreign_route(struct exchange *exchange)
     if (proxy_take(exchange))
         return;
     struct problem problem = {0};
-    route_refuse(API_ROUTES, "POST", exchange->path, ", unless 'model' names an external engine",
-                 &problem);
+    route_refuse(exchange->routes, "POST", exchange->path,
+                 ", unless 'model' names an external engine", &problem);
     exchange_fail(exchange, &problem);
 }

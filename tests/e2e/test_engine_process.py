@@ -66,7 +66,7 @@ def test_the_ladder(tiny_model, context, least, expected):
 @pytest.mark.parametrize("kv_per_slot", [0, 1])
 def test_the_plan_covers_the_peak_at_full_load(make_model, kind, kv_per_slot):
     model = make_model(kind, kind=kind)
-    with Driver(prefix=FORKED, path=model, parallel=6, kv_per_slot=kv_split) as engine:
+    with Driver(prefix=FORKED, path=model, parallel=6, kv_per_slot=kv_per_slot) as engine:
         step = engine.expect("planned")["steps"][0]
         held_bytes = engine.send("load 512").expect("ready")["buffers"]["host"]
         engine.send("generate 500").expect("done")

@@ -132,21 +132,23 @@ def test_a_gpu_that_no_backend_can_use_is_an_error(tmp_path, ids, is_gpu):
         assert result["backend"] == "cpu"
 
 
-def test_the_gauge_outlasts_a_hang_and_gives_no_stale_figure(tmp_path):
+def test_the_memory_monitor_outlasts_a_hang_and_gives_no_stale_figure(tmp_path):
     script = tmp_path / "engine"
     script.write_text(
         f'#!/bin/sh\n[ -e "$0.tried" ] && export SCRIPT_hip="hello;gauge"\n'
         f': >"$0.tried"\nexec "{SCRIPTED}"\n'
     )
     script.chmod(0o755)
-    with Driver(program=script, env={"SCRIPT_hip": WORKS}, probe=tmp_path, backend="hip") as gauge:
-        gauge.expect("probed")
+    with Driver(
+        program=script, env={"SCRIPT_hip": WORKS}, probe=tmp_path, backend="hip"
+    ) as monitor:
+        monitor.expect("probed")
 
         def read():
-            reading = gauge.send("read").expect("gauged")
+            reading = monitor.send("read").expect("gauged")
             return reading if reading["free_bytes"] >= 0 else None
 
-        # The scripted gauge gives its pid as the total, and counts its answers as free bytes.
+        # The scripted monitor gives its pid as the total, and counts its answers as free bytes.
         first = wait_until(read)
         os.kill(first["total_bytes"], signal.SIGSTOP)
         stat = f"/proc/{first['total_bytes']}/stat"

@@ -44,6 +44,6 @@ def test_the_readme_links_every_page():
 
 def test_the_architecture_page_names_every_folder_of_the_product():
     text = (ROOT / "docs/architecture.md").read_text()
-    tops = ("admission", "base", "config", "engine", "server", "systemd")
+    tops = ("admission", "base", "config", "ctl", "engine", "server", "systemd")
     folders = {path.parent.name for top in tops for path in (ROOT / top).rglob("*.c")}
     assert [name for name in sorted(folders) if not re.search(f"[`/]{name}/`", text)] == []

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/api/manage/manage.h"
+#include "server/api/routes.h"
 #include "tests/support/replay.h"
 
 static const char TEMPLATE[] = "<|im_start|> <think> </think> <tool_call> </tool_call> tools";
@@ -44,7 +44,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
     buf_add(&text, data, size_bytes);
     cJSON *body = json_parse(buf_text(&text), text.size_bytes, &fault);
     for (const struct route *route = API_ROUTES; body && route->method; route++) {
-        if (route->handle != handle_inference)
+        if (!route->detail)
             continue;
         struct buf out = {0};
         if (replay(route->detail, body, TEMPLATE, PIECES, &out, &fault) == 0)

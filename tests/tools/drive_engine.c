@@ -10,6 +10,7 @@
 
 #include "base/json.h"
 #include "base/log.h"
+#include "engine/engine.h"
 #include "engine/process/probe.h"
 #include "engine/process/spawn.h"
 

@@ -1,5 +1,5 @@
 /* Prints the daemon's route table: method, pattern, and whether it needs a key. */
-#include "server/api/manage/manage.h"
+#include "server/api/routes.h"
 
 int main(void)
 {

@@ -2,7 +2,7 @@
  * Prints the conversation that the route makes of a request, as JSON. */
 #include <string.h>
 
-#include "server/api/manage/manage.h"
+#include "server/api/routes.h"
 #include "server/inference/dialect.h"
 
 static cJSON *describe(const struct conversation *conversation)
@@ -20,7 +20,7 @@ int main(int argc, char **argv)
     json_init();
     struct route_match match = {0};
     route_find(API_ROUTES, "POST", argc == 3 ? argv[1] : "", &match);
-    if (!match.route || match.route->handle != handle_inference) {
+    if (!match.route || !match.route->detail) {
         fputs("usage: read_request PATH BODY\n", stderr);
         return 2;
     }

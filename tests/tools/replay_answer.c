@@ -1,6 +1,6 @@
 /* replay_answer PATH BODY TEMPLATE PIECE...
  * Prints what the route answers when a model says the pieces. No small model says them reliably. */
-#include "server/api/manage/manage.h"
+#include "server/api/routes.h"
 #include "tests/support/replay.h"
 
 #include <string.h>
@@ -11,7 +11,7 @@ int main(int argc, char **argv)
     struct route_match match = {0};
     if (argc >= 4)
         route_find(API_ROUTES, "POST", argv[1], &match);
-    if (!match.route || match.route->handle != handle_inference) {
+    if (!match.route || !match.route->detail) {
         fputs("usage: replay_answer PATH BODY TEMPLATE PIECE...\n", stderr);
         return 2;
     }

@@ -4,7 +4,7 @@
 #define ENGINE_BUILTIN_PEERS_LOAN_H
 
 #include "base/http_client.h"
-#include "engine/engine.h"
+#include "engine/interface/launch.h"
 
 struct loan {
     const char *url;

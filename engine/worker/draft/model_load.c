@@ -4,7 +4,6 @@
 #include <xxhash.h>
 
 #include "engine/worker/llama/sizes.h"
-#include "engine/worker/serve.h"
 
 void draft_prepare(struct draft_load *draft, const struct load *target)
 {

@@ -3,11 +3,11 @@
 #define ENGINE_WORKER_GENERATE_DRAFTER_H
 
 #include "engine/worker/generate/sequence.h"
-#include "engine/worker/serve.h"
+#include "engine/worker/jobs/serve_setup.h"
 
 struct drafter;
 
-/* As serve_host_bytes, for a draft model. `vocabulary` is its target's. */
+/* As loop_memory_bytes, for a draft model. `vocabulary` is its target's. */
 int64_t drafter_host_bytes(const struct llama_model *model, int32_t context, int32_t vocabulary);
 
 /* Borrows setup->draft_context, and warms it up. */

@@ -49,7 +49,7 @@ static int init_sampling(struct generator *generator, const struct serve_setup *
     generator->harvests = calloc(slots, sizeof *generator->harvests);
     generator->rows = calloc((size_t)generator->plan.outputs_max, sizeof *generator->rows);
     generator->scratches = calloc(threads, sizeof *generator->scratches);
-    generator->pool = thread_pool_create(threads);
+    generator->pool = thread_pool_create("sample", threads);
     if (!generator->plan.parts || !generator->harvests || !generator->rows ||
         !generator->scratches || !generator->pool)
         return fault_no_memory(fault);

@@ -4,7 +4,7 @@
 #define ENGINE_WORKER_GENERATE_GENERATOR_H
 
 #include "engine/worker/jobs/job.h"
-#include "engine/worker/serve.h"
+#include "engine/worker/jobs/serve_setup.h"
 
 struct generator;
 

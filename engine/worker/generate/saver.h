@@ -5,7 +5,7 @@
 
 #include "engine/worker/generate/prefill_size.h"
 #include "engine/worker/generate/scheduler.h"
-#include "engine/worker/serve.h"
+#include "engine/worker/jobs/serve_setup.h"
 
 /* Becomes the scheduler's saver, if saving is on. */
 int saver_attach(struct scheduler *scheduler, const struct prefill_size *prefill,

@@ -4,7 +4,7 @@
 #define ENGINE_WORKER_GENERATE_SPECULATOR_H
 
 #include "engine/worker/generate/batch_plan.h"
-#include "engine/worker/serve.h"
+#include "engine/worker/jobs/serve_setup.h"
 
 struct speculator;
 

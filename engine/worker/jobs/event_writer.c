@@ -8,6 +8,7 @@
 #include <sys/queue.h>
 #include <unistd.h>
 
+#include "base/thread.h"
 #include "engine/protocol/frame.h"
 
 enum {
@@ -188,7 +189,7 @@ struct event_writer *event_writer_create(struct fault *fault)
     }
     pthread_mutex_init(&writer->lock, NULL);
     writer->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (writer->wake_fd >= 0 && pthread_create(&writer->thread, NULL, run, writer) == 0)
+    if (writer->wake_fd >= 0 && thread_start(&writer->thread, "event-writer", 0, run, writer) == 0)
         return writer;
     fault_set(fault, writer->wake_fd < 0 ? FAULT_SYSTEM : FAULT_NO_ROOM,
               "cannot start the thread that sends answers");

@@ -4,7 +4,7 @@
 #define ENGINE_WORKER_JOBS_EVENT_WRITER_H
 
 #include "base/units.h"
-#include "engine/protocol.h"
+#include "engine/protocol/job.h"
 
 /* The unsent events of all jobs, with their buffers' slack and each job's last step. */
 #define EVENT_WRITER_PLANNED_BYTES (12 * MIB)

@@ -10,6 +10,7 @@
 #include "engine/worker/jobs/prompts.h"
 #include "engine/worker/llama/guard.h"
 #include "engine/worker/llama/sizes.h"
+#include "engine/worker/sample/defaults.h"
 
 enum {
     COMPILED_GRAMMAR_FACTOR =

@@ -7,6 +7,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/thread.h"
 #include "engine/protocol/frame.h"
 
 enum {
@@ -161,13 +162,10 @@ static void *run_reader(void *data)
 
 static bool start_readers(struct job_reader *reader)
 {
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, READER_STACK_BYTES);
     while (reader->reader_count < READERS &&
-           !pthread_create(&reader->readers[reader->reader_count], &attributes, run_reader, reader))
+           !thread_start(&reader->readers[reader->reader_count], "job-reader", READER_STACK_BYTES,
+                         run_reader, reader))
         reader->reader_count++;
-    pthread_attr_destroy(&attributes);
     return reader->reader_count == READERS;
 }
 

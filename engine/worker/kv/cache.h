@@ -3,7 +3,7 @@
 #ifndef ENGINE_WORKER_KV_CACHE_H
 #define ENGINE_WORKER_KV_CACHE_H
 
-#include "engine/protocol.h"
+#include "engine/protocol/job.h"
 #include "engine/worker/kv/checkpoints.h"
 #include "engine/worker/llama/batch.h"
 

@@ -51,7 +51,7 @@ int checksum_file(int fd, int64_t size_bytes, int32_t threads, void (*note_work)
                            .size_bytes = (size_t)size_bytes,
                            .note_work = note_work,
                            .buffers = malloc(members * BLOCK_BYTES)};
-    struct thread_pool *pool = work.buffers ? thread_pool_create(members) : NULL;
+    struct thread_pool *pool = work.buffers ? thread_pool_create("checksum", members) : NULL;
     if (pool)
         thread_pool_run(pool, sum_run, &work, runs, MIN(runs, members) - 1);
     else

@@ -4,7 +4,8 @@
 
 #include <ggml-backend.h>
 
-#include "engine/protocol.h"
+#include "base/fault.h"
+#include "engine/protocol/device.h"
 
 /* Loads the CPU's backend and `backend`'s. Returns the device at `pci`, or with "" the best one:
  * a Strix Halo, then a discrete GPU, then another integrated one. NULL with a fault. */

@@ -9,7 +9,8 @@
 extern "C" {
 #endif
 
-#include "engine/protocol.h"
+#include "base/fault.h"
+#include "engine/protocol/model.h"
 
 /* Runs `work`, for any other call that may throw. An exception skips the rest of `work`, so it
  * should own nothing. Returns 0 or -1. */

@@ -8,7 +8,6 @@
 #include "engine/worker/llama/guard.h"
 #include "engine/worker/llama/log.h"
 #include "engine/worker/llama/rpc.h"
-#include "engine/worker/plan/plan.h"
 #include "engine/worker/process/prepare.h"
 
 enum {
@@ -226,7 +225,7 @@ struct llama_model *load_dry_model(const struct load *load, struct fault *fault)
     if (model)
         return model;
     /* With room for any sound header, a refusal means that this one asked for nonsense. */
-    if (!heard.no_room || process_can_allocate((size_t)PLAN_DRY_RUN_BYTES))
+    if (!heard.no_room || process_can_allocate((size_t)LOAD_DRY_RUN_BYTES))
         return blame_file(load, fault);
     fault_set(fault, FAULT_NO_ROOM, "no memory to read the model's header");
     return NULL;

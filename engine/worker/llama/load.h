@@ -4,7 +4,12 @@
 
 #include <llama.h>
 
-#include "engine/protocol.h"
+#include "base/fault.h"
+#include "base/units.h"
+#include "engine/protocol/model.h"
+
+/* A dry run's peak on the CPU, with the largest vocabularies in use. */
+#define LOAD_DRY_RUN_BYTES (190 * MIB)
 
 /* What to load, and where. */
 struct load {

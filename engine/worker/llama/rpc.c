@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/thread.h"
 #include "engine/worker/llama/backend.h"
 #include "engine/worker/llama/guard.h"
 #include "engine/worker/process/channel.h"
@@ -25,7 +26,7 @@ static void *find_function(const char *name, struct fault *fault)
     return function;
 }
 
-struct connection {
+struct rpc_connection {
     __typeof__(ggml_backend_rpc_add_server) *add_server;
     const char *endpoint;
     ggml_backend_reg_t registry;
@@ -33,14 +34,14 @@ struct connection {
 
 static void add_server(void *data)
 {
-    struct connection *connection = data;
+    struct rpc_connection *connection = data;
     connection->registry = connection->add_server(connection->endpoint);
 }
 
 ggml_backend_dev_t rpc_connect(const char *endpoint, struct fault *fault)
 {
-    struct connection connection = {find_function("ggml_backend_rpc_add_server", fault), endpoint,
-                                    NULL};
+    struct rpc_connection connection = {find_function("ggml_backend_rpc_add_server", fault),
+                                        endpoint, NULL};
     if (!connection.add_server || guard_run(add_server, &connection, fault) < 0)
         return NULL;
     if (connection.registry && ggml_backend_reg_dev_count(connection.registry) > 0)
@@ -96,8 +97,7 @@ int rpc_serve(ggml_backend_dev_t device, const char *address, int threads, struc
     server.device = device;
     server.threads = (size_t)threads;
     (void)snprintf(server.endpoint, sizeof server.endpoint, "%s:0", address);
-    pthread_t thread;
-    errno = pthread_create(&thread, NULL, serve, NULL);
+    errno = thread_start(NULL, "rpc-server", 0, serve, NULL);
     if (errno)
         return fault_set(fault, FAULT_NO_ROOM, "cannot start a thread: %m");
     int port = 0;

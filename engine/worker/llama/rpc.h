@@ -4,7 +4,8 @@
 
 #include <ggml-backend.h>
 
-#include "engine/protocol.h"
+#include "base/fault.h"
+#include "engine/protocol/model.h"
 
 /* The device behind another host's RPC server, or NULL with a fault. */
 ggml_backend_dev_t rpc_connect(const char *endpoint, struct fault *fault);

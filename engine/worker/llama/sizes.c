@@ -1,14 +1,9 @@
 #include "engine/worker/llama/sizes.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/units.h"
-#include "engine/worker/jobs/event_writer.h"
-#include "engine/worker/jobs/reader.h"
-#include "engine/worker/sample/sampler.h"
-#include "engine/worker/serve.h"
 
 enum {
     DEFAULT_BATCH_TOKENS = 2048,
@@ -21,17 +16,10 @@ enum {
     CHECKPOINTS_BASE_BYTES = 48 << 20,
     CHECKPOINTS_PER_SLOT = 3,
     WEIGHTS_PER_CHECKPOINT_BYTE = 25,
-    THREAD_BYTES = 256 << 10,
     SAVING_BASE_BYTES = 6 << 20, /* the checksum's buffers, or a layer's recurrent state */
     USUAL_KV_HEADS = 8,
     USUAL_HEAD_WIDTH = 128,
 };
-
-static double meta_number(const struct llama_model *model, const char *key)
-{
-    char text[64];
-    return llama_model_meta_val_str(model, key, text, sizeof text) > 0 ? strtod(text, NULL) : NAN;
-}
 
 struct meta_text {
     char text[64];
@@ -167,7 +155,7 @@ bool sizes_passes_original_context(const struct llama_context *context)
 }
 
 /* libllama passes a saved state through host memory, one layer's keys or values at a time. */
-static int64_t saving_bytes(const struct llama_model *model, enum ggml_type type, int64_t tokens)
+int64_t sizes_saving_bytes(const struct llama_model *model, enum ggml_type type, int64_t tokens)
 {
     int64_t head = MAX(architecture_number(model, "attention.key_length"),
                        architecture_number(model, "attention.value_length"));
@@ -235,73 +223,4 @@ int32_t sizes_set_context(const struct llama_model *model, const struct engine_o
     params->n_outputs_max = MIN((uint32_t)sizes_outputs_max(model, options), params->n_batch);
 #endif
     return context;
-}
-
-int64_t serve_host_bytes(const struct llama_model *model, const struct engine_options *options,
-                         const struct llama_context_params *params)
-{
-    int32_t vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model));
-    int64_t row_bytes = (int64_t)sizeof(float) * vocabulary;
-    int64_t common_bytes = JOB_READER_PLANNED_BYTES + EVENT_WRITER_PLANNED_BYTES;
-    if (params->embeddings) {
-        int64_t output_bytes = (int64_t)sizeof(float) * llama_model_n_embd_out(model);
-#ifndef HAVE_LLAMA_N_OUTPUTS_MAX
-        output_bytes += row_bytes; /* older versions keep logits that nothing reads */
-#endif
-        return common_bytes + output_bytes * params->n_batch;
-    }
-    int64_t sequence_tokens = params->n_ctx / (params->kv_unified ? 1 : params->n_seq_max);
-    /* A slot's tokens are held by the cache and by its sequence. */
-    int64_t token_bytes = 2 * (int64_t)sizeof(llama_token) * sequence_tokens * params->n_seq_max;
-    int64_t thread_bytes = sampler_scratch_bytes(vocabulary) + THREAD_BYTES;
-    if (options->saving.state_dir)
-        common_bytes += saving_bytes(model, params->type_k, sequence_tokens);
-    return common_bytes + token_bytes + row_bytes * sizes_outputs_max(model, options) +
-           thread_bytes * sizes_sampling_threads(options, params->n_threads) +
-           sizes_checkpoint_bytes(model, options);
-}
-
-static void fill(double *value, double fallback)
-{
-    if (isnan(*value))
-        *value = fallback;
-}
-
-void sampling_fill(struct engine_sampling *sampling, const struct engine_sampling *defaults)
-{
-    fill(&sampling->temperature, defaults->temperature);
-    fill(&sampling->top_k, defaults->top_k);
-    fill(&sampling->top_p, defaults->top_p);
-    fill(&sampling->min_p, defaults->min_p);
-    fill(&sampling->repeat_penalty, defaults->repeat_penalty);
-    fill(&sampling->repeat_last_n, defaults->repeat_last_n);
-    fill(&sampling->presence_penalty, defaults->presence_penalty);
-    fill(&sampling->frequency_penalty, defaults->frequency_penalty);
-}
-
-struct engine_sampling sampling_defaults(const struct llama_model *model,
-                                         const struct engine_options *options)
-{
-    static const struct engine_sampling usual = {
-        .temperature = 0.8,
-        .top_k = 40,
-        .top_p = 0.95,
-        .min_p = 0.05,
-        .repeat_penalty = 1,
-        .repeat_last_n = 64,
-    };
-    struct engine_sampling stated = {
-        .temperature = meta_number(model, "general.sampling.temp"),
-        .top_k = meta_number(model, "general.sampling.top_k"),
-        .top_p = meta_number(model, "general.sampling.top_p"),
-        .min_p = meta_number(model, "general.sampling.min_p"),
-        .repeat_penalty = meta_number(model, "general.sampling.penalty_repeat"),
-        .repeat_last_n = meta_number(model, "general.sampling.penalty_last_n"),
-        .presence_penalty = NAN,
-        .frequency_penalty = NAN,
-    };
-    struct engine_sampling sampling = options->sampling;
-    sampling_fill(&sampling, &stated);
-    sampling_fill(&sampling, &usual);
-    return sampling;
 }

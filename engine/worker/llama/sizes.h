@@ -4,7 +4,16 @@
 
 #include <llama.h>
 
-#include "engine/protocol.h"
+#include "engine/protocol/job.h"
+
+/* What this model is for. Works on a dry run's model. */
+enum engine_task sizes_task(const struct llama_model *model, const struct engine_options *options);
+
+/* Sets the fields of `params` that depend on how the loop batches: n_ctx, n_batch, n_ubatch,
+ * n_seq_max, n_outputs_max, kv_unified, swa_full, embeddings and pooling_type. The dry run and
+ * the real load both call it. Returns the most tokens that one sequence may have. */
+int32_t sizes_set_context(const struct llama_model *model, const struct engine_options *options,
+                          int32_t context, struct llama_context_params *params);
 
 /* Steps of a model that generates ask for at most this many rows of logits. */
 int32_t sizes_outputs_max(const struct llama_model *model, const struct engine_options *options);
@@ -13,14 +22,10 @@ int32_t sizes_sampling_threads(const struct engine_options *options, int32_t com
 /* The ceiling on checkpoints: 0 for a model that can rewind. */
 int64_t sizes_checkpoint_bytes(const struct llama_model *model,
                                const struct engine_options *options);
+/* The host memory that saving a sequence of `tokens` takes. */
+int64_t sizes_saving_bytes(const struct llama_model *model, enum ggml_type type, int64_t tokens);
 /* Whether the context is past the model's original one, where some switch their RoPE factors. */
 bool sizes_passes_original_context(const struct llama_context *context);
 /* NULL, or why no job but counting tokens can run on this model. */
 const char *sizes_unsupported(const struct llama_model *model);
-/* The model's settings, then the GGUF's, then ours: no field is left unset. */
-struct engine_sampling sampling_defaults(const struct llama_model *model,
-                                         const struct engine_options *options);
-/* Fills the unset fields of *sampling. */
-void sampling_fill(struct engine_sampling *sampling, const struct engine_sampling *defaults);
-
 #endif

@@ -4,7 +4,7 @@
 #include "engine/worker/generate/drafter.h"
 #include "engine/worker/llama/guard.h"
 #include "engine/worker/llama/sizes.h"
-#include "engine/worker/serve.h"
+#include "engine/worker/plan/loop_memory.h"
 
 /* docs/backends.md says where each figure comes from. */
 #define PROCESS_BYTES (32 * MIB)
@@ -34,7 +34,7 @@ struct need plan_buffers(const struct engine_plan_step *step)
 
 struct need plan_dry_run_need(enum engine_backend backend)
 {
-    return need_add(runtimes[backend], (struct need){.host_bytes = PLAN_DRY_RUN_BYTES});
+    return need_add(runtimes[backend], (struct need){.host_bytes = LOAD_DRY_RUN_BYTES});
 }
 
 struct need plan_lender_need(enum engine_backend backend)
@@ -184,7 +184,7 @@ static struct need overhead(const struct load *load, const struct llama_model *m
 {
     struct need need = runtimes[load->options->backend];
     need.host_bytes +=
-        bookkeeping_bytes(model, params, step) + serve_host_bytes(model, load->options, params);
+        bookkeeping_bytes(model, params, step) + loop_memory_bytes(model, load->options, params);
     /* Staging is over before the context and the serving loop exist. */
     int64_t staging_excess_bytes =
         staging_bytes(load, model) - step->kv.host_bytes - step->compute.host_bytes;

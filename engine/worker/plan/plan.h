@@ -2,11 +2,7 @@
 #ifndef ENGINE_WORKER_PLAN_PLAN_H
 #define ENGINE_WORKER_PLAN_PLAN_H
 
-#include "base/units.h"
 #include "engine/worker/llama/load.h"
-
-/* A dry run's peak on the CPU, with the largest vocabularies in use. */
-#define PLAN_DRY_RUN_BYTES (190 * MIB)
 
 /* The same inputs always give the same plan. `note_work` is called after each dry run. */
 int plan_make(const struct load *load, void (*note_work)(void), struct engine_plan *out,

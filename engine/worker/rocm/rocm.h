@@ -6,7 +6,8 @@
 
 #include <stdio.h>
 
-#include "engine/protocol.h"
+#include "base/fault.h"
+#include "engine/protocol/device.h"
 
 enum {
     ROCM_GPUS_MAX = 64, /* more are left out */

@@ -6,7 +6,7 @@
 
 #include <llama.h>
 
-#include "engine/protocol.h"
+#include "engine/protocol/job.h"
 
 /* Working memory for one thread. */
 struct sampler_scratch {

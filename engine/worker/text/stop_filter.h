@@ -4,7 +4,7 @@
 #define ENGINE_WORKER_TEXT_STOP_FILTER_H
 
 #include "base/buf.h"
-#include "engine/protocol.h"
+#include "engine/protocol/job.h"
 #include "engine/worker/text/substring.h"
 
 /* Zero-initialise it, and free `text`, where a failed allocation shows. */

@@ -3,7 +3,7 @@
 #ifndef ENGINE_WORKER_TEXT_TOKENIZER_H
 #define ENGINE_WORKER_TEXT_TOKENIZER_H
 
-#include "engine/protocol.h"
+#include "engine/protocol/job.h"
 #include "engine/worker/text/vocab.h"
 
 enum {

@@ -16,7 +16,7 @@ enum {
 void handle_health(struct exchange *exchange)
 {
     bool serving = false;
-    cJSON *health = admission_health(exchange->admission, &serving);
+    cJSON *health = admission_health(exchange_setup(exchange)->admission, &serving);
     exchange_send_json(exchange, serving ? 200 : 503, health);
 }
 
@@ -51,7 +51,7 @@ static bool is_known_to_admission(struct exchange *exchange, const char *id)
 {
     struct fault fault;
     struct admission_request request = {.kind = REQUEST_BUDGET};
-    struct ticket *ticket = ticket_open(exchange->admission, &request, &fault);
+    struct ticket *ticket = ticket_open(exchange_setup(exchange)->admission, &request, &fault);
     bool done = ticket && await_ticket(exchange, ticket) == TICKET_DONE;
     cJSON *budget = done ? ticket_take_answer(ticket) : NULL;
     ticket_close(ticket);

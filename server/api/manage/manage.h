@@ -1,16 +1,8 @@
-/* The API's routes, and what their handlers share. */
+/* The routes that show the box, and manage its models and leases. */
 #ifndef SERVER_API_MANAGE_MANAGE_H
 #define SERVER_API_MANAGE_MANAGE_H
 
 #include "server/http/exchange.h"
-
-extern const struct route API_ROUTES[];
-
-/* Runs a model. The route's detail is a struct dialect. */
-void handle_inference(struct exchange *exchange);
-
-void handle_model_list(struct exchange *exchange);
-void handle_model(struct exchange *exchange);
 
 void handle_health(struct exchange *exchange);
 void handle_budget(struct exchange *exchange);
@@ -26,9 +18,5 @@ void handle_lease_create(struct exchange *exchange);
 void handle_lease_get(struct exchange *exchange);
 void handle_lease_update(struct exchange *exchange);
 void handle_lease_release(struct exchange *exchange);
-
-/* The model of that id or alias, or NULL. The caller owns a reference. */
-struct model_spec *find_model(const struct exchange *exchange, const char *name,
-                              struct fault *fault);
 
 #endif

@@ -4,12 +4,13 @@
 #include "base/prometheus.h"
 #include "base/version.h"
 #include "server/api/manage/manage.h"
+#include "server/http/status_counts.h"
 #include "server/inference/ticket_wait.h"
 #include "server/inference/traffic.h"
 
 static void send_budget(struct exchange *exchange, unsigned status, cJSON *budget)
 {
-    admission_add_unasked(budget, exchange->setup->catalog);
+    admission_add_unasked(budget, exchange_setup(exchange)->catalog);
     exchange_send_json(exchange, status, budget);
 }
 
@@ -21,7 +22,7 @@ void handle_budget(struct exchange *exchange)
 
 void handle_history(struct exchange *exchange)
 {
-    exchange_send_json(exchange, 200, admission_history(exchange->admission));
+    exchange_send_json(exchange, 200, admission_history(exchange_setup(exchange)->admission));
 }
 
 static void write_health(struct buf *out, struct admission *admission)
@@ -42,12 +43,13 @@ static void send_metrics(struct exchange *exchange, unsigned status, cJSON *text
     struct buf out = {0};
     metric_add(metric_gauge(&out, "roomd_build_info", "Always 1."),
                LABELS("version", ROOMD_VERSION), 1);
-    write_health(&out, exchange->admission);
+    write_health(&out, exchange_setup(exchange)->admission);
     if (text)
         buf_puts(&out, text->valuestring);
     else
         out.failed = true;
     cJSON_Delete(text);
+    status_counts_write(&out);
     traffic_write(&out);
     exchange_send(exchange, status, "text/plain; version=0.0.4; charset=utf-8", &out);
 }

@@ -1,14 +1,6 @@
 /* /v1/models, from the catalog alone, so that it never waits for a load. */
-#include "server/api/manage/manage.h"
-
-struct model_spec *find_model(const struct exchange *exchange, const char *name,
-                              struct fault *fault)
-{
-    struct model_spec *spec = catalog_find(exchange->setup->catalog, name, fault);
-    if (!spec)
-        COPY_TEXT(fault->param, "model");
-    return spec;
-}
+#include "server/api/openai/openai.h"
+#include "server/inference/setup.h"
 
 static cJSON *describe(const struct model_spec *spec)
 {
@@ -31,7 +23,7 @@ void handle_model_list(struct exchange *exchange)
     struct problem problem = {0};
     struct catalog_entry *entries = NULL;
     size_t count = 0;
-    if (catalog_list(exchange->setup->catalog, &entries, &count, &problem.fault) < 0) {
+    if (catalog_list(exchange_setup(exchange)->catalog, &entries, &count, &problem.fault) < 0) {
         exchange_fail(exchange, &problem);
         return;
     }

@@ -1,8 +1,16 @@
-/* What OpenAI's completions and chat completions have in common. */
+/* OpenAI's routes, and what their dialects have in common. */
 #ifndef SERVER_API_OPENAI_OPENAI_H
 #define SERVER_API_OPENAI_OPENAI_H
 
 #include "server/inference/dialect.h"
+
+extern const struct dialect OPENAI_CHAT;
+extern const struct dialect OPENAI_COMPLETIONS;
+extern const struct dialect OPENAI_EMBEDDINGS;
+extern const struct dialect RERANK;
+
+void handle_model_list(struct exchange *exchange);
+void handle_model(struct exchange *exchange);
 
 /* For field_choice: the spellings of enum tool_choice and enum answer_format. */
 extern const char *const OPENAI_TOOL_MODES[];

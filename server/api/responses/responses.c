@@ -125,6 +125,17 @@ static void send_failure(struct answer *answer, const struct problem *problem, s
     send_response(answer, "response.failed", STATUS_FAILED, problem, out);
 }
 
+static void send_relayed_failure(cJSON *body, struct buf *out)
+{
+    json_add_text(body, "object", "response");
+    json_add_text(body, "status", "failed");
+    cJSON_AddArrayToObject(body, "output");
+    cJSON *event = cJSON_CreateObject();
+    json_add_text(event, "type", "response.failed");
+    json_attach(event, "response", body);
+    event_write(out, "response.failed", event);
+}
+
 static cJSON *whole(const struct answer *answer)
 {
     return responses_describe(answer, responses_final_status(answer), NULL);
@@ -140,5 +151,6 @@ const struct dialect RESPONSES = {
     .heartbeat = send_heartbeat,
     .end = send_end,
     .fail = send_failure,
+    .fail_relayed = send_relayed_failure,
     .streams_overflow = true,
 };

@@ -6,7 +6,6 @@
 #include <stdint.h>
 
 #include "base/fault.h"
-#include "engine/engine.h"
 #include "server/chat/schema/table.h"
 
 enum {
@@ -14,7 +13,7 @@ enum {
     GBNF_UNBOUNDED = -1,
     GBNF_COUNT_STEP = 256,   /* a repetition with more optional turns is read in several ways */
     GBNF_RULES_MAX = 100000, /* once libllama has spelled out the repetitions */
-    GBNF_MAX_BYTES = ENGINE_GRAMMAR_MAX_BYTES,
+    GBNF_MAX_BYTES = 1 << 20,
     GBNF_WORK_MAX = 100000000, /* elementary steps for one grammar */
 };
 

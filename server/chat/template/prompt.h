@@ -2,7 +2,8 @@
 #ifndef SERVER_CHAT_TEMPLATE_PROMPT_H
 #define SERVER_CHAT_TEMPLATE_PROMPT_H
 
-#include "engine/engine.h"
+#include "base/fault.h"
+#include "base/text.h"
 #include "server/chat/template/conversation.h"
 
 struct prompt_template {

@@ -8,6 +8,7 @@
 #include "base/thread_pool.h"
 #include "engine/worker/llama/batch.h"
 #include "engine/worker/llama/load.h"
+#include "engine/worker/llama/sizes.h"
 #include "engine/worker/sample/logits.h"
 #include "engine/worker/serve.h"
 
@@ -72,7 +73,7 @@ static int open_loop(struct loop *loop, const struct engine_options *options, st
     load_attach_threads(&load, loop->context);
     loop->streams = options->parallel;
     loop->vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model));
-    loop->pool = thread_pool_create(THREADS);
+    loop->pool = thread_pool_create("sample", THREADS);
     return loop->pool ? batch_init(&loop->batch, loop->streams, fault) : fault_no_memory(fault);
 }
 

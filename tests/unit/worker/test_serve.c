@@ -11,6 +11,7 @@
 #include "base/buf.h"
 #include "engine/builtin/stream.h"
 #include "engine/worker/llama/load.h"
+#include "engine/worker/llama/sizes.h"
 #include "engine/worker/serve.h"
 
 #define UNSET_SAMPLING                                                                             \

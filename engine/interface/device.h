@@ -1,0 +1,30 @@
+/* Finding roomd-engine, and asking it about the device. */
+#ifndef ENGINE_INTERFACE_DEVICE_H
+#define ENGINE_INTERFACE_DEVICE_H
+
+#include "base/buf.h"
+#include "base/fault.h"
+#include "engine/protocol/device.h"
+
+/* Finds roomd-engine and how to start it. `program` is NULL for the one installed with this
+ * executable. Call once, before anything else here. */
+int engine_locate(const char *program, struct fault *fault);
+
+/* Runs a probe process and waits for it. A backend that crashes or hangs only rules itself out.
+ * Fails if `backend` or `pci` ("" for any) cannot be had, and under AUTO if a GPU is present
+ * but no backend can compute on it. */
+int engine_probe(enum engine_backend backend, const char *pci, struct engine_device *out,
+                 struct fault *fault);
+
+/* Runs `roomd-engine --doctor` and appends what it prints, also if it then crashes or hangs. */
+int engine_doctor(struct buf *out, struct fault *fault);
+
+/* A small resident process that reports the runtime's view of device memory. One thread uses it. */
+struct gpu_memory;
+
+struct gpu_memory *gpu_memory_open(const struct engine_device *device);
+/* Waits at most 200 ms. Both figures are -1 while the process starts, hangs or restarts. */
+struct engine_memory gpu_memory_read(struct gpu_memory *monitor);
+void gpu_memory_close(struct gpu_memory *monitor);
+
+#endif

@@ -1,0 +1,121 @@
+/* A job, which is one request on a socket of its own, and its events. Pointers are borrowed: from
+ * the sender's own data when it writes a message, and from the reader's frame when one is read. */
+#ifndef ENGINE_PROTOCOL_JOB_H
+#define ENGINE_PROTOCOL_JOB_H
+
+#include "base/fault.h"
+#include "base/text.h"
+#include "engine/protocol/model.h"
+
+enum {
+    ENGINE_JOBS_MAX = 1024,    /* open jobs of one engine */
+    ENGINE_PROMPTS_MAX = 2048, /* prompts of one job */
+    ENGINE_CHOICES_MAX = 128,  /* prompts x choices of one generation */
+    ENGINE_GRAMMAR_MAX_BYTES = 1 << 20,
+    ENGINE_STOPS_MAX = 64,
+    ENGINE_STOP_MAX_BYTES = 1024,
+    ENGINE_TOP_LOGPROBS_MAX = 20,
+};
+
+/* Either text or tokens. */
+struct engine_prompt {
+    const char *text;
+    size_t text_bytes;
+    /* Ascending and disjoint. Control-token text that touches one of them stays text. */
+    const struct text_span *literals;
+    size_t literal_count;
+    const int32_t *tokens;
+    size_t token_count;
+};
+
+struct engine_bias {
+    int32_t token;
+    float bias; /* -100 or less bans the token */
+};
+
+struct engine_job {
+    enum engine_task task;
+    /* Text gets the model's BOS and EOS, where it uses them and the text does not have them.
+     * To rerank, the first prompt is the query, and result i is for prompt i + 1. */
+    const struct engine_prompt *prompts;
+    size_t prompt_count;
+
+    /* The rest is for ENGINE_TASK_GENERATE. Result index = prompt index x choices + choice. */
+    int32_t choices;
+    int32_t max_tokens; /* -1: until the context is full */
+    struct engine_sampling sampling;
+    bool has_seed;
+    uint64_t seed;
+    bool ignore_eos;
+    bool show_control; /* control tokens appear as their text; the one that ends never does */
+    bool echo;         /* the prompt comes first, with log-probabilities if those are asked for */
+    int32_t top_logprobs; /* -1: no log-probabilities */
+    const char *const *stops;
+    size_t stop_count;
+    const struct engine_bias *biases;
+    size_t bias_count;
+    const char *grammar;       /* GBNF from the rule "root", or NULL */
+    const char *grammar_after; /* NULL, or text after which the grammar starts to bind */
+};
+
+struct engine_candidate {
+    const char *piece; /* raw bytes: may be part of a character */
+    size_t piece_bytes;
+    float logprob; /* NAN for a prompt's first token */
+};
+
+struct engine_logprob {
+    struct engine_candidate chosen;
+    const struct engine_candidate *top;
+    size_t top_count;
+};
+
+enum engine_finish {
+    ENGINE_FINISH_END,    /* the model ended its turn */
+    ENGINE_FINISH_STOP,   /* a stop string matched */
+    ENGINE_FINISH_LENGTH, /* max_tokens, or the context is full */
+    ENGINE_FINISH_COUNT
+};
+
+/* A job's events: ACCEPTED, then TEXT and one FINISH for each result (or one VECTOR), then DONE.
+ * FAILED ends it at any point. */
+enum engine_event_kind {
+    ENGINE_EVENT_ACCEPTED, /* every prompt is tokenized and fits */
+    ENGINE_EVENT_TEXT,
+    ENGINE_EVENT_FINISH,
+    ENGINE_EVENT_VECTOR,
+    ENGINE_EVENT_DONE,
+    ENGINE_EVENT_FAILED,
+    ENGINE_EVENT_KIND_COUNT
+};
+
+struct engine_event {
+    enum engine_event_kind kind;
+    int32_t index;         /* TEXT, FINISH, VECTOR: which result */
+    int32_t prompt_tokens; /* ACCEPTED: of all prompts; FAULT_TOO_LONG: of the one at fault */
+    union {
+        struct {
+            const char *text; /* valid UTF-8 without NUL; may be "" beside log-probabilities */
+            size_t text_bytes;
+            const struct engine_logprob *logprobs;
+            size_t logprob_count;
+        } text;
+        struct {
+            enum engine_finish reason;
+            int32_t stop_index; /* ENGINE_FINISH_STOP: which of the job's stops */
+            int32_t cached_tokens, prefilled_tokens, generated_tokens;
+            int32_t drafted_tokens, accepted_tokens;
+            double prefill_ms, generate_ms;
+        } finish;
+        struct {
+            const float *values; /* a unit-length embedding, or one relevance score */
+            size_t count;
+        } vector;
+        struct fault failed;
+    };
+};
+
+/* What brings a vector to unit length; 0 for one of zeros. */
+double engine_unit_scale(const float *values, size_t count);
+
+#endif

@@ -1,0 +1,127 @@
+/* A model's options, its plan, and what its engine reports once it is loaded. Pointers are
+ * borrowed: from the sender's own data when it writes a message, and from the reader's frame when
+ * one is read. */
+#ifndef ENGINE_PROTOCOL_MODEL_H
+#define ENGINE_PROTOCOL_MODEL_H
+
+#include <stddef.h>
+
+#include "engine/protocol/device.h"
+
+enum {
+    ENGINE_PLAN_STEPS_MAX = 16,
+    ENGINE_SMALLEST_HALVED_CONTEXT = 2048,
+    ENGINE_PEERS_MAX = 4,
+    RPC_ENDPOINT_BYTES = 24, /* "192.168.100.200:65535" */
+};
+
+/* NAN is unset. A job's value wins over the model's settings, and those over the GGUF's. */
+struct engine_sampling {
+    double temperature, top_k, top_p, min_p;
+    double repeat_penalty, repeat_last_n, presence_penalty, frequency_penalty;
+};
+
+/* Another host's live RPC server. */
+struct engine_peer {
+    char endpoint[RPC_ENDPOINT_BYTES];
+    bool on_gpu;
+    struct need lender;
+    struct room room;
+};
+
+/* The hosts that a model's layers are split over. With no peers, it all stays here. */
+struct engine_split {
+    struct room room; /* this host's */
+    struct engine_peer peers[ENGINE_PEERS_MAX];
+    size_t peer_count;
+};
+
+/* Where conversations outlast the engine. */
+struct engine_saving {
+    const char *state_dir; /* NULL: nowhere */
+    uint64_t key;          /* changes whenever a saved state would be stale */
+    int64_t quota_bytes, timeout_ms;
+};
+
+/* What a stopping engine does with its conversations. */
+enum engine_stop_mode {
+    ENGINE_STOP_MODE_DROP,
+    ENGINE_STOP_MODE_SAVE,
+    ENGINE_STOP_MODE_FLUSH, /* saves, and waits for the disk: a cgroup is charged for dirty pages */
+    ENGINE_STOP_MODE_COUNT
+};
+
+/* A message of the engine's log that starts with this goes into the daemon's at the same level. */
+#define ENGINE_NOTICE "notice: "
+
+/* In the tuning fields, 0 and NULL leave the choice to the engine or the GGUF. */
+struct engine_options {
+    const char *path; /* the GGUF, or the first part of a split one */
+    enum engine_backend backend;
+    const char *pci; /* "" for the backend's only or best device */
+    int32_t context;
+    int32_t min_context; /* 0: never smaller than `context` */
+    int32_t parallel;
+    bool kv_per_slot;
+    const char *kv_type; /* a ggml type name, such as "f16" or "q8_0" */
+    int32_t batch_size, ubatch_size, threads, threads_batch;
+    bool direct_io;              /* read the weights past the page cache */
+    const char *flash_attention; /* "auto", "on" or "off" */
+    const char *rope_scaling;    /* "auto", "none", "linear" or "yarn" */
+    double rope_freq_base, rope_freq_scale;
+    int32_t yarn_orig_context;
+    const char *pooling;    /* "auto", "mean", "cls", "last" or "rank"; any but "auto" embeds */
+    const char *draft_path; /* NULL, or a model that drafts for this one */
+    int32_t max_draft;      /* 0: no speculation */
+    struct engine_sampling sampling;
+    struct engine_saving saving;
+    struct engine_split split;
+    /* Not NULL: no model, but an RPC server on this IPv4 address. It is started with any
+     * load_context but 0, and its engine_model has only `rpc_port`. */
+    const char *lend_address;
+};
+
+/* A peer's part of a split model. */
+struct engine_share {
+    int64_t layers;
+    int64_t stored_bytes; /* weights and KV */
+    int64_t compute_bytes;
+    struct need total;
+};
+
+/* What one context size takes on this host. The parts add up to `total`. */
+struct engine_plan_step {
+    int32_t context;
+    struct need total;
+    struct need weights, kv, compute;
+    struct need overhead; /* what a dry run misses: process, runtime, logits, caches */
+    struct engine_share shares[ENGINE_PEERS_MAX];
+};
+
+/* Largest first: the wanted context, its halves down to 2,048, and min_context in its place. */
+struct engine_plan {
+    struct engine_plan_step steps[ENGINE_PLAN_STEPS_MAX];
+    size_t step_count;
+};
+
+enum engine_task {
+    ENGINE_TASK_GENERATE,
+    ENGINE_TASK_EMBED,
+    ENGINE_TASK_RERANK,
+    ENGINE_TASK_COUNT_TOKENS, /* any model: tokenizes, with no context check */
+    ENGINE_TASK_COUNT
+};
+
+/* A loaded model. */
+struct engine_model {
+    enum engine_task task; /* what it is for */
+    int32_t context;       /* the most tokens of one sequence */
+    int32_t layers, device_layers;
+    struct need buffers;       /* allocated now */
+    const char *chat_template; /* "" where the GGUF has none */
+    const char *tool_template; /* its "tool_use" variant, or "" */
+    const char *bos_token, *eos_token;
+    int32_t rpc_port;
+};
+
+#endif

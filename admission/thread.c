@@ -255,8 +255,8 @@ void admission_stop(struct admission *admission)
     store_close(&admission->store);
     bool in_use = admission->sample_asked_ms != CLOCK_NEVER;
     for (size_t i = 0; i < admission->core->holder_count; i++)
-        in_use |= admission->core->holders[i]->state == HOLDER_STUCK ||
-                  admission->core->holders[i]->lender;
+        in_use |= holder_is_in(admission->core->holders[i], RUN_STUCK) ||
+                  admission->core->holders[i]->kind == HOLDER_LENDER;
     if (in_use)
         log_warn("stopping with an engine or a counter still blocked in the kernel");
     else

@@ -64,7 +64,7 @@ void ticket_publish(struct core *core, struct request *request)
         *planned_key(admission, request->ask.spec) = request->ask.spec->key;
     if (request->state == TICKET_GRANTED) {
         ticket->engine = request->holder->engine;
-        ticket->model = request->holder->loaded;
+        ticket->model = request->holder->run.loaded;
     }
     if (request->state == TICKET_DONE)
         ticket->answer = report_answer(core, counter_thread_gpu(admission->counters), request);

@@ -7,15 +7,15 @@ enum {
 
 static void unload_unwanted(struct core *core, struct holder *holder)
 {
-    if (holder->state == HOLDER_PLANNED && !split_is_awaited(core, holder)) {
+    if (holder_is_in(holder, RUN_PLANNED) && !split_is_awaited(core, holder)) {
         engines_stop(core, holder);
         return;
     }
     if (!room_is_idle(holder))
         return;
-    int64_t ttl_ms = holder->model->spec->settings->idle_ttl_ms;
-    bool superseded = holder->model->superseded;
-    if (!superseded && (ttl_ms == 0 || core->now_ms - holder->last_used_ms < ttl_ms))
+    int64_t ttl_ms = holder->run.model->spec->settings->idle_ttl_ms;
+    bool superseded = holder->run.model->superseded;
+    if (!superseded && (ttl_ms == 0 || core->now_ms - holder->run.last_used_ms < ttl_ms))
         return;
     note(core, EVENT_UNLOADING, holder_name(holder), "unloading '%s': %s", holder_name(holder),
          superseded ? "its file or settings changed" : "idle for its idle_ttl");
@@ -27,7 +27,8 @@ static struct holder *least_recently_used(const struct core *core)
     struct holder *oldest = NULL;
     for (size_t i = 0; i < core->holder_count; i++) {
         struct holder *holder = core->holders[i];
-        if (room_is_idle(holder) && (!oldest || holder->last_used_ms < oldest->last_used_ms))
+        if (room_is_idle(holder) &&
+            (!oldest || holder->run.last_used_ms < oldest->run.last_used_ms))
             oldest = holder;
     }
     return oldest;
@@ -39,7 +40,7 @@ static void shed_caches(struct core *core, int64_t eaten_bytes)
         note(core, EVENT_PRESSURE, "", "other programs have eaten %s into host_reserve",
              size_format(eaten_bytes).text);
     for (size_t i = 0; i < core->holder_count; i++)
-        if (core->holders[i]->state == HOLDER_READY)
+        if (holder_is_in(core->holders[i], RUN_READY))
             engine_shed(core->holders[i]->engine);
 }
 

@@ -55,11 +55,11 @@ void core_free(struct core *core)
     restart_pinned_run(core);
     for (size_t i = core->holder_count; i-- > 0;) {
         struct holder *holder = core->holders[i];
-        if (holder->state == HOLDER_LEASE) {
+        if (holder_is_lease(holder)) {
             ledger_remove(core, holder);
         } else {
-            holder->state = HOLDER_GONE;
-            holder->suspect = NULL;
+            holder->run.state = RUN_GONE;
+            holder->run.suspect = NULL;
             engines_collect(core, holder);
         }
     }
@@ -82,13 +82,13 @@ int64_t core_sample_due_ms(const struct core *core)
     bool ending = false;
     for (size_t i = 0; i < core->holder_count; i++) {
         const struct holder *holder = core->holders[i];
-        if (holder->state == HOLDER_LEASE && !holder->lender)
-            due_ms = MIN(due_ms, holder->deadline_ms);
-        else if (holder->state == HOLDER_READY && !tight)
+        if (holder->kind == HOLDER_LEASE)
+            due_ms = MIN(due_ms, holder->lease.expires_ms);
+        else if (holder_is_in(holder, RUN_READY) && !tight)
             period_ms = MIN(period_ms, LOADED_PERIOD_MS);
-        else if (holder->state != HOLDER_STUCK)
+        else if (!holder_is_in(holder, RUN_STUCK))
             period_ms = MIN(period_ms, TIGHT_PERIOD_MS);
-        ending |= holder->state == HOLDER_RELEASING;
+        ending |= holder_is_in(holder, RUN_RELEASING);
     }
     const struct request *request;
     TAILQ_FOREACH (request, &core->requests, link)
@@ -106,8 +106,7 @@ void core_sample_begin(struct core *core, struct sample *sample)
         struct holder *holder = core->holders[i];
         holder->reported_before_sample = holder->reported;
         /* Reading the accounts of a process that is stuck in the driver can block. */
-        bool lends = holder->lender && !holder->lender->stopping;
-        if ((holder->state > HOLDER_READY && !lends) || holder->pid == 0)
+        if (!(holder_is_live(holder) || holder_is_lending(holder)) || holder->pid == 0)
             continue;
         sample->processes[sample->process_count].holder_serial = holder->serial;
         sample->processes[sample->process_count].pid = holder->pid;
@@ -120,7 +119,7 @@ void core_sample_begin(struct core *core, struct sample *sample)
 static bool follows_another(const struct core *core, const struct request *request)
 {
     const struct holder *holder = request->model->holder;
-    if (holder && !(holder->split && holder->state == HOLDER_PLANNED))
+    if (holder && !(holder->run.split && holder->run.state == RUN_PLANNED))
         return false;
     for (const struct request *earlier = TAILQ_FIRST(&core->requests); earlier != request;
          earlier = TAILQ_NEXT(earlier, link))
@@ -160,8 +159,11 @@ static void step(struct core *core, struct request *request, struct set_aside *a
 static void pass_over_queue(struct core *core, const struct sample *sample)
 {
     for (size_t i = 0; i < core->holder_count; i++) {
-        core->holders[i]->was_draining = core->holders[i]->draining;
-        core->holders[i]->draining = false;
+        struct holder *holder = core->holders[i];
+        if (!holder_is_engine(holder))
+            continue;
+        holder->run.was_draining = holder->run.draining;
+        holder->run.draining = false;
     }
     struct set_aside aside = {0};
     for (struct request *request = TAILQ_FIRST(&core->requests), *next;

@@ -5,9 +5,8 @@
 
 #include <sys/queue.h>
 
-#include "admission/budget/budget.h"
 #include "admission/core/events.h"
-#include "admission/core/request.h"
+#include "admission/core/holder.h"
 #include "base/prometheus.h"
 
 enum {
@@ -40,65 +39,6 @@ struct model {
     bool lost;               /* its engine died while ready, and nobody has unloaded it since */
     struct request *restart; /* the core's own request to load it again, or NULL */
     int64_t revive_at_ms;
-};
-
-enum holder_state {
-    HOLDER_PLANNING,
-    HOLDER_PLANNED, /* waits for the next decision to load it or end it */
-    HOLDER_LOADING,
-    HOLDER_READY,
-    HOLDER_STOPPING,
-    HOLDER_STUCK,     /* could not be killed: stays charged */
-    HOLDER_RELEASING, /* exited, but the counters still show its memory: charged through them */
-    HOLDER_GONE,      /* kept only until its last grant closes */
-    HOLDER_LEASE,
-};
-
-/* What a lease with an RPC server has beside its engine. */
-struct lender {
-    struct engine_options options;
-    char address[16];
-    char endpoint[RPC_ENDPOINT_BYTES]; /* "" until it listens */
-    bool stopping;                     /* the lease is over, and stays only as a charge */
-    int64_t stuck_at_ms;
-};
-
-/* An entry of the ledger: an engine or a lease. */
-struct holder {
-    struct core *core;
-    int64_t serial;
-    enum holder_state state;
-    int64_t started_ms;
-    int64_t deadline_ms; /* STOPPING and RELEASING: to be done; a lease: its expiry */
-
-    struct need need;
-    struct pools placed, observed;
-    struct need reported; /* by a ready engine or a lease's holder */
-    struct need reported_before_sample;
-    struct need peak;
-
-    struct model *model;         /* NULL for a lease */
-    struct model_spec *launched; /* the engine borrows its options */
-    struct engine *engine;
-    const struct engine_model *loaded;
-    pid_t pid, keeper_pid; /* as in engine_report */
-    int32_t context;       /* 0 while it only plans */
-    float progress;
-    bool failed;
-    enum engine_stop_mode stop_mode;
-    int grants;
-    int64_t ready_ms, last_used_ms;
-    bool draining, was_draining;          /* takes no new requests, for one that waits */
-    const struct engine_failure *suspect; /* a SIGKILL, until a sample shows whose it was */
-    int64_t suspect_serial;
-    int64_t admitted_headroom_bytes[SIDE_COUNT];
-    struct charge in_counters; /* its part of them, as last seen, less what has come back since */
-
-    struct lease_request lease; /* its id, name and ttl */
-    struct lender *lender;      /* NULL unless it is a lease with an RPC server */
-
-    bool split;                                /* part of its model is on peers */
-    const struct engine_plan_step *split_step; /* once that is planned */
 };
 
 struct named_holder {

@@ -25,8 +25,8 @@ static void learn_cap(struct core *core, const struct holder *holder,
     struct budget budget = core_budget(core, false);
     struct charge own = ledger_refund(&budget, holder);
     int64_t baseline_bytes = budget_side_headroom(&budget, side, &own).bytes;
-    if (!holder->loaded)
-        baseline_bytes = MIN(baseline_bytes, holder->admitted_headroom_bytes[side]);
+    if (!holder->run.loaded)
+        baseline_bytes = MIN(baseline_bytes, holder->run.admitted_headroom_bytes[side]);
     struct allocator_cap cap = {.active = true,
                                 .refused_need_bytes = need_side_bytes(holder->need, side),
                                 .short_bytes = shortfall_bytes(holder, failure),
@@ -34,7 +34,7 @@ static void learn_cap(struct core *core, const struct holder *holder,
     core->caps[side] = cap;
     core->cap_ends_ms[side] = core->now_ms + CAP_LIFE_MS;
 
-    struct asker asker = loads_asker(holder->model, holder->need);
+    struct asker asker = loads_asker(holder->run.model, holder->need);
     room_forecast(core, &asker, out);
     out->is_estimate = true;
     out->verdict = (struct verdict){.outcome = OUTCOME_NO_ROOM,
@@ -51,13 +51,13 @@ static void learn_cap(struct core *core, const struct holder *holder,
 
 static void back_off(struct core *core, const struct holder *holder)
 {
-    struct model *model = holder->model;
+    struct model *model = holder->run.model;
     enum fault_kind kind = model->failure.kind;
     if (kind == FAULT_BAD_FILE || kind == FAULT_INVALID) {
         model->retry_at_ms = core->now_ms + BAD_FILE_MEMORY_MS;
         return;
     }
-    if (holder->loaded && core->now_ms - holder->ready_ms >= STABLE_AFTER_MS)
+    if (holder->run.loaded && core->now_ms - holder->run.ready_ms >= STABLE_AFTER_MS)
         model->crashes = 0;
     /* The first crash costs nothing: the next request loads it again at once. */
     int doublings = MIN(model->crashes - 1, BACKOFF_DOUBLINGS_MAX);
@@ -68,12 +68,12 @@ static void back_off(struct core *core, const struct holder *holder)
 void engine_failure_handle(struct core *core, struct holder *holder,
                            const struct engine_failure *failure, bool oom_killed)
 {
-    struct model *model = holder->model;
+    struct model *model = holder->run.model;
     const char *id = model->spec->id;
     bool no_room = oom_killed || failure->fault.kind == FAULT_NO_ROOM;
     struct forecast forecast = {0};
     model->failure = failure->fault;
-    model->lost |= holder->loaded != NULL;
+    model->lost |= holder->run.loaded != NULL;
     if (oom_killed)
         fault_set(&model->failure, FAULT_NO_ROOM, "the kernel killed it for lack of memory");
     note(core, EVENT_FAILED, id, "the engine of '%s' failed: %s", id, model->failure.message);

@@ -29,7 +29,7 @@ static int launch(struct core *core, struct model *model, int32_t context, bool 
         return fault_set(fault, FAULT_QUEUE_FULL, "%d engines are running, which is the most",
                          ENGINES_MAX);
     struct engine_peering peering = split ? split_peering(core, model) : (struct engine_peering){0};
-    struct holder *holder = ledger_add(core, HOLDER_PLANNING);
+    struct holder *holder = ledger_add(core, HOLDER_ENGINE);
     if (!holder)
         return fault_no_memory(fault);
     holder->engine = engine_start(&(struct engine_launch){
@@ -49,9 +49,10 @@ static int launch(struct core *core, struct model *model, int32_t context, bool 
         ledger_remove(core, holder);
         return fault_no_memory(fault);
     }
-    holder->split = split;
-    holder->launched = model_spec_ref(model->spec);
-    holder->model = model;
+    holder->run = (struct engine_run){.state = RUN_PLANNING,
+                                      .model = model,
+                                      .launched = model_spec_ref(model->spec),
+                                      .split = split};
     model->users++;
     model->holder = holder;
     return 0;
@@ -76,13 +77,13 @@ int engines_start(struct core *core, struct model *model, int32_t context, bool 
     struct holder *holder = model->holder;
     if (!holder)
         return -1;
-    holder->state = context ? HOLDER_LOADING : HOLDER_PLANNING;
-    holder->context = context;
+    holder->run.state = context ? RUN_LOADING : RUN_PLANNING;
+    holder->run.context = context;
     holder->need = need;
     holder->placed = verdict->placed;
-    holder->last_used_ms = core->now_ms;
+    holder->run.last_used_ms = core->now_ms;
     for (enum side side = 0; side < SIDE_COUNT; side++)
-        holder->admitted_headroom_bytes[side] = budget_side_headroom(&budget, side, &own).bytes;
+        holder->run.admitted_headroom_bytes[side] = budget_side_headroom(&budget, side, &own).bytes;
     if (context)
         note(core, EVENT_LOADING, id, "loading '%s'%s: needs %s", id, at_context(context).text,
              size_format(need_total_bytes(need)).text);
@@ -92,8 +93,8 @@ int engines_start(struct core *core, struct model *model, int32_t context, bool 
 
 static enum engine_stop_mode choose_stop_mode(const struct core *core, const struct holder *holder)
 {
-    if (holder->state != HOLDER_READY || holder->loaded->task != ENGINE_TASK_GENERATE ||
-        !holder->launched->options.saving.state_dir || holder->model->saving_off ||
+    if (holder->run.state != RUN_READY || holder->run.loaded->task != ENGINE_TASK_GENERATE ||
+        !holder->run.launched->options.saving.state_dir || holder->run.model->saving_off ||
         !core->config->save_quota_bytes)
         return ENGINE_STOP_MODE_DROP;
     struct budget budget = core_budget(core, false);
@@ -109,25 +110,25 @@ static enum engine_stop_mode choose_stop_mode(const struct core *core, const str
 
 void engines_stop(struct core *core, struct holder *holder)
 {
-    if (holder->state >= HOLDER_STOPPING)
+    if (!holder_is_live(holder))
         return;
-    if (holder->state == HOLDER_READY && !holder->failed)
-        holder->model->crashes = 0;
-    holder->stop_mode = choose_stop_mode(core, holder);
-    holder->state = HOLDER_STOPPING;
-    holder->deadline_ms = core->now_ms + core->config->release_timeout_ms + KILL_GRACE_MS;
-    holder->draining = false;
-    holder->model->holder = NULL;
-    engine_stop(holder->engine, holder->stop_mode);
+    if (holder->run.state == RUN_READY && !holder->run.failed)
+        holder->run.model->crashes = 0;
+    holder->run.stop_mode = choose_stop_mode(core, holder);
+    holder->run.state = RUN_STOPPING;
+    holder->run.deadline_ms = core->now_ms + core->config->release_timeout_ms + KILL_GRACE_MS;
+    holder->run.draining = false;
+    holder->run.model->holder = NULL;
+    engine_stop(holder->engine, holder->run.stop_mode);
 }
 
 void engines_collect(struct core *core, struct holder *holder)
 {
-    if (holder->state != HOLDER_GONE || holder->grants > 0 || holder->suspect)
+    if (holder->run.state != RUN_GONE || holder->run.grants > 0 || holder->run.suspect)
         return;
     engine_free(holder->engine);
-    model_spec_unref(holder->launched);
-    model_release(core, holder->model);
+    model_spec_unref(holder->run.launched);
+    model_release(core, holder->run.model);
     ledger_remove(core, holder);
 }
 
@@ -144,10 +145,10 @@ static bool raise_side(int64_t peak_bytes, int64_t *need_bytes, int64_t *raise_b
 /* A plan that was short is raised at once, for this engine and for the next. */
 static void raise_if_short(struct core *core, struct holder *holder)
 {
-    struct model *model = holder->model;
+    struct model *model = holder->run.model;
     int64_t planned_bytes = need_total_bytes(holder->need);
     /* A split is planned afresh each time, and says nothing of the whole model. */
-    struct need *raise = holder->split ? &(struct need){0} : &model->plan.raise;
+    struct need *raise = holder->run.split ? &(struct need){0} : &model->plan.raise;
     bool device =
         raise_side(holder->peak.device_bytes, &holder->need.device_bytes, &raise->device_bytes);
     bool host = raise_side(holder->peak.host_bytes, &holder->need.host_bytes, &raise->host_bytes);
@@ -175,11 +176,11 @@ static void cover_dry_run(struct engine_plan *plan, struct need dry_run)
 
 static void on_planned(struct core *core, struct holder *holder, const struct engine_plan *plan)
 {
-    struct model *model = holder->model;
+    struct model *model = holder->run.model;
     model->plan.dry_run = *plan;
     cover_dry_run(&model->plan.dry_run, model->spec->dry_run);
     model->failure.kind = FAULT_NONE;
-    holder->state = HOLDER_PLANNED;
+    holder->run.state = RUN_PLANNED;
     struct need need = model_need(model, 0);
     note(core, EVENT_PLANNED, model->spec->id, "'%s' needs %s device and %s host%s",
          model->spec->id, size_format(need.device_bytes).text, size_format(need.host_bytes).text,
@@ -190,14 +191,14 @@ static void on_planned(struct core *core, struct holder *holder, const struct en
 
 static void on_ready(struct core *core, struct holder *holder, const struct engine_model *loaded)
 {
-    holder->state = HOLDER_READY;
-    holder->loaded = loaded;
+    holder->run.state = RUN_READY;
+    holder->run.loaded = loaded;
     holder->reported = loaded->buffers;
-    holder->progress = 1;
-    holder->ready_ms = holder->last_used_ms = core->now_ms;
-    holder->model->failure.kind = FAULT_NONE;
-    holder->model->lost = false;
-    holder->model->revive_at_ms = 0;
+    holder->run.progress = 1;
+    holder->run.ready_ms = holder->run.last_used_ms = core->now_ms;
+    holder->run.model->failure.kind = FAULT_NONE;
+    holder->run.model->lost = false;
+    holder->run.model->revive_at_ms = 0;
     histogram_observe(&core->load_times, core->now_ms - holder->started_ms);
     const char *name = holder_name(holder);
     double took_s = (double)(core->now_ms - holder->started_ms) / 1000;
@@ -215,11 +216,11 @@ static void on_exited(struct core *core, struct holder *holder)
 {
     const struct pools *seen = &holder->observed;
     /* A dry run's few host pages are back by the time that it is reaped. */
-    bool lags = holder->context > 0 || seen->gtt_bytes + seen->vram_bytes > 0;
-    holder->state = lags ? HOLDER_RELEASING : HOLDER_GONE;
-    holder->deadline_ms = core->now_ms + core->config->release_timeout_ms;
-    if (holder->loaded) {
-        holder->model->last_peak = holder->peak;
+    bool lags = !holder_is_dry_run(holder) || seen->gtt_bytes + seen->vram_bytes > 0;
+    holder->run.state = lags ? RUN_RELEASING : RUN_GONE;
+    holder->run.deadline_ms = core->now_ms + core->config->release_timeout_ms;
+    if (holder->run.loaded) {
+        holder->run.model->last_peak = holder->peak;
         note(core, EVENT_UNLOADED, holder_name(holder), "'%s' is unloaded: peak %s, plan %s",
              holder_name(holder), size_format(need_total_bytes(holder->peak)).text,
              size_format(need_total_bytes(holder->need)).text);
@@ -230,7 +231,7 @@ static void on_exited(struct core *core, struct holder *holder)
 static void on_failed(struct core *core, struct holder *holder,
                       const struct engine_failure *failure)
 {
-    holder->failed = true;
+    holder->run.failed = true;
     engines_stop(core, holder);
     if (failure->figures) {
         split_refused(core, holder, failure);
@@ -240,8 +241,8 @@ static void on_failed(struct core *core, struct holder *holder,
         engine_failure_handle(core, holder, failure, false);
         return;
     }
-    holder->suspect = failure;
-    holder->suspect_serial = ++core->serial;
+    holder->run.suspect = failure;
+    holder->run.suspect_serial = ++core->serial;
 }
 
 void core_engine_report(struct core *core, struct holder *holder,
@@ -254,21 +255,23 @@ void core_engine_report(struct core *core, struct holder *holder,
         return;
     }
     if (report->kind == ENGINE_PROGRESS) {
-        holder->progress = report->progress;
+        if (holder_is_engine(holder))
+            holder->run.progress = report->progress;
         return;
     }
     if (report->kind == ENGINE_SAVING) {
-        holder->deadline_ms += holder->launched->options.saving.timeout_ms;
+        if (holder_is_engine(holder))
+            holder->run.deadline_ms += holder->run.launched->options.saving.timeout_ms;
         return;
     }
     core->wants_sample = true;
     /* Any other report may have crossed our engine_stop. */
-    bool wanted = holder->state < HOLDER_STOPPING;
-    if (holder->lender)
+    bool wanted = holder_is_live(holder);
+    if (holder->kind == HOLDER_LENDER)
         lending_report(core, holder, report);
     else if (report->kind == ENGINE_EXITED)
         on_exited(core, holder);
-    else if (wanted && report->kind == ENGINE_PLANNED && holder->split)
+    else if (wanted && report->kind == ENGINE_PLANNED && holder->run.split)
         split_planned(core, holder, report->plan);
     else if (wanted && report->kind == ENGINE_PLANNED)
         on_planned(core, holder, report->plan);
@@ -286,9 +289,9 @@ static void review_release(struct core *core, struct holder *holder)
     bool back = true;
     for (int term = 0; term < TERM_COUNT; term++)
         back &= left.bytes[term] <= held.bytes[term] / RELEASED_WITHIN_PART;
-    if (!back && core->now_ms < holder->deadline_ms)
+    if (!back && core->now_ms < holder->run.deadline_ms)
         return;
-    holder->state = HOLDER_GONE;
+    holder->run.state = RUN_GONE;
     if (!back && left.bytes[TERM_GTT] + left.bytes[TERM_VRAM] > 0)
         note(core, EVENT_NOT_RELEASED, holder_name(holder),
              "%s of device memory has not come back since '%s' exited",
@@ -297,21 +300,21 @@ static void review_release(struct core *core, struct holder *holder)
 
 static void review(struct core *core, struct holder *holder, const struct sample *sample)
 {
-    if (holder->suspect && holder->suspect_serial < sample->serial) {
-        const struct engine_failure *failure = holder->suspect;
-        holder->suspect = NULL;
+    if (holder->run.suspect && holder->run.suspect_serial < sample->serial) {
+        const struct engine_failure *failure = holder->run.suspect;
+        holder->run.suspect = NULL;
         engine_failure_handle(core, holder, failure,
                               core->oom_kill_seen_ms > core->now_ms - OOM_KILL_WINDOW_MS);
     }
-    if (holder->state == HOLDER_LOADING || holder->state == HOLDER_READY) {
+    if (holder->run.state == RUN_LOADING || holder->run.state == RUN_READY) {
         raise_if_short(core, holder);
-    } else if (holder->state == HOLDER_STOPPING && core->now_ms >= holder->deadline_ms) {
-        holder->state = HOLDER_STUCK;
+    } else if (holder->run.state == RUN_STOPPING && core->now_ms >= holder->run.deadline_ms) {
+        holder->run.state = RUN_STUCK;
         note(core, EVENT_FAILED, holder_name(holder),
              "the engine of '%s' (pid %d) cannot be killed; its %s stay charged",
              holder_name(holder), (int)holder->pid,
              size_format(need_total_bytes(holder->need)).text);
-    } else if (holder->state == HOLDER_RELEASING) {
+    } else if (holder->run.state == RUN_RELEASING) {
         review_release(core, holder);
     }
     engines_collect(core, holder);
@@ -320,7 +323,7 @@ static void review(struct core *core, struct holder *holder, const struct sample
 void engines_review(struct core *core, const struct sample *sample)
 {
     for (size_t i = core->holder_count; i-- > 0;)
-        if (core->holders[i]->model)
+        if (holder_is_engine(core->holders[i]))
             review(core, core->holders[i], sample);
 }
 
@@ -328,7 +331,6 @@ size_t core_running_engines(const struct core *core)
 {
     size_t count = 0;
     for (size_t i = 0; i < core->holder_count; i++)
-        count += core->holders[i]->state <= HOLDER_STOPPING ||
-                 lending_is_running(core, core->holders[i]);
+        count += holder_is_running(core->holders[i]) || lending_is_running(core, core->holders[i]);
     return count;
 }

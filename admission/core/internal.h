@@ -16,7 +16,7 @@ enum {
 /* ---- ledger.c: who holds what ---- */
 
 /* NULL if memory ran out. The caller has checked the count. */
-struct holder *ledger_add(struct core *core, enum holder_state state);
+struct holder *ledger_add(struct core *core, enum holder_kind kind);
 void ledger_remove(struct core *core, struct holder *holder);
 size_t ledger_lease_count(const struct core *core);
 /* The headroom that its leaving would give. */

@@ -6,8 +6,7 @@
 static struct holder *find(struct core *core, struct request *request)
 {
     for (size_t i = 0; i < core->holder_count; i++)
-        if (core->holders[i]->state == HOLDER_LEASE &&
-            !(core->holders[i]->lender && core->holders[i]->lender->stopping) &&
+        if ((core->holders[i]->kind == HOLDER_LEASE || holder_is_lending(core->holders[i])) &&
             strcmp(core->holders[i]->lease.id, request->ask.lease.id) == 0)
             return core->holders[i];
     fault_set(&request->fault, FAULT_NOT_FOUND, "there is no lease '%s': it may have expired",
@@ -30,7 +29,7 @@ static struct need asked_need(const struct lease_request *ask, struct need curre
 static void renew(struct core *core, struct holder *holder, const struct lease_request *ask)
 {
     holder->lease.ttl_ms = or_current(ask->ttl_ms, holder->lease.ttl_ms);
-    holder->deadline_ms = core->now_ms + holder->lease.ttl_ms;
+    holder->lease.expires_ms = core->now_ms + holder->lease.ttl_ms;
     holder->reported.device_bytes =
         or_current(ask->held_device_bytes, holder->reported.device_bytes);
     holder->reported.host_bytes = or_current(ask->held_host_bytes, holder->reported.host_bytes);
@@ -38,7 +37,7 @@ static void renew(struct core *core, struct holder *holder, const struct lease_r
 
 static void resize(struct core *core, struct holder *holder, struct need need)
 {
-    struct budget budget = core_budget(core, !holder->lease.rpc);
+    struct budget budget = core_budget(core, holder->kind == HOLDER_LEASE);
     holder->need = need;
     holder->placed = budget_place(&budget, need, 0);
 }
@@ -49,12 +48,14 @@ static struct holder *add(struct core *core, const struct lease_request *ask, st
         fault_set(fault, FAULT_QUEUE_FULL, "%d leases are held, which is the most", LEASES_MAX);
         return NULL;
     }
-    struct holder *holder = ledger_add(core, HOLDER_LEASE);
+    struct holder *holder = ledger_add(core, ask->rpc ? HOLDER_LENDER : HOLDER_LEASE);
     if (!holder) {
         fault_no_memory(fault);
         return NULL;
     }
-    holder->lease = *ask;
+    COPY_TEXT(holder->lease.id, ask->id);
+    COPY_TEXT(holder->lease.name, ask->name);
+    holder->lease.ttl_ms = ask->ttl_ms;
     return holder;
 }
 
@@ -75,7 +76,7 @@ static void end(struct core *core, struct holder *holder, enum event_kind kind, 
     note(core, kind, holder->lease.name, "lease '%s' of %s %s; its peak was %s", holder->lease.name,
          size_format(need_total_bytes(holder->need)).text, how,
          size_format(need_total_bytes(holder->peak)).text);
-    if (holder->lender)
+    if (holder->kind == HOLDER_LENDER)
         lending_stop(core, holder);
     else
         ledger_remove(core, holder);
@@ -118,7 +119,7 @@ bool leases_submit(struct core *core, struct request *request)
     if (request->ask.kind == REQUEST_LEASE_UPDATE)
         return update(core, request, holder);
     if (request->ask.kind == REQUEST_LEASE_RELEASE) {
-        request->holder = holder->lender ? holder : NULL;
+        request->holder = holder->kind == HOLDER_LENDER ? holder : NULL;
         end(core, holder, EVENT_LEASE_RELEASED, "is released");
         if (!request->holder)
             request_finish(core, request);
@@ -176,12 +177,12 @@ void leases_step(struct core *core, struct request *request, struct set_aside *a
         holder = find(core, request);
         if (!holder)
             return;
-        asker.lease = !holder->lender;
+        asker.lease = holder->kind == HOLDER_LEASE;
         struct budget budget = core_budget(core, asker.lease);
         asker.name = holder->lease.name;
         asker.demand = (struct demand){holder->need, ledger_refund(&budget, holder)};
         /* Its holder is alive for as long as it waits here. */
-        holder->deadline_ms = core->now_ms + holder->lease.ttl_ms;
+        holder->lease.expires_ms = core->now_ms + holder->lease.ttl_ms;
     }
     asker.demand.need = asked_need(ask, asker.demand.need);
     struct verdict verdict;
@@ -198,7 +199,6 @@ void leases_step(struct core *core, struct request *request, struct set_aside *a
 void leases_expire(struct core *core)
 {
     for (size_t i = core->holder_count; i-- > 0;)
-        if (core->holders[i]->state == HOLDER_LEASE &&
-            core->now_ms >= core->holders[i]->deadline_ms)
+        if (holder_is_lease(core->holders[i]) && core->now_ms >= core->holders[i]->lease.expires_ms)
             end(core, core->holders[i], EVENT_LEASE_EXPIRED, "expired");
 }

@@ -4,14 +4,14 @@
 
 #include "admission/core/internal.h"
 
-struct holder *ledger_add(struct core *core, enum holder_state state)
+struct holder *ledger_add(struct core *core, enum holder_kind kind)
 {
     struct holder *holder = calloc(1, sizeof *holder);
     if (!holder)
         return NULL;
     holder->core = core;
     holder->serial = ++core->serial;
-    holder->state = state;
+    holder->kind = kind;
     holder->started_ms = core->now_ms;
     core->holders[core->holder_count++] = holder;
     return holder;
@@ -31,24 +31,19 @@ size_t ledger_lease_count(const struct core *core)
 {
     size_t count = 0;
     for (size_t i = 0; i < core->holder_count; i++)
-        count += core->holders[i]->state == HOLDER_LEASE;
+        count += holder_is_lease(core->holders[i]);
     return count;
 }
 
 const char *holder_name(const struct holder *holder)
 {
-    return holder->model ? holder->model->spec->id : holder->lease.name;
+    return holder_is_engine(holder) ? holder->run.model->spec->id : holder->lease.name;
 }
 
 /* An RPC server is our own child, on our own backend. */
 static bool lives_elsewhere(const struct holder *holder)
 {
-    return holder->state == HOLDER_LEASE && !holder->lender;
-}
-
-static bool has_exited(const struct holder *holder)
-{
-    return holder->state == HOLDER_RELEASING || holder->state == HOLDER_GONE;
+    return holder->kind == HOLDER_LEASE;
 }
 
 /* Device bytes are one promise, wherever they turn out to land. */
@@ -66,7 +61,7 @@ static struct pools pending_pools(const struct holder *holder)
 static void count_holder(struct ledger *ledger, const struct budget *budget,
                          const struct holder *holder)
 {
-    bool lease = holder->state == HOLDER_LEASE;
+    bool lease = holder_is_lease(holder);
     struct charge pending = budget_charge(budget, pending_pools(holder), lives_elsewhere(holder));
     struct charge observed = budget_charge(budget, holder->observed, lives_elsewhere(holder));
     pending.bytes[TERM_LIMIT] = need_total_bytes(holder->need);
@@ -83,7 +78,7 @@ struct budget core_budget(const struct core *core, bool lease)
     /* Charging needs to know the kind of device, which an empty ledger shows as well. */
     struct budget empty = budget_compute(&core->policy, &core->readings, &ledger, lease);
     for (size_t i = 0; i < core->holder_count; i++)
-        if (!has_exited(core->holders[i]))
+        if (!holder_has_exited(core->holders[i]))
             count_holder(&ledger, &empty, core->holders[i]);
     memcpy(ledger.caps, core->caps, sizeof ledger.caps);
     return budget_compute(&core->policy, &core->readings, &ledger, lease);
@@ -92,9 +87,9 @@ struct budget core_budget(const struct core *core, bool lease)
 struct charge ledger_refund(const struct budget *budget, const struct holder *holder)
 {
     struct ledger ledger = {0};
-    if (!has_exited(holder))
+    if (!holder_has_exited(holder))
         count_holder(&ledger, budget, holder);
-    if (holder->state != HOLDER_GONE)
+    if (!holder_is_in(holder, RUN_GONE))
         charge_add(&ledger.pending, &holder->in_counters, 1);
     return ledger.pending;
 }
@@ -148,7 +143,7 @@ static void take_back(const struct budget *budget, struct holder *holder, struct
     struct charge most = budget_charge(budget, holder->placed, false);
     for (int term = 0; term < TERM_LIMIT; term++) {
         int64_t *out_bytes = &holder->in_counters.bytes[term];
-        int64_t unseen_bytes = holder->loaded ? 0 : MAX(most.bytes[term] - *out_bytes, 0);
+        int64_t unseen_bytes = holder->run.loaded ? 0 : MAX(most.bytes[term] - *out_bytes, 0);
         int64_t back_bytes = MAX(freed->bytes[term], -unseen_bytes);
         back_bytes = MIN(back_bytes, *out_bytes);
         freed->bytes[term] -= back_bytes;
@@ -173,19 +168,19 @@ void ledger_observe(struct core *core, const struct sample *sample)
     for (size_t i = 0; i < core->holder_count; i++) {
         struct holder *holder = core->holders[i];
         const struct process_usage *usage = find_usage(sample, holder);
-        if (holder->state == HOLDER_LEASE) {
+        if (holder_is_lease(holder)) {
             observe(&now, holder, usage);
-        } else if (usage && holder->state <= HOLDER_READY) {
+        } else if (usage && holder_is_live(holder)) {
             charge_add(&freed, &holder->in_counters, -1);
             observe(&now, holder, usage);
             charge_add(&freed, &holder->in_counters, 1);
-        } else if (holder->state == HOLDER_RELEASING) {
+        } else if (holder->run.state == RUN_RELEASING) {
             ending[ending_count++] = holder;
         }
     }
     for (size_t i = 0; i < core->holder_count; i++)
-        if (core->holders[i]->state == HOLDER_STOPPING ||
-            (core->holders[i]->state <= HOLDER_READY && !find_usage(sample, core->holders[i])))
+        if (holder_is_stopping(core->holders[i]) ||
+            (holder_is_live(core->holders[i]) && !find_usage(sample, core->holders[i])))
             ending[ending_count++] = core->holders[i];
     for (size_t i = 0; i < ending_count; i++)
         take_back(&now, ending[i], &freed);

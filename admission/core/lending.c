@@ -1,14 +1,12 @@
 /* Leases that come with an RPC server. The two begin together, and the lease stays charged until
  * the process is gone. */
-#include <stdlib.h>
-
 #include "admission/core/internal.h"
 
 int lending_check(const struct core *core, struct fault *fault)
 {
     size_t count = 0;
     for (size_t i = 0; i < core->holder_count; i++)
-        count += core->holders[i]->lender != NULL;
+        count += core->holders[i]->kind == HOLDER_LENDER;
     if (!*core->config->lend_address)
         return fault_invalid(fault, "rpc", "this host lends no memory: lend_address is not set");
     if (count >= LENDERS_MAX)
@@ -19,17 +17,15 @@ int lending_check(const struct core *core, struct fault *fault)
 
 int lending_start(struct core *core, struct holder *holder, struct fault *fault)
 {
-    struct lender *lender = calloc(1, sizeof *lender);
-    if (!lender)
-        return fault_no_memory(fault);
-    COPY_TEXT(lender->address, core->config->lend_address);
-    lender->options = (struct engine_options){.backend = core->device.backend,
+    struct lent_server *server = &holder->lease.server;
+    COPY_TEXT(server->address, core->config->lend_address);
+    server->options = (struct engine_options){.backend = core->device.backend,
                                               .pci = core->device.pci,
                                               .threads = core->config->defaults.threads,
-                                              .lend_address = lender->address};
+                                              .lend_address = server->address};
     holder->engine = engine_start(&(struct engine_launch){
         .name = holder->lease.name,
-        .options = &lender->options,
+        .options = &server->options,
         .load_context = 1,
         .load_timeout_ms = core->config->load_timeout_ms,
         .decode_timeout_ms = core->config->decode_timeout_ms,
@@ -37,29 +33,27 @@ int lending_start(struct core *core, struct holder *holder, struct fault *fault)
         .report = core->hooks.engine_report,
         .owner = holder,
     });
-    if (!holder->engine) {
-        free(lender);
+    if (!holder->engine)
         return fault_no_memory(fault);
-    }
-    holder->lender = lender;
-    holder->deadline_ms = CLOCK_NEVER; /* its ttl runs from when the server listens */
+    holder->lease.expires_ms = CLOCK_NEVER; /* its ttl runs from when the server listens */
     return 0;
 }
 
 void lending_stop(struct core *core, struct holder *holder)
 {
-    if (!holder->lender || holder->lender->stopping)
+    if (!holder_is_lending(holder))
         return;
-    holder->lender->stopping = true;
-    holder->lender->stuck_at_ms = core->now_ms + core->config->release_timeout_ms + KILL_GRACE_MS;
-    holder->deadline_ms = CLOCK_NEVER;
+    holder->lease.server.stopping = true;
+    holder->lease.server.stuck_at_ms =
+        core->now_ms + core->config->release_timeout_ms + KILL_GRACE_MS;
+    holder->lease.expires_ms = CLOCK_NEVER;
     engine_stop(holder->engine, ENGINE_STOP_MODE_DROP);
 }
 
 bool lending_is_running(const struct core *core, const struct holder *holder)
 {
-    return holder->lender &&
-           (!holder->lender->stopping || core->now_ms < holder->lender->stuck_at_ms);
+    return holder->kind == HOLDER_LENDER &&
+           (!holder->lease.server.stopping || core->now_ms < holder->lease.server.stuck_at_ms);
 }
 
 /* Answers those that wait for the server to listen or to be gone. */
@@ -92,20 +86,19 @@ static void give_up(struct core *core, struct holder *holder, const char *why)
 
 void lending_report(struct core *core, struct holder *holder, const struct engine_report *report)
 {
-    struct lender *lender = holder->lender;
+    struct lent_server *server = &holder->lease.server;
     if (report->kind == ENGINE_EXITED) {
         struct fault fault;
         fault_set(&fault, FAULT_ENGINE, "the RPC server has ended");
         answer_all(core, holder, &fault);
         engine_free(holder->engine);
         ledger_remove(core, holder);
-        free(lender);
-    } else if (report->kind == ENGINE_FAILED && !lender->stopping) {
+    } else if (report->kind == ENGINE_FAILED && !server->stopping) {
         give_up(core, holder, report->failure->fault.message);
-    } else if (report->kind == ENGINE_READY && !lender->stopping) {
-        (void)snprintf(lender->endpoint, sizeof lender->endpoint, "%s:%u", lender->address,
+    } else if (report->kind == ENGINE_READY && !server->stopping) {
+        (void)snprintf(server->endpoint, sizeof server->endpoint, "%s:%u", server->address,
                        (uint16_t)report->model->rpc_port);
-        holder->deadline_ms = core->now_ms + holder->lease.ttl_ms;
+        holder->lease.expires_ms = core->now_ms + holder->lease.ttl_ms;
         answer_all(core, holder, NULL);
     }
 }
@@ -116,8 +109,7 @@ void lending_review(struct core *core)
         struct holder *holder = core->holders[i];
         const struct pools *seen = &holder->observed;
         int64_t held_bytes = seen->gtt_bytes + seen->vram_bytes + seen->host_bytes;
-        if (!holder->lender || holder->lender->stopping ||
-            held_bytes <= need_total_bytes(holder->need))
+        if (!holder_is_lending(holder) || held_bytes <= need_total_bytes(holder->need))
             continue;
         char why[128];
         (void)snprintf(why, sizeof why, "its RPC server outgrew it, with %s of %s",

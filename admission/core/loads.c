@@ -72,8 +72,8 @@ static void start(struct core *core, struct request *request, int32_t context, s
 /* A new engine would miss the conversations that this one has yet to write. */
 static bool saves_for(const struct holder *holder, const struct model *model)
 {
-    return holder->state == HOLDER_STOPPING && holder->stop_mode != ENGINE_STOP_MODE_DROP &&
-           holder->launched->options.saving.key == model->spec->options.saving.key;
+    return holder_is_stopping(holder) && holder->run.stop_mode != ENGINE_STOP_MODE_DROP &&
+           holder->run.launched->options.saving.key == model->spec->options.saving.key;
 }
 
 /* True if the request must not start an engine now. */
@@ -83,8 +83,8 @@ static bool is_held_off(struct core *core, struct request *request)
     for (size_t i = 0; i < core->holder_count; i++) {
         /* Its dry run is about to give its room back, or a death is about to be explained. */
         const struct holder *holder = core->holders[i];
-        if (holder->model == model &&
-            (holder->suspect || (holder->state == HOLDER_STOPPING && holder->context == 0)))
+        if (holder_model(holder) == model &&
+            (holder->run.suspect || (holder_is_stopping(holder) && holder_is_dry_run(holder))))
             return true;
         if (request->ask.kind != REQUEST_PLAN && saves_for(holder, model))
             return true;
@@ -168,9 +168,9 @@ void loads_step(struct core *core, struct request *request, struct set_aside *as
 {
     struct model *model = request->model;
     if (model->holder) {
-        if (model->holder->state == HOLDER_PLANNED && model->holder->split)
+        if (model->holder->run.state == RUN_PLANNED && model->holder->run.split)
             split_step(core, request, aside);
-        else if (model->holder->state == HOLDER_PLANNED)
+        else if (model->holder->run.state == RUN_PLANNED)
             step_planned(core, request, aside);
         else
             request_join(core, request);
@@ -220,7 +220,7 @@ void loads_step_plan(struct core *core, struct request *request, const struct se
     const struct model *model = request->model;
     const struct holder *holder = model->holder;
     const struct engine_plan *plan = &model->plan.dry_run;
-    if (holder && holder->split) {
+    if (holder && holder->run.split) {
         split_step_plan(core, request);
         return;
     }
@@ -230,11 +230,12 @@ void loads_step_plan(struct core *core, struct request *request, const struct se
         return;
     }
     for (size_t i = 0; i < core->holder_count; i++)
-        if (core->holders[i]->model == model && core->holders[i]->context == 0 &&
-            core->holders[i]->state <= HOLDER_STOPPING)
+        if (holder_model(core->holders[i]) == model && holder_is_dry_run(core->holders[i]) &&
+            holder_is_running(core->holders[i]))
             return; /* The figures are only right once its own dry run is gone. */
     size_t step = holder ? 0 : choose_step(core, model);
-    while (holder && step + 1 < plan->step_count && plan->steps[step].context != holder->context)
+    while (holder && step + 1 < plan->step_count &&
+           plan->steps[step].context != holder->run.context)
         step++;
     struct asker asker = step_asker(core, model, step);
     if (holder)
@@ -261,20 +262,20 @@ void loads_step_unload(struct core *core, struct request *request)
     bool pending = false;
     for (size_t i = 0; i < core->holder_count; i++) {
         struct holder *holder = core->holders[i];
-        if (holder->state > HOLDER_STUCK || holder->serial > request->serial ||
+        if (!holder_has_process(holder) || holder->serial > request->serial ||
             strcmp(holder_name(holder), id) != 0)
             continue;
-        if (holder->state == HOLDER_STUCK) {
+        if (holder->run.state == RUN_STUCK) {
             fault_set(&request->fault, FAULT_ENGINE, "the engine of '%s' (pid %d) cannot be killed",
                       id, (int)holder->pid);
             request_fail(core, request);
             return;
         }
         pending = true;
-        if (holder->state == HOLDER_STOPPING)
+        if (holder->run.state == RUN_STOPPING)
             continue;
-        holder->draining = true;
-        if (holder->grants == 0 && !is_awaited(core, holder)) {
+        holder->run.draining = true;
+        if (holder->run.grants == 0 && !is_awaited(core, holder)) {
             note(core, EVENT_UNLOADING, id, "unloading '%s', as asked", id);
             engines_stop(core, holder);
         }

@@ -17,21 +17,21 @@ enum reach {
 
 bool room_is_idle(const struct holder *holder)
 {
-    return holder->state == HOLDER_READY && holder->grants == 0 &&
-           (!holder->model->spec->settings->pinned || holder->model->superseded);
+    return holder_is_in(holder, RUN_READY) && holder->run.grants == 0 &&
+           (!holder->run.model->spec->settings->pinned || holder->run.model->superseded);
 }
 
 /* Why the asker may not have this engine's room even after a wait, or NULL. */
 static const char *protection(const struct core *core, const struct holder *holder,
                               const struct asker *asker)
 {
-    const struct model_settings *settings = holder->model->spec->settings;
-    if (holder->model->superseded)
+    const struct model_settings *settings = holder->run.model->spec->settings;
+    if (holder->run.model->superseded)
         return NULL;
     if (settings->pinned)
         return "pinned";
-    bool in_use = holder->grants > 0 || holder->state != HOLDER_READY ||
-                  core->now_ms - holder->last_used_ms < core->config->priority_hold_ms;
+    bool in_use = holder->run.grants > 0 || holder->run.state != RUN_READY ||
+                  core->now_ms - holder->run.last_used_ms < core->config->priority_hold_ms;
     return settings->priority > asker->priority && in_use ? "priority" : NULL;
 }
 
@@ -48,10 +48,10 @@ static int compare_victims(const void *left, const void *right)
     const struct holder *b = *(struct holder *const *)right;
     if (room_is_idle(a) != room_is_idle(b))
         return room_is_idle(a) ? -1 : 1;
-    if (a->was_draining != b->was_draining)
-        return a->was_draining ? -1 : 1;
-    if (a->last_used_ms != b->last_used_ms)
-        return a->last_used_ms < b->last_used_ms ? -1 : 1;
+    if (a->run.was_draining != b->run.was_draining)
+        return a->run.was_draining ? -1 : 1;
+    if (a->run.last_used_ms != b->run.last_used_ms)
+        return a->run.last_used_ms < b->run.last_used_ms ? -1 : 1;
     return a->serial < b->serial ? -1 : 1;
 }
 
@@ -61,8 +61,8 @@ static struct victims gather(const struct core *core, const struct budget *budge
     struct victims all = {0};
     for (size_t i = 0; i < core->holder_count; i++) {
         struct holder *holder = core->holders[i];
-        if (holder->state > HOLDER_READY || holder->model == asker->model ||
-            protection(core, holder, asker) || (holder->draining && !(reach & REACH_TAKEN)) ||
+        if (!holder_is_live(holder) || holder->run.model == asker->model ||
+            protection(core, holder, asker) || (holder->run.draining && !(reach & REACH_TAKEN)) ||
             (!room_is_idle(holder) && !(reach & REACH_BUSY)))
             continue;
         struct charge refund = ledger_refund(budget, holder);
@@ -106,17 +106,15 @@ static bool choose(const struct budget *budget, const struct asker *asker,
     return true;
 }
 
-static struct charge refund_of_states(const struct core *core, const struct budget *budget,
-                                      enum holder_state first, enum holder_state last,
-                                      int64_t started_by_ms)
+static struct charge refund_of(const struct core *core, const struct budget *budget,
+                               bool (*is_counted)(const struct holder *), int64_t started_by_ms)
 {
     struct charge sum = {0};
     for (size_t i = 0; i < core->holder_count; i++) {
         const struct holder *holder = core->holders[i];
         /* It waits for its peers, who may be waiting for this host. */
-        bool borrowing = holder->split && holder->state < HOLDER_LOADING;
-        if (holder->state < first || holder->state > last || holder->state == HOLDER_STUCK ||
-            holder->started_ms > started_by_ms || borrowing)
+        bool borrowing = holder_is_split(holder) && holder_is_planning(holder);
+        if (!is_counted(holder) || holder->started_ms > started_by_ms || borrowing)
             continue;
         struct charge refund = ledger_refund(budget, holder);
         charge_add(&sum, &refund, 1);
@@ -126,15 +124,14 @@ static struct charge refund_of_states(const struct core *core, const struct budg
 
 struct charge room_returning(const struct core *core, const struct budget *budget)
 {
-    return refund_of_states(core, budget, HOLDER_STOPPING, HOLDER_RELEASING, CLOCK_NEVER);
+    return refund_of(core, budget, holder_is_returning, CLOCK_NEVER);
 }
 
 /* Memory of an engine that has exited is left out: only the counters can say that it is back. */
 static struct charge evictable_now(const struct core *core, const struct budget *budget,
                                    const struct victims *idle)
 {
-    struct charge sum =
-        refund_of_states(core, budget, HOLDER_STOPPING, HOLDER_STOPPING, CLOCK_NEVER);
+    struct charge sum = refund_of(core, budget, holder_is_stopping, CLOCK_NEVER);
     charge_add(&sum, &idle->refund, 1);
     return sum;
 }
@@ -195,7 +192,7 @@ static void drain(const struct victims *victims, const struct charge *required,
                   struct set_aside *aside)
 {
     for (size_t i = 0; i < victims->count; i++)
-        victims->holders[i]->draining = true;
+        victims->holders[i]->run.draining = true;
     for (int term = 0; term < TERM_COUNT; term++)
         aside->held_back.bytes[term] += MAX(required->bytes[term] - victims->refund.bytes[term], 0);
 }
@@ -206,8 +203,7 @@ static bool fits_shortly(const struct core *core, const struct budget *budget,
                          const struct asker *asker, int64_t deadline_ms)
 {
     struct victims idle = gather(core, budget, asker, REACH_IDLE | REACH_TAKEN);
-    struct charge loading =
-        refund_of_states(core, budget, HOLDER_PLANNING, HOLDER_LOADING, deadline_ms);
+    struct charge loading = refund_of(core, budget, holder_is_starting, deadline_ms);
     charge_add(&loading, &idle.refund, 1);
     return fits(budget, asker, room_returning(core, budget), &loading);
 }
@@ -225,7 +221,7 @@ static void queue_behind_leases(const struct core *core, const struct budget *bu
     charge_add(&rest, &models.refund, 1);
     for (size_t i = 0; i < core->holder_count; i++) {
         const struct holder *holder = core->holders[i];
-        if (holder->state != HOLDER_LEASE)
+        if (!holder_is_lease(holder))
             continue;
         struct charge refund = ledger_refund(budget, holder);
         charge_add(holder->serial < request->serial ? &earlier : &rest, &refund, 1);
@@ -286,18 +282,22 @@ enum room_outcome room_seek(struct core *core, struct request *request, const st
     return ROOM_NONE;
 }
 
+/* NULL if it holds nothing any more. */
 static const char *why_held(const struct core *core, const struct holder *holder,
                             const struct asker *asker)
 {
-    static const char *const by_state[] = {
-        [HOLDER_PLANNING] = "loading",   [HOLDER_PLANNED] = "loading", [HOLDER_LOADING] = "loading",
-        [HOLDER_STOPPING] = "unloading", [HOLDER_STUCK] = "stuck",     [HOLDER_LEASE] = "lease"};
-    if (holder->state != HOLDER_READY)
-        return by_state[holder->state];
+    if (holder_is_lease(holder))
+        return "lease";
+    if (holder_has_exited(holder))
+        return NULL;
+    if (holder_is_starting(holder))
+        return "loading";
+    if (!holder_is_live(holder))
+        return holder_is_stopping(holder) ? "unloading" : "stuck";
     const char *protected = protection(core, holder, asker);
     if (protected)
         return protected;
-    return holder->grants ? "busy" : "idle";
+    return holder->run.grants ? "busy" : "idle";
 }
 
 /* Keeps the largest, in order of size. */
@@ -319,8 +319,8 @@ void room_name_holders(const struct core *core, const struct asker *asker, struc
     out->holder_count = 0;
     for (size_t i = 0; i < core->holder_count; i++) {
         const char *why = why_held(core, core->holders[i], asker);
-        if (why && (!asker->model || core->holders[i]->model != asker->model ||
-                    core->holders[i]->state == HOLDER_STUCK))
+        if (why && (!asker->model || holder_model(core->holders[i]) != asker->model ||
+                    holder_is_in(core->holders[i], RUN_STUCK)))
             name_holder(out, core->holders[i], why);
     }
 }

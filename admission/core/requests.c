@@ -39,22 +39,22 @@ bool request_join(struct core *core, struct request *request)
     struct holder *holder = request->model->holder;
     bool loads = request->ask.kind != REQUEST_PLAN;
     request->holder = NULL;
-    if (!holder || holder->state == HOLDER_PLANNED ||
-        (!loads && (holder->state != HOLDER_PLANNING || holder->split)))
+    if (!holder || holder->run.state == RUN_PLANNED ||
+        (!loads && (holder->run.state != RUN_PLANNING || holder->run.split)))
         return false;
-    if (holder->state == HOLDER_READY && holder->draining)
+    if (holder->run.state == RUN_READY && holder->run.draining)
         return false;
     request->holder = holder;
-    if (holder->state == HOLDER_LOADING)
+    if (holder->run.state == RUN_LOADING)
         set_state(core, request, TICKET_ADMITTED);
-    if (holder->state != HOLDER_READY)
+    if (holder->run.state != RUN_READY)
         return true;
-    holder->last_used_ms = core->now_ms;
+    holder->run.last_used_ms = core->now_ms;
     if (request->ask.kind == REQUEST_LOAD) {
         request_finish(core, request);
         return true;
     }
-    holder->grants++;
+    holder->run.grants++;
     request->granted = true;
     set_state(core, request, TICKET_GRANTED);
     return true;
@@ -63,16 +63,16 @@ bool request_join(struct core *core, struct request *request)
 void requests_join_all(struct core *core, const struct holder *holder)
 {
     /* Whoever waited for the load is served by it, even if its room is already wanted. */
-    struct holder *current = holder->model->holder;
-    bool draining = current->draining;
-    current->draining = false;
+    struct holder *current = holder->run.model->holder;
+    bool draining = current->run.draining;
+    current->run.draining = false;
     for (struct request *request = TAILQ_FIRST(&core->requests), *next; request; request = next) {
         next = TAILQ_NEXT(request, link);
-        if (request->model == holder->model && !request->granted &&
+        if (request->model == holder->run.model && !request->granted &&
             (!request->holder || request->holder == holder))
             request_join(core, request);
     }
-    current->draining = draining;
+    current->run.draining = draining;
 }
 
 bool request_takes_memory(enum request_kind kind)
@@ -130,10 +130,10 @@ void core_withdraw(struct core *core, struct request *request, int64_t now_ms)
     unlist(core, request);
     if (request->granted) {
         struct holder *holder = request->holder;
-        holder->last_used_ms = now_ms;
-        holder->grants--;
+        holder->run.last_used_ms = now_ms;
+        holder->run.grants--;
         core->wants_sample |=
-            holder->grants == 0 && (holder->draining || holder->model->superseded);
+            holder->run.grants == 0 && (holder->run.draining || holder->run.model->superseded);
         engines_collect(core, holder);
     }
     if (request->model)

@@ -58,7 +58,7 @@ void split_begin(struct core *core, struct request *request, struct set_aside *a
 {
     /* An engine that is ending is about to give the peers their room back. */
     for (size_t i = 0; i < core->holder_count; i++)
-        if (core->holders[i]->split && core->holders[i]->state == HOLDER_STOPPING)
+        if (holder_is_split(core->holders[i]) && holder_is_stopping(core->holders[i]))
             return;
     struct asker asker = loads_asker(request->model, core->device.dry_run);
     seek(core, request, &asker, 0, aside);
@@ -66,10 +66,10 @@ void split_begin(struct core *core, struct request *request, struct set_aside *a
 
 void split_planned(struct core *core, struct holder *holder, const struct engine_plan *plan)
 {
-    const struct engine_plan_step *step = holder->split_step = &plan->steps[0];
-    char *const *peers = holder->launched->settings->peers.items;
-    holder->state = HOLDER_PLANNED;
-    holder->model->failure.kind = FAULT_NONE;
+    const struct engine_plan_step *step = holder->run.split_step = &plan->steps[0];
+    char *const *peers = holder->run.launched->settings->peers.items;
+    holder->run.state = RUN_PLANNED;
+    holder->run.model->failure.kind = FAULT_NONE;
     for (size_t i = 0; peers[i]; i++)
         note(core, EVENT_PLANNED, holder_name(holder),
              "'%s' needs %s here, and %s for %d layers on peer %s", holder_name(holder),
@@ -82,7 +82,7 @@ void split_planned(struct core *core, struct holder *holder, const struct engine
 static struct asker local_part(const struct core *core, const struct holder *holder)
 {
     struct budget budget = core_budget(core, false);
-    struct asker asker = loads_asker(holder->model, holder->split_step->total);
+    struct asker asker = loads_asker(holder->run.model, holder->run.split_step->total);
     asker.demand.owned = ledger_refund(&budget, holder);
     return asker;
 }
@@ -91,17 +91,17 @@ void split_step(struct core *core, struct request *request, struct set_aside *as
 {
     const struct holder *holder = request->model->holder;
     struct asker asker = local_part(core, holder);
-    seek(core, request, &asker, holder->split_step->context, aside);
+    seek(core, request, &asker, holder->run.split_step->context, aside);
 }
 
 void split_step_plan(struct core *core, struct request *request)
 {
     const struct holder *holder = request->model->holder;
-    if (holder->state < HOLDER_LOADING)
+    if (holder_is_planning(holder))
         return;
     struct asker asker = local_part(core, holder);
     room_forecast(core, &asker, &request->forecast);
-    request->forecast.step = *holder->split_step;
+    request->forecast.step = *holder->run.split_step;
     request_finish(core, request);
 }
 
@@ -109,7 +109,8 @@ bool split_is_awaited(const struct core *core, const struct holder *holder)
 {
     const struct request *request;
     TAILQ_FOREACH (request, &core->requests, link)
-        if (holder->split && request->model == holder->model && request->ask.kind != REQUEST_PLAN)
+        if (holder->run.split && request->model == holder->run.model &&
+            request->ask.kind != REQUEST_PLAN)
             return true;
     return false;
 }
@@ -117,14 +118,15 @@ bool split_is_awaited(const struct core *core, const struct holder *holder)
 /* The peer cannot evict for us what another of our own models holds there. */
 static bool evict_for_peer(struct core *core, const struct holder *refused, const char *peer)
 {
-    struct asker asker = loads_asker(refused->model, refused->need);
+    struct asker asker = loads_asker(refused->run.model, refused->need);
     struct holder *victim = NULL;
     for (size_t i = 0; i < core->holder_count; i++) {
         struct holder *holder = core->holders[i];
-        if (!holder->split || !room_may_evict(core, holder, &asker))
+        if (!holder_is_split(holder) || !room_may_evict(core, holder, &asker))
             continue;
-        for (char **url = holder->launched->settings->peers.items; *url; url++)
-            if (strcmp(*url, peer) == 0 && (!victim || holder->last_used_ms < victim->last_used_ms))
+        for (char **url = holder->run.launched->settings->peers.items; *url; url++)
+            if (strcmp(*url, peer) == 0 &&
+                (!victim || holder->run.last_used_ms < victim->run.last_used_ms))
                 victim = holder;
     }
     if (!victim)
@@ -154,8 +156,8 @@ static void pass_on(struct core *core, struct request *request,
 
 void split_refused(struct core *core, struct holder *holder, const struct engine_failure *failure)
 {
-    bool again =
-        failure->retryable && !holder->context && evict_for_peer(core, holder, failure->peer);
+    bool again = failure->retryable && holder_is_dry_run(holder) &&
+                 evict_for_peer(core, holder, failure->peer);
     for (struct request *request = TAILQ_FIRST(&core->requests), *next; request; request = next) {
         next = TAILQ_NEXT(request, link);
         if (request->holder == holder && again)

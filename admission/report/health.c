@@ -22,7 +22,7 @@ void report_health(const struct core *core, struct health *out)
         if (budget.terms[term].state == READING_UNREADABLE)
             health_add(out, "the counters of the %s term cannot be read", term_name(term));
     for (size_t i = 0; i < core->holder_count; i++)
-        if (core->holders[i]->state == HOLDER_STUCK)
+        if (holder_is_in(core->holders[i], RUN_STUCK))
             health_add(out, "the engine of '%s' (pid %d) cannot be killed",
                        holder_name(core->holders[i]), (int)core->holders[i]->pid);
 }

@@ -30,11 +30,11 @@ void report_lending(cJSON *object, const struct core *core)
 void report_shares(cJSON *object, const struct holder *holder)
 {
     cJSON *list = cJSON_AddArrayToObject(object, "peers");
-    const struct text_list *peers = &holder->launched->settings->peers;
+    const struct text_list *peers = &holder->run.launched->settings->peers;
     for (size_t i = 0; i < peers->count; i++) {
         cJSON *entry = json_append_object(list);
         json_add_text(entry, "url", peers->items[i]);
-        json_add_int(entry, "layers", holder->split_step->shares[i].layers);
-        report_need(entry, holder->split_step->shares[i].total);
+        json_add_int(entry, "layers", holder->run.split_step->shares[i].layers);
+        report_need(entry, holder->run.split_step->shares[i].total);
     }
 }

@@ -13,7 +13,7 @@ static void add_seconds(cJSON *object, const char *name, int64_t span_ms)
 static const struct holder *shown_engine(const struct core *core, const struct model *model)
 {
     for (size_t i = 0; !model->holder && i < core->holder_count; i++)
-        if (core->holders[i]->model == model && core->holders[i]->state <= HOLDER_STUCK)
+        if (holder_model(core->holders[i]) == model && holder_has_process(core->holders[i]))
             return core->holders[i];
     return model->holder;
 }
@@ -22,9 +22,9 @@ static const char *state_name(const struct model *model, const struct holder *ho
 {
     if (!holder)
         return model->failure.kind == FAULT_NONE ? "unloaded" : "failed";
-    if (holder->state == HOLDER_READY)
-        return holder->draining || model->superseded ? "draining" : "ready";
-    return holder->state < HOLDER_READY ? "loading" : "unloading";
+    if (holder->run.state == RUN_READY)
+        return holder->run.draining || model->superseded ? "draining" : "ready";
+    return holder_is_starting(holder) ? "loading" : "unloading";
 }
 
 static void add_engine(cJSON *object, const struct core *core, const struct holder *holder)
@@ -35,16 +35,17 @@ static void add_engine(cJSON *object, const struct core *core, const struct hold
     json_add_int(object, "held_host_bytes", seen->host_bytes);
     json_add_int(object, "peak_device_bytes", holder->peak.device_bytes);
     json_add_int(object, "peak_host_bytes", holder->peak.host_bytes);
-    if (holder->context != CONTEXT_UNKNOWN)
-        report_int_or_null(object, "context", holder->context > 0, holder->context);
-    cJSON_AddNumberToObject(object, "progress", (int)(holder->progress * 1000) / 1000.0);
-    json_add_int(object, "requests", holder->grants);
-    add_seconds(object, "idle_seconds", holder->grants ? 0 : core->now_ms - holder->last_used_ms);
-    if (holder->loaded && holder->loaded->layers > 0) {
-        json_add_int(object, "layers", holder->loaded->layers);
-        json_add_int(object, "device_layers", holder->loaded->device_layers);
+    if (holder->run.context != CONTEXT_UNKNOWN)
+        report_int_or_null(object, "context", !holder_is_dry_run(holder), holder->run.context);
+    cJSON_AddNumberToObject(object, "progress", (int)(holder->run.progress * 1000) / 1000.0);
+    json_add_int(object, "requests", holder->run.grants);
+    add_seconds(object, "idle_seconds",
+                holder->run.grants ? 0 : core->now_ms - holder->run.last_used_ms);
+    if (holder->run.loaded && holder->run.loaded->layers > 0) {
+        json_add_int(object, "layers", holder->run.loaded->layers);
+        json_add_int(object, "device_layers", holder->run.loaded->device_layers);
     }
-    if (holder->split_step && holder->state < HOLDER_STOPPING)
+    if (holder->run.split_step && holder_is_live(holder))
         report_shares(object, holder);
 }
 
@@ -110,16 +111,16 @@ static void add_lease(cJSON *object, const struct core *core, const struct holde
     report_need(object, holder->need);
     const struct pools *seen = &holder->observed;
     struct need held = holder->reported;
-    if (holder->lender) {
+    if (holder->kind == HOLDER_LENDER) {
         held = (struct need){seen->gtt_bytes + seen->vram_bytes, seen->host_bytes};
         json_add_text(object, "rpc_endpoint",
-                      *holder->lender->endpoint ? holder->lender->endpoint : NULL);
+                      *holder->lease.server.endpoint ? holder->lease.server.endpoint : NULL);
         report_int_or_null(object, "pid", holder->pid, holder->pid);
     }
     json_add_int(object, "held_device_bytes", held.device_bytes);
     json_add_int(object, "held_host_bytes", held.host_bytes);
     add_seconds(object, "ttl_seconds", holder->lease.ttl_ms);
-    int64_t left_ms = MIN(holder->deadline_ms - core->now_ms, holder->lease.ttl_ms);
+    int64_t left_ms = MIN(holder->lease.expires_ms - core->now_ms, holder->lease.ttl_ms);
     add_seconds(object, "expires_in_seconds", MAX(left_ms, 0));
 }
 
@@ -127,7 +128,7 @@ static void add_leases(cJSON *object, const struct core *core)
 {
     cJSON *leases = cJSON_AddArrayToObject(object, "leases");
     for (size_t i = 0; i < core->holder_count; i++)
-        if (core->holders[i]->state == HOLDER_LEASE)
+        if (holder_is_lease(core->holders[i]))
             add_lease(json_append_object(leases), core, core->holders[i]);
 }
 

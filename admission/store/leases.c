@@ -83,7 +83,7 @@ void store_put_leases(struct store *store, const struct core *core)
     for (size_t i = 0; i < core->holder_count; i++) {
         const struct holder *holder = core->holders[i];
         /* An RPC server dies with the daemon, and what it held is lost. */
-        if (holder->state != HOLDER_LEASE || holder->lender)
+        if (holder->kind != HOLDER_LEASE)
             continue;
         /* Spelled out here, so that a change to the API's answer cannot change the format. */
         cJSON *object = json_append_object(leases);

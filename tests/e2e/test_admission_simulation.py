@@ -32,8 +32,8 @@ PLANTED_BUGS = {
     ),
     "a crashed engine stays in the ledger": (
         "core/engines.c",
-        "holder->state = lags ? HOLDER_RELEASING : HOLDER_GONE;",
-        "holder->state = lags && holder->model->failure.kind ? HOLDER_STUCK : HOLDER_RELEASING;",
+        "holder->run.state = lags ? RUN_RELEASING : RUN_GONE;",
+        "holder->run.state = lags && holder->run.model->failure.kind ? RUN_STUCK : RUN_RELEASING;",
         "leaked reservation",
     ),
     "a failed load tells nobody": (
@@ -62,14 +62,14 @@ PLANTED_BUGS = {
     ),
     "late frees are not waited for": (
         "core/engines.c",
-        "lags ? HOLDER_RELEASING : HOLDER_GONE;",
-        "HOLDER_GONE;",
+        "lags ? RUN_RELEASING : RUN_GONE;",
+        "RUN_GONE;",
         "refusal of what fits",
     ),
     "a busy model counts as idle": (
         "core/make_room.c",
-        "holder->state == HOLDER_READY && holder->grants == 0 &&",
-        "holder->state == HOLDER_READY &&",
+        " && holder->run.grants == 0 &&",
+        " &&",
         "cut off|wrong figure",
     ),
 }

@@ -128,7 +128,8 @@ void sim_leases_changed(struct core *core)
          client < world.clients + COUNT_OF(world.clients); client++) {
         bool kept = false;
         for (size_t i = 0; i < core->holder_count; i++)
-            kept |= strcmp(core->holders[i]->lease.id, client->lease_id) == 0;
+            kept |= holder_is_lease(core->holders[i]) &&
+                    strcmp(core->holders[i]->lease.id, client->lease_id) == 0;
         if (kept || !client->leased)
             continue;
         if (!client->dead && client->request.ask.kind != REQUEST_LEASE_RELEASE)

@@ -127,8 +127,8 @@ static bool is_settled(void)
 {
     bool settled = true;
     for (size_t i = 0; i < world.core->holder_count; i++)
-        settled &= world.core->holders[i]->state == HOLDER_READY ||
-                   world.core->holders[i]->state == HOLDER_LEASE;
+        settled &= holder_is_in(world.core->holders[i], RUN_READY) ||
+                   holder_is_lease(world.core->holders[i]);
     return settled && need_total_bytes(leaving()) == 0;
 }
 

@@ -23,7 +23,9 @@ include mk/runtime.mk mk/install.mk
 PACKAGES := libmicrohttpd libcjson libsystemd inih libxxhash libcurl gnutls
 CFLAGS ?= -O2 -g
 CXXFLAGS ?= $(CFLAGS)
-WERROR ?= -Werror
+# A newer compiler's or header's warning must never stop a user's build, so warnings are errors
+# only in CI and in the builds that tests run on.
+WERROR ?= $(if $(CI)$(filter test% unit fuzz%,$(MAKECMDGOALS)),-Werror)
 WARNINGS := -Wall -Wextra -Wformat-security $(WERROR)
 HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection
 # Fortified calls bypass the sanitizers' interceptors.
@@ -98,7 +100,8 @@ $(call objects,server/page/page.c): $(wildcard server/page/*)
 # deleted source leaves its archive.
 record = @mkdir -p $(@D); printf '%s\n' $(call quote,$(1)) | cmp -s - $@ || \
 	printf '%s\n' $(call quote,$(1)) >$@
-FLAGS := $(CC) $(CXX) $(ALL_CPPFLAGS) $(ALL_CFLAGS) $(ALL_CXXFLAGS) $(ALL_LDFLAGS) $(LLAMA_LIBS)
+FLAGS := $(filter-out -Werror,$(CC) $(CXX) $(ALL_CPPFLAGS) $(ALL_CFLAGS) $(ALL_CXXFLAGS) \
+	$(ALL_LDFLAGS) $(LLAMA_LIBS))
 
 $(BUILD)/obj/flags.txt: FORCE
 	@pkg-config --print-errors --short-errors --exists $(PACKAGES) || \

@@ -5,7 +5,16 @@ DEPS ?= deps
 can_plan = nm -D --defined-only $(call quote,$(1)/libllama.so) 2>/dev/null | \
 	grep -q llama_get_memory_breakdown
 
-# The first of: LLAMA_PREFIX, pkg-config, Debian testing's unpacked packages, conda-forge's.
+# HIP=yes asks for the runtime with gfx1151 code, HIP=no declines it, and auto looks for that GPU.
+HIP ?= auto
+ifeq ($(filter auto yes no,$(HIP)),)
+$(error HIP is '$(HIP)', and must be auto, yes or no)
+endif
+HIP_ROOT := $(if $(wildcard $(DEPS)/hip/complete),$(shell $(foreach name,DEPS HIP PROBE_ROOT, \
+	$(name)=$(call quote,$($(name)))) scripts/get-hip --root))
+
+# The first of: LLAMA_PREFIX, that runtime, pkg-config, Debian testing's unpacked packages,
+# conda-forge's.
 # A system libllama that is too old gives way to one that `make setup` fetched.
 SYSTEM_LIB_DIR := $(shell pkg-config --variable=libdir llama 2>/dev/null)
 FETCHED := $(wildcard $(DEPS)/runtime/usr/include/llama.h $(DEPS)/conda/include/llama.h)
@@ -14,7 +23,10 @@ USE_SYSTEM := $(and $(SYSTEM_LIB_DIR),$(if $(FETCHED),$(shell \
 
 PREFIX_USED := $(LLAMA_PREFIX)
 ifeq ($(PREFIX_USED),)
-ifneq ($(USE_SYSTEM),)
+ifneq ($(HIP_ROOT),)
+UNPACKED := $(HIP_ROOT)
+PREFIX_USED := $(UNPACKED)/usr
+else ifneq ($(USE_SYSTEM),)
 LLAMA_INCLUDE_DIR := $(shell pkg-config --variable=includedir llama)
 LLAMA_LIB_DIR := $(SYSTEM_LIB_DIR)
 LLAMA_BIN_DIR := $(shell pkg-config --variable=prefix llama)/bin
@@ -27,7 +39,7 @@ endif
 endif
 
 ifneq ($(PREFIX_USED),)
-LLAMA_INCLUDE_DIR := $(PREFIX_USED)/include
+LLAMA_INCLUDE_DIR := $(or $(filter $(HIP_ROOT),$(UNPACKED)),$(PREFIX_USED))/include
 LLAMA_LIB_DIR := $(patsubst %/libllama.so,%,$(firstword \
 	$(wildcard $(addprefix $(PREFIX_USED)/,$(addsuffix /libllama.so,lib lib64 lib/*-linux-gnu)))))
 LLAMA_BIN_DIR := $(PREFIX_USED)/bin
@@ -35,7 +47,7 @@ endif
 
 # Empty where ggml has its backends built in, or knows where they are.
 BACKEND_DIR := $(patsubst %/,%,$(dir $(firstword $(wildcard $(addsuffix /libggml-cpu*.so, \
-	$(LLAMA_LIB_DIR)/ggml/backends0 $(LLAMA_BIN_DIR))))))
+	$(LLAMA_LIB_DIR)/ggml/backends* $(LLAMA_BIN_DIR))))))
 
 # Each NAME:word defines HAVE_LLAMA_NAME when llama.h, without its comments, has that word.
 LLAMA_FEATURES := \

@@ -8,11 +8,15 @@ export ROOMD_BUILD := $(BUILD)
 
 parallel = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 
-.PHONY: setup model run test-setup test test-slow test-vm test-monitoring e2e bench
+.PHONY: setup hip model run test-setup test test-slow test-vm test-monitoring e2e bench
 
 setup:
 	@scripts/get-packages build
 	@scripts/get-runtime
+	@scripts/get-hip || test $(HIP) != yes
+
+hip:
+	@$(MAKE) setup HIP=yes
 
 model:
 	@id=$$(scripts/get-model starter) && echo "The model $$id is in $(MODELS_DIR)/."
@@ -21,7 +25,8 @@ run: setup
 	@scripts/get-model starter >/dev/null
 	@$(MAKE) $(parallel) all
 	@exec scripts/run-server $(BUILD)/roomd "$$(scripts/get-model starter)" \
-		--models $(call quote,$(MODELS_DIR)) $(ARGS)
+		--models $(call quote,$(MODELS_DIR)) \
+		$(if $(PROBE_ROOT),--probe-root $(call quote,$(PROBE_ROOT))) $(ARGS)
 
 test-setup: setup
 	@scripts/get-packages test

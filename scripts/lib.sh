@@ -12,6 +12,12 @@ die() {
     exit 1
 }
 
+# Says why, and returns false.
+fail() {
+    say "$@"
+    return 1
+}
+
 have() {
     command -v "$1" >/dev/null
 }
@@ -21,6 +27,25 @@ lock() {
     mkdir -p "$DEPS"
     exec 9>"$DEPS/.$1.lock"
     flock 9
+}
+
+# progress LABEL: shows the percentages that it reads: in place on a terminal, else each tenth.
+progress() {
+    local percent shown=-10
+    while read -r percent; do
+        if [[ -t 2 ]]; then
+            printf '\r%s: %d%%' "$1" "$percent" >&2
+        elif ((percent / 10 > shown / 10)); then
+            say "$1: $percent%"
+        fi
+        shown=$percent
+    done
+    [[ ! -t 2 ]] || ((shown < 0)) || say
+}
+
+# Whether the libllama in the folder $1 exports what roomd sizes each load with.
+can_plan() {
+    [[ $(nm -D --defined-only "$1/libllama.so" 2>/dev/null) == *llama_get_memory_breakdown* ]]
 }
 
 package_manager() {

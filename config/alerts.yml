@@ -1,4 +1,4 @@
-# Example Prometheus alert rules. They expect a scrape job named "roomd"; see docs/monitoring.md.
+# Example Prometheus alert rules. They expect a scrape job named "roomd"; see docs/operating.md.
 # A full box is normal, so little headroom alone raises nothing.
 groups:
   - name: roomd

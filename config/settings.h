@@ -1,4 +1,6 @@
-/* The table of settings. A new setting is one row in table.c and one field in config.h. */
+/* The table of settings. A new setting is one row in table.c and one field in config.h. Then run
+ * `make settings`, which writes the row into config/roomd.conf and docs/configuration.md. Never
+ * edit those rows by hand; after a merge conflict in them, take either side and run it again. */
 #ifndef CONFIG_SETTINGS_H
 #define CONFIG_SETTINGS_H
 

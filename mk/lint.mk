@@ -33,3 +33,10 @@ ifeq ($(origin FILES),file)
 	$(VENV)/bin/ruff check --quiet --select I --fix
 	$(VENV)/bin/ruff format --quiet
 endif
+
+# Rewrites what is made from config/table.c.
+.PHONY: settings
+settings: $(BUILD)/tests/tools/write_settings
+	@$< sample >$(BUILD)/settings.tmp && cp $(BUILD)/settings.tmp config/roomd.conf
+	@$< manual docs/configuration.md >$(BUILD)/settings.tmp && \
+		cp $(BUILD)/settings.tmp docs/configuration.md

@@ -1,4 +1,4 @@
-# Test programs. A source's folder decides what it becomes; see docs/testing.md.
+# Test programs. A source's folder decides what it becomes; see docs/dev/testing.md.
 
 TEST_SOURCES := $(call sources,tests)
 SUPPORT_LIB := $(BUILD)/obj/support.a

@@ -1,4 +1,4 @@
-/* What admission keeps under state_dir: cached plans, and the leases. docs/state.md has the
+/* What admission keeps under state_dir: cached plans, and the leases. docs/service.md has the
  * formats. A folder that cannot be written is logged, and costs only the keeping. */
 #ifndef ADMISSION_STORE_STORE_H
 #define ADMISSION_STORE_STORE_H

@@ -1,4 +1,4 @@
-"""The fixtures that every end-to-end test can use. docs/testing.md lists them."""
+"""The fixtures that every end-to-end test can use. docs/dev/testing.md lists them."""
 
 import contextlib
 import os

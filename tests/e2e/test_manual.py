@@ -1,13 +1,21 @@
-"""The manual's links lead somewhere, and its index is whole."""
+"""The manual's links lead somewhere, its index is whole, and it keeps up with the code."""
 
 import re
 
 import pytest
 
-from harness import ROOT
+from harness import BUILD, ROOT, run
 
 README = ROOT / "README.md"
-PAGES = sorted((ROOT / "docs").glob("*.md"))
+PAGES = sorted((ROOT / "docs").rglob("*.md"))
+ARCHITECTURE = ROOT / "docs/dev/architecture.md"
+PRODUCT = ("admission", "base", "config", "ctl", "engine", "server", "systemd")
+OTHER_SOURCES = (".ci", "docs", "mk", "packaging", "scripts", "tests")
+
+
+def files_in(tops):
+    paths = (path for top in tops for path in (ROOT / top).rglob("*"))
+    return sorted(path for path in paths if path.is_file() and path.suffix != ".pyc")
 
 
 def prose(page):
@@ -43,7 +51,31 @@ def test_the_readme_links_every_page():
 
 
 def test_the_architecture_page_names_every_folder_of_the_product():
-    text = (ROOT / "docs/architecture.md").read_text()
-    tops = ("admission", "base", "config", "ctl", "engine", "server", "systemd")
-    folders = {path.parent.name for top in tops for path in (ROOT / top).rglob("*.c")}
+    text = ARCHITECTURE.read_text()
+    folders = {path.parent.name for path in files_in(PRODUCT) if path.suffix == ".c"}
     assert [name for name in sorted(folders) if not re.search(f"[`/]{name}/`", text)] == []
+
+
+def test_the_map_of_threads_has_every_thread():
+    start = re.compile(r'\b(?:thread_start|thread_pool_create)\([^";]*"([^"]+)"')
+    names = {
+        name
+        for path in files_in(PRODUCT)
+        if path.suffix in (".c", ".cpp")
+        for name in start.findall(path.read_text())
+    }
+    section = ARCHITECTURE.read_text().partition("## Threads")[2].partition("\n## ")[0]
+    assert "admission" in names
+    assert set(re.findall(r"^\|[^|]*\| `([\w-]+)` \|", section, flags=re.MULTILINE)) == names
+
+
+@pytest.mark.parametrize(
+    ("path", "arguments"),
+    [
+        ("config/roomd.conf", ["sample"]),
+        ("docs/configuration.md", ["manual", ROOT / "docs/configuration.md"]),
+    ],
+)
+def test_what_is_made_from_the_table_of_settings_is_fresh(path, arguments):
+    fresh = run([BUILD / "tests/tools/write_settings", *arguments]).stdout
+    assert (ROOT / path).read_text() == fresh, "run `make settings`"

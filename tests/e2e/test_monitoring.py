@@ -154,4 +154,4 @@ def test_the_rules_and_the_manual_name_real_metrics(tiny_server):
         return {name.removesuffix("_bucket") for name in names}
 
     assert named("config/alerts.yml") <= served
-    assert named("docs/monitoring.md") == served
+    assert named("docs/operating.md") == served

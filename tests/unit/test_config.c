@@ -253,44 +253,18 @@ static void a_garbled_file_loads_or_names_its_line(void **state)
     }
 }
 
-static size_t count_of(const char *text, const char *part)
-{
-    size_t count = 0;
-    for (; (text = strstr(text, part)); text++)
-        count++;
-    return count;
-}
-
-static void sample_manual_and_help_follow_the_table(void **state)
+static void the_sample_loads_and_the_help_names_every_setting(void **state)
 {
     (void)state;
-    struct buf sample = {0};
-    struct buf manual = {0};
-    assert_int_equal(file_read("config/roomd.conf", MIB, &sample), 0);
-    assert_int_equal(file_read("docs/configuration.md", MIB, &manual), 0);
     assert_loads(try_flags(FLAGS("--config", "config/roomd.conf")));
     static char help[32768];
     FILE *out = fmemopen(help, sizeof help, "w");
     config_print_help(out);
     fclose(out);
 
-    for (const struct setting *row = settings_table; row < settings_table + settings_count; row++) {
-        char line[512];
-        bool is_set = *row->initial;
-        snprintf(line, sizeof line, "\n#%s =%s%s\n", row->key, is_set ? " " : "", row->initial);
-        assert_contains(sample.data, line);
-        assert_contains(sample.data, row->help);
-        snprintf(line, sizeof line, is_set ? "\n| `%s` | `%s` |" : "\n| `%s` | unset%s |", row->key,
-                 row->initial);
-        assert_contains(manual.data, line);
-        assert_contains(manual.data, row->help);
+    for (const struct setting *row = settings_table; row < settings_table + settings_count; row++)
         assert_contains(help,
                         row->scope == SCOPE_ONE_MODEL ? row->key : setting_flag(row->key).text);
-    }
-    assert_int_equal(count_of(manual.data, "\n| `"), settings_count);
-    assert_int_equal(count_of(sample.data, " ="), settings_count + 1); /* and config_version */
-    buf_free(&sample);
-    buf_free(&manual);
 }
 
 int main(void)
@@ -307,7 +281,7 @@ int main(void)
         sandbox_test(free_text_stays_whole),
         sandbox_test(mistakes_name_file_line_and_key),
         sandbox_test(a_garbled_file_loads_or_names_its_line),
-        cmocka_unit_test(sample_manual_and_help_follow_the_table),
+        cmocka_unit_test(the_sample_loads_and_the_help_names_every_setting),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
     config_unref(config);

@@ -111,7 +111,7 @@ def test_refusal_beside_a_neighbour(guest):
 
 @pytest.mark.parametrize("condition", ["memory_max", "neighbour"])
 def test_the_same_load_makes_the_kernel_kill_under_llama_server(guest, condition):
-    """It shows that both conditions are real. docs/service.md records the outcome."""
+    """It shows that both conditions are real. docs/performance.md records the outcome."""
     guest.run("systemctl stop roomd; dmesg --clear")
     kills = guest.oom_kills()
     limit = f"--property MemoryMax={TIGHT_MIB}M" if condition == "memory_max" else ""

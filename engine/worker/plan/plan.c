@@ -6,21 +6,26 @@
 #include "engine/worker/llama/sizes.h"
 #include "engine/worker/plan/loop_memory.h"
 
-/* docs/backends.md says where each figure comes from. */
+/* An engine with no model has 11 MiB resident. */
 #define PROCESS_BYTES (32 * MIB)
 #define DIRECT_UPLOAD_BYTES (4 * 64 * MIB)
 #define SCRATCH_FLOOR_BYTES (64 * MIB)
 
 enum {
+    /* A whole dry run with 262,144 tokens and 515,000 merges peaks at 125 MiB. */
     VOCABULARY_BYTES_PER_TOKEN = 512,
+    /* These three are estimates. */
     BOOKKEEPING_BYTES_PER_CELL = 192,
     GRAPH_BYTES_PER_LAYER = 256 << 10,
     WORK_BYTES_PER_THREAD = 512 << 10,
+    /* minimax-01's real compute buffers exceed those of its dry run by 27%. */
     SCRATCH_SHARE_OF_COMPUTE = 3,
     SCRATCH_SHARE_OF_BUFFERS = 64,
 };
 
-/* What a GPU's runtime takes before any model. */
+/* What a GPU's runtime takes before any model. CUDA's figures are measured, by the `memory`
+ * benchmark. HIP's are not: they are CUDA's with a wider margin. Under Vulkan, an 8B Q4_0 model on
+ * an H200 exceeded its dry run by 382 MiB of host and 80 MiB of device memory. */
 static const struct need runtimes[ENGINE_BACKEND_COUNT] = {
     [ENGINE_BACKEND_HIP] = {560 * MIB, 352 * MIB},
     [ENGINE_BACKEND_CUDA] = {560 * MIB, 256 * MIB},

@@ -1,4 +1,4 @@
-/* Jinja as Hugging Face configures it for chat templates. docs/templates.md lists what is covered
+/* Jinja as Hugging Face configures it for chat templates. docs/chat.md lists what is covered
  * and states the limits. */
 #ifndef SERVER_CHAT_JINJA_JINJA_H
 #define SERVER_CHAT_JINJA_JINJA_H

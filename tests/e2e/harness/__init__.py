@@ -1,4 +1,4 @@
-"""Starts real servers and talks to them. docs/testing.md has examples.
+"""Starts real servers and talks to them. docs/dev/testing.md has examples.
 
 All that is exported here needs only the standard library, because the benchmarks use it too.
 """

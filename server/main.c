@@ -52,7 +52,7 @@ static int find_device(const struct config *config, struct engine_device *out, s
             backend = each;
     }
     if (engine_locate(config->engine_program[0] ? config->engine_program : NULL, fault) < 0 ||
-        engine_probe(backend, config->gpu, out, fault) < 0)
+        engine_probe(backend, config->gpu, config->probe_root, out, fault) < 0)
         return -1;
     log_info("models run on %s (%s%s%s): %s", engine_backend_name(out->backend), out->name,
              out->pci[0] ? " at " : "", out->pci, out->reason);

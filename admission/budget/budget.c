@@ -29,17 +29,19 @@ static struct term_figures figures(enum reading_state state, int64_t total_bytes
 }
 
 /* HIP's limits, where `hip`, can only lower what the counters show. */
-static struct term_figures pool_figures(const struct budget_policy *policy,
-                                        const struct readings *readings,
-                                        const struct pool_reading *pool, bool hip)
+static struct term_figures pool_figures(const struct readings *readings,
+                                        const struct pool_reading *pool, bool hip,
+                                        int64_t reserve_bytes)
 {
     int64_t total_bytes = pool->total_bytes;
     if (hip && pool == &readings->gtt && readings->kfd_bank_bytes >= 0)
         total_bytes = MIN(total_bytes, readings->kfd_bank_bytes);
+    if (pool == &readings->gtt && readings->ttm_limit_bytes > 0)
+        total_bytes = MIN(total_bytes, readings->ttm_limit_bytes);
     int64_t free_bytes = total_bytes - pool->used_bytes;
     if (hip && readings->runtime.free_bytes >= 0)
         free_bytes = MIN(free_bytes, readings->runtime.free_bytes);
-    return figures(pool->state, total_bytes, free_bytes, policy->gpu_reserve_bytes);
+    return figures(pool->state, total_bytes, free_bytes, reserve_bytes);
 }
 
 static void add_device_terms(struct budget *budget, const struct budget_policy *policy)
@@ -63,9 +65,13 @@ static void add_device_terms(struct budget *budget, const struct budget_policy *
     else
         budget->placement = readings->apu ? PLACE_VRAM_THEN_GTT : PLACE_VRAM;
     if (budget->placement != PLACE_VRAM)
-        budget->terms[TERM_GTT] = pool_figures(policy, readings, &readings->gtt, hip);
+        budget->terms[TERM_GTT] =
+            pool_figures(readings, &readings->gtt, hip, policy->gpu_reserve_bytes);
+    /* A carve-out that spills into GTT needs no reserve of its own. */
     if (budget->placement != PLACE_GTT)
-        budget->terms[TERM_VRAM] = pool_figures(policy, readings, &readings->vram, hip);
+        budget->terms[TERM_VRAM] =
+            pool_figures(readings, &readings->vram, hip,
+                         budget->placement == PLACE_VRAM ? policy->gpu_reserve_bytes : 0);
 }
 
 static void add_host_terms(struct budget *budget, const struct budget_policy *policy)
@@ -78,7 +84,8 @@ static void add_host_terms(struct budget *budget, const struct budget_policy *po
     }
     budget->terms[TERM_HOST] =
         figures(readings->host.state, readings->host.total_bytes,
-                readings->host.available_bytes - readings->host.cma_free_bytes, reserve_bytes);
+                readings->host.available_bytes - readings->host.cma_bytes, reserve_bytes);
+    budget->terms[TERM_HOST].ceiling_bytes -= readings->host.cma_bytes;
 
     int64_t held_bytes = MAX(readings->cgroup.usage_bytes - readings->cgroup.clean_cache_bytes, 0);
     budget->terms[TERM_CGROUP] = figures(readings->cgroup.state, readings->cgroup.limit_bytes,

@@ -101,6 +101,13 @@ struct headroom budget_headroom(const struct budget *budget);
 int64_t budget_cap_short_bytes(const struct budget *budget, enum side side,
                                const struct charge *credit);
 
+struct term_advice {
+    char text[640]; /* "" if there is none */
+};
+
+/* Which setting of the host keeps a term's headroom low, and how to change it. */
+struct term_advice budget_advise(const struct budget *budget, enum term term);
+
 struct demand {
     struct need need;
     struct charge owned; /* the part that the asker is charged with already */

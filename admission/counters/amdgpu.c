@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/pci.h"
+#include "base/units.h"
 
 enum {
     STRIX_HALO_PCI_DEVICE = 0x1586,
@@ -207,6 +208,25 @@ static bool apu_uses_gtt(const struct amdgpu *gpu, const struct readings *now)
     return gtt_known ? now->vram.total_bytes < now->gtt.total_bytes : gpu->hip_uses_gtt;
 }
 
+const char *amdgpu_ttm_module(const char *root)
+{
+    return source_exists(root, "sys/module/amdttm") ? "amdttm" : "ttm";
+}
+
+/* The live value. Where a container hides it, a bank in GTT gives the one at boot. */
+static int64_t read_ttm_limit_bytes(const char *root, const struct readings *now,
+                                    struct buf *scratch)
+{
+    char folder[PATH_MAX];
+    int64_t pages = 0;
+    source_path(folder, "%s/sys/module/%s/parameters", root, amdgpu_ttm_module(root));
+    if (source_load_number(scratch, folder, "pages_limit", &pages) == READING_OK)
+        return MIN(pages, SIZE_MAX_BYTES / KERNEL_PAGE_BYTES) * KERNEL_PAGE_BYTES;
+    bool bank_is_gtt =
+        now->vram.state == READING_OK && now->kfd_bank_bytes != now->vram.total_bytes;
+    return now->apu && bank_is_gtt ? now->kfd_bank_bytes : -1;
+}
+
 void amdgpu_read(struct amdgpu *gpu, const char *root, const char *gpu_pool, struct buf *scratch,
                  struct readings *out)
 {
@@ -217,4 +237,5 @@ void amdgpu_read(struct amdgpu *gpu, const char *root, const char *gpu_pool, str
                                                       : strcmp(gpu_pool, "gtt") == 0;
     out->hip_uses_gtt = gpu->hip_uses_gtt;
     out->apu = gpu->apu;
+    out->ttm_limit_bytes = read_ttm_limit_bytes(root, out, scratch);
 }

@@ -31,6 +31,9 @@ struct amdgpu_list *amdgpu_list(const char *root);
 int amdgpu_choose(struct amdgpu_list *list, const char *pci, struct amdgpu **out,
                   struct fault *fault);
 
+/* "ttm", or "amdttm" under AMD's DKMS driver. */
+const char *amdgpu_ttm_module(const char *root);
+
 /* Fills the GPU's part of `out`. `gpu_pool` is "auto", "gtt" or "vram". */
 void amdgpu_read(struct amdgpu *gpu, const char *root, const char *gpu_pool, struct buf *scratch,
                  struct readings *out);

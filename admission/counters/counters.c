@@ -6,6 +6,7 @@
 
 #include "admission/counters/amdgpu.h"
 #include "admission/counters/cgroup.h"
+#include "admission/counters/host.h"
 #include "admission/counters/process.h"
 #include "admission/counters/process_tree.h"
 
@@ -16,6 +17,7 @@ struct counters {
     atomic_bool hip_uses_gtt; /* processes may be read on another thread */
     struct cgroup cgroup;
     struct buf scratch;
+    int64_t cma_bytes;
     int64_t host_kills, cgroup_kills; /* as last read; -1 before that */
     int64_t kills_seen;               /* the sum of their rises */
 };
@@ -50,6 +52,7 @@ struct counters *counters_open(const char *root, const char *pci, bool gpu_optio
         counters_close(counters);
         return NULL;
     }
+    counters->cma_bytes = host_zone_cma_bytes(root, &counters->scratch);
     struct readings first; /* settles the mode, and where the kill counts start */
     counters_read(counters, &first);
     return counters;
@@ -69,25 +72,6 @@ const struct counted_gpu *counters_gpu(const struct counters *counters)
     return &counters->gpu.identity;
 }
 
-/* Every Linux has this file, so a missing one is hidden from us rather than absent. */
-static void read_meminfo(struct counters *counters, struct readings *out)
-{
-    (void)source_load(&counters->scratch, counters->root, "proc/meminfo");
-    const char *text = buf_text(&counters->scratch);
-    int64_t total_bytes = source_number(text, "MemTotal", SOURCE_KB);
-    int64_t available_bytes = source_number(text, "MemAvailable", SOURCE_KB);
-    int64_t cma_free_bytes =
-        source_field(text, "CmaFree") ? source_number(text, "CmaFree", SOURCE_KB) : 0;
-    out->host.gpu_reclaim_bytes = source_number(text, "GPUReclaim", SOURCE_KB);
-    out->host.state = READING_UNREADABLE;
-    if (total_bytes < 0 || available_bytes < 0 || cma_free_bytes < 0)
-        return;
-    out->host.state = READING_OK;
-    out->host.total_bytes = total_bytes;
-    out->host.available_bytes = available_bytes;
-    out->host.cma_free_bytes = cma_free_bytes;
-}
-
 /* Adding up rises, not counts, keeps a counter that comes back from looking like a kill. */
 static void note_kills(struct counters *counters, int64_t *last, int64_t now)
 {
@@ -105,7 +89,7 @@ void counters_read(struct counters *counters, struct readings *out)
     if (counters->gpu.identity.pci[0])
         amdgpu_read(&counters->gpu, counters->root, counters->gpu_pool, scratch, out);
     counters->hip_uses_gtt = out->hip_uses_gtt;
-    read_meminfo(counters, out);
+    host_read(counters->root, &counters->cma_bytes, scratch, out);
     note_kills(counters, &counters->cgroup_kills,
                cgroup_read(&counters->cgroup, counters->root, scratch, out));
     (void)source_load(scratch, counters->root, "proc/vmstat");

@@ -21,12 +21,17 @@ struct pool_reading {
 
 struct readings {
     struct pool_reading gtt, vram;
-    int64_t kfd_bank_bytes; /* -1 if unknown */
-    bool hip_uses_gtt;      /* else HIP allocates from the carve-out, or the card's own VRAM */
+    int64_t kfd_bank_bytes;  /* -1 if unknown */
+    int64_t ttm_limit_bytes; /* past it the kernel swaps GPU buffers out; 0 or less if unknown */
+    bool hip_uses_gtt;       /* else HIP allocates from the carve-out, or the card's own VRAM */
     bool apu;
     struct {
         enum reading_state state;
         int64_t total_bytes, available_bytes, cma_free_bytes;
+        int64_t
+            cma_bytes; /* the whole area: the GPU cannot use it, even once its cache is dropped */
+        int64_t cma_handover_bytes;               /* the part that kexec handover keeps */
+        int64_t zfs_arc_bytes, zfs_arc_max_bytes; /* shown, never credited; -1 without ZFS */
         int64_t gpu_reclaim_bytes; /* shown, never credited; -1 if the kernel has none */
     } host;
     struct {

@@ -7,6 +7,8 @@
 #include "admission/counters/counters.h"
 #include "base/buf.h"
 
+#define KERNEL_PAGE_BYTES ((int64_t)4096)
+
 /* Formats a path. One that is too long becomes "", which names no file. */
 void source_path(char out[PATH_MAX], const char *format, ...) PRINTF_LIKE(2, 3);
 bool source_exists(const char *folder, const char *name);

@@ -32,9 +32,12 @@ static void add_pool_inputs(cJSON *object, const struct budget *budget, enum ter
     json_add_int(object, "total_bytes", counted ? pool->total_bytes : figures->total_bytes);
     json_add_int(object, "used_bytes",
                  counted ? pool->used_bytes : figures->total_bytes - figures->free_bytes);
-    if (term == TERM_GTT)
+    if (term == TERM_GTT) {
         report_int_or_null(object, "kfd_bank_bytes", readings->kfd_bank_bytes >= 0,
                            readings->kfd_bank_bytes);
+        report_int_or_null(object, "ttm_limit_bytes", readings->ttm_limit_bytes > 0,
+                           readings->ttm_limit_bytes);
+    }
     report_int_or_null(object, "runtime_free_bytes", readings->runtime.free_bytes >= 0,
                        readings->runtime.free_bytes);
 }
@@ -55,6 +58,9 @@ static void add_inputs(cJSON *object, const struct budget *budget, enum term ter
         json_add_int(object, "total_bytes", readings->host.total_bytes);
         json_add_int(object, "available_bytes", readings->host.available_bytes);
         json_add_int(object, "cma_free_bytes", readings->host.cma_free_bytes);
+        json_add_int(object, "cma_bytes", readings->host.cma_bytes);
+        report_int_or_null(object, "zfs_arc_bytes", readings->host.zfs_arc_bytes >= 0,
+                           readings->host.zfs_arc_bytes);
         report_int_or_null(object, "gpu_reclaim_bytes", readings->host.gpu_reclaim_bytes >= 0,
                            readings->host.gpu_reclaim_bytes);
         break;
@@ -79,6 +85,8 @@ static void add_inputs(cJSON *object, const struct budget *budget, enum term ter
     json_add_int(object, "pending_bytes", figures->pending_bytes);
     json_add_int(object, "held_bytes", figures->observed_bytes);
     json_add_int(object, "unowned_bytes", MAX(used_bytes - figures->observed_bytes, 0));
+    struct term_advice advice = budget_advise(budget, term);
+    json_add_text(object, "advice", *advice.text ? advice.text : NULL);
     add_shares(object, figures);
 }
 

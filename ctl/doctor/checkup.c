@@ -30,9 +30,39 @@ void checkup_add(struct checkup *checkup, enum finding_status status, const char
 
 enum finding_status checkup_hip_status(const struct checkup *checkup)
 {
-    const char *backend = checkup->config->backend;
-    return strcmp(backend, "auto") == 0 || strcmp(backend, "hip") == 0 ? FINDING_PROBLEM
-                                                                       : FINDING_NOTE;
+    const char *wanted = checkup->config->backend;
+    enum engine_backend chosen = checkup->device.backend;
+    bool on_another = chosen == ENGINE_BACKEND_VULKAN || chosen == ENGINE_BACKEND_CUDA;
+    return strcmp(wanted, "hip") == 0 || (strcmp(wanted, "auto") == 0 && !on_another)
+               ? FINDING_PROBLEM
+               : FINDING_NOTE;
+}
+
+/* The daemon's own choice of backend, with its small computation on the device. */
+static void choose_device(struct checkup *checkup)
+{
+    const struct config *config = checkup->config;
+    const char *program = config->engine_program;
+    enum engine_backend backend = ENGINE_BACKEND_AUTO;
+    for (int i = 0; i < ENGINE_BACKEND_COUNT; i++)
+        if (strcmp(engine_backend_name(i), config->backend) == 0)
+            backend = i;
+    checkup->has_engine = engine_locate(program[0] ? program : NULL, &checkup->device_fault) == 0;
+    if (!checkup->has_engine || engine_probe(backend, config->gpu, config->probe_root,
+                                             &checkup->device, &checkup->device_fault) < 0)
+        checkup->device = (struct engine_device){0};
+}
+
+void checkup_survey(struct checkup *checkup)
+{
+    const struct config *config = checkup->config;
+    struct fault fault;
+    struct counters *counters =
+        counters_open(config->probe_root, config->gpu, true, config->gpu_pool, &fault);
+    if (counters)
+        counters_read(counters, &checkup->readings);
+    counters_close(counters);
+    choose_device(checkup);
 }
 
 void checkup_print(const struct checkup *checkup, struct buf *out)

@@ -10,7 +10,7 @@
 
 enum finding_status {
     FINDING_OK,
-    FINDING_NOTE, /* worth knowing, and nothing to do */
+    FINDING_NOTE, /* worth knowing; models are served all the same */
     FINDING_PROBLEM,
 };
 
@@ -19,8 +19,11 @@ struct checkup {
     const struct passwd *account; /* that runs roomd; NULL if ours has no entry */
     bool for_service;             /* the settings are the system service's */
     struct readings readings;
-    struct amdgpu gpu; /* the chosen one; its address is "" if there is none */
-    cJSON *findings;   /* of {check, status, message, fix} */
+    struct amdgpu gpu;           /* the chosen one; its address is "" if there is none */
+    struct engine_device device; /* what the daemon would choose; its backend is AUTO if it fails */
+    struct fault device_fault;   /* why it would fail */
+    bool has_engine;
+    cJSON *findings; /* of {check, status, message, fix} */
     size_t problem_count;
 };
 
@@ -28,13 +31,18 @@ struct checkup {
 void checkup_add(struct checkup *checkup, enum finding_status status, const char *check,
                  const char *fix, const char *format, ...) PRINTF_LIKE(5, 6);
 
-/* How much a fault in ROCm matters: little, if the settings choose another backend. */
+/* How much a fault in ROCm matters: little, if the settings choose another backend, or `auto`
+ * finds another on the GPU. */
 enum finding_status checkup_hip_status(const struct checkup *checkup);
 
 /* Appends the findings as lines for people. */
 void checkup_print(const struct checkup *checkup, struct buf *out);
 
-/* The kernel's side. It runs first, and fills `readings` and `gpu`. */
+/* Runs first, and fills `readings`, `device` and the fields about it. It adds no finding. */
+void checkup_survey(struct checkup *checkup);
+
+void check_memory(struct checkup *checkup);
+/* The GPU's driver. It fills `gpu`. */
 void check_kernel(struct checkup *checkup);
 /* ROCm's and ggml's side, through roomd-engine. */
 void check_runtime(struct checkup *checkup);

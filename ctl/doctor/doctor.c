@@ -83,6 +83,8 @@ static int examine(struct checkup checkup, bool as_json)
 {
     cJSON *report = cJSON_CreateObject();
     checkup.findings = cJSON_AddArrayToObject(report, "findings");
+    checkup_survey(&checkup);
+    check_memory(&checkup);
     check_kernel(&checkup);
     check_runtime(&checkup);
     check_models(&checkup);

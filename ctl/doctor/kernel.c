@@ -1,4 +1,4 @@
-/* The checks that need only /proc, /sys and /dev. */
+/* The checks of the GPU's driver, which need only /proc, /sys and /dev. */
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
@@ -10,39 +10,16 @@
 #include "base/units.h"
 #include "ctl/doctor/checkup.h"
 
-#define TTM_PAGE_BYTES (4 * KIB)
 #define KEPT_FROM_GTT_BYTES (4 * GIB) /* roomd's host term is the real guard */
 #define LARGE_CARVE_OUT_BYTES (4 * GIB)
-#define LARGE_CMA_BYTES GIB
 
 enum {
     FIX_BYTES = 512,
+    FIRST_SHORT_TIMEOUT_KERNEL = 6019,
+    SHORT_TIMEOUT_MS = 2000,
+    AMPLE_TIMEOUT_MS = 10000,
     DEFAULT_GTT_MAX_PERCENT = 55, /* of RAM: the default is half, of a slightly different total */
 };
-
-static void check_memory(struct checkup *checkup)
-{
-    const struct readings *now = &checkup->readings;
-    if (now->host.state != READING_OK)
-        checkup_add(checkup, FINDING_PROBLEM, "memory",
-                    "make it readable; under systemd, remove ProcSubset=pid",
-                    "cannot read %s/proc/meminfo", checkup->config->probe_root);
-    else
-        checkup_add(checkup, FINDING_OK, "memory", NULL, "%s of RAM, %s available",
-                    size_format(now->host.total_bytes).text,
-                    size_format(now->host.available_bytes).text);
-    if (now->host.cma_free_bytes >= LARGE_CMA_BYTES)
-        checkup_add(checkup, FINDING_NOTE, "cma", "lower cma= on the kernel command line",
-                    "%s of the available memory is CMA, which the GPU cannot use",
-                    size_format(now->host.cma_free_bytes).text);
-    if (now->cgroup.state == READING_OK)
-        checkup_add(checkup, FINDING_NOTE, "cgroup", NULL,
-                    "this process's cgroup limits host memory to %s; GTT is not charged to it",
-                    size_format(now->cgroup.lowest_limit_bytes).text);
-    if (now->cgroup.state == READING_UNREADABLE)
-        checkup_add(checkup, FINDING_PROBLEM, "cgroup", "mount /sys/fs/cgroup readable",
-                    "cannot read the cgroup's memory counters");
-}
 
 static void choose_gpu(struct checkup *checkup)
 {
@@ -112,6 +89,11 @@ static void check_node(struct checkup *checkup, const char *check, const char *n
     checkup_add(checkup, severity, check, fix, "cannot open %s: %s", node, strerror(error));
 }
 
+static enum finding_status gpu_status(const struct checkup *checkup)
+{
+    return strcmp(checkup->config->backend, "cpu") == 0 ? FINDING_NOTE : FINDING_PROBLEM;
+}
+
 static void check_access(struct checkup *checkup)
 {
     check_node(checkup, "kfd", "/dev/kfd", checkup_hip_status(checkup));
@@ -119,8 +101,7 @@ static void check_access(struct checkup *checkup)
         return;
     char node[32];
     (void)snprintf(node, sizeof node, "/dev/dri/renderD%d", checkup->gpu.render_minor);
-    check_node(checkup, "render_node", node,
-               strcmp(checkup->config->backend, "cpu") == 0 ? FINDING_NOTE : FINDING_PROBLEM);
+    check_node(checkup, "render_node", node, gpu_status(checkup));
 }
 
 static int64_t advised_gtt_bytes(int64_t ram_bytes)
@@ -132,11 +113,10 @@ static int64_t advised_gtt_bytes(int64_t ram_bytes)
 static void advise_limit(const struct checkup *checkup, const char *first, int64_t limit_bytes,
                          char out[FIX_BYTES])
 {
-    bool renamed = source_exists(checkup->config->probe_root, "sys/module/amdttm");
     (void)snprintf(out, FIX_BYTES,
                    "%sput %s.pages_limit=%lld (%s) on the kernel command line, and reboot", first,
-                   renamed ? "amdttm" : "ttm", (long long)(limit_bytes / TTM_PAGE_BYTES),
-                   size_format(limit_bytes).text);
+                   amdgpu_ttm_module(checkup->config->probe_root),
+                   (long long)(limit_bytes / KERNEL_PAGE_BYTES), size_format(limit_bytes).text);
 }
 
 static void check_gtt_limit(struct checkup *checkup)
@@ -145,21 +125,24 @@ static void check_gtt_limit(struct checkup *checkup)
     int64_t ram_bytes = now->host.total_bytes;
     int64_t advised_bytes = advised_gtt_bytes(ram_bytes);
     int64_t total_bytes = now->gtt.total_bytes;
-    int64_t limit_bytes = now->kfd_bank_bytes < 0 ? total_bytes : now->kfd_bank_bytes;
+    int64_t limit_bytes = now->ttm_limit_bytes > 0 ? now->ttm_limit_bytes : total_bytes;
+    if (now->hip_uses_gtt && now->kfd_bank_bytes >= 0)
+        limit_bytes = MIN(limit_bytes, now->kfd_bank_bytes);
     char fix[FIX_BYTES];
     if (limit_bytes + GIB < MIN(total_bytes, advised_bytes)) {
         advise_limit(checkup, "remove amdgpu.gttsize, ", MIN(total_bytes, advised_bytes), fix);
-        checkup_add(checkup, checkup_hip_status(checkup), "gtt_limit", fix,
-                    "GTT shows %s, but HIP is refused past %s: amdgpu.gttsize is set without "
+        checkup_add(checkup, gpu_status(checkup), "gtt_limit", fix,
+                    "GTT shows %s, but past %s HIP is refused and Vulkan is swapped out: "
+                    "amdgpu.gttsize is above "
                     "ttm.pages_limit",
                     size_format(total_bytes).text, size_format(limit_bytes).text);
         return;
     }
     limit_bytes = MIN(limit_bytes, total_bytes);
-    bool low = limit_bytes <= ram_bytes / 100 * DEFAULT_GTT_MAX_PERCENT &&
-               limit_bytes + GIB < advised_bytes;
     advise_limit(checkup, "", advised_bytes, fix);
-    checkup_add(checkup, low ? FINDING_PROBLEM : FINDING_OK, "gtt_limit", low ? fix : NULL,
+    bool could_grow = limit_bytes + GIB < advised_bytes;
+    bool low = could_grow && limit_bytes <= ram_bytes / 100 * DEFAULT_GTT_MAX_PERCENT;
+    checkup_add(checkup, low ? FINDING_PROBLEM : FINDING_OK, "gtt_limit", could_grow ? fix : NULL,
                 "the GPU may use %s%s of %s of RAM%s", low ? "only " : "",
                 size_format(MIN(limit_bytes, ram_bytes)).text, size_format(ram_bytes).text,
                 low ? "; the kernel's default is half" : "");
@@ -179,34 +162,61 @@ static void check_carve_out(struct checkup *checkup)
                                       : "HIP can use no more than that, and the CPU none of it");
     else if (!now->hip_uses_gtt)
         checkup_add(checkup, checkup_hip_status(checkup), "carve_out",
-                    "run Linux 6.10 or later, where HIP allocates from GTT",
+                    "run Linux 6.18.4 or later, where HIP allocates from GTT",
                     "HIP can use only the carve-out of %s", size_format(carve_out_bytes).text);
     else
         checkup_add(checkup, FINDING_OK, "carve_out", NULL, "the BIOS sets only %s aside",
                     size_format(carve_out_bytes).text);
 }
 
-void check_kernel(struct checkup *checkup)
+/* It stays a problem when `auto` has stepped aside to Vulkan, since the kernel is why. */
+static void check_hip_hazard(struct checkup *checkup)
 {
     const struct config *config = checkup->config;
-    const struct readings *now = &checkup->readings;
-    struct fault fault;
-    struct counters *counters =
-        counters_open(config->probe_root, config->gpu, true, config->gpu_pool, &fault);
-    if (counters)
-        counters_read(counters, &checkup->readings);
-    counters_close(counters);
+    const struct hip_hazard *hazard =
+        engine_hip_hazard(config->probe_root, checkup->gpu.identity.pci);
+    if (hazard)
+        checkup_add(checkup,
+                    strcmp(config->backend, "auto") == 0 ? FINDING_PROBLEM
+                                                         : checkup_hip_status(checkup),
+                    "hip_kernel", hazard->fix, "%s", hazard->cause);
+}
 
-    check_memory(checkup);
+/* The parameter is one value, or "GFX,COMPUTE,SDMA,VIDEO". 0 is the default, and less is none. */
+static void check_job_timeout(struct checkup *checkup)
+{
+    struct buf text = {0};
+    bool known = source_load(&text, checkup->config->probe_root,
+                             "sys/module/amdgpu/parameters/lockup_timeout") == READING_OK;
+    const char *comma = strchr(buf_text(&text), ',');
+    long timeout_ms = strtol(comma ? comma + 1 : buf_text(&text), NULL, 0);
+    buf_free(&text);
+    bool short_by_default = checkup->gpu.kernel_version >= FIRST_SHORT_TIMEOUT_KERNEL;
+    if (!timeout_ms && short_by_default)
+        timeout_ms = SHORT_TIMEOUT_MS;
+    if (timeout_ms <= 0 || timeout_ms >= AMPLE_TIMEOUT_MS)
+        return;
+    bool hurts = known && checkup->device.backend == ENGINE_BACKEND_VULKAN;
+    checkup_add(checkup, hurts ? FINDING_PROBLEM : FINDING_NOTE, "job_timeout",
+                ENGINE_JOB_TIMEOUT_FIX,
+                "%sthe kernel resets the GPU when a Vulkan job takes %g s, as a long prefill's can",
+                known ? "" : "by default, ", (double)timeout_ms / 1000);
+}
+
+void check_kernel(struct checkup *checkup)
+{
+    const struct readings *now = &checkup->readings;
     choose_gpu(checkup);
     if (!checkup->gpu.identity.pci[0])
         return;
     describe_gpu(checkup);
     check_access(checkup);
+    check_hip_hazard(checkup);
+    check_job_timeout(checkup);
     if (!now->apu || now->host.state != READING_OK || now->gtt.state != READING_OK ||
         now->vram.state != READING_OK)
         return;
-    if (now->hip_uses_gtt)
+    if (now->hip_uses_gtt || checkup->device.backend == ENGINE_BACKEND_VULKAN)
         check_gtt_limit(checkup);
     check_carve_out(checkup);
 }

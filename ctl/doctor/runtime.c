@@ -179,36 +179,33 @@ static void check_rocm(struct checkup *checkup)
     buf_free(&output);
 }
 
-/* The daemon's own choice of backend, with its small computation on the device. */
 static void check_engine(struct checkup *checkup)
 {
-    enum engine_backend backend = ENGINE_BACKEND_AUTO;
-    for (int i = 0; i < ENGINE_BACKEND_COUNT; i++)
-        if (strcmp(engine_backend_name(i), checkup->config->backend) == 0)
-            backend = i;
-    struct engine_device device;
-    struct fault fault;
-    if (engine_probe(backend, checkup->config->gpu, &device, &fault) < 0)
+    const struct engine_device *device = &checkup->device;
+    bool fell_back = device->backend == ENGINE_BACKEND_CPU &&
+                     strcmp(checkup->config->backend, "auto") == 0 &&
+                     checkup->gpu.identity.gfx_target_version == STRIX_HALO_GFX_TARGET;
+    if (!checkup->has_engine)
+        checkup_add(checkup, FINDING_PROBLEM, "engine",
+                    "install roomd-engine with roomctl, or set 'engine_program'", "%s",
+                    checkup->device_fault.message);
+    else if (device->backend == ENGINE_BACKEND_AUTO)
         checkup_add(checkup, FINDING_PROBLEM, "engine",
                     "mend the problems above, or set 'backend' to one that works", "%s",
-                    fault.message);
+                    checkup->device_fault.message);
+    else if (fell_back)
+        checkup_add(checkup, FINDING_PROBLEM, "engine",
+                    "mend the problems above, or set backend = cpu if that is what you want",
+                    "models would run on the CPU of this Strix Halo: %s", device->reason);
     else
         checkup_add(checkup, FINDING_OK, "engine", NULL, "models run on %s (%s): %s",
-                    engine_backend_name(device.backend), device.name, device.reason);
+                    engine_backend_name(device->backend), device->name, device->reason);
 }
 
 void check_runtime(struct checkup *checkup)
 {
     check_unified_memory(checkup);
-    const char *program = checkup->config->engine_program;
-    struct fault fault;
-    if (engine_locate(program[0] ? program : NULL, &fault) < 0) {
-        checkup_add(checkup, FINDING_PROBLEM, "engine",
-                    "install roomd-engine with roomctl, or set 'engine_program'", "%s",
-                    fault.message);
-        return;
-    }
-    if (checkup->gpu.identity.pci[0])
+    if (checkup->has_engine && checkup->gpu.identity.pci[0])
         check_rocm(checkup);
     check_engine(checkup);
 }

@@ -10,11 +10,23 @@
  * executable. Call once, before anything else here. */
 int engine_locate(const char *program, struct fault *fault);
 
+/* Why ROCm is known to crash on a Strix Halo, and the cure. */
+struct hip_hazard {
+    const char *cause, *fix;
+};
+
+/* That of the GPU at `pci` ("" for any), or NULL. `root` is "" or the probe_root. */
+const struct hip_hazard *engine_hip_hazard(const char *root, const char *pci);
+
+/* From Linux 6.19, amdgpu resets the GPU under a Vulkan job that takes 2 s. */
+#define ENGINE_JOB_TIMEOUT_FIX                                                                     \
+    "put amdgpu.lockup_timeout=10000,60000,10000,10000 on the kernel command line, and reboot"
+
 /* Runs a probe process and waits for it. A backend that crashes or hangs only rules itself out.
  * Fails if `backend` or `pci` ("" for any) cannot be had, and under AUTO if a GPU is present
- * but no backend can compute on it. */
-int engine_probe(enum engine_backend backend, const char *pci, struct engine_device *out,
-                 struct fault *fault);
+ * but no backend can compute on it. AUTO tries HIP last where it has a hazard. */
+int engine_probe(enum engine_backend backend, const char *pci, const char *root,
+                 struct engine_device *out, struct fault *fault);
 
 /* Runs `roomd-engine --doctor` and appends what it prints, also if it then crashes or hangs. */
 int engine_doctor(struct buf *out, struct fault *fault);

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include "base/units.h"
+#include "engine/interface/device.h"
 
 static const char *const device_refusals[] = {
     "cudaMalloc failed: out of memory", /* HIP says "cuda" too */
@@ -96,6 +97,7 @@ void log_clues_note(struct log_clues *clues, const char *line, bool is_error)
     COPY_TEXT(clues->last, line);
     if (strstr(line, "Memory access fault by GPU"))
         clues->gpu_fault = true;
+    clues->context_lost |= strstr(line, "context is lost") != NULL;
     clues->no_code |= mentions(line, missing_code, COUNT_OF(missing_code));
     if (is_error)
         add_cause(clues, line);
@@ -136,9 +138,13 @@ void log_clues_explain(const struct log_clues *clues, struct engine_failure *fai
     } else if (fault->kind == FAULT_ENGINE && !*detail) {
         detail = all.last;
     }
-    if (*detail) {
+    const char *advice = all.context_lost && fault->kind != FAULT_NO_ROOM
+                             ? ". The kernel reset the GPU, as it does when a job takes too "
+                               "long: " ENGINE_JOB_TIMEOUT_FIX
+                             : "";
+    if (*detail || *advice) {
         struct fault told = *fault;
-        fault_set(fault, told.kind, "%s: %s", told.message, detail);
+        fault_set(fault, told.kind, "%s%s%s%s", told.message, *detail ? ": " : "", detail, advice);
         COPY_TEXT(fault->param, told.param);
     }
 }

@@ -11,6 +11,7 @@ bool log_clues_say_no_room(const char *line);
 struct log_clues {
     bool no_room, on_device;
     bool gpu_fault;        /* a page fault on the GPU, whatever else was said */
+    bool context_lost;     /* amdgpu reset the GPU under a Vulkan job */
     bool no_code;          /* the backend was not compiled for this GPU */
     int64_t refused_bytes; /* 0 if no line gave a size */
     char refusal[256];     /* the first line that told of no room */

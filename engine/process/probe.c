@@ -11,7 +11,7 @@ enum {
 };
 
 /* systemd allows a start 90 s, and two backends may hang on one GPU. */
-const struct probe_setup probe_defaults = {PCI_DEVICES_FOLDER, 30000};
+const struct probe_setup probe_defaults = {PCI_DEVICES_FOLDER, 30000, NULL};
 
 static int await_verdict(struct child *child, int64_t timeout_ms, struct engine_device *out,
                          struct fault *fault)
@@ -70,9 +70,12 @@ static int accept_device(struct engine_device *device, const char *why, const ch
 static bool try_gpus(const struct probe_setup *setup, const char *pci, struct engine_device *out,
                      struct fault *objections)
 {
-    static const enum engine_backend order[] = {ENGINE_BACKEND_HIP, ENGINE_BACKEND_CUDA,
+    static const enum engine_backend usual[] = {ENGINE_BACKEND_HIP, ENGINE_BACKEND_CUDA,
                                                 ENGINE_BACKEND_VULKAN};
-    for (size_t i = 0; i < COUNT_OF(order); i++) {
+    static const enum engine_backend wary[] = {ENGINE_BACKEND_VULKAN, ENGINE_BACKEND_CUDA,
+                                               ENGINE_BACKEND_HIP};
+    const enum engine_backend *order = setup->hip_hazard ? wary : usual;
+    for (size_t i = 0; i < COUNT_OF(usual); i++) {
         struct fault why;
         if (probe_try(setup, order[i], pci, out, &why) == 0) {
             if (!engine_device_is_software(out->name))
@@ -89,13 +92,16 @@ int probe_choose(const struct probe_setup *setup, enum engine_backend backend, c
                  struct engine_device *out, struct fault *fault)
 {
     pci = pci ? pci : "";
+    struct fault objections = {0};
+    if (setup->hip_hazard && (backend == ENGINE_BACKEND_AUTO || backend == ENGINE_BACKEND_HIP))
+        fault_set(&objections, FAULT_NONE, "; hip is unsafe: %s (%s)", setup->hip_hazard->cause,
+                  setup->hip_hazard->fix);
     if (backend != ENGINE_BACKEND_AUTO) {
         if (probe_try(setup, backend, pci, out, fault) == 0)
-            return accept_device(out, "the backend setting asks for it", "");
+            return accept_device(out, "the backend setting asks for it", objections.message);
         return fault_set(fault, fault->kind, "backend = %s cannot be used: %s",
                          engine_backend_name(backend), fault->message);
     }
-    struct fault objections = {0};
     if (try_gpus(setup, pci, out, &objections))
         return accept_device(out, "it computed correctly on the GPU", objections.message);
 
@@ -114,8 +120,10 @@ int probe_choose(const struct probe_setup *setup, enum engine_backend backend, c
     return accept_device(out, "there is no GPU", objections.message);
 }
 
-int engine_probe(enum engine_backend backend, const char *pci, struct engine_device *out,
-                 struct fault *fault)
+int engine_probe(enum engine_backend backend, const char *pci, const char *root,
+                 struct engine_device *out, struct fault *fault)
 {
-    return probe_choose(&probe_defaults, backend, pci, out, fault);
+    struct probe_setup setup = probe_defaults;
+    setup.hip_hazard = engine_hip_hazard(root, pci);
+    return probe_choose(&setup, backend, pci, out, fault);
 }

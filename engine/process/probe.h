@@ -8,6 +8,7 @@
 struct probe_setup {
     const char *pci_folder;
     int64_t trial_timeout_ms;
+    const struct hip_hazard *hip_hazard; /* or NULL */
 };
 
 extern const struct probe_setup probe_defaults;

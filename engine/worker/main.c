@@ -88,7 +88,7 @@ static int print_probe(const char *own_name)
     printf("ggml backends:\n");
     for (int backend = ENGINE_BACKEND_AUTO + 1; backend < ENGINE_BACKEND_COUNT; backend++)
         print_trial((enum engine_backend)backend);
-    int result = engine_probe(ENGINE_BACKEND_AUTO, "", &device, &fault);
+    int result = engine_probe(ENGINE_BACKEND_AUTO, "", "", &device, &fault);
     if (result < 0)
         printf("\nbackend = auto fails: %s\n\n", fault.message);
     else

@@ -98,7 +98,13 @@ MAY_INCLUDE = {
     "ctl": ("ctl/cli",),
     "ctl/cli": (),
     "ctl/query": ("ctl/cli",),
-    "ctl/doctor": ("ctl/cli", "config", "admission/catalog/scan.h", "admission/counters/amdgpu.h"),
+    "ctl/doctor": (
+        "ctl/cli",
+        "config",
+        "admission/catalog/scan.h",
+        "admission/counters/advice.h",
+        "admission/counters/amdgpu.h",
+    ),
     "ctl/pull": (
         "ctl/cli",
         "config",

@@ -3,12 +3,14 @@
 import getpass
 import json
 import os
+import re
 import shlex
 from pathlib import Path
 
 import pytest
 
 from harness import BUILD, run
+from harness.driver import SCRIPTED
 from harness.machine import GIB, MIB, Machine
 from harness.rocm import install_rocm_doubles
 
@@ -49,6 +51,19 @@ class Host(Machine):
         assert result.returncode == (not report["ok"]) == ("problem" in statuses)
         return {finding["check"]: finding for finding in report["findings"]}
 
+    def findings_on(self, *backends, settings=""):
+        """With an engine on which only these backends compute, and no ROCm."""
+        engine = self.folder / "engine"
+        engine.write_text(
+            f'#!/bin/sh\n[ "$1" = --doctor ] && exec "{BUILD}/roomd-engine" "$1"\n'
+            f'exec "{SCRIPTED}"\n'
+        )
+        engine.chmod(0o755)
+        (self.backends / "libggml-hip.so").unlink(missing_ok=True)
+        scripts = {f"SCRIPT_{backend}": "hello;device;pulse" for backend in (*backends, "cpu")}
+        settings = f"engine_program = {engine}\n{settings}"
+        return self.findings(settings=settings, ROCM_DOUBLE="hsa-init-fails", **scripts)
+
     def problems(self, **options):
         """As "message; fix". The engine's own check sees the real machine, and is left out."""
         return {
@@ -56,6 +71,10 @@ class Host(Machine):
             for check, finding in self.findings(**options).items()
             if finding["status"] == "problem" and check != "engine"
         }
+
+
+def failed(findings):
+    return {check for check, finding in findings.items() if finding["status"] == "problem"}
 
 
 @pytest.fixture
@@ -97,7 +116,9 @@ def test_the_text_gives_the_fix(host):
         ({"kfd_bank": 62 * GIB}, "gtt_limit", f"gttsize, put ttm.pages_limit={120 * 262144}"),
         ({"vram_total": 32 * GIB}, "carve_out", "32.00 GiB aside for the GPU; HIP leaves it idle"),
         ({"vram_total": 96 * GIB, "gtt_total": 15 * GIB}, "carve_out", "no more than that"),
-        ({"mode": "vram"}, "carve_out", "Linux 6.10 or later"),
+        ({"mode": "vram"}, "carve_out", "Linux 6.18.4 or later"),
+        ({"cwsr": False}, "hip_kernel", "crashes on gfx1151; run Linux 6.18.4 or later"),
+        ({"mes": 0x83}, "hip_kernel", "0x83"),
         ({"kfd": False}, "kfd", "--device /dev/kfd"),
     ],
 )
@@ -106,6 +127,91 @@ def test_kernel_problems(host, gpu, check, expected):
     problems = host.problems()
     assert [*problems] == [check]
     assert expected in problems[check]
+
+
+@pytest.mark.parametrize("hazard", [{"cwsr": False}, {"mes": 0x83}])
+def test_auto_prefers_vulkan_where_rocm_crashes(host, hazard):
+    card = host.add_discrete_gpu(**hazard)
+    host.add_gpu(**hazard)
+    findings = host.findings_on("hip", "vulkan")
+    assert failed(findings) == {"hip_kernel"}
+    assert findings["engine"]["message"].startswith("models run on vulkan")
+    assert findings["hip_kernel"]["fix"] in findings["engine"]["message"]
+    for only_hip in host.findings_on("hip"), host.findings_on("hip", settings="backend = hip"):
+        assert re.match("models run on hip.*hip is unsafe", only_hip["engine"]["message"])
+    elsewhere = host.findings_on("hip", "vulkan", settings=f"gpu = {card.pci}")
+    assert "hip_kernel" not in elsewhere
+    assert elsewhere["engine"]["message"].startswith("models run on hip")
+
+
+def test_without_rocm_vulkan_will_do_and_the_cpu_will_not(host):
+    host.add_gpu(kfd=False)
+    findings = host.findings_on("vulkan")
+    assert failed(findings) == set()
+    assert {findings[check]["status"] for check in ("kfd", "hsa", "hip_backend")} == {"note"}
+    findings = host.findings_on()
+    assert {"kfd", "hsa", "hip_backend", "engine"} <= failed(findings)
+    assert "on the CPU of this Strix Halo" in findings["engine"]["message"]
+    assert failed(host.findings_on(settings="backend = cpu")) == set()
+
+
+@pytest.mark.parametrize(
+    ("kernel", "parameter", "backend", "status"),
+    [
+        ("7.0.0", "", "vulkan", "problem"),
+        ("7.0.0", "10000,0,10000,10000", "vulkan", "problem"),
+        ("6.18.4", "10000,3000", "vulkan", "problem"),
+        ("7.0.0", "", "hip", "note"),
+        ("7.0.0", None, "vulkan", "note"),
+        ("7.0.0", "10000,60000,10000,10000", "vulkan", None),
+        ("7.0.0", "-1", "vulkan", None),
+        ("6.18.4", "", "vulkan", None),
+    ],
+)
+def test_a_short_job_timeout(host, kernel, parameter, backend, status):
+    host.set(kernel=kernel).add_gpu()
+    if parameter is not None:
+        host.set_parameter("amdgpu.lockup_timeout", parameter)
+    finding = host.findings_on(backend).get("job_timeout", {})
+    assert finding.get("status") == status
+    assert not status or "amdgpu.lockup_timeout=10000,60000,10000,10000" in finding["fix"]
+
+
+def test_a_low_ttm_limit_is_a_problem_on_vulkan_too(host):
+    host.add_gpu(kfd=False)
+    host.set_parameter("ttm.pages_limit", 3145728)
+    finding = host.findings_on("vulkan")["gtt_limit"]
+    assert finding["status"] == "problem" and "past 12.00 GiB" in finding["message"]
+
+
+def test_cma_is_traced_to_its_owner(host):
+    host.add_cma_zones(GIB, 8 * GIB)
+    finding = host.findings()["cma"]
+    assert "9.00 GiB" in finding["message"] and "kho=off" in finding["fix"]
+    host.set(cma_total=9 * GIB)
+    assert "cma=" in host.findings()["cma"]["fix"]
+
+
+def test_lxc_needs_a_fixed_limit(host):
+    host.add_gpu()
+    mount = "90 80 0:40 /proc/{0} /proc/{0} rw,nosuid master:7 - fuse.lxcfs lxcfs rw\n"
+    host.write("proc/self/mountinfo", mount.format("uptime"))
+    assert "lxc" not in host.findings()
+    host.write("proc/self/mountinfo", mount.format("uptime") + mount.format("meminfo"))
+    assert re.search("fuse.lxcfs.*set memory_limit", host.problems()["lxc"])
+    assert host.findings(settings="memory_limit = 90G")["lxc"]["status"] == "note"
+
+
+def test_the_zfs_arc_is_named_until_it_is_capped(host):
+    host.set_zfs_arc(100 * GIB, limit=124 * GIB)
+    problem = host.problems()["zfs_arc"]
+    assert "holds 100.00 GiB" in problem
+    host.set_zfs_arc(GIB, limit=124 * GIB)
+    finding = host.findings()["zfs_arc"]
+    assert finding["status"] == "note" and "may grow to 124.00 GiB" in finding["message"]
+    cap = int(re.search(r"zfs_arc_max=(\d+)", problem)[1])
+    host.set_zfs_arc(cap, limit=cap)
+    assert "zfs_arc" not in host.findings()
 
 
 def test_what_cannot_be_opened_is_named(host):

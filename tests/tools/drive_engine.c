@@ -194,7 +194,8 @@ static void run_engine(void)
 /* Then reads the monitor once for each line of input. */
 static void run_probe(void)
 {
-    struct probe_setup setup = {text("probe", ""), number("trial_timeout_ms", 100000)};
+    struct probe_setup setup = {.pci_folder = text("probe", ""),
+                                .trial_timeout_ms = number("trial_timeout_ms", 100000)};
     struct engine_device device;
     struct fault fault;
     cJSON *line = begin("probed");

@@ -198,7 +198,7 @@ static struct box random_box(unsigned short seed[3])
     box.policy.memory_limit_bytes = up_to(seed, 2) ? up_to(seed, 128 * GIB) : -1;
     box.readings.vram.total_bytes = up_to(seed, 96 * GIB);
     box.readings.hip_uses_gtt = up_to(seed, 2);
-    box.readings.host.cma_free_bytes = up_to(seed, box.readings.host.available_bytes / 8);
+    box.readings.host.cma_bytes = up_to(seed, box.readings.host.available_bytes / 8);
     box.readings.cgroup.state = up_to(seed, 2) ? READING_OK : READING_UNLIMITED;
     box.readings.cgroup.limit_bytes = up_to(seed, 32 * GIB);
     for (int term = 0; term < TERM_ALLOCATOR; term++) {

@@ -84,12 +84,25 @@ static void test_a_bad_file_stays_one_whatever_it_asked_for(void **state)
     assert_int_equal(failure.refused_bytes, 0);
 }
 
+static void test_a_lost_context_names_the_job_timeout(void **state)
+{
+    (void)state;
+    struct engine_failure failure =
+        explain(FAULT_ENGINE, "radv/amdgpu: The CS has been cancelled because the context is lost.",
+                "vk::Queue::submit: ErrorDeviceLost");
+    assert_int_equal(failure.fault.kind, FAULT_ENGINE);
+    assert_non_null(strstr(failure.fault.message, "amdgpu.lockup_timeout=10000,60000,10000,10000"));
+    failure = explain(FAULT_ENGINE, "ROCm error: invalid device function", NULL);
+    assert_null(strstr(failure.fault.message, "lockup_timeout"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_refusals_give_their_size_and_pool),
         cmocka_unit_test(test_other_deaths_are_not_refusals),
         cmocka_unit_test(test_a_bad_file_stays_one_whatever_it_asked_for),
+        cmocka_unit_test(test_a_lost_context_names_the_job_timeout),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -37,7 +37,7 @@ class Figures:
 
 
 class Machine(Figures):
-    """Figures: total, available, cma_free, gpu_reclaim, oom_kills, kernel."""
+    """Figures: total, available, cma_free, cma_total, gpu_reclaim, oom_kills, kernel."""
 
     def __init__(self, root, total=128 * GIB, available=100 * GIB, **figures):
         self.root = Path(root)
@@ -49,7 +49,7 @@ class Machine(Figures):
         self._unreadable = set()
         self.total, self.available = total, available
         self.cma_free, self.gpu_reclaim, self.oom_kills = 0, None, 0
-        self.kernel = "6.17.0"
+        self.cma_total, self.kernel = 0, "6.18.4"
         self.set(**figures)
 
     def __fspath__(self):
@@ -63,6 +63,7 @@ class Machine(Figures):
             "MemFree": self.available // 2,
             "MemAvailable": self.available,
             "GPUReclaim": self.gpu_reclaim,
+            "CmaTotal": self.cma_total,
             "CmaFree": self.cma_free,
         }
         in_kib = {name: size and size // KIB for name, size in sizes.items()}
@@ -100,6 +101,21 @@ class Machine(Figures):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.symlink_to(os.path.relpath(target, path.parent))
 
+    def add_cma_zones(self, *sizes):
+        """The CMA area of each zone, which is read once, when a program starts."""
+        zone = "Node 0, zone   Normal\n        cma      {}\n      nr_free_cma  7\n"
+        self.write("proc/zoneinfo", "".join(zone.format(size // (4 * KIB)) for size in sizes))
+
+    def set_zfs_arc(self, size, limit):
+        rows = {"c_min": 4 * GIB, "c_max": limit, "data_size": 7, "size": size}
+        text = "9 1 0x01 147 39984 1 2\nname type data\n" + lines(rows, "{:<31} 4    {}\n")
+        self.write("proc/spl/kstat/zfs/arcstats", text)
+
+    def set_parameter(self, name, value):
+        """A module's parameter, named as on the kernel's command line."""
+        module, parameter = name.split(".")
+        self.write(f"sys/module/{module}/parameters/{parameter}", f"{value}\n")
+
     def add_gpu(self, pci="0000:c5:00.0", **options):
         """Strix Halo with a 512 MiB carve-out and 120 GiB of GTT, unless told otherwise."""
         self.gpus.append(Gpu(self, len(self.gpus), pci, **options))
@@ -131,9 +147,21 @@ class Gpu(Figures):
 
     `mode` is "gtt" or "vram"; None follows the driver, which takes the larger pool of an APU.
     `kfd_bank` overrides the bank size that the mode implies, as `amdgpu.gttsize` alone does.
+    `cwsr=False` is a kernel before 6.18.4, and `mes` the version of that firmware.
     """
 
-    def __init__(self, machine, index, pci, apu=True, gfx=STRIX_HALO, kfd=True, **figures):
+    def __init__(
+        self,
+        machine,
+        index,
+        pci,
+        apu=True,
+        gfx=STRIX_HALO,
+        kfd=True,
+        cwsr=True,
+        mes=0x80,
+        **figures,
+    ):
         self.machine, self.pci, self.apu = machine, pci, apu
         self.folder = machine.root / "sys/devices/pci0000:00" / pci
         self.node = machine.nodes / str(index + 1) if kfd else None
@@ -145,6 +173,7 @@ class Gpu(Figures):
         self.set(**figures)
 
         machine.write(self.folder / "device", "0x1586\n" if gfx == STRIX_HALO else "0x744c\n")
+        machine.write(self.folder / "fw_version/mes_fw_version", f"{mes:#010x}\n")
         if not apu:
             machine.write(self.folder / "board_info", "type : cem\n")
         machine.write(self.render_node, "")
@@ -153,9 +182,9 @@ class Gpu(Figures):
             machine.link(f"sys/class/drm/{name}", self.folder / "drm" / name)
         machine.link(f"sys/bus/pci/devices/{pci}", self.folder)
         if kfd:
-            self._write_node(gfx, 128 + index)
+            self._write_node(gfx, 128 + index, cwsr)
 
-    def _write_node(self, gfx, render_minor):
+    def _write_node(self, gfx, render_minor, cwsr):
         domain, bus, device, function = (int(n, 16) for n in self.pci.replace(".", ":").split(":"))
         properties = {
             "cpu_cores_count": 0,
@@ -165,6 +194,7 @@ class Gpu(Figures):
             "location_id": bus * 256 + device * 8 + function,
             "domain": domain,
             "drm_render_minor": render_minor,
+            "cwsr_size": 19185664 if cwsr else None,
         }
         self.machine.write(self.machine.nodes / "0/properties", "simd_count 0\nlocation_id 0\n")
         self.machine.write(self.node / "properties", lines(properties))

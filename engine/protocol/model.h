@@ -6,6 +6,7 @@
 
 #include <stddef.h>
 
+#include "base/sampling.h"
 #include "engine/protocol/device.h"
 
 enum {
@@ -13,12 +14,6 @@ enum {
     ENGINE_SMALLEST_HALVED_CONTEXT = 2048,
     ENGINE_PEERS_MAX = 4,
     RPC_ENDPOINT_BYTES = 24, /* "192.168.100.200:65535" */
-};
-
-/* NAN is unset. A job's value wins over the model's settings, and those over the GGUF's. */
-struct engine_sampling {
-    double temperature, top_k, top_p, min_p;
-    double repeat_penalty, repeat_last_n, presence_penalty, frequency_penalty;
 };
 
 /* Another host's live RPC server. */

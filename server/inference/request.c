@@ -1,6 +1,5 @@
 #include "server/inference/request.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,7 +14,7 @@ void inference_init(struct inference *request, const cJSON *body)
                 .choices = 1,
                 .max_tokens = -1,
                 .top_logprobs = -1,
-                .sampling = {NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN}},
+                .sampling = sampling_unset()},
     };
 }
 

@@ -55,8 +55,8 @@ const char *inference_read_text(struct inference *request, const struct fields *
 /* A string, a token array, or an array of either, into `job.prompts`. Required. */
 void inference_read_prompts(struct inference *request, const struct fields *fields,
                             const char *name);
-/* temperature, top_p, top_k, min_p, the penalties, seed, logit_bias and ignore_eos. Refuses the
- * other servers' sampling options that roomd does not have. */
+/* The rows of base/sampling.def, seed, logit_bias and ignore_eos. `fields` is the body, or the
+ * object in it where an API keeps them. */
 void inference_read_sampling(struct inference *request, const struct fields *fields);
 /* If it is there: -1 for no limit, or a count. */
 void inference_read_max_tokens(struct inference *request, const struct fields *fields,

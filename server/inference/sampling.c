@@ -9,45 +9,16 @@ enum {
     BIASES_MAX = 1 << 18 /* the largest vocabularies */
 };
 
-/* Options of llama-server, vLLM and others that would change the answer, each with the value at
- * which it does nothing. Chat UIs send many of them at that value. */
-static const struct {
-    const char *name;
-    double neutral;
-} UNSUPPORTED[] = {
-    {"allowed_token_ids", NAN},
-    {"bad_words", NAN},
-    {"dry_multiplier", 0},
-    {"dynatemp_range", 0},
-    {"grammar", NAN},
-    {"guided_choice", NAN},
-    {"guided_grammar", NAN},
-    {"guided_json", NAN},
-    {"guided_regex", NAN},
-    {"include_stop_str_in_output", NAN},
-    {"json_schema", NAN},
-    {"length_penalty", 1},
-    {"lora", NAN},
-    {"min_tokens", 0},
-    {"mirostat", 0},
-    {"n_probs", 0},
-    {"prompt_logprobs", NAN},
-    {"stop_token_ids", NAN},
-    {"structured_outputs", NAN},
-    {"tfs_z", 1},
-    {"top_a", 0},
-    {"top_n_sigma", -1},
-    {"truncate_prompt_tokens", NAN},
-    {"typical_p", 1},
-    {"use_beam_search", NAN},
-    {"xtc_probability", 0},
-};
+static bool is_blank(const cJSON *item)
+{
+    return cJSON_IsFalse(item) || (cJSON_IsString(item) && !item->valuestring[0]) ||
+           (cJSON_IsArray(item) && !item->child);
+}
 
 void inference_refuse_option(const struct fields *fields, const char *name, double neutral)
 {
     const cJSON *item = json_get(fields->object, name);
-    if (!item || cJSON_IsFalse(item) || (cJSON_IsNumber(item) && item->valuedouble == neutral) ||
-        (cJSON_IsString(item) && !item->valuestring[0]) || (cJSON_IsArray(item) && !item->child))
+    if (!item || is_blank(item) || (cJSON_IsNumber(item) && item->valuedouble == neutral))
         return;
     fields_refuse(fields, name, "is not supported, and ignoring it would change the answer");
 }
@@ -108,33 +79,39 @@ static void read_biases(struct inference *request, const struct fields *fields)
                       "must map up to %d token ids to numbers from -100 to 100", BIASES_MAX);
 }
 
-/* A count that has a special meaning at -1 and is NAN when unset. */
-static double read_count(const struct fields *fields, const char *name)
+/* NAN if it is absent. */
+static double read_number(const struct fields *fields, const char *name,
+                          const struct sampling_parameter *parameter)
 {
-    int64_t count = field_int(fields, name, -1, INT32_MAX, -2);
-    return count == -2 ? NAN : (double)count;
+    if (parameter->kind == SAMPLING_REAL)
+        return field_number(fields, name, parameter->least, parameter->most);
+    int64_t count =
+        field_int(fields, name, (int64_t)parameter->least, (int64_t)parameter->most, INT64_MIN);
+    return count == INT64_MIN ? NAN : (double)count;
+}
+
+static double read_parameter(const struct fields *fields,
+                             const struct sampling_parameter *parameter)
+{
+    if (parameter->takes_blank && is_blank(json_get(fields->object, parameter->name)))
+        return NAN;
+    double value = read_number(fields, parameter->name, parameter);
+    for (size_t i = 0; i < COUNT_OF(parameter->synonyms); i++)
+        if (isnan(value) && parameter->synonyms[i])
+            value = read_number(fields, parameter->synonyms[i], parameter);
+    return value;
 }
 
 void inference_read_sampling(struct inference *request, const struct fields *fields)
 {
-    struct engine_sampling *sampling = &request->job.sampling;
-    sampling->temperature = field_number(fields, "temperature", 0, 100);
-    sampling->top_p = field_number(fields, "top_p", 0, 1);
-    sampling->min_p = field_number(fields, "min_p", 0, 1);
-    sampling->top_k = read_count(fields, "top_k");
-    if (sampling->top_k < 0) /* vLLM's "off" */
-        sampling->top_k = 0;
-    sampling->presence_penalty = field_number(fields, "presence_penalty", -2, 2);
-    sampling->frequency_penalty = field_number(fields, "frequency_penalty", -2, 2);
-    sampling->repeat_last_n = read_count(fields, "repeat_last_n");
-    sampling->repeat_penalty = field_number(fields, "repeat_penalty", 0.01, 100);
-    if (isnan(sampling->repeat_penalty))
-        sampling->repeat_penalty = field_number(fields, "repetition_penalty", 0.01, 100);
+    for (size_t i = 0; i < sampling_parameter_count; i++)
+        *sampling_field(&request->job.sampling, &sampling_parameters[i]) =
+            read_parameter(fields, &sampling_parameters[i]);
     request->job.ignore_eos = field_bool(fields, "ignore_eos", false);
     read_seed(&request->job, fields);
     read_biases(request, fields);
-    for (size_t i = 0; i < COUNT_OF(UNSUPPORTED); i++)
-        inference_refuse_option(fields, UNSUPPORTED[i].name, UNSUPPORTED[i].neutral);
+#define UNSUPPORTED(name, neutral) inference_refuse_option(fields, #name, neutral);
+#include "base/sampling.def"
 }
 
 void inference_read_max_tokens(struct inference *request, const struct fields *fields,

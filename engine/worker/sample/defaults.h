@@ -9,7 +9,5 @@
 /* The model's settings, then the GGUF's, then ours: no field is left unset. */
 struct engine_sampling sampling_defaults(const struct llama_model *model,
                                          const struct engine_options *options);
-/* Fills the unset fields of *sampling. */
-void sampling_fill(struct engine_sampling *sampling, const struct engine_sampling *defaults);
 
 #endif

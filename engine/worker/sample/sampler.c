@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "engine/worker/sample/logits.h"
+#include "engine/worker/sample/stages.h"
 
 static const float banning_bias = -100;
 
@@ -41,25 +42,7 @@ void sampler_penalize(float *logits, const struct engine_sampling *sampling,
                       const llama_token *history, int32_t history_count,
                       struct sampler_scratch *scratch)
 {
-    float repeat = (float)sampling->repeat_penalty;
-    float frequency = (float)sampling->frequency_penalty;
-    float presence = (float)sampling->presence_penalty;
-    if (repeat == 1 && frequency == 0 && presence == 0)
-        return;
-    int32_t first = 0;
-    if (sampling->repeat_last_n >= 0 && sampling->repeat_last_n < history_count)
-        first = history_count - (int32_t)sampling->repeat_last_n;
-    for (int32_t i = first; i < history_count; i++)
-        scratch->counts[history[i]]++;
-    for (int32_t i = first; i < history_count; i++) {
-        int32_t *count = &scratch->counts[history[i]];
-        if (!*count)
-            continue;
-        float *logit = &logits[history[i]];
-        *logit = *logit <= 0 ? *logit * repeat : *logit / repeat;
-        *logit -= (float)*count * frequency + presence;
-        *count = 0;
-    }
+    stages_adjust(&(struct adjustment){logits, sampling, history, history_count, scratch->counts});
 }
 
 /* SplitMix64's output for the state `key` after `branch` + 1 steps. */
@@ -93,54 +76,6 @@ static llama_token race(const llama_token_data *candidates, size_t count, float 
     return winner;
 }
 
-/* Sets each `p` to exp(logit - largest), and returns their sum. */
-static double weigh(llama_token_data *candidates, size_t count, float largest)
-{
-    double mass = 0;
-    for (size_t i = 0; i < count; i++) {
-        candidates[i].p = expf(candidates[i].logit - largest);
-        mass += candidates[i].p;
-    }
-    return mass;
-}
-
-static float min_p_logit(const struct engine_sampling *sampling, float largest)
-{
-    return sampling->min_p > 0 ? largest + logf((float)MIN(sampling->min_p, 1)) : -FLT_MAX;
-}
-
-/* Applies top-p and min-p to the top k. */
-static size_t narrow(llama_token_data *candidates, size_t count, float largest,
-                     const struct engine_sampling *sampling)
-{
-    if (sampling->top_p < 1)
-        count = logits_keep_mass(candidates, count,
-                                 sampling->top_p * weigh(candidates, count, largest));
-    float least = min_p_logit(sampling, largest);
-    size_t kept = 0;
-    for (size_t i = 0; i < count; i++)
-        if (candidates[i].logit >= least)
-            candidates[kept++] = candidates[i];
-    return kept;
-}
-
-/* Applies top-p and min-p to the whole row, without sorting it. */
-static size_t gather(const float *logits, float largest, const struct engine_sampling *sampling,
-                     struct sampler_scratch *scratch)
-{
-    int32_t vocabulary = scratch->vocabulary;
-    float least = min_p_logit(sampling, largest);
-    if (sampling->top_p >= 1)
-        return logits_from(logits, vocabulary, least, scratch->candidates);
-    double mass = logits_mass(logits, vocabulary, largest);
-    /* Even all the tokens below this weigh less than what top-p cuts off. */
-    float negligible = (float)log((1 - MAX(sampling->top_p, 0)) * mass / vocabulary);
-    least = MAX(least, largest + MIN(negligible, 0));
-    size_t count = logits_from(logits, vocabulary, least, scratch->candidates);
-    weigh(scratch->candidates, count, largest);
-    return logits_keep_mass(scratch->candidates, count, sampling->top_p * mass);
-}
-
 size_t sampler_top_count(const struct engine_sampling *sampling, int32_t vocabulary)
 {
     if (sampling->temperature < FLT_MIN)
@@ -162,7 +97,14 @@ llama_token sampler_draw(const float *logits, const struct engine_sampling *samp
             best = candidates[i];
     if (top_count == 1 || isinf(best.logit))
         return best.id;
-    count = top_count ? narrow(candidates, count, best.logit, sampling)
-                      : gather(logits, best.logit, sampling, scratch);
-    return race(candidates, count, best.logit, sampling->temperature, key);
+    struct draw draw = {.logits = logits,
+                        .vocabulary = scratch->vocabulary,
+                        .largest = best.logit,
+                        .sampling = sampling,
+                        .listed = top_count > 0,
+                        .least = -FLT_MAX,
+                        .candidates = candidates,
+                        .count = count};
+    stages_filter(&draw);
+    return race(candidates, draw.count, best.logit, sampling->temperature, key);
 }

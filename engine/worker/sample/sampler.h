@@ -1,4 +1,4 @@
-/* Draws a token with the distribution of libllama's chain: bias, penalties, top-k, top-p, min-p,
+/* Draws a token with the distribution of libllama's chain: bias, the stages of stages.h, and
  * temperature. It keeps no state: a draw depends only on its key, so a paused sequence, or several
  * positions of one step, draw what they would have drawn alone. */
 #ifndef ENGINE_WORKER_SAMPLE_SAMPLER_H

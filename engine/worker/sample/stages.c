@@ -1,0 +1,111 @@
+#include "engine/worker/sample/stages.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "base/util.h"
+#include "engine/worker/sample/logits.h"
+
+static void list_candidates(struct draw *draw)
+{
+    if (!draw->listed)
+        draw->count = logits_from(draw->logits, draw->vocabulary, draw->least, draw->candidates);
+    draw->listed = true;
+}
+
+static void cut_below(struct draw *draw, float least)
+{
+    draw->least = MAX(draw->least, least);
+    size_t kept = 0;
+    for (size_t i = 0; draw->listed && i < draw->count; i++)
+        if (draw->candidates[i].logit >= least)
+            draw->candidates[kept++] = draw->candidates[i];
+    draw->count = kept;
+}
+
+/* Lists the candidates, sets each `p` to exp(logit - largest), and returns their sum. */
+static double weigh(struct draw *draw)
+{
+    list_candidates(draw);
+    double mass = 0;
+    for (size_t i = 0; i < draw->count; i++) {
+        draw->candidates[i].p = expf(draw->candidates[i].logit - draw->largest);
+        mass += draw->candidates[i].p;
+    }
+    return mass;
+}
+
+static void penalize(const struct adjustment *row)
+{
+    const struct engine_sampling *sampling = row->sampling;
+    float repeat = (float)sampling->repeat_penalty;
+    float frequency = (float)sampling->frequency_penalty;
+    float presence = (float)sampling->presence_penalty;
+    if (repeat == 1 && frequency == 0 && presence == 0)
+        return;
+    int32_t first = 0;
+    if (sampling->repeat_last_n >= 0 && sampling->repeat_last_n < row->history_count)
+        first = row->history_count - (int32_t)sampling->repeat_last_n;
+    for (int32_t i = first; i < row->history_count; i++)
+        row->counts[row->history[i]]++;
+    for (int32_t i = first; i < row->history_count; i++) {
+        int32_t *count = &row->counts[row->history[i]];
+        if (!*count)
+            continue;
+        float *logit = &row->logits[row->history[i]];
+        *logit = *logit <= 0 ? *logit * repeat : *logit / repeat;
+        *logit -= (float)*count * frequency + presence;
+        *count = 0;
+    }
+}
+
+static void keep_min_p(struct draw *draw)
+{
+    if (draw->sampling->min_p > 0)
+        cut_below(draw, draw->largest + logf((float)MIN(draw->sampling->min_p, 1)));
+}
+
+static void keep_top_p(struct draw *draw)
+{
+    double share = MAX(draw->sampling->top_p, 0), mass = 0;
+    if (share >= 1)
+        return;
+    if (draw->listed || draw->least > -FLT_MAX) {
+        mass = weigh(draw);
+    } else {
+        /* Of a whole row, only those that can stay are listed. Even all the tokens below
+         * `negligible` weigh less than what is cut off, and min-p is the next stage. */
+        mass = logits_mass(draw->logits, draw->vocabulary, draw->largest);
+        float negligible = (float)log((1 - share) * mass / draw->vocabulary);
+        cut_below(draw, draw->largest + MIN(negligible, 0));
+        keep_min_p(draw);
+        weigh(draw);
+    }
+    draw->count = logits_keep_mass(draw->candidates, draw->count, share * mass);
+}
+
+static const struct {
+    void (*adjust)(const struct adjustment *row);
+    void (*filter)(struct draw *draw);
+} STAGES[] = {
+#define ADJUST(function) {.adjust = (function)},
+#define FILTER(function) {.filter = (function)},
+#define NO_STAGE
+#define PARAMETER(name, kind, least, most, stage, ...) stage
+#include "base/sampling.def"
+};
+
+void stages_adjust(const struct adjustment *row)
+{
+    for (size_t i = 0; i < COUNT_OF(STAGES); i++)
+        if (STAGES[i].adjust)
+            STAGES[i].adjust(row);
+}
+
+void stages_filter(struct draw *draw)
+{
+    for (size_t i = 0; i < COUNT_OF(STAGES); i++)
+        if (STAGES[i].filter)
+            STAGES[i].filter(draw);
+    list_candidates(draw);
+}

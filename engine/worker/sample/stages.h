@@ -1,0 +1,40 @@
+/* The stages that the sampling parameters stand for, in the order of base/sampling.def. None keeps
+ * state from one draw to the next, and one that is off returns at once. */
+#ifndef ENGINE_WORKER_SAMPLE_STAGES_H
+#define ENGINE_WORKER_SAMPLE_STAGES_H
+
+#include <llama.h>
+
+#include "base/sampling.h"
+
+/* What an ADJUST stage gets. It changes the row in place, once for each position, but bans no
+ * token: a grammar may yet need it. */
+struct adjustment {
+    float *logits;
+    const struct engine_sampling *sampling;
+    const llama_token *history;
+    int32_t history_count;
+    int32_t *counts; /* one for each token; all 0 before and after a stage */
+};
+
+/* What a FILTER stage gets. It narrows the candidates, and leaves at least one. Top-k has already
+ * run, and a greedy draw runs no filters. */
+struct draw {
+    const float *logits; /* the whole row */
+    int32_t vocabulary;
+    float largest; /* finite */
+    const struct engine_sampling *sampling;
+
+    /* Listing a whole vocabulary is slow, so it is put off. Until `listed`, the candidates are the
+     * tokens whose logits reach `least`. */
+    bool listed;
+    float least;
+    llama_token_data *candidates; /* in no order */
+    size_t count;
+};
+
+void stages_adjust(const struct adjustment *row);
+/* Leaves the candidates listed. */
+void stages_filter(struct draw *draw);
+
+#endif

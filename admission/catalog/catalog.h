@@ -3,6 +3,7 @@
 #ifndef ADMISSION_CATALOG_CATALOG_H
 #define ADMISSION_CATALOG_CATALOG_H
 
+#include "admission/catalog/model_info.h"
 #include "config/config.h"
 #include "engine/engine.h"
 
@@ -19,11 +20,11 @@ struct model_spec {
     uint64_t key;
     const struct model_settings *settings;
     int64_t generation;                   /* of the config that it was made from */
-    struct engine_options options;        /* with the context resolved */
+    struct engine_options options;        /* with the context and pooling resolved */
     const struct engine_command *command; /* NULL unless an external engine serves it */
     struct need dry_run;                  /* what making its plan takes */
     int64_t tensor_bytes;                 /* a lower bound on its need */
-    int32_t trained_context;              /* 0 if the file does not say */
+    struct model_info info;               /* of its weights */
     int64_t created_s;                    /* Unix time */
     bool what_if;                         /* from model_spec_what_if: only for REQUEST_PLAN */
 };

@@ -12,7 +12,7 @@
 enum {
     HEADER_MAX_BYTES = 256 << 20, /* the largest vocabularies take about 15 MiB */
     WINDOW_BYTES = 16 << 10,
-    NAME_BYTES = 96,
+    NUMBERS_READ_MAX = 1024, /* of an array: more than any model has layers */
     DIMENSIONS_MAX = 4,
     DEFAULT_ALIGNMENT_BYTES = 32,
     VALUE_STRING = 8,
@@ -24,19 +24,27 @@ static const uint8_t value_bytes[] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
 
 /* By ggml type. */
 static const struct {
+    const char *name;
     uint16_t elements, size_bytes;
 } blocks[] = {
-    [0] = {1, 4},      [1] = {1, 2},      [2] = {32, 18},    [3] = {32, 20},    [6] = {32, 22},
-    [7] = {32, 24},    [8] = {32, 34},    [9] = {32, 36},    [10] = {256, 84},  [11] = {256, 110},
-    [12] = {256, 144}, [13] = {256, 176}, [14] = {256, 210}, [15] = {256, 292}, [16] = {256, 66},
-    [17] = {256, 74},  [18] = {256, 98},  [19] = {256, 50},  [20] = {32, 18},   [21] = {256, 110},
-    [22] = {256, 82},  [23] = {256, 136}, [24] = {1, 1},     [25] = {1, 2},     [26] = {1, 4},
-    [27] = {1, 8},     [28] = {1, 8},     [29] = {256, 56},  [30] = {1, 2},     [34] = {256, 54},
-    [35] = {256, 66},  [39] = {32, 17},   [40] = {64, 36},   [41] = {128, 18},  [42] = {64, 18},
+    [0] = {"F32", 1, 4},         [1] = {"F16", 1, 2},         [2] = {"Q4_0", 32, 18},
+    [3] = {"Q4_1", 32, 20},      [6] = {"Q5_0", 32, 22},      [7] = {"Q5_1", 32, 24},
+    [8] = {"Q8_0", 32, 34},      [9] = {"Q8_1", 32, 36},      [10] = {"Q2_K", 256, 84},
+    [11] = {"Q3_K", 256, 110},   [12] = {"Q4_K", 256, 144},   [13] = {"Q5_K", 256, 176},
+    [14] = {"Q6_K", 256, 210},   [15] = {"Q8_K", 256, 292},   [16] = {"IQ2_XXS", 256, 66},
+    [17] = {"IQ2_XS", 256, 74},  [18] = {"IQ3_XXS", 256, 98}, [19] = {"IQ1_S", 256, 50},
+    [20] = {"IQ4_NL", 32, 18},   [21] = {"IQ3_S", 256, 110},  [22] = {"IQ2_S", 256, 82},
+    [23] = {"IQ4_XS", 256, 136}, [24] = {"I8", 1, 1},         [25] = {"I16", 1, 2},
+    [26] = {"I32", 1, 4},        [27] = {"I64", 1, 8},        [28] = {"F64", 1, 8},
+    [29] = {"IQ1_M", 256, 56},   [30] = {"BF16", 1, 2},       [34] = {"TQ1_0", 256, 54},
+    [35] = {"TQ2_0", 256, 66},   [39] = {"MXFP4", 32, 17},    [40] = {"NVFP4", 64, 36},
+    [41] = {"Q1_0", 128, 18},    [42] = {"Q2_0", 64, 18},
 };
 
 /* The first failure sticks, and later reads give zeros. */
 struct gguf_reader {
+    const char *path;
+    const struct gguf_visitor *visitor;
     int fd;
     uint64_t file_bytes, at_bytes;
     uint64_t alignment_bytes;
@@ -63,10 +71,10 @@ static void skip(struct gguf_reader *reader, uint64_t size_bytes)
         reader->at_bytes += size_bytes;
 }
 
-/* At most NAME_BYTES, valid until the next call. */
+/* At most GGUF_TEXT_BYTES, valid until the next call. */
 static const uint8_t *take(struct gguf_reader *reader, size_t size_bytes)
 {
-    static const uint8_t zeros[NAME_BYTES];
+    static const uint8_t zeros[GGUF_TEXT_BYTES];
     uint64_t start_bytes = reader->at_bytes;
     skip(reader, size_bytes);
     if (!reader->damage && reader->at_bytes > reader->window_end_bytes) {
@@ -89,14 +97,16 @@ static uint64_t read_number(struct gguf_reader *reader, size_t size_bytes)
     return number;
 }
 
-/* Keeps what fits. */
-static void read_string(struct gguf_reader *reader, char out[NAME_BYTES])
+/* Keeps what fits, and returns the place of the whole. */
+static struct gguf_place read_string(struct gguf_reader *reader, char out[GGUF_TEXT_BYTES])
 {
     uint64_t size_bytes = read_number(reader, 8);
-    size_t kept_bytes = MIN(size_bytes, NAME_BYTES - 1);
+    struct gguf_place place = {reader->at_bytes, size_bytes};
+    size_t kept_bytes = MIN(size_bytes, GGUF_TEXT_BYTES - 1);
     memcpy(out, take(reader, kept_bytes), kept_bytes);
     out[kept_bytes] = '\0';
     skip(reader, size_bytes - kept_bytes);
+    return place;
 }
 
 static void skip_values(struct gguf_reader *reader, uint64_t type, uint64_t count)
@@ -114,9 +124,7 @@ static void note_number(struct gguf_reader *reader, const char *key, uint64_t nu
                         struct gguf_summary *out)
 {
     int32_t capped = (int32_t)MIN(number, INT32_MAX);
-    if (strcmp(strchrnul(key, '.'), ".context_length") == 0)
-        out->trained_context = capped;
-    else if (strcmp(key, "split.no") == 0)
+    if (strcmp(key, "split.no") == 0)
         out->part_index = MIN(capped, UINT16_MAX);
     else if (strcmp(key, "split.count") == 0)
         out->part_count = MAX(capped, 1);
@@ -134,30 +142,57 @@ static void note_text(struct gguf_reader *reader, const char *key, const char *t
         reject(reader, "is an importance matrix, not a model");
 }
 
+static void read_array(struct gguf_reader *reader, const char *key, struct gguf_value *out)
+{
+    const struct gguf_visitor *visitor = reader->visitor;
+    uint64_t type = read_number(reader, 4);
+    out->kind = type == VALUE_STRING ? GGUF_TEXTS : GGUF_NUMBERS;
+    out->count = read_number(reader, 8);
+    out->place.offset_bytes = reader->at_bytes;
+    uint64_t done = 0;
+    if (type == VALUE_STRING && visitor->item && strcmp(key, visitor->listed_key) == 0) {
+        for (char text[GGUF_TEXT_BYTES]; done < out->count && !reader->damage; done++) {
+            read_string(reader, text);
+            visitor->item(visitor->owner, done, text);
+        }
+    } else if (type < COUNT_OF(value_bytes) && value_bytes[type]) {
+        for (; done < MIN(out->count, NUMBERS_READ_MAX); done++) {
+            uint64_t number = read_number(reader, value_bytes[type]);
+            out->number = MAX(out->number, number);
+        }
+    }
+    skip_values(reader, type, out->count - done);
+    out->place.size_bytes = reader->at_bytes - out->place.offset_bytes;
+}
+
 static void read_pair(struct gguf_reader *reader, struct gguf_summary *out)
 {
-    char key[NAME_BYTES];
+    char key[GGUF_TEXT_BYTES];
+    struct gguf_value value = {.kind = GGUF_NUMBER};
     read_string(reader, key);
     uint64_t type = read_number(reader, 4);
     if (!*key) {
         reject(reader, "is damaged: its header has a key without a name");
     } else if (type == VALUE_STRING) {
-        char text[NAME_BYTES];
-        read_string(reader, text);
-        note_text(reader, key, text);
+        value.kind = GGUF_TEXT;
+        value.place = read_string(reader, value.text);
+        note_text(reader, key, value.text);
     } else if (type == VALUE_ARRAY) {
-        type = read_number(reader, 4);
-        skip_values(reader, type, read_number(reader, 8));
+        read_array(reader, key, &value);
     } else if (type < COUNT_OF(value_bytes)) {
-        note_number(reader, key, read_number(reader, value_bytes[type]), out);
+        value.number = read_number(reader, value_bytes[type]);
+        note_number(reader, key, value.number, out);
     } else {
         skip_values(reader, type, 1);
     }
+    if (reader->visitor->pair && !reader->damage)
+        reader->visitor->pair(reader->visitor->owner, key, &value);
 }
 
 static void read_tensor(struct gguf_reader *reader, struct gguf_summary *out)
 {
-    skip_values(reader, VALUE_STRING, 1);
+    char name[GGUF_TEXT_BYTES];
+    read_string(reader, name);
     uint64_t dimensions = read_number(reader, 4);
     uint64_t elements = 1;
     bool absurd = dimensions > DIMENSIONS_MAX;
@@ -171,11 +206,11 @@ static void read_tensor(struct gguf_reader *reader, struct gguf_summary *out)
         return;
     }
     /* A newer libllama may know a type that this table does not. */
-    uint64_t size_bytes = type < COUNT_OF(blocks) && blocks[type].elements
-                              ? elements / blocks[type].elements * blocks[type].size_bytes
-                              : 0;
+    bool known = type < COUNT_OF(blocks) && blocks[type].elements;
+    uint64_t size_bytes = known ? elements / blocks[type].elements * blocks[type].size_bytes : 0;
     out->tensor_bytes += (int64_t)size_bytes;
     reader->data_bytes = MAX(reader->data_bytes, offset_bytes + size_bytes);
+    reader->visitor->tensor(reader->visitor->owner, name, known ? blocks[type].name : "", elements);
 }
 
 static void read_magic(struct gguf_reader *reader)
@@ -217,26 +252,71 @@ static int cannot_read(const char *path, int error, struct fault *fault)
     return fault_set(fault, FAULT_SYSTEM, "cannot read '%.800s': %s", path, strerror(error));
 }
 
-int gguf_summarize(const char *path, struct gguf_summary *out, struct fault *fault)
+static int open_reader(struct gguf_reader *reader, const char *path, struct fault *fault)
 {
+    *reader = (struct gguf_reader){.path = path, .alignment_bytes = DEFAULT_ALIGNMENT_BYTES};
     struct stat status;
     if (stat(path, &status) < 0)
         return cannot_read(path, errno, fault);
     if (!S_ISREG(status.st_mode))
         return fault_set(fault, FAULT_BAD_FILE, "'%.800s' is %s, not a GGUF file", path,
                          S_ISDIR(status.st_mode) ? "a folder" : "a pipe, socket or device");
-    struct gguf_reader reader = {.fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY),
-                                 .file_bytes = (uint64_t)status.st_size,
-                                 .alignment_bytes = DEFAULT_ALIGNMENT_BYTES};
-    if (reader.fd < 0)
-        return cannot_read(path, errno, fault);
+    reader->file_bytes = (uint64_t)status.st_size;
+    reader->fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    return reader->fd < 0 ? cannot_read(path, errno, fault) : 0;
+}
+
+/* Reports the first failure. */
+static int close_reader(struct gguf_reader *reader, struct fault *fault)
+{
+    close(reader->fd);
+    if (reader->error)
+        return cannot_read(reader->path, reader->error, fault);
+    if (reader->damage)
+        return fault_set(fault, FAULT_BAD_FILE, "'%.800s' %s", reader->path, reader->damage);
+    return 0;
+}
+
+int gguf_find_item(const char *path, struct gguf_place array, uint64_t index,
+                   struct gguf_place *out, struct fault *fault)
+{
+    struct gguf_reader reader;
+    char text[GGUF_TEXT_BYTES];
+    if (open_reader(&reader, path, fault) < 0)
+        return -1;
+    skip(&reader, array.offset_bytes);
+    skip_values(&reader, VALUE_STRING, index);
+    *out = read_string(&reader, text);
+    return close_reader(&reader, fault);
+}
+
+int gguf_read_text(const char *path, struct gguf_place place, struct buf *out, struct fault *fault)
+{
+    struct gguf_reader reader;
+    if (open_reader(&reader, path, fault) < 0)
+        return -1;
+    skip(&reader, place.offset_bytes);
+    for (uint64_t left_bytes = place.size_bytes; left_bytes && !reader.damage;) {
+        size_t size_bytes = MIN(left_bytes, GGUF_TEXT_BYTES);
+        buf_add(out, take(&reader, size_bytes), size_bytes);
+        left_bytes -= size_bytes;
+    }
+    if (close_reader(&reader, fault) < 0)
+        return -1;
+    return out->failed ? fault_no_memory(fault) : 0;
+}
+
+int gguf_summarize(const char *path, const struct gguf_visitor *visitor, struct gguf_summary *out,
+                   struct fault *fault)
+{
+    struct gguf_reader reader;
+    if (open_reader(&reader, path, fault) < 0)
+        return -1;
+    reader.visitor = visitor;
     *out = (struct gguf_summary){.part_count = 1};
     read_header(&reader, out);
-    close(reader.fd);
-    if (reader.error)
-        return cannot_read(path, reader.error, fault);
-    if (reader.damage)
-        return fault_set(fault, FAULT_BAD_FILE, "'%.800s' %s", path, reader.damage);
+    if (close_reader(&reader, fault) < 0)
+        return -1;
     uint64_t whole_bytes = roundup(reader.at_bytes, reader.alignment_bytes) + reader.data_bytes;
     if (reader.data_bytes && whole_bytes > reader.file_bytes)
         return fault_set(fault, FAULT_BAD_FILE,

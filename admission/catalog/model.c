@@ -6,7 +6,7 @@
 #include <xxhash.h>
 
 #include "admission/catalog/file_names.h"
-#include "admission/catalog/gguf.h"
+#include "admission/catalog/info_reader.h"
 #include "admission/catalog/spec.h"
 
 enum {
@@ -46,18 +46,20 @@ void catalog_model_unref(struct catalog_model *model)
     free(model);
 }
 
-static int read_part(struct catalog_model *model, const char *path, struct gguf_summary *out,
+static int read_part(struct catalog_model *model, const char *path,
+                     const struct gguf_visitor *visitor, struct gguf_summary *out,
                      struct model_files *files, struct fault *fault)
 {
     struct stat status;
     file_stamps_add(&model->files, path, &status);
-    if (gguf_summarize(path, out, fault) < 0)
+    if (gguf_summarize(path, visitor, out, fault) < 0)
         return -1;
     model_files_add(files, &status, out->tensor_bytes);
     return 0;
 }
 
-static int read_other_parts(struct catalog_model *model, int32_t count, struct model_files *files,
+static int read_other_parts(struct catalog_model *model, int32_t count,
+                            const struct gguf_visitor *visitor, struct model_files *files,
                             struct fault *fault)
 {
     int stem_bytes = MAX((int)strlen(files->path) - (int)PART_SUFFIX_BYTES, 0);
@@ -73,7 +75,7 @@ static int read_other_parts(struct catalog_model *model, int32_t count, struct m
         if (number == 1)
             continue;
         struct gguf_summary part;
-        if (read_part(model, path, &part, files, fault) < 0)
+        if (read_part(model, path, visitor, &part, files, fault) < 0)
             return fault_set(fault, fault->kind, "part %d of %d is missing or damaged: %s", number,
                              count, fault->message);
         if (part.part_index + 1 != number || part.part_count != count)
@@ -86,17 +88,23 @@ static int read_other_parts(struct catalog_model *model, int32_t count, struct m
 
 static int read_files(struct catalog_model *model, struct model_files *files, struct fault *fault)
 {
+    struct info_reader reader;
     struct gguf_summary first;
-    if (read_part(model, files->path, &first, files, fault) < 0)
+    if (read_part(model, files->path, info_reader_begin(&reader), &first, files, fault) < 0)
         return -1;
-    files->trained_context = first.trained_context;
     if (first.part_index != 0)
         return fault_set(fault, FAULT_BAD_FILE, "'%.800s' holds part %d of %d, not the first",
                          files->path, first.part_index + 1, first.part_count);
     if (first.part_count > PARTS_MAX)
         return fault_set(fault, FAULT_BAD_FILE, "'%.800s' has %d parts; at most %d are read",
                          files->path, first.part_count, PARTS_MAX);
-    return first.part_count > 1 ? read_other_parts(model, first.part_count, files, fault) : 0;
+    if ((first.part_count > 1 &&
+         read_other_parts(model, first.part_count, info_reader_continue(&reader), files, fault) <
+             0) ||
+        info_reader_end(&reader, files->path, &files->info, fault) < 0)
+        return -1;
+    files->info.file_bytes = files->file_bytes;
+    return 0;
 }
 
 static int read_draft(struct catalog_model *model, struct model_files *files, struct fault *fault)
@@ -106,6 +114,10 @@ static int read_draft(struct catalog_model *model, struct model_files *files, st
     struct model_files draft = {.path = files->draft_path, .identity = model->draft_hash};
     if (read_files(model, &draft, fault) < 0)
         return fault_set(fault, fault->kind, "draft_model: %s", fault->message);
+    if (strcmp(model_info_pooling(&draft.info, "auto"), "none") != 0)
+        return fault_set(fault, FAULT_BAD_FILE,
+                         "draft_model %.800s: both it and its target must generate text",
+                         draft.path);
     files->draft_identity = draft.identity;
     files->tensor_bytes += draft.tensor_bytes;
     return 0;

@@ -30,12 +30,14 @@ void model_files_add(struct model_files *files, const struct stat *status, int64
                               status->st_mtim.tv_nsec};
     files->identity = XXH3_64bits_withSeed(facts, sizeof facts, files->identity);
     files->tensor_bytes += tensor_bytes;
+    files->file_bytes += status->st_size;
     files->modified_s = MAX(files->modified_s, status->st_mtim.tv_sec);
 }
 
 static struct engine_options options_of(const struct model_settings *settings,
-                                        int32_t trained_context)
+                                        const struct model_info *info)
 {
+    int32_t trained_context = info->trained_context;
     int32_t context = settings->context;
     if (!context)
         context = trained_context ? MIN(trained_context, AUTO_CONTEXT_MAX) : UNTRAINED_CONTEXT;
@@ -54,7 +56,7 @@ static struct engine_options options_of(const struct model_settings *settings,
         .rope_freq_base = settings->rope_freq_base,
         .rope_freq_scale = settings->rope_freq_scale,
         .yarn_orig_context = settings->yarn_orig_context,
-        .pooling = settings->pooling,
+        .pooling = model_info_pooling(info, settings->pooling),
         .max_draft = strcmp(settings->speculation, "off") ? settings->max_draft : 0,
         .sampling = {.temperature = settings->temperature,
                      .top_k = settings->top_k,
@@ -175,7 +177,7 @@ struct model_spec *spec_create(const char *id, const struct model_files *files,
     COPY_TEXT(spec->id, id);
     spec->settings = settings;
     spec->generation = config->generation;
-    spec->options = options_of(settings, files->trained_context);
+    spec->options = options_of(settings, &files->info);
     spec->options.path = memcpy(owned->path, files->path, path_bytes);
     if (*files->draft_path)
         spec->options.draft_path = memcpy(owned->path + path_bytes, files->draft_path, draft_bytes);
@@ -187,7 +189,7 @@ struct model_spec *spec_create(const char *id, const struct model_files *files,
             saving_of(&spec->options, config, mix_list(files->identity, &settings->environment),
                       device->runtime);
     spec->tensor_bytes = files->tensor_bytes;
-    spec->trained_context = files->trained_context;
+    spec->info = files->info;
     spec->created_s = files->modified_s;
     spec->dry_run = device->dry_run;
     /* A dry run really allocates a record for each cell. The usual ceiling covers most contexts. */

@@ -13,7 +13,8 @@ struct model_files {
     uint64_t draft_identity; /* of its path and files */
     int64_t tensor_bytes;    /* with the draft model's */
     int64_t modified_s;
-    int32_t trained_context; /* 0 if unknown */
+    int64_t file_bytes;
+    struct model_info info;
 };
 
 /* Counts one more part. */

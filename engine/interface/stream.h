@@ -3,7 +3,7 @@
 #define ENGINE_INTERFACE_STREAM_H
 
 #include "engine/interface/launch.h"
-#include "engine/protocol/job.h"
+#include "engine/protocol/job_check.h"
 
 /* Any thread may open a stream after ENGINE_READY; one thread then uses it. */
 struct engine_stream;

@@ -1,6 +1,7 @@
 /* A model's life in its engine: plan, load, serve. */
 #include <malloc.h>
 
+#include "engine/protocol/job_check.h"
 #include "engine/worker/control_thread.h"
 #include "engine/worker/draft/model_load.h"
 #include "engine/worker/llama/guard.h"
@@ -71,7 +72,7 @@ static int describe(const struct load *load, const struct serve_setup *setup,
         return fault_set(fault, FAULT_ENGINE, "libllama put no weights on %s",
                          ggml_backend_dev_name(load->gpu));
     *out = (struct engine_model){
-        .task = sizes_task(model, load->options),
+        .task = engine_task_of(load->options),
         .context = setup->sequence_tokens,
         .layers = llama_model_n_layer(model),
         .device_layers = load->gpu ? llama_model_n_layer(model) - load_lent_layers(load) : 0,

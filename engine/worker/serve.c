@@ -36,14 +36,15 @@ static int start(struct serve *serve, const struct serve_setup *setup, struct fa
     serve->rules = (struct job_rules){
         .model = model,
         .vocab = &serve->vocab,
-        .task = sizes_task(model, setup->options),
+        .target = {setup->options->path, engine_task_of(setup->options),
+                   llama_vocab_n_tokens(llama_model_get_vocab(model))},
         .sequence_tokens = setup->sequence_tokens,
         .sampling = sampling_defaults(model, setup->options),
     };
     if (vocab_init(&serve->vocab, llama_model_get_vocab(model), fault))
         return -1;
     if (!sizes_unsupported(model)) {
-        if (serve->rules.task == ENGINE_TASK_GENERATE)
+        if (serve->rules.target.task == ENGINE_TASK_GENERATE)
             serve->generator = generator_create(setup, &serve->rules, fault);
         else
             serve->embedder = embedder_create(setup->context, fault);

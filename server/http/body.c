@@ -65,6 +65,11 @@ const cJSON *exchange_json(struct exchange *exchange, struct fault *fault)
     return exchange->tree;
 }
 
+int exchange_charge_prompt(struct exchange *exchange, size_t size_bytes, struct fault *fault)
+{
+    return charge(exchange, size_bytes - MIN(size_bytes, exchange->received_bytes), fault);
+}
+
 void body_release(struct exchange *exchange)
 {
     buf_free(&exchange->body);

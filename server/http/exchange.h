@@ -52,6 +52,9 @@ void exchange_list_query(const struct exchange *exchange, struct buf *out);
 struct buf *exchange_body(struct exchange *exchange);
 /* The body as JSON, owned by the exchange; an empty body is an empty object. Call it once. */
 const cJSON *exchange_json(struct exchange *exchange, struct fault *fault);
+/* Counts what is made from that JSON, and kept, among the bodies. FAULT_QUEUE_FULL if they have no
+ * room for it. Call it once. */
+int exchange_charge_prompt(struct exchange *exchange, size_t size_bytes, struct fault *fault);
 
 enum {
     EXCHANGE_WAIT_MAX = 2

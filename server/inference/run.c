@@ -23,15 +23,9 @@ struct run {
     bool events_ready; /* the job may have events that its descriptor does not show */
 };
 
-static void hang_up(struct run *run)
-{
-    engine_stream_close(run->job.stream);
-    run->job.stream = NULL;
-}
-
 static void end(struct run *run, enum stage stage)
 {
-    hang_up(run);
+    submission_hang_up(&run->job);
     model_hold_end(&run->hold, stage);
 }
 
@@ -57,33 +51,18 @@ static void free_run(void *owner)
     free(run);
 }
 
-/* Rendering can take tens of times a request's size for a moment, so large ones take turns. */
-static int start_job(struct run *run)
-{
-    static pthread_mutex_t large_turn = PTHREAD_MUTEX_INITIALIZER;
-    bool large = run->hold.exchange->charged_bytes > LARGE_REQUEST_BYTES;
-    if (large)
-        pthread_mutex_lock(&large_turn);
-    int result = submission_start(&run->job, &run->request, run->hold.spec, run->hold.ticket,
-                                  &run->hold.problem.fault);
-    if (large)
-        pthread_mutex_unlock(&large_turn);
-    return result;
-}
-
 static void check_ticket(struct run *run)
 {
     enum ticket_state state = model_hold_check(&run->hold);
     if (state == TICKET_FAILED) {
-        hang_up(run);
-        if (model_hold_fail_or_retry(&run->hold, !run->accepted))
-            submission_free(&run->job);
+        submission_hang_up(&run->job);
+        model_hold_fail_or_retry(&run->hold, !run->accepted);
         return;
     }
     if (state != TICKET_GRANTED || run->hold.stage != STAGE_TICKET)
         return;
     run->hold.stage = STAGE_ENGINE;
-    if (start_job(run) == 0)
+    if (submission_start(&run->job, ticket_engine(run->hold.ticket), &run->hold.problem.fault) == 0)
         run->events_ready = true;
     else if (run->hold.problem.fault.kind == FAULT_ENGINE)
         model_hold_await_verdict(&run->hold);
@@ -91,17 +70,21 @@ static void check_ticket(struct run *run)
         end(run, STAGE_FAILED);
 }
 
-static void on_job_failed(struct run *run, const struct engine_event *event)
+static void explain_overflow(struct run *run, int64_t prompt_tokens, int32_t context)
 {
     struct problem *problem = &run->hold.problem;
-    problem->fault = event->failed;
-    if (event->failed.kind == FAULT_TOO_LONG) {
-        COPY_TEXT(problem->fault.param, run->request.messages ? "messages" : event->failed.param);
-        problem->figures = cJSON_CreateObject();
-        cJSON_AddNumberToObject(problem->figures, "prompt_tokens", event->prompt_tokens);
-        cJSON_AddNumberToObject(problem->figures, "context_length",
-                                ticket_model(run->hold.ticket)->context);
-    }
+    if (run->request.messages)
+        COPY_TEXT(problem->fault.param, "messages");
+    problem->figures = cJSON_CreateObject();
+    cJSON_AddNumberToObject(problem->figures, "prompt_tokens", (double)prompt_tokens);
+    cJSON_AddNumberToObject(problem->figures, "context_length", context);
+}
+
+static void on_job_failed(struct run *run, const struct engine_event *event)
+{
+    run->hold.problem.fault = event->failed;
+    if (event->failed.kind == FAULT_TOO_LONG)
+        explain_overflow(run, event->prompt_tokens, ticket_model(run->hold.ticket)->context);
     end(run, STAGE_FAILED);
 }
 
@@ -111,6 +94,7 @@ static void on_event(struct run *run, const struct engine_event *event, struct b
         model_hold_note_output(&run->hold);
     if (event->kind == ENGINE_EVENT_ACCEPTED) {
         run->accepted = true;
+        submission_accepted(&run->job);
         run->answer.prompt_tokens = event->prompt_tokens;
     } else if (event->kind == ENGINE_EVENT_DONE) {
         end(run, STAGE_DONE);
@@ -215,6 +199,42 @@ static void send_whole(struct run *run)
     exchange_send(run->hold.exchange, 200, "application/json", &body);
 }
 
+/* Prompts that come as token ids have a known length. The context is known too, unless it may
+ * shrink to fit or end at an encoder's trained length. */
+static int check_lengths(struct run *run, struct fault *fault)
+{
+    const struct engine_job *job = &run->request.job;
+    const struct model_spec *spec = run->hold.spec;
+    int32_t context = spec->options.context;
+    if (spec->options.min_context ||
+        (spec->info.is_encoder && context > spec->info.trained_context))
+        return 0;
+    for (size_t i = 0; i < job->prompt_count; i++) {
+        int64_t tokens = (int64_t)job->prompts[i].token_count;
+        if (engine_job_check_length(job, i, tokens, false, context, fault) < 0) {
+            explain_overflow(run, tokens, context);
+            return -1;
+        }
+    }
+    return 0;
+}
+
+/* Rendering can take tens of times a request's size for a moment, so large ones take turns. */
+static int prepare_job(struct run *run, struct fault *fault)
+{
+    static pthread_mutex_t large_turn = PTHREAD_MUTEX_INITIALIZER;
+    struct exchange *exchange = run->hold.exchange;
+    bool large = exchange->charged_bytes > LARGE_REQUEST_BYTES;
+    if (large)
+        pthread_mutex_lock(&large_turn);
+    int result = submission_prepare(&run->job, &run->request, run->hold.spec, fault);
+    if (large)
+        pthread_mutex_unlock(&large_turn);
+    if (result < 0 || check_lengths(run, fault) < 0)
+        return -1;
+    return exchange_charge_prompt(exchange, submission_size_bytes(&run->job), fault);
+}
+
 static int prepare(struct run *run)
 {
     struct fault *fault = &run->hold.problem.fault;
@@ -228,7 +248,9 @@ static int prepare(struct run *run)
                              "'%s' is an external engine, so the body must name it under a plain "
                              "\"model\" key",
                              run->hold.spec->id);
-    return run->hold.spec ? answer_init(&run->answer, run->dialect, &run->request, fault) : -1;
+    if (!run->hold.spec || answer_init(&run->answer, run->dialect, &run->request, fault) < 0)
+        return -1;
+    return prepare_job(run, fault);
 }
 
 void run_inference(struct exchange *exchange)

@@ -4,43 +4,23 @@
 
 #include "base/file.h"
 #include "server/chat/schema/gbnf.h"
-#include "server/chat/template/prompt.h"
 
 _Static_assert((size_t)GBNF_MAX_BYTES <= ENGINE_GRAMMAR_MAX_BYTES, "an engine takes any grammar");
 
-enum {
-    TEMPLATE_MAX_BYTES = 1 << 20
-};
-
-static int check_task(enum engine_task wanted, const struct model_spec *spec,
-                      const struct engine_model *model, struct fault *fault)
+/* It is read for each request, so that an edit to a chat_template file takes effect without
+ * reloading the model, and a folder of many models keeps none in memory. */
+static int read_template(const struct submission *job, const struct model_spec *spec,
+                         struct buf *out, struct fault *fault)
 {
-    static const char *const USES[ENGINE_TASK_COUNT] = {
-        [ENGINE_TASK_GENERATE] = "generating text",
-        [ENGINE_TASK_EMBED] = "embeddings",
-        [ENGINE_TASK_RERANK] = "reranking",
-        [ENGINE_TASK_COUNT_TOKENS] = "counting tokens",
-    };
-    if (wanted == model->task || wanted == ENGINE_TASK_COUNT_TOKENS)
-        return 0;
-    return fault_invalid(fault, "model", "'%s' is a model for %s, not for %s", spec->id,
-                         USES[model->task], USES[wanted]);
-}
-
-/* The file is read for each request, so an edit takes effect without reloading the model. */
-static const char *pick_template(struct submission *job, const struct model_settings *settings,
-                                 const struct engine_model *model, struct fault *fault)
-{
-    if (!settings->chat_template[0])
-        return job->conversation.tools && model->tool_template[0] ? model->tool_template
-                                                                  : model->chat_template;
-    int result = file_read(settings->chat_template, TEMPLATE_MAX_BYTES, &job->template_file);
-    if (result < 0) {
-        fault_set(fault, job->template_file.failed ? FAULT_NO_MEMORY : FAULT_BAD_FILE,
-                  "cannot read chat_template %s: %s", settings->chat_template, strerror(-result));
-        return NULL;
-    }
-    return buf_text(&job->template_file);
+    const char *path = spec->settings->chat_template;
+    if (!*path)
+        return model_info_template(&spec->info, spec->options.path, job->conversation.tools != NULL,
+                                   out, fault);
+    int result = file_read(path, TEMPLATE_MAX_BYTES, out);
+    if (result < 0)
+        return fault_set(fault, out->failed ? FAULT_NO_MEMORY : FAULT_BAD_FILE,
+                         "cannot read chat_template %s: %s", path, strerror(-result));
+    return 0;
 }
 
 static int merge_kwargs(struct submission *job, const char *own, struct fault *fault)
@@ -63,12 +43,12 @@ static int merge_kwargs(struct submission *job, const char *own, struct fault *f
     return json_take_failure() ? fault_no_memory(fault) : 0;
 }
 
-static int constrain(struct submission *job, const char *source, const struct prompt *prompt,
-                     struct engine_job *work, struct fault *fault)
+static int constrain(struct submission *job, const char *source, struct fault *fault)
 {
+    struct engine_job *work = &job->work;
     if (work->task != ENGINE_TASK_GENERATE)
         return 0;
-    job->rules = reply_rules_create(source, prompt->text, &job->conversation, fault);
+    job->rules = reply_rules_create(source, job->prompt.text, &job->conversation, fault);
     if (!job->rules)
         return -1;
     struct reply_constraint constraint = reply_rules_constraint(job->rules);
@@ -78,52 +58,76 @@ static int constrain(struct submission *job, const char *source, const struct pr
     return 0;
 }
 
-static void start_chat(struct submission *job, struct engine_job work,
-                       const struct model_settings *settings, const struct ticket *ticket,
-                       struct fault *fault)
+static int render(struct submission *job, const struct model_spec *spec, const char *source,
+                  struct fault *fault)
 {
-    const struct engine_model *model = ticket_model(ticket);
-    struct prompt_template template = {pick_template(job, settings, model, fault), model->bos_token,
-                                       model->eos_token};
+    const struct model_settings *settings = spec->settings;
+    struct prompt_template template = {source, spec->info.bos_text, spec->info.eos_text};
     struct prompt prompt;
-    if (!template.source || merge_kwargs(job, settings->chat_template_kwargs, fault) < 0)
-        return;
+    if (merge_kwargs(job, settings->chat_template_kwargs, fault) < 0)
+        return -1;
     if (prompt_render(&template, &job->conversation, &prompt, fault) < 0) {
         if (*settings->chat_template)
             fault_set(fault, fault->kind, "%s (%s)", fault->message, settings->chat_template);
-        return;
+        return -1;
     }
-    struct engine_prompt rendered = {.text = prompt.text,
-                                     .text_bytes = prompt.text_bytes,
-                                     .literals = prompt.literals,
-                                     .literal_count = prompt.literal_count};
-    work.prompts = &rendered;
-    work.prompt_count = 1;
-    if (constrain(job, template.source, &prompt, &work, fault) == 0)
-        job->stream = engine_stream_open(ticket_engine(ticket), &work, fault);
-    prompt_free(&prompt);
+    job->prompt = prompt;
+    job->rendered = (struct engine_prompt){.text = prompt.text,
+                                           .text_bytes = prompt.text_bytes,
+                                           .literals = prompt.literals,
+                                           .literal_count = prompt.literal_count};
+    job->work.prompts = &job->rendered;
+    job->work.prompt_count = 1;
+    return constrain(job, source, fault);
 }
 
-int submission_start(struct submission *job, const struct inference *request,
-                     const struct model_spec *spec, const struct ticket *ticket,
-                     struct fault *fault)
+int submission_prepare(struct submission *job, const struct inference *request,
+                       const struct model_spec *spec, struct fault *fault)
 {
-    if (check_task(request->job.task, spec, ticket_model(ticket), fault) < 0)
-        return -1;
+    struct job_target target = {spec->id, engine_task_of(&spec->options), spec->info.token_count};
+    job->work = request->job;
     job->conversation = request->conversation;
-    if (request->conversation.messages)
-        start_chat(job, request->job, spec->settings, ticket, fault);
-    else
-        job->stream = engine_stream_open(ticket_engine(ticket), &request->job, fault);
+    if (engine_job_check(&job->work, &target, fault) < 0)
+        return -1;
+    if (!job->conversation.messages)
+        return 0;
+    struct buf source = {0};
+    int result = read_template(job, spec, &source, fault);
+    if (result == 0)
+        result = render(job, spec, buf_text(&source), fault);
+    buf_free(&source);
+    return result;
+}
+
+size_t submission_size_bytes(const struct submission *job)
+{
+    return job->prompt.text_bytes + job->prompt.literal_count * sizeof *job->prompt.literals +
+           (job->work.grammar ? strlen(job->work.grammar) : 0);
+}
+
+int submission_start(struct submission *job, struct engine *engine, struct fault *fault)
+{
+    job->stream = engine_stream_open(engine, &job->work, fault);
     return job->stream ? 0 : -1;
+}
+
+void submission_accepted(struct submission *job)
+{
+    prompt_free(&job->prompt);
+    job->prompt = (struct prompt){0};
+    job->rendered = (struct engine_prompt){0};
+}
+
+void submission_hang_up(struct submission *job)
+{
+    engine_stream_close(job->stream);
+    job->stream = NULL;
 }
 
 void submission_free(struct submission *job)
 {
-    engine_stream_close(job->stream);
-    if (job->rules)
-        reply_rules_free(job->rules);
-    buf_free(&job->template_file);
+    submission_hang_up(job);
+    prompt_free(&job->prompt);
+    reply_rules_free(job->rules);
     cJSON_Delete(job->template_kwargs);
-    *job = (struct submission){0};
 }

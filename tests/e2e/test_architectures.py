@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from harness.driver import Driver
+from harness.facts import compare
 from harness.programs import BUILD, DEPS, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.unsanitized]
@@ -60,3 +61,9 @@ def test_many_recurrent_sequences_leave_the_rest_of_the_overhead_whole(models, n
         step, held_bytes, _ = plan_and_load(path, parallel)
         spare_bytes[parallel] = step["total"]["host"] - held_bytes
     assert min(spare_bytes.values()) >= spare_bytes[2] * 0.98, spare_bytes
+
+
+def test_the_facts_that_the_daemon_reads_are_libllamas(models):
+    differing = {facts["architecture"]: names for facts, names in compare(*models) if names}
+    # libllama keeps a state for these two, of which their tensors' names show nothing.
+    assert differing == {"deepseek4": {"window", "keeps_state"}, "minimax-01": {"keeps_state"}}

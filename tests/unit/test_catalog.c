@@ -158,7 +158,7 @@ static enum fault_kind find(const char *name)
 static int32_t trained(const char *name)
 {
     assert_string_equal(find(name) ? fault.message : "", "");
-    return spec ? spec->trained_context : -1;
+    return spec ? spec->info.trained_context : -1;
 }
 
 static void assert_damaged(const char *name, const char *cause)
@@ -265,6 +265,8 @@ static void a_split_model_is_one_and_needs_every_part(void **state)
     assert_int_equal(rename("draft", "models/big-00003-of-00003.gguf"), 0);
     assert_int_equal(trained("big"), 9);
     assert_int_equal(spec->tensor_bytes, 3 * TENSOR_BYTES);
+    assert_int_equal(spec->info.parameters, 3 * 64 * 2);
+    assert_string_equal(spec->info.quantization, "Q8_0");
     assert_ids("big");
     write_model("models/renamed.gguf", 9, .part_count = 3);
     assert_damaged("renamed", "must end in '-00001-of-00003.gguf'");

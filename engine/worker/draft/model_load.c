@@ -3,6 +3,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "engine/protocol/job_check.h"
 #include "engine/worker/llama/sizes.h"
 
 void draft_prepare(struct draft_load *draft, const struct load *target)
@@ -36,7 +37,7 @@ struct draft_fit draft_fit_of(const struct load *load, const struct llama_model 
     const struct llama_vocab *vocab = llama_model_get_vocab(model);
     struct draft_fit fit = {
         .generates =
-            !sizes_unsupported(model) && sizes_task(model, load->options) == ENGINE_TASK_GENERATE,
+            !sizes_unsupported(model) && engine_task_of(load->options) == ENGINE_TASK_GENERATE,
         .vocabulary = llama_vocab_n_tokens(vocab),
     };
     if (llama_vocab_type(vocab) == LLAMA_VOCAB_TYPE_NONE)

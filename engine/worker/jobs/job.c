@@ -18,28 +18,6 @@ enum {
     NEEDLE_FACTOR = 3,
 };
 
-static int check_task(enum engine_task task, const struct job_rules *rules, struct fault *fault)
-{
-    static const char *const purposes[] = {
-        [ENGINE_TASK_GENERATE] = "generating text",
-        [ENGINE_TASK_EMBED] = "embeddings",
-        [ENGINE_TASK_RERANK] = "reranking",
-    };
-    if (task == ENGINE_TASK_COUNT_TOKENS)
-        return 0;
-    if (sizes_unsupported(rules->model))
-        return fault_invalid(fault, "model", "%s", sizes_unsupported(rules->model));
-    if (task == rules->task)
-        return 0;
-    const char *advice = "";
-    if (task == ENGINE_TASK_EMBED)
-        advice = "; to embed with it, set its `pooling` to mean, cls or last";
-    else if (task == ENGINE_TASK_RERANK)
-        advice = "; if it is a reranker, set its `pooling` to rank";
-    return fault_invalid(fault, "model", "this model is for %s, not for %s%s",
-                         purposes[rules->task], purposes[task], advice);
-}
-
 static void ban(struct job *job, const llama_token *tokens, size_t count, int32_t vocabulary)
 {
     for (size_t i = 0; i < count; i++)
@@ -55,18 +33,12 @@ static int take_biases(struct job *job, const struct engine_job *request, const 
 #ifdef HAVE_LLAMA_SUPPRESS_TOKENS
     suppressed = llama_vocab_get_suppress_tokens(vocab->llama, &suppressed_count);
 #endif
-    if (request->bias_count > (size_t)vocab->token_count)
-        return fault_invalid(fault, "logit_bias",
-                             "there are more biases than the model has tokens");
     size_t most = request->bias_count + vocab->ending_count + (size_t)suppressed_count;
     job->biases = calloc(most + 1, sizeof *job->biases);
     if (!job->biases)
         return fault_no_memory(fault);
-    for (size_t i = 0; i < request->bias_count; i++) {
-        if (prompts_check_token(vocab, request->biases[i].token, "logit_bias", fault))
-            return -1;
+    for (size_t i = 0; i < request->bias_count; i++)
         job->biases[job->bias_count++] = request->biases[i];
-    }
     ban(job, suppressed, (size_t)suppressed_count, vocab->token_count);
     if (request->ignore_eos)
         ban(job, vocab->endings, vocab->ending_count, vocab->token_count);
@@ -145,7 +117,9 @@ int job_prepare(struct job *job, const struct engine_job *request, const struct 
                 struct fault *fault)
 {
     job->choices = 1;
-    if (check_task(request->task, rules, fault))
+    if (request->task != ENGINE_TASK_COUNT_TOKENS && sizes_unsupported(rules->model))
+        return fault_invalid(fault, "model", "%s", sizes_unsupported(rules->model));
+    if (engine_job_check(request, &rules->target, fault))
         return -1;
     if (request->task == ENGINE_TASK_GENERATE && take_generation(job, request, rules, fault))
         return -1;

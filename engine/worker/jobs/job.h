@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
+#include "engine/protocol/job_check.h"
 #include "engine/worker/jobs/event_writer.h"
 #include "engine/worker/text/substring.h"
 #include "engine/worker/text/vocab.h"
@@ -17,7 +18,7 @@ enum {
 struct job_rules {
     const struct llama_model *model;
     const struct vocab *vocab;
-    enum engine_task task;
+    struct job_target target;
     int32_t sequence_tokens;
     struct engine_sampling sampling;
 };

@@ -1,6 +1,5 @@
 #include "engine/worker/jobs/prompts.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,25 +21,13 @@ struct prompt_reader {
     struct fault *fault;
 };
 
-int prompts_check_token(const struct vocab *vocab, llama_token token, const char *param,
-                        struct fault *fault)
-{
-    if (token >= 0 && token < vocab->token_count)
-        return 0;
-    return fault_invalid(fault, param, "token id %d is outside the model's vocabulary, 0 to %d",
-                         token, vocab->token_count - 1);
-}
-
 static int add_bare(struct prompt_reader *reading, const struct engine_prompt *prompt)
 {
     const struct vocab *vocab = reading->rules->vocab;
     if (prompt->text)
         return tokenizer_add_text(vocab, prompt, &reading->sink, reading->fault);
-    for (size_t i = 0; i < prompt->token_count; i++) {
-        if (prompts_check_token(vocab, prompt->tokens[i], reading->param, reading->fault))
-            return -1;
+    for (size_t i = 0; i < prompt->token_count; i++)
         tokenizer_put(&reading->sink, prompt->tokens[i]);
-    }
     return 0;
 }
 
@@ -118,16 +105,9 @@ static int check_count(struct prompt_reader *reading, int32_t most_tokens)
     struct fault *fault = reading->fault;
     if (!sink->count)
         return fault_invalid(fault, reading->param, "the prompt is empty");
-    if (sink->count > most_tokens) {
+    if (engine_job_check_length(reading->request, (size_t)reading->job->prompt_count, sink->count,
+                                sink->estimated, reading->rules->sequence_tokens, fault) < 0) {
         reading->job->token_count = sink->count;
-        fault_set(fault, FAULT_TOO_LONG,
-                  "the prompt has %s%" PRId64 " tokens, but the model's context is %d tokens%s",
-                  sink->estimated ? "about " : "", sink->count, reading->rules->sequence_tokens,
-                  sink->count == reading->rules->sequence_tokens ? ", answer included" : "");
-        if (reading->job->prompt_count > 0)
-            fault_set(fault, FAULT_TOO_LONG, "%s (it is %s[%d])", fault->message, reading->param,
-                      (int)reading->job->prompt_count);
-        COPY_TEXT(fault->param, reading->param);
         return -1;
     }
     if (reading->job->token_count > MAX(JOB_TOKENS_MAX, most_tokens))
@@ -156,11 +136,10 @@ static int count_only(struct prompt_reader *reading)
 int prompts_take(struct job *job, const struct engine_job *request, const struct job_rules *rules,
                  struct fault *fault)
 {
-    struct prompt_reader reading = {job, request, rules, "prompt", .fault = fault};
+    struct prompt_reader reading = {job, request, rules, engine_job_prompts_param(request),
+                                    .fault = fault};
     if (request->task == ENGINE_TASK_COUNT_TOKENS)
         return count_only(&reading);
-    if (request->task != ENGINE_TASK_GENERATE)
-        reading.param = request->task == ENGINE_TASK_EMBED ? "input" : "documents";
     int32_t count = (int32_t)request->prompt_count - (request->task == ENGINE_TASK_RERANK);
     if (count < 1)
         return fault_invalid(fault, reading.param, "`%s` is empty", reading.param);

@@ -8,7 +8,4 @@
 int prompts_take(struct job *job, const struct engine_job *request, const struct job_rules *rules,
                  struct fault *fault);
 
-int prompts_check_token(const struct vocab *vocab, llama_token token, const char *param,
-                        struct fault *fault);
-
 #endif

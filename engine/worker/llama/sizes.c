@@ -59,8 +59,7 @@ const char *sizes_unsupported(const struct llama_model *model)
 }
 
 /* NONE for a model that generates. */
-static enum llama_pooling_type pooling_of(const struct llama_model *model,
-                                          const struct engine_options *options)
+static enum llama_pooling_type pooling_of(const struct engine_options *options)
 {
     static const char *const names[] = {
         [LLAMA_POOLING_TYPE_MEAN] = "mean",
@@ -68,25 +67,10 @@ static enum llama_pooling_type pooling_of(const struct llama_model *model,
         [LLAMA_POOLING_TYPE_LAST] = "last",
         [LLAMA_POOLING_TYPE_RANK] = "rank",
     };
-    if (sizes_unsupported(model))
-        return LLAMA_POOLING_TYPE_NONE;
     for (int i = LLAMA_POOLING_TYPE_MEAN; options->pooling && i <= LLAMA_POOLING_TYPE_RANK; i++)
         if (!strcmp(options->pooling, names[i]))
             return (enum llama_pooling_type)i;
-    long stated = strtol(architecture_value(model, "pooling_type").text, NULL, 10);
-    if (stated >= LLAMA_POOLING_TYPE_MEAN && stated <= LLAMA_POOLING_TYPE_RANK)
-        return (enum llama_pooling_type)stated;
-    if (is_causal(model))
-        return LLAMA_POOLING_TYPE_NONE;
-    return llama_model_cls_label(model, 0) ? LLAMA_POOLING_TYPE_RANK : LLAMA_POOLING_TYPE_MEAN;
-}
-
-enum engine_task sizes_task(const struct llama_model *model, const struct engine_options *options)
-{
-    enum llama_pooling_type pooling = pooling_of(model, options);
-    if (pooling == LLAMA_POOLING_TYPE_NONE)
-        return ENGINE_TASK_GENERATE;
-    return pooling == LLAMA_POOLING_TYPE_RANK ? ENGINE_TASK_RERANK : ENGINE_TASK_EMBED;
+    return LLAMA_POOLING_TYPE_NONE;
 }
 
 static int32_t parallel_of(const struct engine_options *options)
@@ -202,7 +186,7 @@ static int32_t set_pooled_context(const struct llama_model *model,
 int32_t sizes_set_context(const struct llama_model *model, const struct engine_options *options,
                           int32_t context, struct llama_context_params *params)
 {
-    params->pooling_type = pooling_of(model, options);
+    params->pooling_type = pooling_of(options);
     params->embeddings = params->pooling_type != LLAMA_POOLING_TYPE_NONE;
     params->swa_full = false;
     params->n_ubatch = options->ubatch_size > 0 ? options->ubatch_size : DEFAULT_UBATCH_TOKENS;

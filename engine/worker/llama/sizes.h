@@ -6,9 +6,6 @@
 
 #include "engine/protocol/job.h"
 
-/* What this model is for. Works on a dry run's model. */
-enum engine_task sizes_task(const struct llama_model *model, const struct engine_options *options);
-
 /* Sets the fields of `params` that depend on how the loop batches: n_ctx, n_batch, n_ubatch,
  * n_seq_max, n_outputs_max, kv_unified, swa_full, embeddings and pooling_type. The dry run and
  * the real load both call it. Returns the most tokens that one sequence may have. */

@@ -11,7 +11,7 @@ static cJSON *describe(const struct model_spec *spec)
     json_add_text(model, "owned_by", "roomd");
     if (spec->options.context != CONTEXT_UNKNOWN)
         json_add_int(model, "context_length", spec->options.context);
-    json_add_int(model, "trained_context_length", spec->trained_context);
+    json_add_int(model, "trained_context_length", spec->info.trained_context);
     cJSON *aliases = cJSON_AddArrayToObject(model, "aliases");
     for (char **alias = spec->settings->alias.items; *alias; alias++)
         json_add_text(aliases, NULL, *alias);

@@ -33,7 +33,7 @@ SANITIZERS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all 
 	-fno-omit-frame-pointer,-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2)
 
 ALL_CPPFLAGS := -I. -D_GNU_SOURCE -D__HIP_PLATFORM_AMD__ $(LLAMA_CPPFLAGS) \
-	-idirafter $(or $(ROCM_PATH),/opt/rocm)/include \
+	$(addprefix -idirafter ,$(or $(ROCM_PATH),/opt/rocm)/include $(wildcard $(DEPS)/rocm-headers)) \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null)) $(CPPFLAGS)
 ALL_CFLAGS = -std=c11 -pthread $(WARNINGS) $(HARDENING) $(SANITIZERS) $(CFLAGS)
 ALL_CXXFLAGS = -std=c++17 -pthread $(WARNINGS) $(HARDENING) $(SANITIZERS) $(CXXFLAGS)

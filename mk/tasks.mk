@@ -12,6 +12,7 @@ parallel = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 
 setup:
 	@scripts/get-packages build
+	@scripts/get-rocm-headers
 	@scripts/get-runtime
 	@scripts/get-hip || test $(HIP) != yes
 

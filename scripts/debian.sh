@@ -2,10 +2,9 @@
 # Unpacks Debian's packages into a folder. apt runs with its own sources, lists and empty status, so
 # it checks signatures and follows the host's proxy settings, but needs no root and installs nothing.
 
-debian_suite=forky
+# shellcheck disable=SC2034 # these two are for the scripts that include this one
+debian_suite=forky runtime_packages=(libllama-dev llama.cpp-tools llama.cpp-tests)
 debian_keyring=${DEBIAN_KEYRING:-/usr/share/keyrings/debian-archive-keyring.gpg}
-# shellcheck disable=SC2034 # for the scripts that include this one
-runtime_packages=(libllama-dev llama.cpp-tools llama.cpp-tests)
 
 # debian_open FOLDER SOURCE...: keeps apt's state in FOLDER, and fetches the lists of each SOURCE,
 # which is a type and a suite, such as "deb forky". What FOLDER already holds is used again.

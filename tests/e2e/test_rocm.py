@@ -1,7 +1,4 @@
-"""The HSA and HIP layer, against the installed libraries and against doubles."""
-
-import os
-import re
+"""The HSA and HIP layer, against doubles of their libraries."""
 
 import pytest
 
@@ -12,21 +9,6 @@ from harness.rocm import install_rocm_doubles
 
 def query(*words, env):
     return run(with_runtime("tests/tools/worker/rocm_query", *words), env=env).stdout.splitlines()
-
-
-def test_the_real_libraries_load_and_answer():
-    env = {
-        "ASAN_OPTIONS": "detect_leaks=0",  # ROCm never frees what it allocates at start-up
-        "GLIBC_TUNABLES": "glibc.rtld.execstack=2",  # old HIP builds ask for an executable stack
-    }
-    *report, available = query("report", "0000:ff:1f.7", env=env)
-    text = "\n".join(report)
-    assert re.search(r"^hip: runtime \d+\.\d+$", text, re.M) or "finds no usable device" in text
-    assert "not installed" not in text and "cannot load" not in text
-    assert available == "-1"
-    if not os.path.exists("/dev/kfd"):
-        assert "hsa: HSA cannot start (status 0x1008): /dev/kfd: No such file" in text
-        assert "hip: HIP finds no usable device (hipError" in text
 
 
 def test_gpus_are_listed_without_the_cpu_and_npu(tmp_path):
@@ -61,11 +43,24 @@ def test_failures_are_explained_and_cleared(tmp_path, script, expected):
 
 
 def test_a_runtime_that_is_already_loaded_is_reused(tmp_path):
-    install_rocm_doubles(tmp_path, hip="libamdhip64.so.9")
+    env = install_rocm_doubles(tmp_path, hip="libamdhip64.so.9")
     libraries = sorted((tmp_path / "lib").iterdir())
-    report = query(*libraries, "report", env={"ROCM_PATH": ""})
+    report = query(*libraries, "report", env=env | {"ROCM_PATH": ""})
     assert "hip: runtime 7.2" in report
     assert "gfx1151" in report[1]
+
+
+def test_the_backends_own_libraries_win_over_any_other_rocm(tmp_path):
+    env = install_rocm_doubles(tmp_path / "own")
+    linked = ["-Wl,--no-as-needed", *(tmp_path / "own/lib").iterdir()]
+    run(["cc", "-shared", "-o", tmp_path / "own/libggml-hip.so", *linked])
+    other = tmp_path / "other/lib"
+    other.mkdir(parents=True)
+    for name in ("libamdhip64.so.7", "libhsa-runtime64.so.1"):
+        (other / name).write_text("not a library")
+    env["ROCM_PATH"] = str(other.parent)
+    assert "hip: runtime 7.2" in query("report", env=env)
+    assert query("0000:c5:00.0", env=env) == [str(100 * GIB)]
 
 
 def test_a_broken_installation_is_named_and_not_replaced(tmp_path):

@@ -93,6 +93,27 @@ static void load_library(void *path)
         ggml_backend_load_all();
 }
 
+static const char *named_folder(void)
+{
+    const char *folder = getenv("ROOMD_BACKEND_DIR");
+    return folder && *folder ? folder : NULL;
+}
+
+static void find_library(const struct backend_names *backend, struct library_search *search)
+{
+    const char *folder = named_folder();
+    if (folder)
+        search_folder(folder, backend, search);
+    else
+        search_beside_ggml(backend, search);
+}
+
+void backend_link_hip(void)
+{
+    struct library_search search = {0};
+    find_library(&names[ENGINE_BACKEND_HIP], &search);
+}
+
 static ggml_backend_reg_t load_backend(const struct backend_names *backend, struct fault *fault)
 {
     const char *title = backend->title;
@@ -100,19 +121,13 @@ static ggml_backend_reg_t load_backend(const struct backend_names *backend, stru
     if (registry)
         return registry;
     struct library_search search = {0};
-    const char *folder = getenv("ROOMD_BACKEND_DIR");
-    bool told = folder && *folder;
-    if (told)
-        search_folder(folder, backend, &search);
-    else
-        search_beside_ggml(backend, &search);
-
+    find_library(backend, &search);
     if (search.obstacle.kind == FAULT_NO_ROOM || (search.obstacle.kind && !search.best_score)) {
         fault_set(fault, search.obstacle.kind, "the %s backend does not load: %s", title,
                   search.obstacle.message);
         return NULL;
     }
-    bool ask_ggml = !told && backend == &names[ENGINE_BACKEND_CPU];
+    bool ask_ggml = !named_folder() && backend == &names[ENGINE_BACKEND_CPU];
     if ((search.best_score || ask_ggml) && guard_run(load_library, search.best_path, fault) < 0)
         return NULL;
     registry = ggml_backend_reg_by_name(backend->registry);

@@ -11,6 +11,10 @@
  * a Strix Halo, then a discrete GPU, then another integrated one. NULL with a fault. */
 ggml_backend_dev_t backend_open(enum engine_backend backend, const char *pci, struct fault *fault);
 
+/* Brings the HIP backend's library into the process, if there is one that loads, and with it the
+ * ROCm that it was linked to. Starts none of them. */
+void backend_link_hip(void);
+
 /* After backend_open. NULL with a fault. */
 ggml_backend_reg_t backend_load_rpc(struct fault *fault);
 

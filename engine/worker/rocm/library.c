@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "base/units.h"
+#include "engine/worker/llama/backend.h"
 
 struct loaded_search {
     const char *prefix;
@@ -30,41 +31,50 @@ const char *library_loaded_path(const char *prefix)
     return search.path;
 }
 
-/* `prefix` is NULL for the loader's own search. Keeps the first error that is about more than the
+/* `prefix` is NULL for the loader's own search. Sets `error` if the failure is about more than the
  * file's absence, such as a missing dependency. */
-static void *open_under(const char *prefix, const char *const *sonames,
-                        char error[ROCM_REASON_BYTES])
+static void *open_under(const char *prefix, const char *soname, char error[ROCM_REASON_BYTES])
 {
-    for (; *sonames; sonames++) {
-        char path[PATH_MAX];
-        (void)snprintf(path, sizeof path, "%s%s%s", prefix ? prefix : "", prefix ? "/lib/" : "",
-                       *sonames);
-        void *handle = dlopen(path, RTLD_NOW);
-        if (handle)
-            return handle;
-        const char *why = dlerror();
-        bool absent = text_starts_with(why, path) && strstr(why, "No such file");
-        if (!absent && !error[0])
-            (void)snprintf(error, ROCM_REASON_BYTES, "cannot load %s: %s", *sonames, why);
-    }
+    char path[PATH_MAX];
+    (void)snprintf(path, sizeof path, "%s%s%s", prefix ? prefix : "", prefix ? "/lib/" : "",
+                   soname);
+    void *handle = dlopen(path, RTLD_NOW);
+    if (handle)
+        return handle;
+    const char *why = dlerror();
+    if (!text_starts_with(why, path) || !strstr(why, "No such file"))
+        (void)snprintf(error, ROCM_REASON_BYTES, "cannot load %s: %s", soname, why);
+    return NULL;
+}
+
+/* The newest version in any of the places. A broken one is reported, not replaced by another. */
+static void *open_newest(const char *const *prefixes, size_t count, const char *const *sonames,
+                         char error[ROCM_REASON_BYTES])
+{
+    for (; *sonames; sonames++)
+        for (size_t i = 0; i < count; i++) {
+            void *handle = open_under(prefixes[i], *sonames, error);
+            if (handle || error[0])
+                return handle;
+        }
     return NULL;
 }
 
 static void *open_library(const char *const *sonames, const char *stem,
                           char out_reason[ROCM_REASON_BYTES])
 {
-    /* Two ROCm versions must not meet in one process. */
+    static const char *const usual_prefixes[] = {NULL, "/opt/rocm"};
+    /* Two ROCm versions must not meet in one process, so the backend's own comes in first. */
+    if (!library_loaded_path(stem))
+        backend_link_hip();
     const char *loaded = library_loaded_path(stem);
     const char *rocm_path = getenv("ROCM_PATH");
     char error[ROCM_REASON_BYTES] = "";
     void *handle = loaded ? dlopen(loaded, RTLD_NOW | RTLD_NOLOAD) : NULL;
     if (!handle && rocm_path && rocm_path[0])
-        handle = open_under(rocm_path, sonames, error);
-    /* A broken installation is reported, not replaced by some other version. */
+        handle = open_newest(&rocm_path, 1, sonames, error);
     if (!handle && !error[0])
-        handle = open_under(NULL, sonames, error);
-    if (!handle && !error[0])
-        handle = open_under("/opt/rocm", sonames, error);
+        handle = open_newest(usual_prefixes, COUNT_OF(usual_prefixes), sonames, error);
     if (!handle && error[0])
         memcpy(out_reason, error, sizeof error);
     else if (!handle)

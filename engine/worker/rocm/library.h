@@ -18,8 +18,9 @@ struct library_symbol {
 const char *library_loaded_path(const char *prefix);
 
 /* Opens the first of `sonames`, which ends with NULL and with the unversioned name before that.
- * A copy that is loaded already wins, then $ROCM_PATH/lib, the loader's own search, and
- * /opt/rocm/lib. False, with the reason, unless every symbol is found. */
+ * The copy that ggml's HIP backend uses wins. Without that, it is the one in $ROCM_PATH/lib, or
+ * else the newest in the loader's own search and /opt/rocm/lib. False, with the reason, unless
+ * every symbol is found. */
 bool library_load(const char *const *sonames, const struct library_symbol *symbols, size_t count,
                   char out_reason[ROCM_REASON_BYTES]);
 

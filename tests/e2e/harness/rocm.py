@@ -8,4 +8,5 @@ def install_rocm_doubles(folder, script="", hip="libamdhip64.so.7"):
     (folder / "lib").mkdir(parents=True)
     (folder / "lib/libhsa-runtime64.so.1").symlink_to(BUILD / "tests/doubles/hsa.so")
     (folder / "lib" / hip).symlink_to(BUILD / "tests/doubles/hip.so")
-    return {"ROCM_PATH": str(folder), "ROCM_DOUBLE": script}
+    # A real HIP backend would bring in the real ROCm.
+    return {"ROCM_PATH": str(folder), "ROOMD_BACKEND_DIR": str(folder), "ROCM_DOUBLE": script}

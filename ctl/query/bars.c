@@ -20,7 +20,7 @@ static const struct bar_part {
     {"reserve_bytes", "reserve", "░", STYLE_PLAIN}, {"headroom_bytes", NULL, "·", STYLE_GREEN},
 };
 
-static double download_bytes(const cJSON *term, const struct bar_part *part)
+static double part_bytes(const cJSON *term, const struct bar_part *part)
 {
     return (double)MAX(number_of(term, part->member), 0);
 }
@@ -31,11 +31,11 @@ static void print_bar(struct screen *screen, const cJSON *term)
     int width = MIN(MAX(screen->width - NAME_WIDTH - FIGURES_WIDTH, BAR_MIN_WIDTH), BAR_MAX_WIDTH);
     double all_bytes = 0;
     for (size_t i = 0; i < COUNT_OF(parts); i++)
-        all_bytes += download_bytes(term, &parts[i]);
+        all_bytes += part_bytes(term, &parts[i]);
     double sum_bytes = 0;
     int drawn = 0;
     for (size_t i = 0; i < COUNT_OF(parts); i++) {
-        sum_bytes += download_bytes(term, &parts[i]);
+        sum_bytes += part_bytes(term, &parts[i]);
         char run[BAR_MAX_WIDTH * sizeof "█"] = "";
         for (char *end = run; (drawn + 0.5) * all_bytes < sum_bytes * width; drawn++)
             end = stpcpy(end, parts[i].glyph);

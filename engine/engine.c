@@ -5,9 +5,8 @@
 
 #include "base/fd.h"
 #include "base/thread.h"
-#include "engine/builtin/stream.h"
+#include "engine/builtin/supervisor.h"
 #include "engine/external/external.h"
-#include "engine/external/port.h"
 
 enum {
     THREAD_STACK_BYTES = 512 * 1024
@@ -16,26 +15,23 @@ enum {
 static void *supervise(void *data)
 {
     struct engine *engine = data;
-    if (engine->launch.command)
-        external_run(engine);
-    else
-        supervisor_run(engine);
+    struct engine_report exited = {.kind = ENGINE_EXITED};
+    engine->ops->run(engine, &exited);
     /* The owner may free the engine from here on. */
-    engine_report(engine, (struct engine_report){.kind = ENGINE_EXITED,
-                                                 .pid = engine->child.pid,
-                                                 .peak_rss_bytes = engine->child.peak_rss_bytes});
+    engine_report(engine, exited);
     return NULL;
 }
 
 struct engine *engine_start(const struct engine_launch *launch)
 {
-    struct engine *engine = calloc(1, sizeof *engine);
+    const struct engine_ops *ops = launch->command ? &EXTERNAL_ENGINE : &BUILTIN_ENGINE;
+    struct engine *engine = ops->create();
     if (!engine)
         return NULL;
+    engine->ops = ops;
     engine->launch = *launch;
     COPY_TEXT(engine->name, launch->name);
     engine->launch.name = engine->name;
-    engine->submit_fd = -1;
     engine->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (engine->wake_fd >= 0 &&
         thread_start(NULL, "supervisor", THREAD_STACK_BYTES, supervise, engine) == 0)
@@ -68,18 +64,24 @@ void engine_free(struct engine *engine)
     if (!engine)
         return;
     fd_close(&engine->wake_fd);
-    fd_close(&engine->submit_fd);
-    port_give_back(engine->external.port);
     free(engine->failure.figures);
-    free((void *)engine->model.chat_template);
-    free((void *)engine->model.tool_template);
-    free((void *)engine->model.bos_token);
-    free((void *)engine->model.eos_token);
-    free(engine);
+    engine->ops->destroy(engine);
 }
 
 struct engine_stream *engine_stream_open(struct engine *engine, const struct engine_job *job,
                                          struct fault *fault)
 {
-    return engine_stream_through(engine->submit_fd, job, fault);
+    if (engine->ops->open_stream)
+        return engine->ops->open_stream(engine, job, fault);
+    fault_set(fault, FAULT_INVALID, "the engine of '%s' takes only HTTP calls", engine->name);
+    return NULL;
+}
+
+struct engine_call *engine_call_open(struct engine *engine, const struct engine_post *post,
+                                     struct fault *fault)
+{
+    if (engine->ops->open_call)
+        return engine->ops->open_call(engine, post, fault);
+    fault_set(fault, FAULT_INVALID, "the engine of '%s' takes no HTTP calls", engine->name);
+    return NULL;
 }

@@ -1,5 +1,5 @@
-/* A built-in engine's supervising thread: starts the process, holds it to its deadlines, and
- * reports. */
+#include "engine/builtin/supervisor.h"
+
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +12,8 @@
 #include "base/log.h"
 #include "base/units.h"
 #include "engine/builtin/peers/borrow.h"
-#include "engine/process/engine_ops.h"
+#include "engine/builtin/stream.h"
+#include "engine/process/child.h"
 
 enum {
     IDLE_WORKING_GAP_MS = 1500,
@@ -23,81 +24,94 @@ enum {
 /* No sound header makes a dry run ask for this much at once. */
 #define ABSURD_BYTES GIB
 
-static void report(struct engine *engine, struct engine_report news)
+struct builtin_engine {
+    struct engine engine;
+    int submit_fd;
+
+    /* The supervising thread's. */
+    struct child child;
+    struct borrowing *borrowing; /* NULL without peers */
+    enum engine_phase phase;
+    bool reading, saving;
+    int64_t advanced_ms, deadline_ms;
+};
+
+static void report(struct builtin_engine *builtin, struct engine_report news)
 {
-    news.pid = engine->child.pid;
-    engine_report(engine, news);
+    news.pid = builtin->child.pid;
+    engine_report(&builtin->engine, news);
 }
 
-static int64_t timeout_ms(const struct engine *engine)
+static int64_t timeout_ms(const struct builtin_engine *builtin)
 {
-    return engine->phase == PHASE_READY ? engine->launch.decode_timeout_ms
-                                        : engine->launch.load_timeout_ms;
+    return builtin->phase == PHASE_READY ? builtin->engine.launch.decode_timeout_ms
+                                         : builtin->engine.launch.load_timeout_ms;
 }
 
-static void note_advance(struct engine *engine)
+static void note_advance(struct builtin_engine *builtin)
 {
-    engine->advanced_ms = clock_now_ms();
-    if (engine->phase == PHASE_PLANNED)
-        engine->deadline_ms = CLOCK_NEVER;
-    else if (engine->phase == PHASE_READY)
-        engine->deadline_ms = engine->advanced_ms + MAX(timeout_ms(engine), IDLE_WORKING_GAP_MS);
+    builtin->advanced_ms = clock_now_ms();
+    if (builtin->phase == PHASE_PLANNED)
+        builtin->deadline_ms = CLOCK_NEVER;
+    else if (builtin->phase == PHASE_READY)
+        builtin->deadline_ms = builtin->advanced_ms + MAX(timeout_ms(builtin), IDLE_WORKING_GAP_MS);
     else
-        engine->deadline_ms = engine->advanced_ms + timeout_ms(engine);
+        builtin->deadline_ms = builtin->advanced_ms + timeout_ms(builtin);
 }
 
-static void note_busy(struct engine *engine)
+static void note_busy(struct builtin_engine *builtin)
 {
-    int64_t latest_ms = engine->advanced_ms + BUSY_TIMEOUTS * timeout_ms(engine);
-    int64_t extended_ms = MIN(latest_ms, clock_now_ms() + timeout_ms(engine));
-    engine->deadline_ms = MAX(engine->deadline_ms, extended_ms);
+    int64_t latest_ms = builtin->advanced_ms + BUSY_TIMEOUTS * timeout_ms(builtin);
+    int64_t extended_ms = MIN(latest_ms, clock_now_ms() + timeout_ms(builtin));
+    builtin->deadline_ms = MAX(builtin->deadline_ms, extended_ms);
 }
 
-static void enter(struct engine *engine, enum engine_phase phase)
+static void enter(struct builtin_engine *builtin, enum engine_phase phase)
 {
-    engine->phase = phase;
-    engine->reading = false;
-    engine->child.clues = (struct log_clues){0};
-    note_advance(engine);
+    builtin->phase = phase;
+    builtin->reading = false;
+    builtin->child.clues = (struct log_clues){0};
+    note_advance(builtin);
 }
 
-/* Reports engine->failure, unless the engine's end is already known or wanted. */
-static void fail(struct engine *engine)
+/* Reports builtin->engine.failure, unless the engine's end is already known or wanted. */
+static void fail(struct builtin_engine *builtin)
 {
-    if (engine->phase != PHASE_ENDING && !engine->stop_wanted) {
-        if (!engine->failure.peer)
-            log_clues_explain(&engine->child.clues, &engine->failure);
-        borrow_blame(engine->borrowing, &engine->child.clues, &engine->failure);
+    if (builtin->phase != PHASE_ENDING && !builtin->engine.stop_wanted) {
+        if (!builtin->engine.failure.peer)
+            log_clues_explain(&builtin->child.clues, &builtin->engine.failure);
+        borrow_blame(builtin->borrowing, &builtin->child.clues, &builtin->engine.failure);
         /* Whoever is refused finds nothing of theirs left on the peers. */
-        if (engine->failure.figures)
-            borrow_close(&engine->borrowing);
-        report(engine, (struct engine_report){.kind = ENGINE_FAILED, .failure = &engine->failure});
+        if (builtin->engine.failure.figures)
+            borrow_close(&builtin->borrowing);
+        report(builtin,
+               (struct engine_report){.kind = ENGINE_FAILED, .failure = &builtin->engine.failure});
     }
-    engine->phase = PHASE_ENDING;
-    engine->deadline_ms = CLOCK_NEVER;
+    builtin->phase = PHASE_ENDING;
+    builtin->deadline_ms = CLOCK_NEVER;
 }
 
-static void kill_and_fail(struct engine *engine, const struct fault *fault)
+static void kill_and_fail(struct builtin_engine *builtin, const struct fault *fault)
 {
-    child_kill(&engine->child);
-    if (engine->phase != PHASE_ENDING)
-        engine->failure.fault = *fault;
-    fail(engine);
+    child_kill(&builtin->child);
+    if (builtin->phase != PHASE_ENDING)
+        builtin->engine.failure.fault = *fault;
+    fail(builtin);
 }
 
-/* Takes the result of a call that fills engine->failure. */
-static bool peers_agree(struct engine *engine, int result)
+/* Takes the result of a call that fills builtin->engine.failure. */
+static bool peers_agree(struct builtin_engine *builtin, int result)
 {
     if (result < 0) {
-        child_kill(&engine->child);
-        fail(engine);
+        child_kill(&builtin->child);
+        fail(builtin);
     }
     return result == 0;
 }
 
-static void take_model(struct engine *engine, const struct engine_model *model)
+static void take_model(struct builtin_engine *builtin, const struct engine_model *model)
 {
-    struct engine_model *kept = &engine->model;
+    struct engine_model *kept = &builtin->engine.model;
     *kept = *model;
     kept->chat_template = strdup(model->chat_template);
     kept->tool_template = strdup(model->tool_template);
@@ -106,181 +120,222 @@ static void take_model(struct engine *engine, const struct engine_model *model)
     if (!kept->chat_template || !kept->tool_template || !kept->bos_token || !kept->eos_token) {
         struct fault fault;
         fault_no_memory(&fault);
-        kill_and_fail(engine, &fault);
+        kill_and_fail(builtin, &fault);
         return;
     }
-    borrow_loaded(engine->borrowing, &engine->plan);
-    enter(engine, PHASE_READY);
-    report(engine, (struct engine_report){.kind = ENGINE_READY, .model = kept});
+    borrow_loaded(builtin->borrowing, &builtin->engine.plan);
+    enter(builtin, PHASE_READY);
+    report(builtin, (struct engine_report){.kind = ENGINE_READY, .model = kept});
 }
 
-static void take_saving(struct engine *engine)
+static void take_saving(struct builtin_engine *builtin)
 {
-    if (engine->saving || engine->deadline_ms == CLOCK_NEVER)
+    if (builtin->saving || builtin->deadline_ms == CLOCK_NEVER)
         return;
-    engine->saving = true;
-    engine->deadline_ms = clock_now_ms() + engine->launch.options->saving.timeout_ms;
-    report(engine, (struct engine_report){.kind = ENGINE_SAVING});
+    builtin->saving = true;
+    builtin->deadline_ms = clock_now_ms() + builtin->engine.launch.options->saving.timeout_ms;
+    report(builtin, (struct engine_report){.kind = ENGINE_SAVING});
 }
 
-static void take_message(struct engine *engine, const struct control_message *message)
+static void take_message(struct builtin_engine *builtin, const struct control_message *message)
 {
     enum control_kind kind = message->kind;
-    if (engine->phase == PHASE_ENDING) {
+    if (builtin->phase == PHASE_ENDING) {
         if (kind == CONTROL_SAVING)
-            take_saving(engine);
+            take_saving(builtin);
     } else if (kind == CONTROL_WORKING) {
-        note_advance(engine);
+        note_advance(builtin);
     } else if (kind == CONTROL_BUSY) {
-        note_busy(engine);
+        note_busy(builtin);
     } else if (kind == CONTROL_READING) {
-        engine->reading = true;
-    } else if (kind == CONTROL_PLAN && engine->phase == PHASE_PLANNING) {
-        engine->plan = message->plan;
-        enter(engine, PHASE_PLANNED);
-        if (peers_agree(engine,
-                        borrow_grow(engine->borrowing, &engine->plan, false, &engine->failure)))
-            report(engine, (struct engine_report){.kind = ENGINE_PLANNED, .plan = &engine->plan});
-    } else if (kind == CONTROL_PROGRESS && engine->phase == PHASE_LOADING) {
-        note_advance(engine);
-        report(engine,
+        builtin->reading = true;
+    } else if (kind == CONTROL_PLAN && builtin->phase == PHASE_PLANNING) {
+        builtin->engine.plan = message->plan;
+        enter(builtin, PHASE_PLANNED);
+        if (peers_agree(builtin, borrow_grow(builtin->borrowing, &builtin->engine.plan, false,
+                                             &builtin->engine.failure)))
+            report(builtin,
+                   (struct engine_report){.kind = ENGINE_PLANNED, .plan = &builtin->engine.plan});
+    } else if (kind == CONTROL_PROGRESS && builtin->phase == PHASE_LOADING) {
+        note_advance(builtin);
+        report(builtin,
                (struct engine_report){.kind = ENGINE_PROGRESS, .progress = message->progress});
-    } else if (kind == CONTROL_READY && engine->phase == PHASE_LOADING) {
-        take_model(engine, &message->model);
+    } else if (kind == CONTROL_READY && builtin->phase == PHASE_LOADING) {
+        take_model(builtin, &message->model);
     } else {
         struct fault fault;
         fault_set(&fault, FAULT_ENGINE, "the engine sent a message out of turn");
-        kill_and_fail(engine, &fault);
+        kill_and_fail(builtin, &fault);
     }
 }
 
-static void take_wishes(struct engine *engine)
+static void take_wishes(struct builtin_engine *builtin)
 {
-    struct child *child = &engine->child;
-    if (engine->stop_wanted && engine->phase != PHASE_ENDING) {
-        if (engine->phase == PHASE_READY)
+    struct child *child = &builtin->child;
+    if (builtin->engine.stop_wanted && builtin->phase != PHASE_ENDING) {
+        if (builtin->phase == PHASE_READY)
             child_send(child, &(struct control_message){.kind = CONTROL_STOP,
-                                                        .stop_mode = engine->stop_mode});
+                                                        .stop_mode = builtin->engine.stop_mode});
         else
             child_kill(child);
-        engine->phase = PHASE_ENDING;
-        engine->deadline_ms = clock_now_ms() + engine->launch.stop_timeout_ms;
+        builtin->phase = PHASE_ENDING;
+        builtin->deadline_ms = clock_now_ms() + builtin->engine.launch.stop_timeout_ms;
     }
-    if (engine->phase == PHASE_PLANNED && engine->wanted_context &&
-        peers_agree(engine,
-                    borrow_grow(engine->borrowing, &engine->plan, true, &engine->failure))) {
+    if (builtin->phase == PHASE_PLANNED && builtin->engine.wanted_context &&
+        peers_agree(builtin, borrow_grow(builtin->borrowing, &builtin->engine.plan, true,
+                                         &builtin->engine.failure))) {
         child_send(child, &(struct control_message){.kind = CONTROL_LOAD,
-                                                    .context = engine->wanted_context});
-        enter(engine, PHASE_LOADING);
+                                                    .context = builtin->engine.wanted_context});
+        enter(builtin, PHASE_LOADING);
     }
-    if (atomic_exchange(&engine->shed_wanted, false) && engine->phase == PHASE_READY)
+    if (atomic_exchange(&builtin->engine.shed_wanted, false) && builtin->phase == PHASE_READY)
         child_send(child, &(struct control_message){.kind = CONTROL_SHED});
 }
 
-static void take_lateness(struct engine *engine)
+static void take_lateness(struct builtin_engine *builtin)
 {
     struct fault fault;
-    double idle_s = (double)(clock_now_ms() - engine->advanced_ms) / 1000;
-    if (engine->saving)
+    double idle_s = (double)(clock_now_ms() - builtin->advanced_ms) / 1000;
+    if (builtin->saving)
         log_warn("%s: save_timeout ran out; what is not saved yet will be prefilled again",
-                 engine->name);
-    if (engine->phase == PHASE_READY)
+                 builtin->engine.name);
+    if (builtin->phase == PHASE_READY)
         fault_set(&fault, FAULT_ENGINE, "the engine hung for %.1f s and was killed", idle_s);
     else
         fault_set(&fault, FAULT_TIMEOUT, "the load made no progress for %.1f s and was killed",
                   idle_s);
-    kill_and_fail(engine, &fault);
+    kill_and_fail(builtin, &fault);
 }
 
 /* libllama asserts much of what it expects of a file, instead of returning an error. */
-static bool choked_on_file(const struct engine *engine, int signal)
+static bool choked_on_file(const struct builtin_engine *builtin, int signal)
 {
-    const struct log_clues *clues = &engine->child.clues;
+    const struct log_clues *clues = &builtin->child.clues;
     bool crashed = signal == SIGABRT || signal == SIGSEGV || signal == SIGFPE;
     bool starved = clues->no_room && clues->refused_bytes < ABSURD_BYTES;
-    return engine->reading && crashed && !starved && !clues->on_device && !clues->gpu_fault &&
+    return builtin->reading && crashed && !starved && !clues->on_device && !clues->gpu_fault &&
            !clues->no_code;
 }
 
-static void take_exit(struct engine *engine)
+static void take_exit(struct builtin_engine *builtin)
 {
-    if (engine->phase == PHASE_ENDING)
+    if (builtin->phase == PHASE_ENDING)
         return;
-    struct fault *fault = &engine->failure.fault;
-    int status = engine->child.wait_status;
+    struct fault *fault = &builtin->engine.failure.fault;
+    int status = builtin->child.wait_status;
     int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-    engine->failure.killed = signal == SIGKILL;
+    builtin->engine.failure.killed = signal == SIGKILL;
     log_clues_describe_exit(status, fault);
-    if (choked_on_file(engine, signal))
+    if (choked_on_file(builtin, signal))
         fault_set(fault, FAULT_BAD_FILE, "%s is damaged or unsupported: %s while reading it",
-                  engine->launch.options->path, fault->message);
-    fail(engine);
+                  builtin->engine.launch.options->path, fault->message);
+    fail(builtin);
 }
 
-static void watch(struct engine *engine)
+static void watch(struct builtin_engine *builtin)
 {
     for (;;) {
         struct control_message message;
         eventfd_t wakes = 0;
-        take_wishes(engine);
+        take_wishes(builtin);
         int64_t renewal_ms = CLOCK_NEVER;
         /* One that is asked to stop still needs its peers, to save its conversations. */
-        if (!engine->child.ending_since_ms &&
-            peers_agree(engine, borrow_renew(engine->borrowing, &engine->failure)))
-            renewal_ms = borrow_due_ms(engine->borrowing);
-        switch (child_wait(&engine->child, engine->wake_fd, MIN(engine->deadline_ms, renewal_ms),
-                           &message)) {
+        if (!builtin->child.ending_since_ms &&
+            peers_agree(builtin, borrow_renew(builtin->borrowing, &builtin->engine.failure)))
+            renewal_ms = borrow_due_ms(builtin->borrowing);
+        switch (child_wait(&builtin->child, builtin->engine.wake_fd,
+                           MIN(builtin->deadline_ms, renewal_ms), &message)) {
         case CHILD_MESSAGE:
-            take_message(engine, &message);
+            take_message(builtin, &message);
             break;
         case CHILD_WOKEN:
-            eventfd_read(engine->wake_fd, &wakes);
+            eventfd_read(builtin->engine.wake_fd, &wakes);
             break;
         case CHILD_LATE:
             /* A peer that compiles shaders looks like silence from here. */
-            if (engine->borrowing && engine->phase != PHASE_ENDING)
-                note_busy(engine);
-            if (clock_now_ms() >= engine->deadline_ms)
-                take_lateness(engine);
+            if (builtin->borrowing && builtin->phase != PHASE_ENDING)
+                note_busy(builtin);
+            if (clock_now_ms() >= builtin->deadline_ms)
+                take_lateness(builtin);
             break;
         case CHILD_FAILED:
-            kill_and_fail(engine, &message.failed);
+            kill_and_fail(builtin, &message.failed);
             break;
         case CHILD_EXITED:
-            take_exit(engine);
+            take_exit(builtin);
             return;
         }
     }
 }
 
-static int start_process(struct engine *engine, struct fault *fault)
+static int start_process(struct builtin_engine *builtin, struct fault *fault)
 {
     int submit_fds[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, submit_fds) < 0)
         return fault_set(fault, FAULT_ENGINE, "cannot open a socket to roomd-engine: %m");
-    engine->submit_fd = submit_fds[0];
-    int result =
-        child_start(&engine->child, engine->name, engine->launch.environment, submit_fds[1], fault);
+    builtin->submit_fd = submit_fds[0];
+    int result = child_start(&builtin->child, builtin->engine.name,
+                             builtin->engine.launch.environment, submit_fds[1], fault);
     close(submit_fds[1]);
     return result;
 }
 
-void supervisor_run(struct engine *engine)
+static void supervise(struct builtin_engine *builtin)
 {
-    const struct engine_launch *launch = &engine->launch;
+    const struct engine_launch *launch = &builtin->engine.launch;
     struct engine_options options = *launch->options;
-    if (borrow_open(launch, &engine->stop_wanted, &engine->borrowing, &options.split,
-                    &engine->failure) < 0 ||
-        start_process(engine, &engine->failure.fault) < 0) {
-        fail(engine);
+    if (borrow_open(launch, &builtin->engine.stop_wanted, &builtin->borrowing, &options.split,
+                    &builtin->engine.failure) < 0 ||
+        start_process(builtin, &builtin->engine.failure.fault) < 0) {
+        fail(builtin);
     } else {
-        child_send(&engine->child, &(struct control_message){.kind = CONTROL_OPEN,
-                                                             .context = launch->load_context,
-                                                             .options = options});
-        enter(engine, launch->load_context ? PHASE_LOADING : PHASE_PLANNING);
-        report(engine, (struct engine_report){.kind = ENGINE_STARTED});
-        watch(engine);
-        child_close(&engine->child);
+        child_send(&builtin->child, &(struct control_message){.kind = CONTROL_OPEN,
+                                                              .context = launch->load_context,
+                                                              .options = options});
+        enter(builtin, launch->load_context ? PHASE_LOADING : PHASE_PLANNING);
+        report(builtin, (struct engine_report){.kind = ENGINE_STARTED});
+        watch(builtin);
+        child_close(&builtin->child);
     }
-    borrow_close(&engine->borrowing);
+    borrow_close(&builtin->borrowing);
 }
+
+static struct engine *create(void)
+{
+    struct builtin_engine *builtin = calloc(1, sizeof *builtin);
+    if (!builtin)
+        return NULL;
+    builtin->submit_fd = -1;
+    return &builtin->engine;
+}
+
+static void run(struct engine *engine, struct engine_report *exited)
+{
+    struct builtin_engine *builtin = (struct builtin_engine *)engine;
+    supervise(builtin);
+    exited->pid = builtin->child.pid;
+    exited->peak_rss_bytes = builtin->child.peak_rss_bytes;
+}
+
+static void destroy(struct engine *engine)
+{
+    fd_close(&((struct builtin_engine *)engine)->submit_fd);
+    free((void *)engine->model.chat_template);
+    free((void *)engine->model.tool_template);
+    free((void *)engine->model.bos_token);
+    free((void *)engine->model.eos_token);
+    free(engine);
+}
+
+static struct engine_stream *open_stream(struct engine *engine, const struct engine_job *job,
+                                         struct fault *fault)
+{
+    return engine_stream_through(((struct builtin_engine *)engine)->submit_fd, job, fault);
+}
+
+const struct engine_ops BUILTIN_ENGINE = {
+    .create = create,
+    .run = run,
+    .destroy = destroy,
+    .open_stream = open_stream,
+};

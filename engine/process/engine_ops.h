@@ -1,10 +1,11 @@
-/* An engine as its owner and its supervising thread share it, whichever kind it is. */
+/* What every kind of engine has in common, and the table of operations that makes a kind. */
 #ifndef ENGINE_PROCESS_ENGINE_OPS_H
 #define ENGINE_PROCESS_ENGINE_OPS_H
 
 #include <stdatomic.h>
 
-#include "engine/process/child.h"
+#include "engine/interface/call.h"
+#include "engine/interface/stream.h"
 
 enum engine_phase {
     PHASE_PLANNING,
@@ -14,44 +15,41 @@ enum engine_phase {
     PHASE_ENDING,
 };
 
+/* The first member of a kind's own struct, whose other members are private to that kind. */
 struct engine {
+    const struct engine_ops *ops;
     struct engine_launch launch;
     char name[256];
-    int wake_fd, submit_fd;
+    int wake_fd;
 
     /* From the owner. */
     _Atomic int32_t wanted_context;
     atomic_bool shed_wanted, stop_wanted;
     _Atomic enum engine_stop_mode stop_mode;
 
-    /* A built-in engine's supervising thread's. */
-    struct child child;
-    struct borrowing *borrowing; /* NULL without peers */
-    enum engine_phase phase;
-    bool reading, saving;
-    int64_t advanced_ms, deadline_ms;
-
     /* What the reports point to. */
     struct engine_plan plan;
     struct engine_model model;
     struct engine_failure failure;
+};
 
-    /* What an external engine's calls and its supervising thread tell each other. */
-    struct {
-        uint16_t port;
-        atomic_int call_count;
-        _Atomic int64_t owed_since_ms; /* it has said nothing since, and was asked to; or 0 */
-        _Atomic int64_t lost_ms;       /* when it last dropped a call */
-        _Atomic int64_t vouched_ms;    /* when the last probe that found it ready began */
-    } external;
+struct engine_ops {
+    /* The kind's struct, with its first member zeroed; NULL without memory. */
+    struct engine *(*create)(void);
+    /* The supervising thread's work, until no process is left. It makes every report but the
+     * last, and fills in what it knows of that one. */
+    void (*run)(struct engine *engine, struct engine_report *exited);
+    void (*destroy)(struct engine *engine);
+    /* As engine_stream_open and engine_call_open. NULL for a kind that takes no such work. */
+    struct engine_stream *(*open_stream)(struct engine *engine, const struct engine_job *job,
+                                         struct fault *fault);
+    struct engine_call *(*open_call)(struct engine *engine, const struct engine_post *post,
+                                     struct fault *fault);
 };
 
 void engine_report(const struct engine *engine, struct engine_report report);
 void engine_wake(const struct engine *engine);
 /* Until engine_wake, which each of the owner's calls makes. */
 void engine_sleep(const struct engine *engine);
-
-/* Runs a roomd-engine until it is gone, with every report but ENGINE_EXITED. */
-void supervisor_run(struct engine *engine);
 
 #endif

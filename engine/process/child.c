@@ -15,33 +15,11 @@
 #include "engine/process/spawn.h"
 
 enum {
-    OUTPUT_TURN_BYTES = 64 * 1024, /* a whole pipe */
     /* An exit shows as a hang-up, unless a process that it started holds the socket. */
     EXIT_CHECK_MS = 1000,
     /* Complaints that the engine has outlived by this much explain no later failure. */
     CLUE_LIFE_MS = 1000,
 };
-
-int child_start(struct child *child, const char *name, const char *const *environment,
-                int submit_fd, struct fault *fault)
-{
-    *child = (struct child){.name = name};
-    struct spawn_fds fds = {.submit = submit_fd};
-    int error = spawn_open_fds(&fds, &child->control_fd, &child->output_fd);
-    if (!error)
-        error = spawn_engine(NULL, fds, environment, &child->pid);
-    fd_close(&fds.control);
-    fd_close(&fds.output);
-    if (!error)
-        return 0;
-    child_close(child);
-    return spawn_explain(error, "roomd-engine", fault);
-}
-
-void child_send(struct child *child, const struct control_message *message)
-{
-    control_put(&child->outbox, message);
-}
 
 static const char *after(const char *line, const char *prefix)
 {
@@ -49,13 +27,9 @@ static const char *after(const char *line, const char *prefix)
 }
 
 /* The engine's own log marks each line's level. Unmarked lines are a library's last words. */
-static void take_line(struct child *child)
+static void take_line(void *owner, char *line)
 {
-    const char *line = child->line;
-    child->line[child->line_bytes] = '\0';
-    child->line_bytes = 0;
-    if (!*line)
-        return;
+    struct child *child = owner;
     const char *news = after(line, "info: " ENGINE_NOTICE);
     const char *notice = news ? news : after(line, "warning: " ENGINE_NOTICE);
     if (notice) {
@@ -71,25 +45,25 @@ static void take_line(struct child *child)
     child->last_clue_ms = clock_now_ms();
 }
 
-static void read_output(struct child *child)
+int child_start(struct child *child, const char *name, const char *const *environment,
+                int submit_fd, struct fault *fault)
 {
-    char chunk[4096];
-    for (size_t turn_bytes = 0; child->output_fd >= 0 && turn_bytes < OUTPUT_TURN_BYTES;) {
-        ssize_t got_bytes = read(child->output_fd, chunk, sizeof chunk);
-        if (got_bytes < 0)
-            return;
-        if (got_bytes == 0) {
-            take_line(child);
-            fd_close(&child->output_fd);
-        }
-        for (ssize_t i = 0; i < got_bytes; i++) {
-            if (chunk[i] == '\n')
-                take_line(child);
-            else if (child->line_bytes < sizeof child->line - 1)
-                child->line[child->line_bytes++] = chunk[i];
-        }
-        turn_bytes += (size_t)got_bytes;
-    }
+    *child = (struct child){.name = name, .output = {.take = take_line, .owner = child}};
+    struct spawn_fds fds = {.submit = submit_fd};
+    int error = spawn_open_fds(&fds, &child->control_fd, &child->output_fd);
+    if (!error)
+        error = spawn_engine(NULL, fds, environment, &child->pid);
+    fd_close(&fds.control);
+    fd_close(&fds.output);
+    if (!error)
+        return 0;
+    child_close(child);
+    return spawn_explain(error, "roomd-engine", fault);
+}
+
+void child_send(struct child *child, const struct control_message *message)
+{
+    control_put(&child->outbox, message);
 }
 
 static void note_ending(struct child *child)
@@ -115,7 +89,7 @@ static void reap(struct child *child)
     /* A process starts with its parent's high-water mark. */
     child->peak_rss_bytes = used.ru_maxrss > own.ru_maxrss ? used.ru_maxrss * KIB : 0;
     child->exited = true;
-    read_output(child);
+    output_lines_read(&child->output, &child->output_fd);
 }
 
 static enum child_news give_up(struct child *child, struct control_message *out,
@@ -137,7 +111,7 @@ static enum child_news read_message(struct child *child, struct control_message 
         if (status != WIRE_NO_MEMORY)
             status = control_read(&child->reader, child->control_fd, out);
         /* Second, so that whatever it printed before a message is known with the message. */
-        read_output(child);
+        output_lines_read(&child->output, &child->output_fd);
         if (status == WIRE_CLOSED)
             note_ending(child);
         if (status == WIRE_CLOSED || status == WIRE_WAIT)
@@ -179,7 +153,7 @@ static bool sleep_until_news(struct child *child, int wake_fd, int64_t deadline_
     };
     poll(fds, COUNT_OF(fds), clock_timeout_ms(MIN(deadline_ms, now_ms + pause_ms)));
     if (fds[1].revents)
-        read_output(child);
+        output_lines_read(&child->output, &child->output_fd);
     return fds[0].revents != 0;
 }
 

@@ -3,6 +3,7 @@
 #define ENGINE_PROCESS_CHILD_H
 
 #include "engine/process/log_clues.h"
+#include "engine/process/output_lines.h"
 #include "engine/protocol/control.h"
 
 struct child {
@@ -14,8 +15,7 @@ struct child {
     size_t sent_bytes;
     bool greeted;
 
-    char line[1024]; /* longer ones are cut */
-    size_t line_bytes;
+    struct output_lines output;
     struct log_clues clues;
     int64_t last_clue_ms;
 
@@ -25,7 +25,8 @@ struct child {
     int64_t peak_rss_bytes; /* once exited; 0 if unknown */
 };
 
-/* `submit_fd` may be -1. After a failure there is nothing to close. */
+/* The child must not move afterwards. `submit_fd` may be -1. After a failure there is nothing to
+ * close. */
 int child_start(struct child *child, const char *name, const char *const *environment,
                 int submit_fd, struct fault *fault);
 /* Never blocks: child_wait sends what is left. */

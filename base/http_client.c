@@ -1,12 +1,11 @@
 #include "base/http_client.h"
 
-#include <curl/curl.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/api_keys.h"
+#include "base/libcurl.h"
 #include "base/units.h"
-#include "base/version.h"
 
 enum {
     CONNECT_TIMEOUT_MS = 5000,
@@ -79,8 +78,7 @@ struct http_client *http_client_open(const struct http_client_settings *settings
                                      struct fault *fault)
 {
     struct http_client *client = calloc(1, sizeof *client);
-    if (!client || curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK) {
-        free(client);
+    if (!client) {
         fault_no_memory(fault);
         return NULL;
     }
@@ -100,7 +98,6 @@ void http_client_close(struct http_client *client)
     curl_slist_free_all(client->headers);
     buf_free(&client->base_url);
     free(client);
-    curl_global_cleanup();
 }
 
 void http_client_cancel_on(struct http_client *client, const atomic_bool *flag)
@@ -126,17 +123,13 @@ static CURLcode transfer(const struct http_client *client, const char *method, c
                          const char *body, int64_t timeout_ms, struct buf *out_text,
                          long *out_status)
 {
-    CURL *curl = curl_easy_init();
+    CURL *curl = libcurl_open(LIBCURL_DIRECT);
     if (!curl)
         return CURLE_OUT_OF_MEMORY;
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, CURLOPT_PATH_AS_IS, 1L);
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, method);
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, client->headers);
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "roomd/" ROOMD_VERSION);
-    /* The shell's http_proxy is for the internet, and must not see the key. */
-    curl_easy_setopt(curl, CURLOPT_PROXY, "");
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, (long)CONNECT_TIMEOUT_MS);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)timeout_ms);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);

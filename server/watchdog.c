@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/http_client.h"
 #include "base/log.h"
 #include "base/thread.h"
 #include "base/units.h"
@@ -33,21 +34,19 @@ static bool is_stopping(const struct watchdog *watchdog, int timeout_ms)
 
 /* /health says 200 only while admission is serving, so one answer vouches for both. A connection to
  * a wildcard address goes to loopback. */
-static bool answers_health(const struct watchdog *watchdog, int64_t deadline_ms)
+static bool answers_health(const struct watchdog *watchdog, int64_t timeout_ms)
 {
-    static const char request[] = "GET /health HTTP/1.0\r\n\r\n";
-    const struct listener *listener = watchdog->listener;
-    int fd = socket(listener->address.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (fd < 0)
+    struct http_reply reply = {0};
+    struct http_client *client = http_client_open(
+        &(struct http_client_settings){.url = watchdog->listener->name, .key_advice = ""},
+        &reply.fault);
+    if (!client)
         return false;
-    char head[512] = "";
-    if ((connect(fd, (const struct sockaddr *)&listener->address, listener->address_bytes) == 0 ||
-         errno == EINPROGRESS) &&
-        await(watchdog, fd, POLLOUT, deadline_ms) && send(fd, request, strlen(request), 0) > 0 &&
-        await(watchdog, fd, POLLIN, deadline_ms))
-        (void)recv(fd, head, sizeof head - 1, 0);
-    close(fd);
-    return strncmp(head + strlen("HTTP/1.1"), " 200", strlen(" 200")) == 0;
+    http_client_cancel_on(client, &watchdog->stopping);
+    bool answers = http_client_call(client, "GET", "/health", NULL, timeout_ms, &reply);
+    cJSON_Delete(reply.body);
+    http_client_close(client);
+    return answers;
 }
 
 static void show_budget(const cJSON *budget)
@@ -99,10 +98,10 @@ static void *run(void *argument)
         update_status(watchdog, clock_now_ms() + period_ms);
         if (clock_now_ms() < feed_at_ms)
             continue;
-        if (answers_health(watchdog, clock_now_ms() + interval_ms)) {
+        if (answers_health(watchdog, interval_ms)) {
             service_feed_watchdog();
             feed_at_ms = clock_now_ms() + interval_ms / 2;
-        } else if (!is_stopping(watchdog, 0)) {
+        } else if (!watchdog->stopping) {
             log_warn("not feeding the watchdog: http://%s/health does not answer 200",
                      watchdog->listener->name);
         }
@@ -129,6 +128,7 @@ void watchdog_stop(struct watchdog *watchdog)
 {
     if (watchdog->stop_fd < 0)
         return;
+    watchdog->stopping = true;
     eventfd_write(watchdog->stop_fd, 1);
     pthread_join(watchdog->thread, NULL);
     close(watchdog->stop_fd);

@@ -4,6 +4,7 @@
 #define SERVER_WATCHDOG_H
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "admission/admission.h"
 #include "server/http/listener.h"
@@ -12,6 +13,7 @@ struct watchdog {
     struct admission *admission;
     const struct listener *listener;
     pthread_t thread;
+    atomic_bool stopping;
     int stop_fd; /* -1 without a thread */
 };
 

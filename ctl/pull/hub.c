@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/libcurl.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "base/version.h"
 
 #define DEFAULT_ENDPOINT "https://huggingface.co"
 
@@ -80,7 +80,6 @@ static size_t receive(const char *data, size_t item_bytes, size_t count, void *c
 static void configure(const struct hub *hub)
 {
     CURL *curl = hub->curl;
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "roomctl/" ROOMD_VERSION);
     curl_easy_setopt(curl, CURLOPT_FOLLOWLOCATION, 1L);
     curl_easy_setopt(curl, CURLOPT_MAXREDIRS, (long)REDIRECTS_MAX);
     curl_easy_setopt(curl, CURLOPT_REDIR_PROTOCOLS_STR,
@@ -100,15 +99,13 @@ static void configure(const struct hub *hub)
 int hub_open(struct hub *hub, const char *repository, struct fault *fault)
 {
     *hub = (struct hub){.repository = repository};
-    if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
-        return fault_no_memory(fault);
     if (!is_repository(repository))
         return fault_set(fault, FAULT_INVALID,
                          "'%s' is not a repository: write it like Qwen/Qwen3-8B-GGUF:Q4_K_M",
                          repository);
     if (read_environment(hub, fault) < 0)
         return -1;
-    hub->curl = curl_easy_init();
+    hub->curl = libcurl_open(LIBCURL_PROXIED);
     if (!hub->curl || hub->endpoint.failed)
         return fault_no_memory(fault);
     configure(hub);
@@ -120,7 +117,6 @@ void hub_close(struct hub *hub)
     curl_easy_cleanup(hub->curl);
     buf_free(&hub->endpoint);
     buf_free(&hub->revision);
-    curl_global_cleanup();
 }
 
 /* The server's own words are left out: they may quote the token. */

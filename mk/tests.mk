@@ -44,6 +44,18 @@ $(DOUBLES): $(BUILD)/%.so: %.c $(BUILD)/obj/flags.txt
 	$(call say,CC) mkdir -p $(BUILD)/obj/$(*D); $(CC) $(ALL_CPPFLAGS) $(ALL_CFLAGS) -fPIC -shared \
 		-MD -MP -MF $(BUILD)/obj/$*.d $(LDFLAGS) -o $@ $< -ldl
 
+# The made-up GPU is one library of many files.
+GPU_DOUBLE := $(BUILD)/tests/doubles/gpu.so
+GPU_DOUBLE_OBJECTS := $(call objects,$(filter tests/doubles/gpu/%,$(TEST_SOURCES)))
+
+test-programs: $(GPU_DOUBLE)
+$(GPU_DOUBLE_OBJECTS): private SANITIZERS := -fPIC -fvisibility=hidden
+$(BUILD)/obj/tests/doubles/gpu/%.o tidy/tests/doubles/gpu/%: \
+	private ALL_CPPFLAGS += -idirafter tests/doubles/gpu/include
+$(GPU_DOUBLE_OBJECTS): | check-runtime
+$(GPU_DOUBLE): $(GPU_DOUBLE_OBJECTS)
+	$(call say,LINK) $(CC) -shared -pthread $(LDFLAGS) -o $@ $^ -ldl
+
 # A unit test's output shows only when it fails.
 UNIT_RUNS := $(addsuffix .run,$(UNIT_TESTS) $(WORKER_TESTS))
 .PHONY: $(UNIT_RUNS)

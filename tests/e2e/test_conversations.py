@@ -231,7 +231,7 @@ def test_a_damaged_file_costs_a_prefill(start, plain):
     sound = path.read_bytes()
     end = len(sound)
     # The state, a checkpoint, the last token, a count and the version; then other lengths.
-    spoiled = [flip(sound, at) for at in (20, end - 2000, end - 84, end - 40, end - 4)]
+    spoiled = [flip(sound, at) for at in (20, end - 2000, end - 108, end - 40, end - 4)]
     for data in [*spoiled, sound[: end // 2], b"", sound + b"\0"]:
         for other in files(pair.server):
             other.unlink()

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "engine/worker/llama/batch.h"
+#include "engine/worker/text/token_run.h"
 
 enum {
     /* Attention spans a whole batch, so packing more inputs than this costs more than it saves. */
@@ -38,10 +38,11 @@ static int init(struct embedder *embedder, struct fault *fault)
     embedder->inputs = calloc((size_t)embedder->inputs_max, sizeof *embedder->inputs);
     if (!embedder->inputs)
         return fault_no_memory(fault);
-    if (batch_init(&embedder->batch, (int32_t)llama_n_ubatch(embedder->context), fault))
+    if (batch_init(&embedder->batch, embedder->context, (int32_t)llama_n_ubatch(embedder->context),
+                   fault))
         return -1;
     batch_add(&embedder->batch, 0, 0, embedder->input_count++, true);
-    int result = batch_run_or_fail(&embedder->batch, embedder->context, fault);
+    int result = batch_run_or_fail(&embedder->batch, fault);
     forget_inputs(embedder);
     return result;
 }
@@ -88,12 +89,12 @@ void embedder_free(struct embedder *embedder)
 static int32_t feed(struct embedder *embedder, int32_t sequence, int32_t first)
 {
     const struct input *input = &embedder->inputs[sequence];
-    const llama_token *tokens = job_tokens(input->job, input->prompt);
-    int32_t count = input->job->prompts[input->prompt].token_count;
-    int32_t end = MIN(count, first + embedder->batch.capacity);
-    for (int32_t i = first; i < end; i++)
-        batch_add(&embedder->batch, tokens[i], i, sequence, true);
-    return end < count ? end : 0;
+    const struct token_run *run =
+        &(struct token_run){.tokens = (llama_token *)job_tokens(input->job, input->prompt),
+                            .count = input->job->prompts[input->prompt].token_count};
+    int32_t count = MIN(run->count - first, embedder->batch.capacity);
+    token_run_feed(run, first, count, count, &embedder->batch, sequence);
+    return first + count < run->count ? first + count : 0;
 }
 
 static void pack(struct embedder *embedder)
@@ -102,7 +103,7 @@ static void pack(struct embedder *embedder)
     struct job *job = NULL;
     TAILQ_FOREACH (job, &embedder->jobs, link) {
         while (job->begun < job->prompt_count && !outbox_is_full(job->outbox)) {
-            int32_t tokens = embedder->batch.view.n_tokens + job->prompts[job->begun].token_count;
+            int32_t tokens = embedder->batch.count + job->prompts[job->begun].token_count;
             if (embedder->input_count == embedder->inputs_max ||
                 (embedder->input_count && tokens > most_tokens))
                 return;
@@ -156,7 +157,7 @@ enum step_result embedder_step(struct embedder *embedder, struct job_list *arriv
         pack(embedder);
     if (!embedder->input_count)
         return TAILQ_EMPTY(&embedder->jobs) ? STEP_IDLE : STEP_BLOCKED;
-    if (batch_run_or_fail(&embedder->batch, embedder->context, fault))
+    if (batch_run_or_fail(&embedder->batch, fault))
         return STEP_FAILED;
     if (embedder->fed_tokens)
         return STEP_WORKED;

@@ -23,13 +23,13 @@ static bool can_run(struct sequence *sequence)
     return ready;
 }
 
-/* The next position after `held` where a checkpoint is wanted, or 0. */
+/* The next count after `held` where a checkpoint is wanted, or 0. */
 static int32_t next_checkpoint(const struct cache *cache, const struct sequence *sequence,
                                int32_t held)
 {
     if (cache_rewinds_freely(cache))
         return 0;
-    int32_t tail = sequence->prompt_count - CHECKPOINT_TAIL_TOKENS;
+    int32_t tail = token_run_edge(&sequence->run, sequence->prompt_count - CHECKPOINT_TAIL_TOKENS);
     if (tail <= held || tail - sequence->cached_tokens < CHECKPOINT_LEAST_TOKENS)
         tail = 0;
     if (sequence->branch_count > held && (!tail || sequence->branch_count < tail))
@@ -40,15 +40,16 @@ static int32_t next_checkpoint(const struct cache *cache, const struct sequence 
 static void add_part(struct batch_plan *plan, const struct cache *cache,
                      const struct sequence *sequence, int32_t most_tokens)
 {
-    int32_t held = cache->slots[sequence->slot].count;
+    int32_t held = cache->slots[sequence->slot].run.count;
     int32_t first_output = sequence_first_output(sequence);
-    int32_t end = MIN(sequence->count, held + most_tokens);
+    int32_t end = MIN(sequence->run.count, held + most_tokens);
     end = MIN(end, first_output + plan->outputs_max - plan->outputs);
     int32_t checkpoint = next_checkpoint(cache, sequence, held);
     if (checkpoint)
         end = MIN(end, checkpoint);
     struct batch_part *part = &plan->parts[sequence->slot];
-    *part = (struct batch_part){.tokens = end - held,
+    *part = (struct batch_part){.first = held,
+                                .tokens = end - held,
                                 .outputs = MAX(0, end - first_output),
                                 .checkpoint = checkpoint && end == checkpoint};
     plan->tokens += part->tokens;
@@ -57,7 +58,7 @@ static void add_part(struct batch_plan *plan, const struct cache *cache,
 
 static int32_t left_tokens(const struct cache *cache, const struct sequence *sequence)
 {
-    return sequence->count - cache->slots[sequence->slot].count;
+    return sequence->run.count - cache->slots[sequence->slot].run.count;
 }
 
 /* Steps favour the oldest prompt and the shortest in turn, so that neither kind starves. */
@@ -110,7 +111,10 @@ static void add_sequences(struct batch_plan *plan, struct scheduler *scheduler,
 
 static bool takes_filler(const struct cache *cache, int32_t slot, int32_t longest)
 {
-    int32_t held = cache->slots[slot].count;
+    const struct token_run *run = &cache->slots[slot].run;
+    int32_t held = run->count;
+    if (token_run_edge(run, held) != held)
+        return false;
     /* Attention runs over the longest slot of a batch. */
     return !held || (cache->rewinds && held < cache->slot_tokens &&
                      held <= 2 * longest + FILLER_SLACK_TOKENS);
@@ -123,7 +127,7 @@ static void fill_gaps(struct batch_plan *plan, const struct cache *cache, int32_
     int32_t longest = 0;
     for (int32_t slot = 0; slot < cache->slot_count; slot++)
         if (plan->parts[slot].tokens)
-            longest = MAX(longest, cache->slots[slot].count);
+            longest = MAX(longest, cache->slots[slot].run.count);
     int32_t gap = -1; /* where the gap being crossed began, if it can be filled */
     for (int32_t slot = 0; slot < cache->slot_count; slot++) {
         if (!plan->parts[slot].tokens) {
@@ -132,7 +136,8 @@ static void fill_gaps(struct batch_plan *plan, const struct cache *cache, int32_
             continue;
         }
         for (; gap >= 0 && gap < slot && plan->tokens < batch_tokens; gap++) {
-            plan->parts[gap] = (struct batch_part){.tokens = 1, .filler = true};
+            plan->parts[gap] = (struct batch_part){
+                .first = cache->slots[gap].run.count, .tokens = 1, .filler = true};
             plan->tokens++;
         }
         gap = slot + 1;

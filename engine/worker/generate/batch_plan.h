@@ -5,8 +5,10 @@
 #include "engine/worker/generate/prefill_size.h"
 #include "engine/worker/generate/scheduler.h"
 
-/* One slot's share of a step: its next `tokens`, of which the last `outputs` want logits. */
+/* One slot's share of a step: its next `tokens` cells, of which the last `outputs` want logits.
+ * They may begin or end inside a media span. */
 struct batch_part {
+    int32_t first; /* the cells that the slot held before */
     int32_t tokens, outputs;
     int32_t drafts;  /* the last of those tokens and outputs, which the speculator adds */
     bool checkpoint; /* it ends where a later request may want to resume */

@@ -30,7 +30,7 @@ static int32_t vocabulary_of(const struct llama_model *model)
 
 int64_t drafter_host_bytes(const struct llama_model *model, int32_t context, int32_t vocabulary)
 {
-    return (int64_t)sizeof(llama_token) * context + (int64_t)sizeof(float) * vocabulary_of(model) +
+    return token_run_bytes(context) + (int64_t)sizeof(float) * vocabulary_of(model) +
            sampler_scratch_bytes(vocabulary) + sizes_checkpoint_bytes(model, &one_slot);
 }
 
@@ -41,7 +41,7 @@ static int start(struct drafter *drafter, const struct serve_setup *setup, struc
     if (sampler_scratch_init(&drafter->scratch, vocabulary_of(llama_get_model(setup->context))))
         return fault_no_memory(fault);
     /* The warm-up takes two tokens. */
-    if (batch_init(&drafter->batch, MAX((int32_t)llama_n_ubatch(context), 2), fault))
+    if (batch_init(&drafter->batch, context, MAX((int32_t)llama_n_ubatch(context), 2), fault))
         return -1;
     return cache_init(&drafter->cache, context, &drafter->batch, setup->sequence_tokens, &one_slot,
                       fault);
@@ -81,12 +81,12 @@ static bool compute(struct drafter *drafter, const struct sequence *sequence, in
                     int32_t end)
 {
     for (int32_t at = start; at < end; at++) {
-        llama_token token = sequence->tokens[at];
-        batch_add(&drafter->batch, token < drafter->vocabulary ? token : 0, at, SLOT,
+        llama_token token = sequence->run.tokens[at];
+        batch_add(&drafter->batch, token >= 0 && token < drafter->vocabulary ? token : 0, at, SLOT,
                   at == end - 1);
     }
     struct fault fault;
-    drafter->failed = batch_run_or_fail(&drafter->batch, drafter->cache.context, &fault) < 0;
+    drafter->failed = batch_run_or_fail(&drafter->batch, &fault) < 0;
     if (drafter->failed)
         log_warn("going on without the draft model: %s", fault.message);
     return !drafter->failed;
@@ -97,20 +97,20 @@ static bool catch_up(struct drafter *drafter, const struct sequence *sequence)
 {
     struct cache *cache = &drafter->cache;
     const struct slot *slot = &cache->slots[SLOT];
-    int32_t matched =
-        cache_common_prefix(slot->tokens, sequence->tokens, MIN(slot->count, sequence->count - 1));
+    struct token_run text = {.tokens = sequence->run.tokens, .count = sequence->run.count};
+    int32_t matched = token_run_common_prefix(&slot->run, &text, text.count - 1);
     cache_rewind(cache, SLOT, cache_resumable(cache, SLOT, matched));
-    int32_t held = slot->count, end = MIN(sequence->count, held + drafter->batch.capacity);
+    int32_t held = slot->run.count, end = MIN(sequence->run.count, held + drafter->batch.capacity);
     int32_t tail = sequence->prompt_count - CHECKPOINT_TAIL_TOKENS;
     bool checkpoint = !cache_rewinds_freely(cache) && held < tail && tail <= end;
     if (checkpoint)
         end = tail;
     if (!compute(drafter, sequence, held, end))
         return false;
-    cache_append(cache, SLOT, sequence->tokens + held, end - held);
+    cache_extend(cache, SLOT, &text, end);
     if (checkpoint)
         cache_checkpoint(cache, SLOT);
-    return end == sequence->count;
+    return end == sequence->run.count;
 }
 
 /* The two vocabularies may be padded to different sizes. */
@@ -132,8 +132,8 @@ bool drafter_draft(struct drafter *drafter, struct sequence *sequence, int32_t c
     bool restores = count > 1 && !cache_rewinds_freely(cache);
     if (restores && !snapshot_take(&drafter->snapshot, cache, SLOT))
         return false;
-    for (int32_t at = sequence->count; at < sequence->count + count; at++) {
-        if (at > sequence->count && !compute(drafter, sequence, at - 1, at))
+    for (int32_t at = sequence->run.count; at < sequence->run.count + count; at++) {
+        if (at > sequence->run.count && !compute(drafter, sequence, at - 1, at))
             return false;
         sequence_guess(sequence, at, target_row(drafter), &drafter->scratch);
     }
@@ -141,6 +141,6 @@ bool drafter_draft(struct drafter *drafter, struct sequence *sequence, int32_t c
     if (restores)
         snapshot_restore(&drafter->snapshot, cache, SLOT);
     else
-        cache_truncate(cache, SLOT, sequence->count);
+        cache_truncate(cache, SLOT, sequence->run.count);
     return true;
 }

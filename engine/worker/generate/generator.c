@@ -79,7 +79,7 @@ struct generator *generator_create(const struct serve_setup *setup, const struct
     generator->context = context;
     generator->prefill.batch_tokens = (int32_t)llama_n_batch(context);
     generator->prefill.ubatch_tokens = (int32_t)llama_n_ubatch(context);
-    if (batch_init(&generator->batch, generator->prefill.batch_tokens, fault) ||
+    if (batch_init(&generator->batch, context, generator->prefill.batch_tokens, fault) ||
         cache_init(&generator->cache, context, &generator->batch, setup->sequence_tokens,
                    setup->options, fault) ||
         scheduler_init(&generator->scheduler, &generator->cache, rules, fault) ||
@@ -116,12 +116,13 @@ static void fill_batch(struct generator *generator)
 {
     for (int32_t slot = 0; slot < generator->cache.slot_count; slot++) {
         const struct batch_part *part = &generator->plan.parts[slot];
-        int32_t held = generator->cache.slots[slot].count;
-        for (int32_t i = 0; i < part->tokens; i++) {
-            llama_token token =
-                part->filler ? 0 : generator->scheduler.running[slot]->tokens[held + i];
-            batch_add(&generator->batch, token, held + i, slot, i >= part->tokens - part->outputs);
-        }
+        if (part->filler)
+            batch_add(&generator->batch, 0,
+                      token_run_position_at(&generator->cache.slots[slot].run, part->first), slot,
+                      false);
+        else if (part->tokens)
+            token_run_feed(&generator->scheduler.running[slot]->run, part->first, part->tokens,
+                           part->outputs, &generator->batch, slot);
     }
 }
 
@@ -167,12 +168,11 @@ static void note_in_cache(struct generator *generator)
     struct cache *cache = &generator->cache;
     for (int32_t slot = 0; slot < cache->slot_count; slot++) {
         const struct batch_part *part = &generator->plan.parts[slot];
-        int32_t held = cache->slots[slot].count;
         if (part->filler)
-            cache_truncate(cache, slot, held);
+            cache_truncate(cache, slot, part->first);
         else if (part->tokens && !part->drafts)
-            cache_append(cache, slot, generator->scheduler.running[slot]->tokens + held,
-                         part->tokens);
+            cache_extend(cache, slot, &generator->scheduler.running[slot]->run,
+                         part->first + part->tokens);
         if (part->checkpoint)
             cache_checkpoint(cache, slot);
     }
@@ -207,7 +207,7 @@ static enum step_result compute(struct generator *generator, struct fault *fault
         int32_t drafts = speculator_plan(generator->speculator, most_drafts);
         fill_batch(generator);
         int64_t start_us = clock_now_us();
-        enum batch_result result = batch_run(&generator->batch, generator->context, fault);
+        enum batch_result result = batch_run(&generator->batch, fault);
         if (result == BATCH_DONE) {
             if (!drafts)
                 prefill_size_note(&generator->prefill, generator->plan.prefill_tokens,

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -41,10 +40,10 @@ struct saver {
     bool flush;
 };
 
-/* The file that lets `tokens` resume latest. */
+/* The file that lets `run` resume latest. */
 struct file_search {
     const struct saver *saver;
-    const llama_token *tokens;
+    const struct token_run *run;
     int32_t count;
     int32_t least_resumed; /* -1: any file will do; else it must pay to restore it over this */
 
@@ -53,10 +52,9 @@ struct file_search {
     int32_t matched, resumed;
 };
 
-static struct state_dir_group group_of(const struct saver *saver, const llama_token *tokens)
+static struct state_dir_group group_of(const struct saver *saver, const struct token_run *run)
 {
-    return (struct state_dir_group){saver->key,
-                                    XXH3_64bits(tokens, OPENING_TOKENS * sizeof *tokens)};
+    return (struct state_dir_group){saver->key, token_run_hash(run, OPENING_TOKENS)};
 }
 
 static void discard_damaged(const struct saver *saver, const char *name)
@@ -89,7 +87,7 @@ static void consider(int dir_fd, const char *name, void *data)
         discard_damaged(search->saver, name);
     if (result < 0)
         return;
-    int32_t matched = state_file_match(&file, search->tokens, search->count);
+    int32_t matched = state_file_match(&file, search->run, search->count);
     int32_t resumed = state_file_resumable(&file, search->saver->cache, matched);
     bool better =
         resumed > search->resumed || (resumed && resumed == search->resumed &&
@@ -106,12 +104,12 @@ static void consider(int dir_fd, const char *name, void *data)
     COPY_TEXT(search->name, name);
 }
 
-static struct file_search find(const struct saver *saver, const llama_token *tokens, int32_t count,
-                               int32_t least_resumed)
+static struct file_search find(const struct saver *saver, const struct token_run *run,
+                               int32_t count, int32_t least_resumed)
 {
-    struct file_search search = {saver, tokens, count, least_resumed, .resumed = 0};
+    struct file_search search = {saver, run, count, least_resumed, .resumed = 0};
     if (count - MAX(least_resumed, 0) >= OPENING_TOKENS)
-        state_dir_visit(&saver->dir, group_of(saver, tokens), consider, &search);
+        state_dir_visit(&saver->dir, group_of(saver, run), consider, &search);
     return search;
 }
 
@@ -123,17 +121,17 @@ static void mark_used(const struct state_file *file)
 static bool is_worth_saving(const struct saver *saver, int32_t index)
 {
     const struct slot *slot = &saver->cache->slots[index];
-    if (slot->count < FILE_LEAST_TOKENS || cache_awaits_copy(saver->cache, index))
+    if (slot->run.count < FILE_LEAST_TOKENS || cache_awaits_copy(saver->cache, index))
         return false;
-    struct file_search saved = find(saver, slot->tokens, slot->count, -1);
+    struct file_search saved = find(saver, &slot->run, slot->run.count, -1);
     if (!saved.resumed)
         return true;
     /* Of several answers to one prompt, one is enough. */
     bool answered = saved.file.footer.prompt_count >= slot->prompt_count &&
                     saved.matched >= slot->prompt_count &&
                     reuse_continues(slot->prompt_count, saved.resumed);
-    bool covered = answered || slot->count - saved.resumed <
-                                   MAX(NEW_LEAST_TOKENS, slot->count / NEW_LEAST_PART);
+    bool covered = answered || slot->run.count - saved.resumed <
+                                   MAX(NEW_LEAST_TOKENS, slot->run.count / NEW_LEAST_PART);
     if (covered)
         mark_used(&saved.file);
     state_file_close(&saved.file);
@@ -156,7 +154,7 @@ static void supersede(int dir_fd, const char *name, void *data)
         return;
     if (old.footer.prompt_count <= slot->prompt_count &&
         reuse_continues(old.footer.prompt_count,
-                        state_file_match(&old, slot->tokens, slot->count))) {
+                        state_file_match(&old, &slot->run, slot->run.count))) {
         if (!change->successor)
             futimens(old.fd, (struct timespec[2]){0});
         else if (old.footer.footer_hash != change->successor->footer.footer_hash)
@@ -168,7 +166,7 @@ static void supersede(int dir_fd, const char *name, void *data)
 static int write_file(const struct saver *saver, int32_t index, int64_t size_bytes)
 {
     struct succession change = {saver, &saver->cache->slots[index], NULL};
-    struct state_dir_group group = group_of(saver, change.slot->tokens);
+    struct state_dir_group group = group_of(saver, &change.slot->run);
     state_dir_visit(&saver->dir, group, supersede, &change);
     struct state_dir_temp temp;
     int result = state_dir_open_temp(&saver->dir, size_bytes, &temp);
@@ -197,13 +195,13 @@ static double ms_since(int64_t start_us)
 static void report_failure(const struct saver *saver, int32_t slot, int64_t size_bytes, int error)
 {
     log_warn(ENGINE_NOTICE "cannot save a conversation of %d tokens (%s) in %s: %s",
-             saver->cache->slots[slot].count, size_format(size_bytes).text, saver->dir.path,
+             saver->cache->slots[slot].run.count, size_format(size_bytes).text, saver->dir.path,
              error == EDQUOT ? "save_quota has no room for it" : strerror(error));
 }
 
 static void save(struct saver *saver, int32_t slot, int64_t size_bytes)
 {
-    int32_t count = saver->cache->slots[slot].count;
+    int32_t count = saver->cache->slots[slot].run.count;
     int64_t start_us = clock_now_us();
     int result = write_file(saver, slot, size_bytes);
     if (result < 0) {
@@ -222,7 +220,7 @@ static bool is_streaming(const struct scheduler *scheduler)
 {
     for (int32_t slot = 0; slot < scheduler->cache->slot_count; slot++) {
         const struct sequence *sequence = scheduler->running[slot];
-        if (sequence && sequence->count > sequence->prompt_count)
+        if (sequence && sequence->run.count > sequence->prompt_count)
             return true;
     }
     return false;
@@ -233,8 +231,8 @@ static void save_before_loss(void *data, int32_t index, int32_t kept)
 {
     struct saver *saver = data;
     const struct slot *slot = &saver->cache->slots[index];
-    if (MAX(slot->count, slot->prompt_count) - kept < least_gain(slot->count) ||
-        slot->count < FILE_LEAST_TOKENS || clock_now_ms() < saver->retry_at_ms)
+    if (MAX(slot->run.count, slot->prompt_count) - kept < least_gain(slot->run.count) ||
+        slot->run.count < FILE_LEAST_TOKENS || clock_now_ms() < saver->retry_at_ms)
         return;
     int64_t size_bytes = state_file_size_bytes(saver->cache, index);
     int64_t most_ms =
@@ -245,14 +243,14 @@ static void save_before_loss(void *data, int32_t index, int32_t kept)
         save(saver, index, size_bytes);
 }
 
-/* Saves the conversation in a slot that `tokens` will take over, unless they go on with it. */
-static void save_displaced(struct saver *saver, int32_t index, const llama_token *tokens,
+/* Saves the conversation in a slot that `run` will take over, unless it goes on with it. */
+static void save_displaced(struct saver *saver, int32_t index, const struct token_run *run,
                            int32_t count)
 {
     const struct slot *slot = &saver->cache->slots[index];
-    int32_t kept = cache_common_prefix(slot->tokens, tokens, MIN(slot->count, count));
+    int32_t kept = token_run_common_prefix(&slot->run, run, count);
     if (!reuse_continues(slot->prompt_count, kept) &&
-        slot->count - kept >= slot->count / LOST_LEAST_PART)
+        slot->run.count - kept >= slot->run.count / LOST_LEAST_PART)
         save_before_loss(saver, index, kept);
 }
 
@@ -277,10 +275,10 @@ static int restore(struct saver *saver, const struct file_search *found,
     start_us = clock_now_us();
     if (!has_cells || !state_file_load(&found->file, cache, slot, found->resumed)) {
         log_warn(ENGINE_NOTICE "libllama could not restore the conversation %s", found->name);
-        *placement = reuse_place(cache, found->tokens, found->count);
+        *placement = reuse_place(cache, found->run, found->count);
         return 0;
     }
-    int32_t matched = cache_common_prefix(cache->slots[slot].tokens, found->tokens, found->matched);
+    int32_t matched = token_run_common_prefix(&cache->slots[slot].run, found->run, found->matched);
     *placement = (struct slot_choice){slot, slot, cache_resumable(cache, slot, matched),
                                       MAX(matched, placement->matched)};
     log_info(ENGINE_NOTICE "restored %d tokens of a conversation in %.1f ms", placement->reused,
@@ -295,10 +293,10 @@ int saver_prepare(struct saver *saver, const struct sequence *sequence, bool may
         return 0;
     int32_t count = sequence_first_output(sequence);
     struct file_search found =
-        find(saver, sequence->tokens, may_restore ? count : 0, placement->reused);
+        find(saver, &sequence->run, may_restore ? count : 0, placement->reused);
     if (found.resumed) /* before the save makes room */
         mark_used(&found.file);
-    save_displaced(saver, placement->slot, sequence->tokens, count);
+    save_displaced(saver, placement->slot, &sequence->run, count);
     if (!found.resumed)
         return 0;
     int result = restore(saver, &found, placement, fault);
@@ -312,7 +310,7 @@ static int32_t latest_slot(const struct cache *cache)
     int32_t latest = -1;
     for (int32_t i = 0; i < cache->slot_count; i++) {
         const struct slot *slot = &cache->slots[i];
-        if (slot->count && (latest < 0 || slot->used_at > cache->slots[latest].used_at))
+        if (slot->run.count && (latest < 0 || slot->used_at > cache->slots[latest].used_at))
             latest = i;
     }
     return latest;
@@ -327,13 +325,11 @@ void saver_save_all(struct saver *saver, bool flush, void (*announce)(void))
     for (int32_t i = 0; i < cache->slot_count; i++) {
         /* If the stop cut a batch short, a slot may hold more than is noted, and the state at
          * the end of a busy one is unknown. */
-        int32_t count = cache->slots[i].count;
-        if (cache->slots[i].busy) {
-            cache_rewind(cache, i, MAX(count - 1, 0));
+        int32_t count = cache->slots[i].run.count;
+        bool busy = cache->slots[i].busy;
+        cache_rewind(cache, i, MAX(count - busy, 0));
+        if (busy)
             cache_release(cache, i);
-        } else {
-            cache_truncate(cache, i, count);
-        }
     }
     /* Later saves must not push out earlier ones, which are worth more. */
     int64_t left_bytes = saver->dir.quota_bytes;

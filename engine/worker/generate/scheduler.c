@@ -116,10 +116,10 @@ void scheduler_free(struct scheduler *scheduler)
 static void pause_sequence(struct scheduler *scheduler, struct sequence *sequence)
 {
     int64_t more_bytes =
-        (sequence->count - sequence->charged_tokens) * (int64_t)sizeof(llama_token);
+        (sequence->run.count - sequence->charged_tokens) * (int64_t)sizeof(llama_token);
     job_charge(sequence->job, sequence->job->charged_bytes + more_bytes);
-    sequence->charged_tokens = sequence->count;
-    log_info("pausing a sequence of %d tokens: %s", sequence->count,
+    sequence->charged_tokens = sequence->run.count;
+    log_info("pausing a sequence of %d tokens: %s", sequence->run.count,
              sequence->stalled_since_ms ? "its reader is behind" : "the KV pool is full");
     sequence->stalled_since_ms = 0;
     vacate(scheduler, sequence);
@@ -162,12 +162,12 @@ static bool follows_another(struct scheduler *scheduler, const struct sequence *
     const struct cache *cache = scheduler->cache;
     for (int32_t slot = 0; slot < cache->slot_count; slot++) {
         struct sequence *leader = scheduler->running[slot];
-        int32_t held = cache->slots[slot].count;
-        if (!leader || leader->stalled_since_ms || held + 1 >= leader->count)
+        int32_t held = cache->slots[slot].run.count;
+        if (!leader || leader->stalled_since_ms || held + 1 >= leader->run.count)
             continue;
         int32_t common =
-            cache_common_prefix(leader->tokens, sequence->tokens,
-                                MIN(leader->count - 1, sequence_first_output(sequence)));
+            token_run_common_prefix(&leader->run, &sequence->run,
+                                    MIN(leader->run.count - 1, sequence_first_output(sequence)));
         if (common <= held || common - reused < reuse_least_tokens(cache))
             continue;
         if (leader->branch_count <= held || common < leader->branch_count)
@@ -184,15 +184,16 @@ static bool fits(const struct scheduler *scheduler, const struct sequence *seque
     const struct cache *cache = scheduler->cache;
     if (!cache->pool_cells || !scheduler->running_count)
         return true;
-    int64_t cells = cache_busy_cells(cache) + sequence->count + SPARE_CELLS;
+    int64_t cells = cache_busy_cells(cache) + sequence->run.count + SPARE_CELLS;
     /* Windows are never shared, and their own pool is no larger. */
-    int64_t window_cells = MIN(sequence->count, cache->window_tokens) + SPARE_CELLS;
+    int64_t window_cells = MIN(sequence->run.count, cache->window_tokens) + SPARE_CELLS;
     int32_t shared = 0;
     for (int32_t slot = 0; slot < cache->slot_count; slot++) {
         if (!scheduler->running[slot])
             continue;
-        cells += scheduler->running[slot]->count - cache->slots[slot].count + SPARE_CELLS;
-        window_cells += MIN(scheduler->running[slot]->count, cache->window_tokens) + SPARE_CELLS;
+        cells += scheduler->running[slot]->run.count - cache->slots[slot].run.count + SPARE_CELLS;
+        window_cells +=
+            MIN(scheduler->running[slot]->run.count, cache->window_tokens) + SPARE_CELLS;
         shared = MAX(shared, MIN(placement->reused, cache_shared(cache, placement->source, slot)));
     }
     return MAX(cells - shared, window_cells) <= cache->pool_cells;
@@ -215,7 +216,7 @@ static int seat(struct scheduler *scheduler, struct sequence *sequence,
         enqueue_next_result(scheduler, sequence->job, sequence->order + 1);
     if (cache_take(cache, placement, sequence->prompt_count, fault))
         return -1;
-    int32_t held = cache->slots[placement->slot].count;
+    int32_t held = cache->slots[placement->slot].run.count;
     if (first_time)
         sequence->cached_tokens = held;
     /* Two requests have parted here, so a third may. */
@@ -240,7 +241,7 @@ int scheduler_admit(struct scheduler *scheduler, struct fault *fault)
         }
         if (scheduler->running_count + followers < cache->slot_count) {
             struct slot_choice placement =
-                reuse_place(cache, sequence->tokens, sequence_first_output(sequence));
+                reuse_place(cache, &sequence->run, sequence_first_output(sequence));
             if (follows_another(scheduler, sequence, placement.reused)) {
                 followers++;
                 passed = sequence;

@@ -29,8 +29,7 @@ struct sequence *sequence_create(struct job *job, int32_t index, const struct jo
         .job = job,
         .vocab = rules->vocab,
         .index = index,
-        .tokens = job_tokens(job, index / job->choices),
-        .count = count,
+        .run = {.tokens = (llama_token *)job_tokens(job, index / job->choices), .count = count},
         .prompt_count = count,
         .end_count = count + MIN(job->max_tokens, rules->sequence_tokens - count),
         .echoed = job->echo ? 0 : count,
@@ -41,11 +40,11 @@ struct sequence *sequence_create(struct job *job, int32_t index, const struct jo
 
 int sequence_start(struct sequence *sequence, struct fault *fault)
 {
-    sequence->own_tokens = malloc((size_t)sequence->end_count * sizeof *sequence->tokens);
+    sequence->own_tokens = malloc((size_t)sequence->end_count * sizeof *sequence->run.tokens);
     if (!sequence->own_tokens)
         return fault_no_memory(fault);
-    sequence->tokens = memcpy(sequence->own_tokens, sequence->tokens,
-                              (size_t)sequence->count * sizeof *sequence->tokens);
+    sequence->run.tokens = memcpy(sequence->own_tokens, sequence->run.tokens,
+                                  (size_t)sequence->run.count * sizeof *sequence->run.tokens);
     sequence->started_us = clock_now_us();
     const struct job *job = sequence->job;
     return grammar_init(&sequence->constraint, job->grammar, &job->grammar_after, fault);
@@ -92,7 +91,7 @@ static void finish(struct sequence *sequence, enum engine_finish reason)
             .stop_index = sequence->filter.stop_index,
             .cached_tokens = sequence->cached_tokens,
             .prefilled_tokens = sequence->prompt_count - sequence->cached_tokens,
-            .generated_tokens = sequence->count - sequence->prompt_count,
+            .generated_tokens = sequence->run.count - sequence->prompt_count,
             .drafted_tokens = sequence->drafted_tokens,
             .accepted_tokens = sequence->accepted_tokens,
             .prefill_ms = (double)(sequence->prefilled_us - sequence->started_us) / 1000,
@@ -141,9 +140,9 @@ static struct token_piece next_echo(struct sequence *sequence)
     int32_t at = sequence->echoed++;
     if (!at && prompt->opened)
         return (struct token_piece){"", 0};
-    struct token_piece piece = vocab_piece(vocab, sequence->tokens[at], true);
+    struct token_piece piece = vocab_piece(vocab, sequence->run.tokens[at], true);
     if (prompt->from_text && vocab->adds_space && piece.size_bytes && piece.bytes[0] == ' ' &&
-        (!at || vocab_is_control(vocab, sequence->tokens[at - 1])))
+        (!at || vocab_is_control(vocab, sequence->run.tokens[at - 1])))
         return (struct token_piece){piece.bytes + 1, piece.size_bytes - 1};
     return piece;
 }
@@ -153,7 +152,7 @@ bool sequence_echo(struct sequence *sequence)
     const struct job *job = sequence->job;
     if (job->top_logprobs >= 0) {
         if (!sequence->echoed)
-            send_token(sequence, sequence->tokens[0], next_echo(sequence), &(struct scores){0});
+            send_token(sequence, sequence->run.tokens[0], next_echo(sequence), &(struct scores){0});
         return true;
     }
     while (sequence->echoed < sequence->prompt_count && !outbox_is_full(job->outbox)) {
@@ -170,35 +169,36 @@ int32_t sequence_first_output(const struct sequence *sequence)
 {
     if (sequence->job->top_logprobs >= 0 && sequence->echoed < sequence->prompt_count)
         return MAX(sequence->echoed - 1, 0);
-    return sequence->count - 1;
+    return sequence->run.count - 1;
 }
 
-/* Applies the job's bias and penalties for the token at `position`, and returns its draw's key. */
-static uint64_t prepare_draw(const struct sequence *sequence, int32_t position, float *logits,
+/* Applies the job's bias and penalties for the token at `index`, and returns its draw's key. */
+static uint64_t prepare_draw(const struct sequence *sequence, int32_t index, float *logits,
                              struct sampler_scratch *scratch)
 {
     const struct job *job = sequence->job;
     sampler_bias(logits, job->biases, job->bias_count);
-    sampler_penalize(logits, &job->sampling, sequence->tokens, position, scratch);
+    int32_t start = token_run_text_start(&sequence->run);
+    sampler_penalize(logits, &job->sampling, sequence->run.tokens + start, index - start, scratch);
     uint64_t key =
         sampler_key(sampler_key(job->seed, 0), (uint64_t)(sequence->index % job->choices));
-    return sampler_key(key, (uint64_t)(position - sequence->prompt_count));
+    return sampler_key(key, (uint64_t)(index - sequence->prompt_count));
 }
 
 static int choose(struct sequence *sequence, float *logits, struct sampler_scratch *scratch,
                   llama_token *out)
 {
-    uint64_t key = prepare_draw(sequence, sequence->count, logits, scratch);
+    uint64_t key = prepare_draw(sequence, sequence->run.count, logits, scratch);
     return grammar_draw(&sequence->constraint, sequence->vocab, logits, &sequence->job->sampling,
                         key, scratch, out, &sequence->failure);
 }
 
-void sequence_guess(struct sequence *sequence, int32_t position, float *logits,
+void sequence_guess(struct sequence *sequence, int32_t index, float *logits,
                     struct sampler_scratch *scratch)
 {
-    uint64_t key = prepare_draw(sequence, position, logits, scratch);
+    uint64_t key = prepare_draw(sequence, index, logits, scratch);
     llama_token token = sampler_draw(logits, &sequence->job->sampling, key, scratch);
-    sequence->own_tokens[position] = token == LLAMA_TOKEN_NULL ? 0 : token;
+    sequence->own_tokens[index] = token == LLAMA_TOKEN_NULL ? 0 : token;
 }
 
 static void generate(struct sequence *sequence, float *logits, struct scores *scores,
@@ -220,13 +220,13 @@ static void generate(struct sequence *sequence, float *logits, struct scores *sc
             fault_set(&sequence->failure, FAULT_ENGINE, "the model's logits are not numbers");
         return;
     }
-    sequence->own_tokens[sequence->count++] = token;
+    sequence->own_tokens[sequence->run.count++] = token;
     if (llama_vocab_is_eog(sequence->vocab->llama, token)) {
         finish(sequence, ENGINE_FINISH_END);
         return;
     }
     send_token(sequence, token, vocab_piece(sequence->vocab, token, job->show_control), scores);
-    if (sequence->filter.stopped || sequence->count == sequence->end_count)
+    if (sequence->filter.stopped || sequence->run.count == sequence->end_count)
         finish(sequence, ENGINE_FINISH_LENGTH);
 }
 
@@ -237,7 +237,7 @@ void sequence_advance(struct sequence *sequence, float *logits, struct sampler_s
     if (scores)
         score(scores, sequence, logits);
     if (sequence->echoed < sequence->prompt_count) {
-        llama_token token = sequence->tokens[sequence->echoed];
+        llama_token token = sequence->run.tokens[sequence->echoed];
         send_token(sequence, token, next_echo(sequence), scores);
         return;
     }
@@ -247,7 +247,7 @@ void sequence_advance(struct sequence *sequence, float *logits, struct sampler_s
         sequence->filter.stops = job->stops;
         sequence->filter.stop_count = job->stop_count;
     }
-    if (sequence->count == sequence->end_count)
+    if (sequence->run.count == sequence->end_count)
         finish(sequence, ENGINE_FINISH_LENGTH);
     else
         generate(sequence, logits, scores, scratch);
@@ -258,10 +258,10 @@ void sequence_verify(struct sequence *sequence, float *const *rows, int32_t draf
 {
     sequence->drafted_tokens += drafts;
     for (int32_t i = 0; i < drafts; i++) {
-        llama_token guess = sequence->tokens[sequence->count];
+        llama_token guess = sequence->run.tokens[sequence->run.count];
         sequence_advance(sequence, rows[i], scratch);
         if (sequence->finished || sequence->failure.kind ||
-            sequence->tokens[sequence->count - 1] != guess)
+            sequence->run.tokens[sequence->run.count - 1] != guess)
             return;
         sequence->accepted_tokens++;
     }

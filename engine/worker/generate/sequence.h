@@ -7,13 +7,14 @@
 #include "engine/worker/jobs/job.h"
 #include "engine/worker/sample/grammar.h"
 #include "engine/worker/text/stop_filter.h"
+#include "engine/worker/text/token_run.h"
 
 struct sequence {
     struct job *job;
     const struct vocab *vocab;
     int32_t index;
-    const llama_token *tokens; /* the prompt, then what was generated */
-    int32_t count, prompt_count;
+    struct token_run run; /* the prompt, then what was generated; its media are the job's */
+    int32_t prompt_count;
     int32_t end_count; /* it finishes with this many tokens */
     int32_t echoed;    /* prompt tokens that need no more echoing */
     bool finished;
@@ -22,7 +23,7 @@ struct sequence {
     int64_t started_us, prefilled_us;
     int32_t cached_tokens, drafted_tokens, accepted_tokens;
 
-    llama_token *own_tokens;
+    llama_token *own_tokens; /* the tokens of `run`, once it has started */
     struct stop_filter filter;
     struct grammar constraint;
     struct ngram ngram;
@@ -44,13 +45,13 @@ void sequence_free(struct sequence *sequence);
 
 /* Echoes what needs no logits, as far as its reader keeps up. False while some of that is left. */
 bool sequence_echo(struct sequence *sequence);
-/* The first position whose logits it needs. */
+/* The first cell whose logits it needs. */
 int32_t sequence_first_output(const struct sequence *sequence);
-/* Takes the logits of that position, and may change them. */
+/* Takes the logits of that cell, and may change them. */
 void sequence_advance(struct sequence *sequence, float *logits, struct sampler_scratch *scratch);
-/* Drafts the token at a later position from a draft model's logits, which it may change. It draws
+/* Drafts the token at a later index from a draft model's logits, which it may change. It draws
  * with the same noise as the real draw will, so that like logits give the same token. */
-void sequence_guess(struct sequence *sequence, int32_t position, float *logits,
+void sequence_guess(struct sequence *sequence, int32_t index, float *logits,
                     struct sampler_scratch *scratch);
 /* Advances over a row of logits for its last token and one for each of the `drafts` tokens that
  * follow it in own_tokens, for as long as it draws those. */

@@ -105,11 +105,11 @@ static const struct sequence *gather_offers(struct speculator *speculator)
         if (!part->outputs)
             continue;
         speculator->step.streams++;
-        speculator->step.context_tokens += sequence->count;
-        if (sequence->count == sequence->prompt_count || part->checkpoint)
+        speculator->step.context_tokens += sequence->run.count;
+        if (sequence->run.count == sequence->prompt_count || part->checkpoint)
             continue;
-        ngram_follow(&sequence->ngram, sequence->tokens, sequence->count);
-        speculator->offers[slot].tokens_max = sequence->end_count - sequence->count - 1;
+        ngram_follow(&sequence->ngram, sequence->run.tokens, sequence->run.count);
+        speculator->offers[slot].tokens_max = sequence->end_count - sequence->run.count - 1;
         if (!oldest || sequence->order < oldest->order)
             oldest = sequence;
     }
@@ -243,8 +243,8 @@ static void keep_right_tokens(struct speculator *speculator, int32_t slot)
 {
     struct cache *cache = speculator->cache;
     const struct sequence *sequence = speculator->scheduler->running[slot];
-    int32_t held = cache->slots[slot].count;
-    int32_t right = sequence->count - 1 - held;
+    int32_t held = cache->slots[slot].run.count;
+    int32_t right = sequence->run.count - 1 - held;
     bool all_right = right == speculator->plan->parts[slot].tokens;
     for (int32_t i = 1; slot == speculator->model_slot && i <= right - all_right; i++)
         tally_add(&speculator->model_tally, i < right);
@@ -252,7 +252,7 @@ static void keep_right_tokens(struct speculator *speculator, int32_t slot)
         snapshot_restore(&speculator->snapshot, cache, slot);
         return;
     }
-    cache_append(cache, slot, sequence->tokens + held, right);
+    cache_extend(cache, slot, &sequence->run, held + right);
     if (!all_right)
         cache_truncate(cache, slot, held + right);
 }

@@ -1,7 +1,6 @@
 #include "engine/worker/kv/cache.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "engine/worker/llama/sizes.h"
 
@@ -12,7 +11,7 @@ static int warm_up(struct cache *cache, struct fault *fault)
 {
     batch_add(cache->batch, any_token, 0, 0, false);
     batch_add(cache->batch, any_token, 1, 0, true);
-    if (batch_run_or_fail(cache->batch, cache->context, fault))
+    if (batch_run_or_fail(cache->batch, fault))
         return -1;
     cache->rewinds = cache->rewinds && llama_memory_seq_rm(cache->memory, 0, 1, -1);
     llama_memory_seq_rm(cache->memory, 0, -1, -1);
@@ -44,12 +43,9 @@ int cache_init(struct cache *cache, struct llama_context *context, struct batch 
     if (!cache->memory)
         return fault_set(fault, FAULT_BAD_FILE,
                          "this model cannot generate text; if it embeds, set its `pooling`");
-    for (; (size_t)cache->slot_count < slot_count; cache->slot_count++) {
-        struct slot *slot = &cache->slots[cache->slot_count];
-        slot->tokens = calloc((size_t)slot_tokens, sizeof *slot->tokens);
-        if (!slot->tokens)
-            return fault_no_memory(fault);
-    }
+    while ((size_t)cache->slot_count < slot_count)
+        if (token_run_init(&cache->slots[cache->slot_count++].run, slot_tokens, fault))
+            return -1;
     return warm_up(cache, fault);
 }
 
@@ -57,22 +53,9 @@ void cache_free(struct cache *cache)
 {
     checkpoints_clear(&cache->checkpoints);
     for (int32_t i = 0; i < cache->slot_count; i++)
-        free(cache->slots[i].tokens);
+        token_run_free(&cache->slots[i].run);
     free(cache->slots);
     free(cache->shared);
-}
-
-int32_t cache_common_prefix(const llama_token *a, const llama_token *b, int32_t most)
-{
-    enum {
-        STRIDE = 256
-    };
-    int32_t at = 0;
-    while (at + STRIDE <= most && !memcmp(a + at, b + at, STRIDE * sizeof *a))
-        at += STRIDE;
-    while (at < most && a[at] == b[at])
-        at++;
-    return at;
 }
 
 bool cache_rewinds_freely(const struct cache *cache)
@@ -82,7 +65,7 @@ bool cache_rewinds_freely(const struct cache *cache)
 
 int32_t cache_shared(const struct cache *cache, int32_t a, int32_t b)
 {
-    return a == b ? cache->slots[a].count : cache->shared[a * cache->slot_count + b];
+    return a == b ? cache->slots[a].run.count : cache->shared[a * cache->slot_count + b];
 }
 
 static void set_shared(struct cache *cache, int32_t a, int32_t b, int32_t count)
@@ -101,7 +84,7 @@ static int32_t count_cells(const struct cache *cache, bool only_busy)
         for (int32_t j = 0; j < i; j++)
             if (!only_busy || cache->slots[j].busy)
                 counted = MAX(counted, cache_shared(cache, i, j));
-        cells += cache->slots[i].count - counted;
+        cells += cache->slots[i].run.count - counted;
     }
     return cells;
 }
@@ -111,34 +94,38 @@ int32_t cache_busy_cells(const struct cache *cache)
     return count_cells(cache, true);
 }
 
-/* Whether the slot's own state can go on from `count`. */
+/* Whether the slot's own state can go on from `count`, which is an edge. */
 static bool reaches(const struct cache *cache, int32_t slot, int32_t count)
 {
-    if (!count || count == cache->slots[slot].count || cache_rewinds_freely(cache))
+    if (!count || count == cache->slots[slot].run.count || cache_rewinds_freely(cache))
         return true;
     llama_pos oldest = llama_memory_seq_pos_min(cache->memory, slot);
-    return cache->rewinds && oldest >= 0 && oldest <= MAX(0, count - cache->window_tokens);
+    llama_pos next = token_run_position_at(&cache->slots[slot].run, count);
+    return cache->rewinds && oldest >= 0 && oldest <= MAX(0, next - cache->window_tokens);
 }
 
 int32_t cache_resumable(struct cache *cache, int32_t source, int32_t matched)
 {
+    matched = token_run_edge(&cache->slots[source].run, matched);
     if (reaches(cache, source, matched))
         return matched;
     const struct checkpoint *checkpoint =
-        checkpoints_find(&cache->checkpoints, cache->slots[source].tokens, matched);
-    return checkpoint ? checkpoint->position : 0;
+        checkpoints_find(&cache->checkpoints, &cache->slots[source].run, matched);
+    return checkpoint ? checkpoint->count : 0;
 }
 
 /* Removes the cells from `count` on, whatever the rest of the state then is. */
 static void cut(struct cache *cache, int32_t slot, int32_t count)
 {
-    if (!count || !llama_memory_seq_rm(cache->memory, slot, count, -1)) {
+    struct token_run *run = &cache->slots[slot].run;
+    if (!count ||
+        !llama_memory_seq_rm(cache->memory, slot, token_run_position_at(run, count), -1)) {
         llama_memory_seq_rm(cache->memory, slot, -1, -1);
         count = 0;
     }
-    if (count == cache->slots[slot].count)
+    if (count == run->count)
         return;
-    cache->slots[slot].count = count;
+    token_run_truncate(run, count);
     for (int32_t other = 0; other < cache->slot_count; other++)
         set_shared(cache, slot, other, MIN(cache_shared(cache, slot, other), count));
     cache->used_cells = count_cells(cache, false);
@@ -146,17 +133,17 @@ static void cut(struct cache *cache, int32_t slot, int32_t count)
 
 void cache_truncate(struct cache *cache, int32_t slot, int32_t count)
 {
+    count = token_run_edge(&cache->slots[slot].run, count);
     cut(cache, slot, reaches(cache, slot, count) ? count : 0);
 }
 
 /* Copies all: libllama cannot copy part of a split slot or of a recurrent state. */
 static void copy(struct cache *cache, int32_t slot, int32_t source)
 {
-    const struct slot *from = &cache->slots[source];
+    const struct token_run *from = &cache->slots[source].run;
     cut(cache, slot, 0);
     llama_memory_seq_cp(cache->memory, source, slot, -1, -1);
-    memcpy(cache->slots[slot].tokens, from->tokens, (size_t)from->count * sizeof *from->tokens);
-    cache->slots[slot].count = from->count;
+    token_run_extend(&cache->slots[slot].run, from, from->count);
     for (int32_t other = 0; other < cache->slot_count; other++)
         set_shared(cache, slot, other, cache_shared(cache, source, other));
     if (!cache->copy_pending)
@@ -167,13 +154,14 @@ static void copy(struct cache *cache, int32_t slot, int32_t source)
 static void restore(struct cache *cache, int32_t slot, int32_t count)
 {
     struct checkpoint *checkpoint =
-        checkpoints_find(&cache->checkpoints, cache->slots[slot].tokens, count);
+        checkpoints_find(&cache->checkpoints, &cache->slots[slot].run, count);
     bool restored = checkpoint && checkpoints_restore(&cache->checkpoints, checkpoint, slot);
-    cut(cache, slot, restored ? checkpoint->position : 0);
+    cut(cache, slot, restored ? checkpoint->count : 0);
 }
 
 void cache_rewind(struct cache *cache, int32_t slot, int32_t count)
 {
+    count = token_run_edge(&cache->slots[slot].run, count);
     if (reaches(cache, slot, count))
         cut(cache, slot, count);
     else
@@ -186,8 +174,9 @@ static int settle_copies(struct cache *cache, int32_t slot, struct fault *fault)
     if (!cache->copy_pending)
         return 0;
     cache->copy_pending = false;
-    batch_add(cache->batch, any_token, cache->slots[slot].count, slot, false);
-    return batch_run(cache->batch, cache->context, fault) == BATCH_FAILED ? -1 : 0;
+    batch_add(cache->batch, any_token, llama_memory_seq_pos_max(cache->memory, slot) + 1, slot,
+              false);
+    return batch_run(cache->batch, fault) == BATCH_FAILED ? -1 : 0;
 }
 
 int cache_take(struct cache *cache, const struct slot_choice *placement, int32_t prompt_count,
@@ -210,7 +199,7 @@ int cache_take(struct cache *cache, const struct slot_choice *placement, int32_t
     /* libllama never recycles a window cell that two slots share, so the copy gets its own. */
     if (copied && cache->window_tokens && !cache->split) {
         cache_checkpoint(cache, slot);
-        restore(cache, slot, cache->slots[slot].count);
+        restore(cache, slot, cache->slots[slot].run.count);
     }
     return 0;
 }
@@ -221,20 +210,19 @@ void cache_release(struct cache *cache, int32_t slot)
     cache->slots[slot].used_at = cache->clock;
 }
 
-void cache_append(struct cache *cache, int32_t slot, const llama_token *tokens, int32_t count)
+void cache_extend(struct cache *cache, int32_t slot, const struct token_run *run, int32_t count)
 {
-    struct slot *into = &cache->slots[slot];
-    memcpy(into->tokens + into->count, tokens, (size_t)count * sizeof *tokens);
-    into->count += count;
-    cache->used_cells += cache->pool_cells ? count : 0;
+    struct token_run *held = &cache->slots[slot].run;
+    cache->used_cells += cache->pool_cells ? count - held->count : 0;
+    token_run_extend(held, run, count);
     cache->copy_pending = false;
 }
 
 void cache_checkpoint(struct cache *cache, int32_t slot)
 {
-    const struct slot *from = &cache->slots[slot];
-    if (from->count)
-        checkpoints_save(&cache->checkpoints, slot, from->tokens, from->count);
+    const struct token_run *run = &cache->slots[slot].run;
+    if (run->count && token_run_edge(run, run->count) == run->count)
+        checkpoints_save(&cache->checkpoints, slot, run);
 }
 
 bool cache_awaits_copy(const struct cache *cache, int32_t slot)
@@ -250,8 +238,8 @@ int cache_empty(struct cache *cache, int32_t slot, struct fault *fault)
     return result;
 }
 
-void cache_adopt(struct cache *cache, int32_t slot, int32_t count)
+void cache_adopt(struct cache *cache, int32_t slot, const struct token_run *run)
 {
-    cache->slots[slot].count = count;
+    cache->slots[slot].run = *run;
     cache->used_cells = count_cells(cache, false);
 }

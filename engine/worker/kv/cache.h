@@ -1,15 +1,15 @@
 /* Which tokens each of libllama's sequences (a slot) holds, which cells they share, and where a
- * slot can be resumed. Nothing else changes the context's memory. For the engine thread only. */
+ * slot can be resumed. Nothing else changes the context's memory. Counts are in cells, and one that
+ * falls inside a media span stands for the start of that span. For the engine thread only. */
 #ifndef ENGINE_WORKER_KV_CACHE_H
 #define ENGINE_WORKER_KV_CACHE_H
 
 #include "engine/protocol/job.h"
 #include "engine/worker/kv/checkpoints.h"
-#include "engine/worker/llama/batch.h"
+#include "engine/worker/text/token_run.h"
 
 struct slot {
-    llama_token *tokens;
-    int32_t count;
+    struct token_run run;
     int32_t prompt_count; /* of its last request */
     bool busy;
     uint64_t used_at; /* in requests started */
@@ -50,11 +50,10 @@ int cache_init(struct cache *cache, struct llama_context *context, struct batch 
                int32_t slot_tokens, const struct engine_options *options, struct fault *fault);
 void cache_free(struct cache *cache);
 
-int32_t cache_common_prefix(const llama_token *a, const llama_token *b, int32_t most);
-/* Whether a slot can go back to any position, with no checkpoint. */
+/* Whether a slot can go back to any edge, with no checkpoint. */
 bool cache_rewinds_freely(const struct cache *cache);
 int32_t cache_shared(const struct cache *cache, int32_t a, int32_t b);
-/* The latest position up to `matched` from which `source` can go on, in itself or in a copy. */
+/* The latest count up to `matched` from which `source` can go on, in itself or in a copy. */
 int32_t cache_resumable(struct cache *cache, int32_t source, int32_t matched);
 /* The cells that busy slots hold. */
 int32_t cache_busy_cells(const struct cache *cache);
@@ -64,21 +63,22 @@ int cache_take(struct cache *cache, const struct slot_choice *placement, int32_t
                struct fault *fault);
 /* Leaves the slot's tokens for later requests. */
 void cache_release(struct cache *cache, int32_t slot);
-/* Notes tokens that a batch has computed. */
-void cache_append(struct cache *cache, int32_t slot, const llama_token *tokens, int32_t count);
+/* Notes that a batch has brought the slot to the first `count` cells of `run`. These alone may end
+ * inside a span, and then only more of the same can follow without a cut. */
+void cache_extend(struct cache *cache, int32_t slot, const struct token_run *run, int32_t count);
 /* Keeps the first `count` tokens, or none if the slot cannot go back there. Also removes what a
  * batch computed beyond the noted ones. */
 void cache_truncate(struct cache *cache, int32_t slot, int32_t count);
-/* As cache_truncate, in a pool, to a position that cache_resumable gave. */
+/* As cache_truncate, in a pool, to a count that cache_resumable gave. */
 void cache_rewind(struct cache *cache, int32_t slot, int32_t count);
-/* Lets later requests resume from the slot's present end. */
+/* Lets later requests resume from the slot's present end, unless that is inside a span. */
 void cache_checkpoint(struct cache *cache, int32_t slot);
 
 /* Whether an idle slot may hold a copy that libllama has yet to make. */
 bool cache_awaits_copy(const struct cache *cache, int32_t slot);
 /* Readies an idle slot for a state from outside. */
 int cache_empty(struct cache *cache, int32_t slot, struct fault *fault);
-/* Notes that it now has that state, and its tokens. */
-void cache_adopt(struct cache *cache, int32_t slot, int32_t count);
+/* Notes that it now has that state. `run` is a view of the slot's own arrays, filled to match. */
+void cache_adopt(struct cache *cache, int32_t slot, const struct token_run *run);
 
 #endif

@@ -2,14 +2,8 @@
 
 #include <string.h>
 #include <sys/mman.h>
-#include <xxhash.h>
 
 #include "engine/worker/llama/guard.h"
-
-static uint64_t hash_tokens(const llama_token *tokens, int32_t count)
-{
-    return XXH3_64bits(tokens, (size_t)count * sizeof *tokens);
-}
 
 static void drop(struct checkpoints *store, size_t index)
 {
@@ -34,24 +28,24 @@ void checkpoints_make_room(struct checkpoints *store, size_t size_bytes)
         drop_stalest(store);
 }
 
-struct checkpoint *checkpoints_find(struct checkpoints *store, const llama_token *tokens,
+struct checkpoint *checkpoints_find(struct checkpoints *store, const struct token_run *run,
                                     int32_t count)
 {
     for (size_t i = store->count; i-- > 0;) {
         struct checkpoint *item = &store->items[i];
-        if (item->position <= count && item->hash == hash_tokens(tokens, item->position))
+        if (item->count <= count && item->hash == token_run_hash(run, item->count))
             return item;
     }
     return NULL;
 }
 
-struct checkpoint *checkpoints_add(struct checkpoints *store, const llama_token *tokens,
+struct checkpoint *checkpoints_add(struct checkpoints *store, const struct token_run *run,
                                    int32_t count, size_t size_bytes,
                                    bool (*fill)(uint8_t *out, size_t size_bytes, void *source),
                                    void *source)
 {
-    struct checkpoint *known = checkpoints_find(store, tokens, count);
-    if (known && known->position == count) {
+    struct checkpoint *known = checkpoints_find(store, run, count);
+    if (known && known->count == count) {
         known->used_at = ++store->clock;
         return known;
     }
@@ -68,10 +62,10 @@ struct checkpoint *checkpoints_add(struct checkpoints *store, const llama_token 
         return NULL;
     }
     size_t at = store->count++;
-    for (; at > 0 && store->items[at - 1].position > count; at--)
+    for (; at > 0 && store->items[at - 1].count > count; at--)
         store->items[at] = store->items[at - 1];
     store->items[at] =
-        (struct checkpoint){count, hash_tokens(tokens, count), ++store->clock, data, size_bytes};
+        (struct checkpoint){count, token_run_hash(run, count), ++store->clock, data, size_bytes};
     store->size_bytes += size_bytes;
     return &store->items[at];
 }
@@ -89,11 +83,11 @@ static bool copy_live_state(uint8_t *out, size_t size_bytes, void *source)
 }
 
 struct checkpoint *checkpoints_save(struct checkpoints *store, llama_seq_id sequence,
-                                    const llama_token *tokens, int32_t count)
+                                    const struct token_run *run)
 {
     size_t size_bytes =
         guard_state_size(store->context, sequence, LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY);
-    return checkpoints_add(store, tokens, count, size_bytes, copy_live_state,
+    return checkpoints_add(store, run, run->count, size_bytes, copy_live_state,
                            &(struct live_state){store->context, sequence});
 }
 

@@ -1,9 +1,9 @@
 /* Copies of the part of a sequence's state that cannot be rewound: a sliding window, or a
- * recurrent state. They are found by the tokens that led to them, whichever slot holds those. */
+ * recurrent state. They are found by the cells that led to them, whichever slot holds those. */
 #ifndef ENGINE_WORKER_KV_CHECKPOINTS_H
 #define ENGINE_WORKER_KV_CHECKPOINTS_H
 
-#include <llama.h>
+#include "engine/worker/text/token_run.h"
 
 enum {
     CHECKPOINTS_MAX = 64,
@@ -12,8 +12,8 @@ enum {
 };
 
 struct checkpoint {
-    int32_t position; /* how many tokens came before it */
-    uint64_t hash;    /* of those tokens */
+    int32_t count; /* of the cells before it, which never end inside a span */
+    uint64_t hash; /* of those cells */
     uint64_t used_at;
     uint8_t *data;
     size_t size_bytes;
@@ -25,20 +25,20 @@ struct checkpoints {
     size_t ceiling_bytes;
     size_t size_bytes, count;
     uint64_t clock;
-    struct checkpoint items[CHECKPOINTS_MAX]; /* by position */
+    struct checkpoint items[CHECKPOINTS_MAX]; /* by count */
 };
 
-/* Keeps the state of `sequence`, which holds exactly these tokens. NULL if it does not fit.
+/* Keeps the state of `sequence`, which holds exactly this run. NULL if it does not fit.
  * This and checkpoints_clear invalidate earlier results. */
 struct checkpoint *checkpoints_save(struct checkpoints *store, llama_seq_id sequence,
-                                    const llama_token *tokens, int32_t count);
-/* Likewise, for a state of this size that `fill` supplies. */
-struct checkpoint *checkpoints_add(struct checkpoints *store, const llama_token *tokens,
+                                    const struct token_run *run);
+/* Likewise, for the state after `count` cells, of this size, that `fill` supplies. */
+struct checkpoint *checkpoints_add(struct checkpoints *store, const struct token_run *run,
                                    int32_t count, size_t size_bytes,
                                    bool (*fill)(uint8_t *out, size_t size_bytes, void *source),
                                    void *source);
-/* The latest one within these tokens, or NULL. */
-struct checkpoint *checkpoints_find(struct checkpoints *store, const llama_token *tokens,
+/* The latest one within the first `count` cells, or NULL. */
+struct checkpoint *checkpoints_find(struct checkpoints *store, const struct token_run *run,
                                     int32_t count);
 /* After a failure, the sequence must be cleared. */
 bool checkpoints_restore(struct checkpoints *store, struct checkpoint *checkpoint,

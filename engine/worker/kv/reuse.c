@@ -23,7 +23,7 @@ static double loss(const struct cache *cache, int32_t slot, int32_t kept)
         if (other != slot)
             kept = MAX(kept, cache_shared(cache, slot, other));
     const struct slot *idle = &cache->slots[slot];
-    return (idle->count - kept) / (double)(1 + cache->clock - idle->used_at);
+    return (idle->run.count - kept) / (double)(1 + cache->clock - idle->used_at);
 }
 
 bool reuse_continues(int32_t prompt_count, int32_t matched)
@@ -31,16 +31,11 @@ bool reuse_continues(int32_t prompt_count, int32_t matched)
     return matched >= prompt_count - MIN(TEMPLATE_TAIL_TOKENS, prompt_count / 4);
 }
 
-static int32_t match(const struct slot *slot, const llama_token *tokens, int32_t count)
-{
-    return cache_common_prefix(slot->tokens, tokens, MIN(slot->count, count));
-}
-
-struct slot_choice reuse_place(struct cache *cache, const llama_token *tokens, int32_t count)
+struct slot_choice reuse_place(struct cache *cache, const struct token_run *run, int32_t count)
 {
     struct slot_choice best = {0};
     for (int32_t i = 0; i < cache->slot_count; i++) {
-        int32_t matched = match(&cache->slots[i], tokens, count);
+        int32_t matched = token_run_common_prefix(&cache->slots[i].run, run, count);
         best.matched = MAX(best.matched, matched);
         int32_t reused = matched > best.reused ? cache_resumable(cache, i, matched) : 0;
         if (reused > best.reused) {
@@ -53,7 +48,7 @@ struct slot_choice reuse_place(struct cache *cache, const llama_token *tokens, i
     for (int32_t i = 0; i < cache->slot_count; i++) {
         if (cache->slots[i].busy)
             continue;
-        int32_t matched = match(&cache->slots[i], tokens, count);
+        int32_t matched = token_run_common_prefix(&cache->slots[i].run, run, count);
         struct slot_choice option = {i, i, cache_resumable(cache, i, matched), best.matched};
         double cost = best.reused - option.reused;
         if (cost >= reuse_least_tokens(cache)) {
@@ -77,7 +72,7 @@ static int32_t cheapest_idle(const struct cache *cache)
     int32_t cheapest = -1;
     double least_loss = INFINITY;
     for (int32_t i = 0; i < cache->slot_count; i++) {
-        if (cache->slots[i].busy || !cache->slots[i].count || loss(cache, i, 0) >= least_loss)
+        if (cache->slots[i].busy || !cache->slots[i].run.count || loss(cache, i, 0) >= least_loss)
             continue;
         least_loss = loss(cache, i, 0);
         cheapest = i;
@@ -99,7 +94,7 @@ bool reuse_free_cells(struct cache *cache, int32_t cells)
         if (slot < 0)
             return false;
         int32_t excess = MAX(cache->used_cells + cells - cache->pool_cells, TRIM_LEAST_TOKENS);
-        int32_t kept = cache_resumable(cache, slot, MAX(0, cache->slots[slot].count - excess));
+        int32_t kept = cache_resumable(cache, slot, MAX(0, cache->slots[slot].run.count - excess));
         trim(cache, slot, kept);
     }
     return true;

@@ -12,8 +12,8 @@ int32_t reuse_least_tokens(const struct cache *cache);
 bool reuse_continues(int32_t prompt_count, int32_t matched);
 
 /* Chooses among the idle slots, of which there is one at least, for a request that may reuse the
- * first `count` of `tokens`. */
-struct slot_choice reuse_place(struct cache *cache, const llama_token *tokens, int32_t count);
+ * first `count` cells of `run`. */
+struct slot_choice reuse_place(struct cache *cache, const struct token_run *run, int32_t count);
 
 /* Drops idle tokens until the pool has `cells` free. False if even all were not enough. */
 bool reuse_free_cells(struct cache *cache, int32_t cells);

@@ -37,7 +37,8 @@ void snapshot_restore(const struct snapshot *snapshot, struct cache *cache, int3
 {
     size_t read_bytes =
         guard_state_set(cache->context, snapshot->data, snapshot->size_bytes, slot, flags);
-    cache_truncate(cache, slot, read_bytes == snapshot->size_bytes ? cache->slots[slot].count : 0);
+    cache_truncate(cache, slot,
+                   read_bytes == snapshot->size_bytes ? cache->slots[slot].run.count : 0);
 }
 
 void snapshot_free(struct snapshot *snapshot, struct cache *cache)

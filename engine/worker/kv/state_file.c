@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 #include <xxhash.h>
@@ -14,7 +15,7 @@
 #define MAGIC "roomd state"
 
 enum {
-    VERSION = 1,
+    VERSION = 2,
     LIBLLAMA_HEADER_BYTES = 12,
     MATCH_TOKENS = 2048, /* compared at a time */
 };
@@ -24,22 +25,22 @@ static int64_t tokens_bytes(int32_t count)
     return count * (int64_t)sizeof(llama_token);
 }
 
-static int64_t checkpoint_offset(const struct state_file_footer *footer, size_t index)
+static int64_t section_offset(const struct state_file_footer *footer, size_t section)
 {
-    int64_t offset = footer->state_bytes;
-    for (size_t i = 0; i < index; i++)
-        offset += footer->checkpoint_bytes[i];
+    int64_t offset = 0;
+    for (size_t i = 0; i < section; i++)
+        offset += footer->section_bytes[i];
     return offset;
 }
 
-static int64_t tokens_offset(const struct state_file_footer *footer)
+static int32_t span_count(const struct state_file_footer *footer)
 {
-    return checkpoint_offset(footer, STATE_FILE_CHECKPOINTS_MAX);
+    return (int32_t)(footer->section_bytes[STATE_FILE_SPANS] / (int64_t)sizeof(struct media_span));
 }
 
 static int64_t body_bytes(const struct state_file_footer *footer)
 {
-    return tokens_offset(footer) + tokens_bytes(footer->token_count);
+    return section_offset(footer, STATE_FILE_SECTION_COUNT);
 }
 
 static uint64_t hash_footer(const struct state_file_footer *footer)
@@ -59,9 +60,9 @@ static void choose_checkpoints(struct cache *cache, const struct slot *slot,
                                const struct checkpoint *out[STATE_FILE_CHECKPOINTS_MAX])
 {
     out[0] = NULL;
-    out[1] = checkpoints_find(&cache->checkpoints, slot->tokens, slot->count - 1);
+    out[1] = checkpoints_find(&cache->checkpoints, &slot->run, slot->run.count - 1);
     for (const struct checkpoint *at = out[1];
-         at && (at = checkpoints_find(&cache->checkpoints, slot->tokens, at->position - 1));)
+         at && (at = checkpoints_find(&cache->checkpoints, &slot->run, at->count - 1));)
         out[0] = at;
 }
 
@@ -70,15 +71,19 @@ static struct state_file_footer describe(struct cache *cache, int32_t slot, uint
 {
     const struct slot *from = &cache->slots[slot];
     struct state_file_footer footer = {.key = key,
-                                       .token_count = from->count,
-                                       .prompt_count = MIN(from->prompt_count, from->count),
+                                       .namespace_id = from->run.namespace_id,
+                                       .token_count = from->run.count,
+                                       .prompt_count = MIN(from->prompt_count, from->run.count),
                                        .magic = MAGIC,
                                        .version = VERSION};
     choose_checkpoints(cache, from, out);
     for (size_t i = 0; i < STATE_FILE_CHECKPOINTS_MAX; i++) {
-        footer.checkpoint_positions[i] = out[i] ? out[i]->position : 0;
-        footer.checkpoint_bytes[i] = out[i] ? (int64_t)out[i]->size_bytes : 0;
+        footer.checkpoint_counts[i] = out[i] ? out[i]->count : 0;
+        footer.section_bytes[STATE_FILE_CHECKPOINTS + i] = out[i] ? (int64_t)out[i]->size_bytes : 0;
     }
+    footer.section_bytes[STATE_FILE_TOKENS] = tokens_bytes(from->run.count);
+    footer.section_bytes[STATE_FILE_SPANS] =
+        from->run.span_count * (int64_t)sizeof(struct media_span);
     return footer;
 }
 
@@ -86,7 +91,8 @@ int64_t state_file_size_bytes(struct cache *cache, int32_t slot)
 {
     const struct checkpoint *checkpoints[STATE_FILE_CHECKPOINTS_MAX];
     struct state_file_footer footer = describe(cache, slot, 0, checkpoints);
-    footer.state_bytes = LIBLLAMA_HEADER_BYTES + (int64_t)guard_state_size(cache->context, slot, 0);
+    footer.section_bytes[STATE_FILE_STATE] =
+        LIBLLAMA_HEADER_BYTES + (int64_t)guard_state_size(cache->context, slot, 0);
     return body_bytes(&footer) + (int64_t)sizeof footer;
 }
 
@@ -95,15 +101,18 @@ static int append_rest(struct state_file *file, const struct cache *cache, int32
 {
     struct state_file_footer *footer = &file->footer;
     /* libllama does not notice when its last write fails. */
-    if (lseek(file->fd, 0, SEEK_END) != footer->state_bytes)
+    if (lseek(file->fd, 0, SEEK_END) != footer->section_bytes[STATE_FILE_STATE])
         return -ENOSPC;
+    const void *sections[STATE_FILE_SECTION_COUNT] = {
+        [STATE_FILE_TOKENS] = cache->slots[slot].run.tokens,
+        [STATE_FILE_SPANS] = cache->slots[slot].run.spans,
+    };
+    for (size_t i = 0; i < STATE_FILE_CHECKPOINTS_MAX; i++)
+        sections[STATE_FILE_CHECKPOINTS + i] = checkpoints[i] ? checkpoints[i]->data : NULL;
     int result = 0;
-    for (size_t i = 0; i < STATE_FILE_CHECKPOINTS_MAX && !result; i++)
-        if (checkpoints[i])
-            result = file_write_all(file->fd, checkpoints[i]->data, checkpoints[i]->size_bytes);
-    if (!result)
-        result = file_write_all(file->fd, cache->slots[slot].tokens,
-                                (size_t)tokens_bytes(footer->token_count));
+    for (size_t i = 0; i < STATE_FILE_SECTION_COUNT && !result; i++)
+        if (sections[i])
+            result = file_write_all(file->fd, sections[i], (size_t)footer->section_bytes[i]);
     if (!result)
         result = hash_body(file, cache, note_work, &footer->body_hash);
     footer->footer_hash = hash_footer(footer);
@@ -116,10 +125,11 @@ int state_file_write(struct state_file *out, const char *path, uint64_t key, str
     const struct checkpoint *checkpoints[STATE_FILE_CHECKPOINTS_MAX];
     out->footer = describe(cache, slot, key, checkpoints);
     errno = 0;
-    out->footer.state_bytes = (int64_t)guard_state_save(cache->context, path, slot);
+    out->footer.section_bytes[STATE_FILE_STATE] =
+        (int64_t)guard_state_save(cache->context, path, slot);
     int error = errno ? errno : EIO;
     malloc_trim(0);
-    if (!out->footer.state_bytes)
+    if (!out->footer.section_bytes[STATE_FILE_STATE])
         return -error;
     out->fd = open(path, O_RDWR | O_CLOEXEC);
     if (out->fd < 0)
@@ -135,6 +145,22 @@ static bool read_at(const struct state_file *file, void *out, int64_t size_bytes
     return pread(file->fd, out, (size_t)size_bytes, offset) == size_bytes;
 }
 
+static bool read_section(const struct state_file *file, size_t section, void *out)
+{
+    return read_at(file, out, file->footer.section_bytes[section],
+                   section_offset(&file->footer, section));
+}
+
+/* Whether its run would fit the arrays of a slot that has room for `token_count`. */
+static bool has_sound_run(const struct state_file_footer *footer)
+{
+    int64_t spans_bytes = footer->section_bytes[STATE_FILE_SPANS];
+    return footer->section_bytes[STATE_FILE_TOKENS] == tokens_bytes(footer->token_count) &&
+           spans_bytes >= 0 &&
+           spans_bytes <=
+               MIN(footer->token_count, TOKEN_RUN_SPANS_MAX) * (int64_t)sizeof(struct media_span);
+}
+
 static bool read_footer(struct state_file *file, uint64_t key)
 {
     struct state_file_footer *footer = &file->footer;
@@ -142,7 +168,7 @@ static bool read_footer(struct state_file *file, uint64_t key)
     return read_at(file, footer, sizeof *footer, offset) &&
            !memcmp(footer->magic, MAGIC, sizeof footer->magic) && footer->version == VERSION &&
            footer->footer_hash == hash_footer(footer) && footer->key == key &&
-           body_bytes(footer) == offset;
+           has_sound_run(footer) && body_bytes(footer) == offset;
 }
 
 int state_file_open(struct state_file *out, int folder_fd, const char *name, uint64_t key)
@@ -156,17 +182,30 @@ int state_file_open(struct state_file *out, int folder_fd, const char *name, uin
     return -EBADMSG;
 }
 
-int32_t state_file_match(const struct state_file *file, const llama_token *tokens, int32_t count)
+static int32_t match_tokens(const struct state_file *file, const llama_token *tokens, int32_t count)
 {
     llama_token saved[MATCH_TOKENS];
     int32_t most = MIN(count, file->footer.token_count), matched = 0;
     for (int32_t same = MATCH_TOKENS; same == MATCH_TOKENS; matched += same) {
         int32_t part = MIN(most - matched, MATCH_TOKENS);
         if (!read_at(file, saved, tokens_bytes(part),
-                     tokens_offset(&file->footer) + tokens_bytes(matched)))
+                     section_offset(&file->footer, STATE_FILE_TOKENS) + tokens_bytes(matched)))
             break;
-        same = cache_common_prefix(saved, tokens + matched, part);
+        same = token_run_equal_tokens(saved, tokens + matched, part);
     }
+    return matched;
+}
+
+int32_t state_file_match(const struct state_file *file, const struct token_run *run, int32_t count)
+{
+    /* Spans that cannot be read match none. */
+    struct token_run saved = {.namespace_id = file->footer.namespace_id};
+    if (run->span_count && span_count(&file->footer))
+        saved.spans = malloc((size_t)file->footer.section_bytes[STATE_FILE_SPANS]);
+    if (saved.spans && read_section(file, STATE_FILE_SPANS, saved.spans))
+        saved.span_count = span_count(&file->footer);
+    int32_t matched = token_run_equal_media(run, &saved, match_tokens(file, run->tokens, count));
+    free(saved.spans);
     return matched;
 }
 
@@ -176,11 +215,11 @@ int32_t state_file_resumable(const struct state_file *file, const struct cache *
     const struct state_file_footer *footer = &file->footer;
     if (cache_rewinds_freely(cache) || matched == footer->token_count)
         return matched;
-    int32_t position = 0;
+    int32_t count = 0;
     for (size_t i = 0; i < STATE_FILE_CHECKPOINTS_MAX; i++)
-        if (footer->checkpoint_positions[i] <= matched)
-            position = MAX(position, footer->checkpoint_positions[i]);
-    return position;
+        if (footer->checkpoint_counts[i] <= matched)
+            count = MAX(count, footer->checkpoint_counts[i]);
+    return count;
 }
 
 int state_file_verify(const struct state_file *file, const struct cache *cache,
@@ -193,13 +232,14 @@ int state_file_verify(const struct state_file *file, const struct cache *cache,
 
 struct checkpoint_source {
     const struct state_file *file;
-    int64_t offset;
+    size_t section;
 };
 
 static bool read_checkpoint(uint8_t *out, size_t size_bytes, void *data)
 {
     const struct checkpoint_source *source = data;
-    return read_at(source->file, out, (int64_t)size_bytes, source->offset);
+    (void)size_bytes;
+    return read_section(source->file, source->section, out);
 }
 
 /* Where the store has room for only one, the one that is needed now goes in last. */
@@ -207,13 +247,12 @@ static void load_checkpoints(const struct state_file *file, struct cache *cache,
                              int32_t wanted)
 {
     const struct state_file_footer *footer = &file->footer;
-    size_t first = footer->checkpoint_positions[0] == wanted;
+    size_t first = footer->checkpoint_counts[0] == wanted;
     for (size_t turn = 0; turn < STATE_FILE_CHECKPOINTS_MAX; turn++) {
         size_t i = (first + turn) % STATE_FILE_CHECKPOINTS_MAX;
-        struct checkpoint_source source = {file, checkpoint_offset(footer, i)};
-        checkpoints_add(&cache->checkpoints, cache->slots[slot].tokens,
-                        footer->checkpoint_positions[i], (size_t)footer->checkpoint_bytes[i],
-                        read_checkpoint, &source);
+        struct checkpoint_source source = {file, STATE_FILE_CHECKPOINTS + i};
+        checkpoints_add(&cache->checkpoints, &cache->slots[slot].run, footer->checkpoint_counts[i],
+                        (size_t)footer->section_bytes[source.section], read_checkpoint, &source);
     }
 }
 
@@ -224,15 +263,20 @@ bool state_file_load(const struct state_file *file, struct cache *cache, int32_t
     /* The very file that was verified, though another engine may have removed it since. */
     char path[32];
     (void)snprintf(path, sizeof path, "/proc/self/fd/%d", file->fd);
-    bool loaded = read_at(file, cache->slots[slot].tokens, tokens_bytes(footer->token_count),
-                          tokens_offset(footer)) &&
-                  guard_state_load(cache->context, path, slot) == (size_t)footer->state_bytes;
+    struct token_run run = cache->slots[slot].run;
+    run.count = footer->token_count;
+    run.span_count = span_count(footer);
+    run.namespace_id = footer->namespace_id;
+    bool loaded = read_section(file, STATE_FILE_TOKENS, run.tokens) &&
+                  read_section(file, STATE_FILE_SPANS, run.spans) &&
+                  guard_state_load(cache->context, path, slot) ==
+                      (size_t)footer->section_bytes[STATE_FILE_STATE];
     malloc_trim(0);
     if (!loaded) {
         cache_truncate(cache, slot, 0);
         return false;
     }
-    cache_adopt(cache, slot, footer->token_count);
+    cache_adopt(cache, slot, &run);
     load_checkpoints(file, cache, slot, wanted);
     return true;
 }

@@ -1,4 +1,5 @@
-/* One saved conversation's file: libllama's state, checkpoints, tokens, and then a footer. */
+/* One saved conversation's file: libllama's state, checkpoints, the run of cells, and then a
+ * footer. Every version ends with the magic and its number. */
 #ifndef ENGINE_WORKER_KV_STATE_FILE_H
 #define ENGINE_WORKER_KV_STATE_FILE_H
 
@@ -8,11 +9,19 @@ enum {
     STATE_FILE_CHECKPOINTS_MAX = 2
 };
 
+/* In the file's order. */
+enum state_file_section {
+    STATE_FILE_STATE,
+    STATE_FILE_CHECKPOINTS, /* one section each, which is empty for none */
+    STATE_FILE_TOKENS = STATE_FILE_CHECKPOINTS + STATE_FILE_CHECKPOINTS_MAX,
+    STATE_FILE_SPANS,
+    STATE_FILE_SECTION_COUNT
+};
+
 struct state_file_footer {
-    uint64_t key;
-    int64_t state_bytes;
-    int64_t checkpoint_bytes[STATE_FILE_CHECKPOINTS_MAX];
-    int32_t checkpoint_positions[STATE_FILE_CHECKPOINTS_MAX]; /* 0 for none */
+    uint64_t key, namespace_id;
+    int64_t section_bytes[STATE_FILE_SECTION_COUNT];
+    int32_t checkpoint_counts[STATE_FILE_CHECKPOINTS_MAX]; /* 0 for none */
     int32_t token_count, prompt_count;
     uint64_t body_hash;
     uint64_t footer_hash; /* of the fields above */
@@ -34,8 +43,8 @@ int state_file_write(struct state_file *out, const char *path, uint64_t key, str
 
 /* Checks only the footer: -EBADMSG if that is damaged, or of another version or key. */
 int state_file_open(struct state_file *out, int folder_fd, const char *name, uint64_t key);
-/* How many of these tokens it seems to start with. */
-int32_t state_file_match(const struct state_file *file, const llama_token *tokens, int32_t count);
+/* How many of the first `count` cells of `run` it seems to start with. */
+int32_t state_file_match(const struct state_file *file, const struct token_run *run, int32_t count);
 /* As cache_resumable, once it is loaded. */
 int32_t state_file_resumable(const struct state_file *file, const struct cache *cache,
                              int32_t matched);

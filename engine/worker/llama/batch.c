@@ -1,80 +1,153 @@
 #include "engine/worker/llama/batch.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "engine/worker/llama/guard.h"
 
 enum {
     DECODE_NO_CELLS = 1,
+    DECODE_INVALID = -1,
     DECODE_NO_MEMORY = -2,
 };
 
-int batch_init(struct batch *batch, int32_t capacity, struct fault *fault)
+#ifdef HAVE_LLAMA_BATCH_EXT
+
+static void create_native(void *data)
 {
-    size_t count = (size_t)capacity;
-    struct llama_batch *view = &batch->view;
-    *batch = (struct batch){
-        .view = {.token = calloc(count, sizeof *view->token),
-                 .pos = calloc(count, sizeof *view->pos),
-                 .n_seq_id = calloc(count, sizeof *view->n_seq_id),
-                 .seq_id = calloc(count, sizeof *view->seq_id),
-                 .logits = calloc(count, sizeof *view->logits)},
-        .capacity = capacity,
-        .sequences = calloc(count, sizeof *batch->sequences),
-    };
-    if (!view->token || !view->pos || !view->n_seq_id || !view->seq_id || !view->logits ||
-        !batch->sequences)
-        return fault_no_memory(fault);
-    for (size_t i = 0; i < count; i++) {
-        view->n_seq_id[i] = 1;
-        view->seq_id[i] = &batch->sequences[i];
+    struct batch *batch = data;
+    batch->native = llama_batch_ext_init(batch->context);
+}
+
+static void free_native(struct batch *batch)
+{
+    if (batch->native)
+        llama_batch_ext_free(batch->native);
+}
+
+static int32_t process(const struct batch *batch)
+{
+    struct llama_batch_ext *native = batch->native;
+    llama_batch_ext_clear(native);
+    for (int32_t i = 0; i < batch->count; i++) {
+        const struct batch_entry *entry = &batch->entries[i];
+        struct llama_embd row = {entry->row, 1, batch->row_floats};
+        if ((entry->row ? llama_batch_ext_add_embd(native, entry->sequence, row)
+                        : llama_batch_ext_add_token(native, entry->sequence, entry->token)) != i)
+            return DECODE_INVALID;
+        llama_pos position[] = {entry->place.time, entry->place.y, entry->place.x, 0};
+        llama_batch_ext_set_pos(native, i, position);
+        if (entry->output)
+            llama_batch_ext_set_output_logits(native, i, true);
     }
-    return 0;
+    bool decodes = llama_get_memory(batch->context) != NULL;
+    return llama_process(batch->context,
+                         decodes ? LLAMA_PROCESS_TYPE_DECODE : LLAMA_PROCESS_TYPE_ENCODE, native);
+}
+
+#else
+
+/* One block holds the arrays of a llama_batch, the widest first. */
+static void create_native(void *data)
+{
+    struct batch *batch = data;
+    batch->native = calloc((size_t)batch->capacity, sizeof(void *) + 3 * sizeof(int32_t) + 1);
+}
+
+static void free_native(struct batch *batch)
+{
+    free(batch->native);
+}
+
+static int32_t process(const struct batch *batch)
+{
+    struct llama_batch view = {.n_tokens = batch->count, .seq_id = batch->native};
+    view.token = (llama_token *)(view.seq_id + batch->count);
+    view.pos = view.token + batch->count;
+    view.n_seq_id = view.pos + batch->count;
+    view.logits = (int8_t *)(view.n_seq_id + batch->count);
+    for (int32_t i = 0; i < batch->count; i++) {
+        struct batch_entry *entry = &batch->entries[i];
+        if (entry->row)
+            return DECODE_INVALID;
+        view.seq_id[i] = &entry->sequence;
+        view.token[i] = entry->token;
+        view.pos[i] = entry->place.time;
+        view.n_seq_id[i] = 1;
+        view.logits[i] = (int8_t)entry->output;
+    }
+    return (llama_get_memory(batch->context) ? llama_decode : llama_encode)(batch->context, view);
+}
+
+#endif
+
+int batch_init(struct batch *batch, struct llama_context *context, int32_t capacity,
+               struct fault *fault)
+{
+    *batch = (struct batch){
+        .context = context,
+        .entries = calloc((size_t)capacity, sizeof *batch->entries),
+        .capacity = capacity,
+        .row_floats = (size_t)llama_model_n_embd_inp(llama_get_model(context)),
+    };
+    if (guard_run(create_native, batch, fault))
+        return -1;
+    return batch->entries && batch->native ? 0 : fault_no_memory(fault);
 }
 
 void batch_free(struct batch *batch)
 {
-    free(batch->view.token);
-    free(batch->view.pos);
-    free(batch->view.n_seq_id);
-    free((void *)batch->view.seq_id);
-    free(batch->view.logits);
-    free(batch->sequences);
+    free_native(batch);
+    free(batch->entries);
 }
 
 void batch_add(struct batch *batch, llama_token token, llama_pos position, llama_seq_id sequence,
                bool output)
 {
-    int32_t at = batch->view.n_tokens++;
-    batch->view.token[at] = token;
-    batch->view.pos[at] = position;
-    batch->view.logits[at] = (int8_t)output;
-    batch->sequences[at] = sequence;
+    batch->entries[batch->count++] = (struct batch_entry){
+        .token = token, .place.time = position, .sequence = sequence, .output = output};
 }
 
-static void synchronize(void *context)
+void batch_add_row(struct batch *batch, const float *row, struct batch_place place,
+                   llama_seq_id sequence, bool output)
 {
-    llama_synchronize(context);
+    batch->entries[batch->count++] =
+        (struct batch_entry){.row = row, .place = place, .sequence = sequence, .output = output};
 }
 
-enum batch_result batch_run(struct batch *batch, struct llama_context *context, struct fault *fault)
+struct batch_call {
+    const struct batch *batch;
+    int32_t status;
+};
+
+static void compute(void *data)
 {
-    struct llama_batch view = batch->view;
-    batch->view.n_tokens = 0;
-    int32_t status = 0;
-    if ((llama_get_memory(context) ? guard_decode : guard_encode)(context, view, &status, fault))
+    struct batch_call *call = data;
+    const struct batch *batch = call->batch;
+    call->status = process(batch);
+    for (int32_t i = batch->count; !call->status && i-- > 0;) {
+        if (batch->entries[i].output) {
+            llama_synchronize(batch->context);
+            return;
+        }
+    }
+}
+
+enum batch_result batch_run(struct batch *batch, struct fault *fault)
+{
+    struct batch_call call = {batch, 0};
+    int thrown = guard_run(compute, &call, fault);
+    int32_t count = batch->count;
+    batch->count = 0;
+    if (thrown)
         return BATCH_FAILED;
-    if (!status && !memchr(view.logits, true, (size_t)view.n_tokens))
+    if (!call.status)
         return BATCH_DONE;
-    if (!status)
-        return guard_run(synchronize, context, fault) ? BATCH_FAILED : BATCH_DONE;
-    fault_set(fault, status == DECODE_NO_MEMORY ? FAULT_NO_ROOM : FAULT_ENGINE,
-              "libllama could not compute a batch of %d tokens (status %d)", view.n_tokens, status);
-    return status == DECODE_NO_CELLS ? BATCH_NO_CELLS : BATCH_FAILED;
+    fault_set(fault, call.status == DECODE_NO_MEMORY ? FAULT_NO_ROOM : FAULT_ENGINE,
+              "libllama could not compute a batch of %d tokens (status %d)", count, call.status);
+    return call.status == DECODE_NO_CELLS ? BATCH_NO_CELLS : BATCH_FAILED;
 }
 
-int batch_run_or_fail(struct batch *batch, struct llama_context *context, struct fault *fault)
+int batch_run_or_fail(struct batch *batch, struct fault *fault)
 {
-    return batch_run(batch, context, fault) == BATCH_DONE ? 0 : -1;
+    return batch_run(batch, fault) == BATCH_DONE ? 0 : -1;
 }

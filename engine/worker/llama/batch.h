@@ -1,4 +1,4 @@
-/* A llama_batch that is allocated once. */
+/* What one call of libllama computes for a context: tokens, and rows of embeddings. */
 #ifndef ENGINE_WORKER_LLAMA_BATCH_H
 #define ENGINE_WORKER_LLAMA_BATCH_H
 
@@ -6,17 +6,36 @@
 
 #include "base/fault.h"
 
+/* Where a row lies. Only an M-RoPE model reads more than the time. */
+struct batch_place {
+    llama_pos time, y, x;
+};
+
+struct batch_entry {
+    const float *row; /* NULL for a token */
+    llama_token token;
+    struct batch_place place;
+    llama_seq_id sequence;
+    bool output;
+};
+
 struct batch {
-    struct llama_batch view;
-    int32_t capacity;
-    llama_seq_id *sequences;
+    struct llama_context *context;
+    struct batch_entry *entries;
+    int32_t count, capacity;
+    size_t row_floats;
+    void *native; /* libllama's form of it */
 };
 
 /* Free it after a failure too. */
-int batch_init(struct batch *batch, int32_t capacity, struct fault *fault);
+int batch_init(struct batch *batch, struct llama_context *context, int32_t capacity,
+               struct fault *fault);
 void batch_free(struct batch *batch);
 void batch_add(struct batch *batch, llama_token token, llama_pos position, llama_seq_id sequence,
                bool output);
+/* Borrows the row until batch_run, which fails if libllama is too old to have llama_batch_ext. */
+void batch_add_row(struct batch *batch, const float *row, struct batch_place place,
+                   llama_seq_id sequence, bool output);
 
 enum batch_result {
     BATCH_DONE,
@@ -26,9 +45,8 @@ enum batch_result {
 
 /* Computes the batch and empties it. It waits only for a batch that has outputs, so that a long
  * prompt's next batch is prepared while the device works. */
-enum batch_result batch_run(struct batch *batch, struct llama_context *context,
-                            struct fault *fault);
+enum batch_result batch_run(struct batch *batch, struct fault *fault);
 /* As batch_run, where cells cannot be lacking. */
-int batch_run_or_fail(struct batch *batch, struct llama_context *context, struct fault *fault);
+int batch_run_or_fail(struct batch *batch, struct fault *fault);
 
 #endif

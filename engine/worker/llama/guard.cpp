@@ -53,16 +53,6 @@ int guard_run(void (*work)(void *data), void *data, struct fault *fault)
     return guarded(fault, FAULT_ENGINE, [&] { work(data); });
 }
 
-int guard_decode(llama_context *context, llama_batch batch, int32_t *out, struct fault *fault)
-{
-    return guarded(fault, FAULT_ENGINE, [&] { *out = llama_decode(context, batch); });
-}
-
-int guard_encode(llama_context *context, llama_batch batch, int32_t *out, struct fault *fault)
-{
-    return guarded(fault, FAULT_ENGINE, [&] { *out = llama_encode(context, batch); });
-}
-
 int guard_tokenize(const llama_vocab *vocab, const char *text, int32_t text_bytes,
                    llama_token *tokens, int32_t capacity, bool parse_special, int32_t *out,
                    struct fault *fault)

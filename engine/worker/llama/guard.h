@@ -16,12 +16,8 @@ extern "C" {
  * should own nothing. Returns 0 or -1. */
 int guard_run(void (*work)(void *data), void *data, struct fault *fault);
 
-/* These return 0 with libllama's own result in *out, or -1 after an exception. */
-int guard_decode(struct llama_context *context, struct llama_batch batch, int32_t *out,
-                 struct fault *fault);
-int guard_encode(struct llama_context *context, struct llama_batch batch, int32_t *out,
-                 struct fault *fault);
-/* Never adds BOS or EOS. FAULT_INVALID for text that the vocabulary cannot hold. */
+/* Returns 0 with libllama's own result in *out, or -1 after an exception: FAULT_INVALID for text
+ * that the vocabulary cannot hold. Never adds BOS or EOS. */
 int guard_tokenize(const struct llama_vocab *vocab, const char *text, int32_t text_bytes,
                    llama_token *tokens, int32_t capacity, bool parse_special, int32_t *out,
                    struct fault *fault);

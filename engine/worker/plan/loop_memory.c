@@ -4,6 +4,7 @@
 #include "engine/worker/jobs/reader.h"
 #include "engine/worker/llama/sizes.h"
 #include "engine/worker/sample/sampler.h"
+#include "engine/worker/text/token_run.h"
 
 enum {
     THREAD_BYTES = 256 << 10,
@@ -24,7 +25,9 @@ int64_t loop_memory_bytes(const struct llama_model *model, const struct engine_o
     }
     int64_t sequence_tokens = params->n_ctx / (params->kv_unified ? 1 : params->n_seq_max);
     /* A slot's tokens are held by the cache and by its sequence. */
-    int64_t token_bytes = 2 * (int64_t)sizeof(llama_token) * sequence_tokens * params->n_seq_max;
+    int64_t token_bytes = (token_run_bytes((int32_t)sequence_tokens) +
+                           (int64_t)sizeof(llama_token) * sequence_tokens) *
+                          params->n_seq_max;
     int64_t thread_bytes = sampler_scratch_bytes(vocabulary) + THREAD_BYTES;
     if (options->saving.state_dir)
         common_bytes += sizes_saving_bytes(model, params->type_k, sequence_tokens);

@@ -1,5 +1,5 @@
 /* usage: bare_loop MODEL BACKEND STREAMS TOKENS
- * Prints the tokens a second of llama_decode and a threaded top-40 scan, on split KV, with no HTTP
+ * Prints the tokens a second of libllama and a threaded top-40 scan, on split KV, with no HTTP
  * and no text: the ceiling for a server that waits on each step. */
 #include <stdlib.h>
 #include <string.h>
@@ -43,7 +43,7 @@ static int generate(struct loop *loop, int32_t tokens, struct fault *fault)
     for (int32_t position = 0; position < tokens; position++) {
         for (int32_t i = 0; i < loop->streams; i++)
             batch_add(&loop->batch, loop->next[i], position, i, true);
-        if (batch_run_or_fail(&loop->batch, loop->context, fault) < 0)
+        if (batch_run_or_fail(&loop->batch, fault) < 0)
             return -1;
         for (int32_t i = 0; i < loop->streams; i++)
             loop->rows[i] = llama_get_logits_ith(loop->context, i);
@@ -74,7 +74,8 @@ static int open_loop(struct loop *loop, const struct engine_options *options, st
     loop->streams = options->parallel;
     loop->vocabulary = llama_vocab_n_tokens(llama_model_get_vocab(model));
     loop->pool = thread_pool_create("sample", THREADS);
-    return loop->pool ? batch_init(&loop->batch, loop->streams, fault) : fault_no_memory(fault);
+    return loop->pool ? batch_init(&loop->batch, loop->context, loop->streams, fault)
+                      : fault_no_memory(fault);
 }
 
 int main(int argc, char **argv)

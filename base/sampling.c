@@ -7,28 +7,28 @@
 
 const struct sampling_parameter sampling_parameters[] = {
 #define PARAMETER(name, kind, least, most, stage, help, ...)                                       \
-    {#name, offsetof(struct engine_sampling, name), SAMPLING_##kind, least, most, __VA_ARGS__},
+    {#name, offsetof(struct sampling, name), SAMPLING_##kind, least, most, __VA_ARGS__},
 #include "base/sampling.def"
 };
 
 const size_t sampling_parameter_count = COUNT_OF(sampling_parameters);
 
-double *sampling_field(struct engine_sampling *sampling, const struct sampling_parameter *parameter)
+double *sampling_field(struct sampling *sampling, const struct sampling_parameter *parameter)
 {
     return (double *)(void *)((char *)sampling + parameter->offset);
 }
 
-struct engine_sampling sampling_unset(void)
+struct sampling sampling_unset(void)
 {
-    return (struct engine_sampling){
+    return (struct sampling){
 #define PARAMETER(name, ...) .name = NAN,
 #include "base/sampling.def"
     };
 }
 
-void sampling_fill(struct engine_sampling *sampling, const struct engine_sampling *defaults)
+void sampling_fill(struct sampling *sampling, const struct sampling *defaults)
 {
-    struct engine_sampling given = *defaults;
+    struct sampling given = *defaults;
     for (size_t i = 0; i < sampling_parameter_count; i++) {
         double *field = sampling_field(sampling, &sampling_parameters[i]);
         if (isnan(*field))

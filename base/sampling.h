@@ -7,7 +7,7 @@
 
 /* NAN is unset. A request's value wins over its name's settings, those over the GGUF's, and those
  * over the usual one. It holds no pointers, so it is copied and sent as it is. */
-struct engine_sampling {
+struct sampling {
 #define PARAMETER(name, ...) double name;
 #include "base/sampling.def"
 };
@@ -33,11 +33,10 @@ struct sampling_parameter {
 extern const struct sampling_parameter sampling_parameters[];
 extern const size_t sampling_parameter_count;
 
-double *sampling_field(struct engine_sampling *sampling,
-                       const struct sampling_parameter *parameter);
+double *sampling_field(struct sampling *sampling, const struct sampling_parameter *parameter);
 
-struct engine_sampling sampling_unset(void);
+struct sampling sampling_unset(void);
 /* Fills the unset fields of *sampling. */
-void sampling_fill(struct engine_sampling *sampling, const struct engine_sampling *defaults);
+void sampling_fill(struct sampling *sampling, const struct sampling *defaults);
 
 #endif

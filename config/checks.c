@@ -9,6 +9,7 @@
 #include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <unistr.h>
 
 #include "base/json.h"
 #include "base/text.h"
@@ -192,5 +193,27 @@ int check_json_object(const char *text, struct buf *out, struct fault *fault)
         return fault_set(fault, FAULT_INVALID,
                          "it must be a JSON object, such as {\"enable_thinking\": false}");
     buf_puts(out, text);
+    return 0;
+}
+
+int check_prompt_text(const char *text, struct buf *out, struct fault *fault)
+{
+    if (u8_check((const uint8_t *)text, strlen(text)))
+        return fault_set(fault, FAULT_INVALID, "it is not UTF-8");
+    static const char escapes[] = "nt\\", meanings[] = "\n\t\\";
+    for (; *text; text++) {
+        const char *escape = *text == '\\' && text[1] ? strchr(escapes, text[1]) : NULL;
+        buf_add(out, escape ? &meanings[escape - escapes] : text, 1);
+        text += escape != NULL;
+    }
+    return 0;
+}
+
+int check_stop(const char *text, struct buf *out, struct fault *fault)
+{
+    if (check_prompt_text(text, out, fault) < 0)
+        return -1;
+    if (out->size_bytes > MODEL_STOP_MAX_BYTES)
+        return fault_set(fault, FAULT_INVALID, "it is longer than %d bytes", MODEL_STOP_MAX_BYTES);
     return 0;
 }

@@ -17,6 +17,9 @@ setting_check check_model_name;
 setting_check check_url_path;
 setting_check check_variable;
 setting_check check_json_object;
+/* These give what \n, \t and \\ stand for. Any other backslash stays. */
+setting_check check_prompt_text;
+setting_check check_stop;
 
 /* Of an address that check_listen gave. */
 bool listen_is_loopback(const char *address);

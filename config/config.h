@@ -9,10 +9,13 @@
 
 #include "base/buf.h"
 #include "base/fault.h"
+#include "base/sampling.h"
 
 enum {
     MODEL_NAME_MAX_BYTES = 255, /* of a section's name or an alias */
     MODEL_PEERS_MAX = 4,
+    MODEL_STOPS_MAX = 32,
+    MODEL_STOP_MAX_BYTES = 1024,
 };
 
 /* `items` is never NULL, and ends with NULL. */
@@ -52,14 +55,18 @@ struct model_settings {
     char *draft_model;            /* an id, or an absolute path */
     char *pooling;                /* auto, mean, cls, last, rank */
     struct text_list environment; /* NAME=value */
-    char *chat_template;          /* a Jinja file */
-    char *chat_template_kwargs;   /* a JSON object */
     struct text_list peers;       /* "http://host:port" */
     char *peer_key_file;
     int64_t peer_timeout_ms;
-    /* NAN: the GGUF's own */
-    double temperature, top_k, top_p, min_p;
-    double repeat_penalty, repeat_last_n, presence_penalty, frequency_penalty;
+
+    /* The name's profile, which travels with each job. No engine depends on it. */
+    char *chat_template;        /* a Jinja file */
+    char *chat_template_kwargs; /* a JSON object */
+    char *system_prompt;
+    char *reasoning_effort; /* "auto": the request's or the template's */
+    int32_t max_tokens;     /* 0: none */
+    struct text_list stop;
+    struct sampling sampling; /* NAN: the GGUF's own */
 };
 
 static inline bool settings_declare_need(const struct model_settings *settings)

@@ -37,6 +37,10 @@ static int check_model(const struct model_settings *model, const struct source *
                   "a model with peers or a command cannot have a draft model");
         return blame(source, section, "draft_model", fault);
     }
+    if (model->stop.count > MODEL_STOPS_MAX) {
+        fault_set(fault, FAULT_INVALID, "a model has at most %d stop texts", MODEL_STOPS_MAX);
+        return blame(source, section, "stop", fault);
+    }
     if (model->peers.count <= MODEL_PEERS_MAX)
         return 0;
     fault_set(fault, FAULT_INVALID, "a model has at most %d peers", MODEL_PEERS_MAX);
@@ -75,6 +79,16 @@ static int check_command(const struct model_settings *model, const struct source
         fault_set(fault, FAULT_INVALID,
                   "it is for an external engine, and [model %s] has no command", model->name);
         return blame(source, section, its_own[i], fault);
+    }
+    static const char *const not_its_own[] = {"system_prompt", "reasoning_effort", "max_tokens",
+                                              "stop"};
+    for (size_t i = 0; model->command.count && i < COUNT_OF(not_its_own); i++) {
+        const struct assignment *found = layer_find(section, not_its_own[i]);
+        if (!found)
+            continue;
+        fault_set(fault, FAULT_INVALID,
+                  "an external engine gets each request as it came: set this in its command");
+        return source_blame(source, found, fault);
     }
     const char *flaw = model->command.count ? command_flaw(model) : NULL;
     if (!flaw)

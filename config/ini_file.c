@@ -153,6 +153,12 @@ static int read_assignment(struct ini_reader *reader, char *text, struct fault *
     if (!setting)
         return -1;
     bool is_free_text = setting->type > SETTING_CHOICE && setting->list != LIST_COMMAS;
+    char first = text[strspn(text, BLANKS)];
+    if (setting->is_prompt_text && (first == '#' || first == ';'))
+        return fault_invalid(
+            fault, setting->key,
+            "%s: '%c' starts a comment: put the text in quotes, or write \"\" for none",
+            setting->key, first);
     /* A command's quotes and comment are found when it is split. */
     if (setting->list != LIST_WORDS)
         text = bare_value(text, is_free_text, fault);

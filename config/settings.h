@@ -52,8 +52,9 @@ struct setting {
     const char *choices; /* "a, b, c" */
     enum setting_list list;
     setting_check *check;
-    bool may_be_gguf;   /* a text that is a path if it ends in .gguf */
-    bool needs_restart; /* a reload leaves it as it is */
+    bool may_be_gguf;    /* a text that is a path if it ends in .gguf */
+    bool is_prompt_text; /* may well start with '#', which must not pass for a comment */
+    bool needs_restart;  /* a reload leaves it as it is */
 };
 
 extern const struct setting settings_table[];

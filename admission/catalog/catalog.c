@@ -94,30 +94,57 @@ void catalog_free(struct catalog *catalog)
     free(catalog);
 }
 
-static struct model_spec *validate(struct catalog *catalog, struct catalog_model *model,
-                                   struct fault *fault)
+/* A reference to the model that a setting names by its id. */
+static struct catalog_model *find_by_id(struct catalog *catalog, const char *name,
+                                        struct fault *fault)
 {
-    const struct model_settings *settings = model->settings;
-    const char *name = strcmp(settings->speculation, "off") ? settings->draft_model : "";
-    if (!*name || *name == '/')
-        return catalog_model_validate(model, name, catalog->config, &catalog->device, fault);
     pthread_mutex_lock(&catalog->index_lock);
     const struct index_entry *entry = index_find(&catalog->index, name);
-    struct catalog_model *draft = NULL;
+    struct catalog_model *model = NULL;
     if (!entry)
         index_not_found(&catalog->index, name, fault);
     else if (!*entry->model->path)
         fault_set(fault, FAULT_BAD_FILE, "'%s' is an external engine, not a GGUF file", name);
     else
-        draft = catalog_model_ref(entry->model);
+        model = catalog_model_ref(entry->model);
     pthread_mutex_unlock(&catalog->index_lock);
-    if (!draft) {
-        fault_set(fault, FAULT_BAD_FILE, "draft_model: %s", fault->message);
-        return NULL;
+    return model;
+}
+
+/* The files that a model's settings name. A name that is not an absolute path is a model's id. */
+static struct engine_files files_named(const struct catalog_model *model)
+{
+    const struct model_settings *settings = model->settings;
+    struct engine_files list = {{{.role = ENGINE_FILE_WEIGHTS, .path = model->path}}, 1};
+    if (*settings->draft_model && strcmp(settings->speculation, "off") != 0)
+        list.items[list.count++] =
+            (struct engine_file){.role = ENGINE_FILE_DRAFT, .path = settings->draft_model};
+    return list;
+}
+
+static struct model_spec *validate(struct catalog *catalog, struct catalog_model *model,
+                                   struct fault *fault)
+{
+    struct engine_files list = files_named(model);
+    struct catalog_model *owners[ENGINE_FILES_MAX] = {0}; /* of the paths that ids stand for */
+    bool found = true;
+    for (size_t i = 1; found && i < list.count; i++) {
+        struct engine_file *file = &list.items[i];
+        if (*file->path == '/')
+            continue;
+        owners[i] = find_by_id(catalog, file->path, fault);
+        found = owners[i] != NULL;
+        if (found)
+            file->path = owners[i]->path;
+        else
+            fault_set(fault, FAULT_BAD_FILE, "%s: %s", engine_file_role_name(file->role),
+                      fault->message);
     }
     struct model_spec *spec =
-        catalog_model_validate(model, draft->path, catalog->config, &catalog->device, fault);
-    catalog_model_unref(draft);
+        found ? catalog_model_validate(model, &list, catalog->config, &catalog->device, fault)
+              : NULL;
+    for (size_t i = 1; i < list.count; i++)
+        catalog_model_unref(owners[i]);
     return spec;
 }
 

@@ -16,7 +16,9 @@ enum {
 struct model_spec {
     char id[MODEL_ID_BYTES];
     /* Of the files' identity, the engine options and environment, and the device's backend and
-     * runtime: it changes whenever a plan or a running engine would be stale. */
+     * runtime: it changes whenever a plan or a running engine would be stale. Two specs have the
+     * same key exactly when one engine can serve both, though their ids, paths and other settings
+     * may differ. */
     uint64_t key;
     const struct model_settings *settings;
     int64_t generation;                   /* of the config that it was made from */

@@ -48,34 +48,35 @@ void catalog_model_unref(struct catalog_model *model)
 
 static int read_part(struct catalog_model *model, const char *path,
                      const struct gguf_visitor *visitor, struct gguf_summary *out,
-                     struct model_files *files, struct fault *fault)
+                     struct model_files *files, size_t index, struct fault *fault)
 {
     struct stat status;
     file_stamps_add(&model->files, path, &status);
     if (gguf_summarize(path, visitor, out, fault) < 0)
         return -1;
-    model_files_add(files, &status, out->tensor_bytes);
+    model_files_add(files, index, path, &status, out->tensor_bytes);
     return 0;
 }
 
 static int read_other_parts(struct catalog_model *model, int32_t count,
                             const struct gguf_visitor *visitor, struct model_files *files,
-                            struct fault *fault)
+                            size_t index, struct fault *fault)
 {
-    int stem_bytes = MAX((int)strlen(files->path) - (int)PART_SUFFIX_BYTES, 0);
+    const char *first_path = files->list.items[index].path;
+    int stem_bytes = MAX((int)strlen(first_path) - (int)PART_SUFFIX_BYTES, 0);
     for (int32_t number = 1; number <= count; number++) {
         char path[PATH_MAX];
-        (void)snprintf(path, sizeof path, "%.*s" PART_SUFFIX_FORMAT, stem_bytes, files->path,
-                       number, count);
-        if (number == 1 && strcmp(path, files->path) != 0)
+        (void)snprintf(path, sizeof path, "%.*s" PART_SUFFIX_FORMAT, stem_bytes, first_path, number,
+                       count);
+        if (number == 1 && strcmp(path, first_path) != 0)
             return fault_set(fault, FAULT_BAD_FILE,
                              "'%.800s' is the first of %d parts, so its name must end in "
                              "'" PART_SUFFIX_FORMAT "'",
-                             files->path, count, 1, count);
+                             first_path, count, 1, count);
         if (number == 1)
             continue;
         struct gguf_summary part;
-        if (read_part(model, path, visitor, &part, files, fault) < 0)
+        if (read_part(model, path, visitor, &part, files, index, fault) < 0)
             return fault_set(fault, fault->kind, "part %d of %d is missing or damaged: %s", number,
                              count, fault->message);
         if (part.part_index + 1 != number || part.part_count != count)
@@ -86,54 +87,57 @@ static int read_other_parts(struct catalog_model *model, int32_t count,
     return 0;
 }
 
-static int read_files(struct catalog_model *model, struct model_files *files, struct fault *fault)
+static int read_file(struct catalog_model *model, struct model_files *files, size_t index,
+                     struct model_info *out, struct fault *fault)
 {
+    const char *first_path = files->list.items[index].path;
     struct info_reader reader;
     struct gguf_summary first;
-    if (read_part(model, files->path, info_reader_begin(&reader), &first, files, fault) < 0)
+    if (read_part(model, first_path, info_reader_begin(&reader), &first, files, index, fault) < 0)
         return -1;
     if (first.part_index != 0)
         return fault_set(fault, FAULT_BAD_FILE, "'%.800s' holds part %d of %d, not the first",
-                         files->path, first.part_index + 1, first.part_count);
+                         first_path, first.part_index + 1, first.part_count);
     if (first.part_count > PARTS_MAX)
         return fault_set(fault, FAULT_BAD_FILE, "'%.800s' has %d parts; at most %d are read",
-                         files->path, first.part_count, PARTS_MAX);
-    if ((first.part_count > 1 &&
-         read_other_parts(model, first.part_count, info_reader_continue(&reader), files, fault) <
-             0) ||
-        info_reader_end(&reader, files->path, &files->info, fault) < 0)
+                         first_path, first.part_count, PARTS_MAX);
+    if (first.part_count > 1 &&
+        read_other_parts(model, first.part_count, info_reader_continue(&reader), files, index,
+                         fault) < 0)
+        return -1;
+    return info_reader_end(&reader, first_path, out, fault);
+}
+
+static int read_files(struct catalog_model *model, struct model_files *files, struct fault *fault)
+{
+    if (read_file(model, files, 0, &files->info, fault) < 0)
         return -1;
     files->info.file_bytes = files->file_bytes;
+    for (size_t i = 1; i < files->list.count; i++) {
+        const struct engine_file *file = &files->list.items[i];
+        struct model_info info;
+        if (read_file(model, files, i, &info, fault) < 0)
+            return fault_set(fault, fault->kind, "%s: %s", engine_file_role_name(file->role),
+                             fault->message);
+        if (file->role == ENGINE_FILE_DRAFT &&
+            strcmp(model_info_pooling(&info, "auto"), "none") != 0)
+            return fault_set(fault, FAULT_BAD_FILE,
+                             "draft_model %.800s: both it and its target must generate text",
+                             file->path);
+    }
     return 0;
 }
 
-static int read_draft(struct catalog_model *model, struct model_files *files, struct fault *fault)
-{
-    if (!*files->draft_path)
-        return 0;
-    struct model_files draft = {.path = files->draft_path, .identity = model->draft_hash};
-    if (read_files(model, &draft, fault) < 0)
-        return fault_set(fault, fault->kind, "draft_model: %s", fault->message);
-    if (strcmp(model_info_pooling(&draft.info, "auto"), "none") != 0)
-        return fault_set(fault, FAULT_BAD_FILE,
-                         "draft_model %.800s: both it and its target must generate text",
-                         draft.path);
-    files->draft_identity = draft.identity;
-    files->tensor_bytes += draft.tensor_bytes;
-    return 0;
-}
-
-static void judge(struct catalog_model *model, const char *draft_path, struct config *config,
-                  const struct engine_device *device, struct fault *fault)
+static void judge(struct catalog_model *model, const struct engine_files *list,
+                  struct config *config, const struct engine_device *device, struct fault *fault)
 {
     file_stamps_clear(&model->files);
     free(model->damage);
     model->damage = NULL;
-    struct model_files files = {.path = model->path, .draft_path = draft_path};
+    struct model_files files = {.list = *list};
     struct model_spec *spec = NULL;
     /* A declared need takes no plan, and its engine may read formats that ours does not. */
-    if (settings_declare_need(model->settings) ||
-        (read_files(model, &files, fault) == 0 && read_draft(model, &files, fault) == 0))
+    if (settings_declare_need(model->settings) || read_files(model, &files, fault) == 0)
         spec = spec_create(model->id, &files, config, model->settings, device, fault);
     else if (fault->kind == FAULT_BAD_FILE)
         model->damage = strdup(fault->message);
@@ -145,16 +149,23 @@ static void judge(struct catalog_model *model, const char *draft_path, struct co
     model->spec = is_same ? model->spec : spec;
 }
 
-struct model_spec *catalog_model_validate(struct catalog_model *model, const char *draft_path,
-                                          struct config *config, const struct engine_device *device,
-                                          struct fault *fault)
+struct model_spec *catalog_model_validate(struct catalog_model *model,
+                                          const struct engine_files *list, struct config *config,
+                                          const struct engine_device *device, struct fault *fault)
 {
-    uint64_t draft_hash = XXH3_64bits(draft_path, strlen(draft_path));
+    uint64_t paths_hash = 0;
+    for (size_t i = 0; i < list->count; i++)
+        paths_hash =
+            XXH3_64bits_withSeed(list->items[i].path, strlen(list->items[i].path), paths_hash);
     pthread_mutex_lock(&model->lock);
-    bool draft_moved = draft_hash != model->draft_hash;
-    model->draft_hash = draft_hash;
-    if (!(model->spec || model->damage) || draft_moved || !file_stamps_unchanged(&model->files))
-        judge(model, draft_path, config, device, fault);
+    bool moved = paths_hash != model->paths_hash;
+    model->paths_hash = paths_hash;
+    if (moved) { /* the key may stay the same, but the spec holds the old paths */
+        model_spec_unref(model->spec);
+        model->spec = NULL;
+    }
+    if (!(model->spec || model->damage) || moved || !file_stamps_unchanged(&model->files))
+        judge(model, list, config, device, fault);
     else if (model->damage)
         fault_set(fault, FAULT_BAD_FILE, "%s", model->damage);
     struct model_spec *spec = model->spec ? model_spec_ref(model->spec) : NULL;

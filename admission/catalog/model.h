@@ -18,7 +18,7 @@ struct catalog_model {
     atomic_uint references;
     pthread_mutex_t lock; /* over the rest, so that a slow file holds up only its own model */
     struct file_stamps files;
-    uint64_t draft_hash; /* of the draft model's path among them */
+    uint64_t paths_hash; /* of the list that they were read from */
     struct model_spec *spec;
     char *damage; /* why there is no spec */
 };
@@ -31,10 +31,9 @@ struct catalog_model *catalog_model_ref(struct catalog_model *model);
 /* Accepts NULL. */
 void catalog_model_unref(struct catalog_model *model);
 
-/* A new reference. Reads the headers only if the files have changed since the last call.
- * `draft_path` is "" without a draft model. */
-struct model_spec *catalog_model_validate(struct catalog_model *model, const char *draft_path,
-                                          struct config *config, const struct engine_device *device,
-                                          struct fault *fault);
+/* A new reference. Reads the headers only if the files have changed since the last call. */
+struct model_spec *catalog_model_validate(struct catalog_model *model,
+                                          const struct engine_files *list, struct config *config,
+                                          const struct engine_device *device, struct fault *fault);
 
 #endif

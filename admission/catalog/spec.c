@@ -3,8 +3,11 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 #include <xxhash.h>
+
+#include "admission/catalog/keys.h"
 
 enum {
     DRY_RUN_COVERED_CELLS = 1 << 20,
@@ -20,53 +23,65 @@ struct owned_spec {
     struct model_spec *original; /* that a what-if borrows its texts and settings from */
     struct engine_command command;
     char pci[PCI_ADDRESS_BYTES];
-    char path[]; /* and then the draft model's */
+    char paths[]; /* one after another */
 };
 
-void model_files_add(struct model_files *files, const struct stat *status, int64_t tensor_bytes)
+void model_files_add(struct model_files *files, size_t index, const char *path,
+                     const struct stat *status, int64_t tensor_bytes)
 {
     /* Not st_dev, which a reboot may change, nor st_ctim, which a chmod does. */
     const uint64_t facts[] = {status->st_ino, status->st_size, status->st_mtim.tv_sec,
                               status->st_mtim.tv_nsec};
-    files->identity = XXH3_64bits_withSeed(facts, sizeof facts, files->identity);
+    files->identities[index] = XXH3_64bits_withSeed(facts, sizeof facts, files->identities[index]);
+    /* Files on two read-only images can agree in all of those. */
+    struct statvfs system;
+    if (statvfs(path, &system) == 0)
+        files->file_systems =
+            XXH3_64bits_withSeed(&system.f_fsid, sizeof system.f_fsid, files->file_systems);
     files->tensor_bytes += tensor_bytes;
-    files->file_bytes += status->st_size;
-    files->modified_s = MAX(files->modified_s, status->st_mtim.tv_sec);
+    if (files->list.items[index].role == ENGINE_FILE_WEIGHTS) {
+        files->file_bytes += status->st_size;
+        files->modified_s = MAX(files->modified_s, status->st_mtim.tv_sec);
+    }
 }
 
-static struct engine_options options_of(const struct model_settings *settings,
-                                        const struct model_info *info)
+static int32_t context_of(const struct model_settings *settings, const struct model_files *files)
 {
-    int32_t trained_context = info->trained_context;
-    int32_t context = settings->context;
-    if (!context)
-        context = trained_context ? MIN(trained_context, AUTO_CONTEXT_MAX) : UNTRAINED_CONTEXT;
-    return (struct engine_options){
-        .context = context,
-        .min_context = settings->min_context < context ? settings->min_context : 0,
-        .parallel = settings->parallel,
-        .kv_per_slot = strcmp(settings->kv_layout, "split") == 0,
-        .kv_type = settings->kv_type,
-        .batch_size = settings->batch_size,
-        .ubatch_size = settings->ubatch_size,
-        .threads = settings->threads,
-        .threads_batch = settings->threads_batch,
-        .flash_attention = settings->flash_attention,
-        .rope_scaling = settings->rope_scaling,
-        .rope_freq_base = settings->rope_freq_base,
-        .rope_freq_scale = settings->rope_freq_scale,
-        .yarn_orig_context = settings->yarn_orig_context,
-        .pooling = model_info_pooling(info, settings->pooling),
-        .max_draft = strcmp(settings->speculation, "off") ? settings->max_draft : 0,
-        .sampling = {.temperature = settings->temperature,
-                     .top_k = settings->top_k,
-                     .top_p = settings->top_p,
-                     .min_p = settings->min_p,
-                     .repeat_penalty = settings->repeat_penalty,
-                     .repeat_last_n = settings->repeat_last_n,
-                     .presence_penalty = settings->presence_penalty,
-                     .frequency_penalty = settings->frequency_penalty},
-    };
+    if (settings->context)
+        return settings->context;
+    int32_t trained = files->info.trained_context;
+    return trained ? MIN(trained, AUTO_CONTEXT_MAX) : UNTRAINED_CONTEXT;
+}
+
+/* The page cache makes a swap back quick. But on an APU, a large model's copy there only competes
+ * with the GPU's for the same RAM. */
+static bool reads_directly(const struct model_settings *settings, const struct model_files *files,
+                           const struct engine_device *device)
+{
+    if (strcmp(settings->load_mode, "auto") != 0)
+        return strcmp(settings->load_mode, "direct") == 0;
+    return device->backend == ENGINE_BACKEND_HIP && device->integrated &&
+           files->tensor_bytes > sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 4;
+}
+
+static void set_options(struct owned_spec *owned, const struct model_settings *settings,
+                        const struct model_files *files, const struct engine_device *device)
+{
+    struct engine_options *options = &owned->spec.options;
+#define OPTION(type, name, keys, value) options->name = (value);
+#include "engine/protocol/options.def"
+
+    /* The spec outlives `device` and `files`. */
+    COPY_TEXT(owned->pci, options->pci);
+    options->pci = owned->pci;
+    options->files = files->list;
+    char *end = owned->paths;
+    for (size_t i = 0; i < files->list.count; i++) {
+        options->files.items[i].path = end;
+        end = stpcpy(end, files->list.items[i].path) + 1;
+    }
+    options->path = engine_file_path(&options->files, ENGINE_FILE_WEIGHTS);
+    options->draft_path = engine_file_path(&options->files, ENGINE_FILE_DRAFT);
 }
 
 static void add_command(struct owned_spec *owned, const struct model_settings *settings)
@@ -85,109 +100,29 @@ static void add_command(struct owned_spec *owned, const struct model_settings *s
         owned->spec.options.context = CONTEXT_UNKNOWN;
 }
 
-static uint64_t mix_text(uint64_t key, const char *text)
-{
-    return XXH3_64bits_withSeed(text, strlen(text) + 1, key);
-}
-
-static uint64_t mix_list(uint64_t key, const struct text_list *list)
-{
-    for (char **item = list->items; *item; item++)
-        key = mix_text(key, *item);
-    return key;
-}
-
-/* What a dry run depends on. */
-static uint64_t mix_options(uint64_t key, const struct engine_options *options, const char *runtime)
-{
-    const double numbers[] = {
-        options->direct_io,         options->backend,        options->context,
-        options->min_context,       options->parallel,       options->kv_per_slot,
-        options->batch_size,        options->ubatch_size,    options->threads,
-        options->threads_batch,     options->rope_freq_base, options->rope_freq_scale,
-        options->yarn_orig_context, options->max_draft};
-    const char *const texts[] = {runtime,          options->path,         options->pci,
-                                 options->kv_type, options->rope_scaling, options->flash_attention,
-                                 options->pooling};
-    key = XXH3_64bits_withSeed(numbers, sizeof numbers, key);
-    for (size_t i = 0; i < COUNT_OF(texts); i++)
-        key = mix_text(key, texts[i]);
-    return key;
-}
-
-/* An external engine may take minutes to start, so settings that do not reach it stay out. */
-static uint64_t key_of(const struct model_spec *spec, uint64_t identity, const char *runtime)
-{
-    const struct engine_options *options = &spec->options;
-    const struct model_settings *settings = spec->settings;
-    uint64_t key = mix_list(mix_list(identity, &settings->environment), &settings->peers);
-    if (!settings_declare_need(settings))
-        key = mix_options(key, options, runtime);
-    if (spec->command) {
-        const int64_t numbers[] = {settings->device_bytes, settings->host_bytes, options->context};
-        return XXH3_64bits_withSeed(numbers, sizeof numbers, mix_list(key, &settings->command));
-    }
-    key = mix_text(key, options->saving.state_dir ? "saves" : "");
-    return XXH3_64bits_withSeed(&options->sampling, sizeof options->sampling, key);
-}
-
-/* Only what changes the bytes of a saved state: it outlasts a new context, path or tuning. */
-static struct engine_saving saving_of(const struct engine_options *options,
-                                      const struct config *config, uint64_t identity,
-                                      const char *runtime)
-{
-    const double numbers[] = {options->backend, options->kv_per_slot ? options->parallel : 0,
-                              options->rope_freq_base, options->rope_freq_scale,
-                              options->yarn_orig_context};
-    const char *const texts[] = {runtime, options->kv_type, options->rope_scaling,
-                                 options->flash_attention};
-    uint64_t key = XXH3_64bits_withSeed(numbers, sizeof numbers, identity);
-    for (size_t i = 0; i < COUNT_OF(texts); i++)
-        key = mix_text(key, texts[i]);
-    return (struct engine_saving){config->state_dir, key, config->save_quota_bytes,
-                                  config->save_timeout_ms};
-}
-
-/* The page cache makes a swap back quick. But on an APU, a large model's copy there only competes
- * with the GPU's for the same RAM. */
-static bool reads_directly(const struct model_settings *settings,
-                           const struct engine_device *device, int64_t tensor_bytes)
-{
-    if (strcmp(settings->load_mode, "auto") != 0)
-        return strcmp(settings->load_mode, "direct") == 0;
-    return device->backend == ENGINE_BACKEND_HIP && device->integrated &&
-           tensor_bytes > sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 4;
-}
-
 struct model_spec *spec_create(const char *id, const struct model_files *files,
                                struct config *config, const struct model_settings *settings,
                                const struct engine_device *device, struct fault *fault)
 {
-    size_t path_bytes = strlen(files->path) + 1;
-    size_t draft_bytes = strlen(files->draft_path) + 1;
-    struct owned_spec *owned = calloc(1, sizeof *owned + path_bytes + draft_bytes);
+    size_t paths_bytes = 0;
+    for (size_t i = 0; i < files->list.count; i++)
+        paths_bytes += strlen(files->list.items[i].path) + 1;
+    struct owned_spec *owned = calloc(1, sizeof *owned + paths_bytes);
     if (!owned) {
         fault_no_memory(fault);
         return NULL;
     }
     owned->references = 1;
     owned->config = config_ref(config);
-    COPY_TEXT(owned->pci, device->pci);
     struct model_spec *spec = &owned->spec;
     COPY_TEXT(spec->id, id);
     spec->settings = settings;
     spec->generation = config->generation;
-    spec->options = options_of(settings, &files->info);
-    spec->options.path = memcpy(owned->path, files->path, path_bytes);
-    if (*files->draft_path)
-        spec->options.draft_path = memcpy(owned->path + path_bytes, files->draft_path, draft_bytes);
-    spec->options.backend = device->backend;
-    spec->options.pci = owned->pci;
-    spec->options.direct_io = reads_directly(settings, device, files->tensor_bytes);
+    set_options(owned, settings, files, device);
     if (settings->save_conversations && config->save_quota_bytes)
         spec->options.saving =
-            saving_of(&spec->options, config, mix_list(files->identity, &settings->environment),
-                      device->runtime);
+            (struct engine_saving){config->state_dir, key_of_state(spec, files, device->runtime),
+                                   config->save_quota_bytes, config->save_timeout_ms};
     spec->tensor_bytes = files->tensor_bytes;
     spec->info = files->info;
     spec->created_s = files->modified_s;
@@ -198,7 +133,7 @@ struct model_spec *spec_create(const char *id, const struct model_files *files,
     spec->dry_run.host_bytes += MAX(cells - DRY_RUN_COVERED_CELLS, 0) * DRY_RUN_BYTES_PER_CELL;
     if (settings->command.count)
         add_command(owned, settings);
-    spec->key = key_of(spec, files->identity ^ files->draft_identity, device->runtime);
+    spec->key = key_of_load(spec, files, device->runtime);
     return spec;
 }
 

@@ -7,18 +7,18 @@
 #include "admission/catalog/catalog.h"
 
 struct model_files {
-    const char *path;       /* of the first part */
-    const char *draft_path; /* "" without a draft model */
-    uint64_t identity;
-    uint64_t draft_identity; /* of its path and files */
-    int64_t tensor_bytes;    /* with the draft model's */
-    int64_t modified_s;
-    int64_t file_bytes;
-    struct model_info info;
+    struct engine_files list;
+    uint64_t identities[ENGINE_FILES_MAX]; /* of each, with all its parts, whatever its path */
+    uint64_t file_systems;                 /* that they lie on */
+    int64_t tensor_bytes;                  /* of all */
+    int64_t modified_s;                    /* of the weights */
+    int64_t file_bytes;                    /* of the weights */
+    struct model_info info;                /* of the weights */
 };
 
-/* Counts one more part. */
-void model_files_add(struct model_files *files, const struct stat *status, int64_t tensor_bytes);
+/* Counts one more part of the file at `index` in the list. */
+void model_files_add(struct model_files *files, size_t index, const char *path,
+                     const struct stat *status, int64_t tensor_bytes);
 
 /* `settings` belongs to `config`, which the spec keeps alive. */
 struct model_spec *spec_create(const char *id, const struct model_files *files,

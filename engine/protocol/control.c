@@ -15,30 +15,32 @@ static void lay_split(struct codec *codec, struct engine_split *split)
     }
 }
 
+static void lay_files(struct codec *codec, struct engine_files *files)
+{
+    codec_count(codec, &files->count, ENGINE_FILES_MAX);
+    for (size_t i = 0; i < files->count; i++) {
+        CODEC_ENUM(codec, files->items[i].role, ENGINE_FILE_ROLE_COUNT);
+        codec_text(codec, &files->items[i].path);
+        CODEC_PLAIN(codec, files->items[i].scale);
+    }
+}
+
+#define LAY_INT(field) CODEC_PLAIN(codec, field)
+#define LAY_BYTE(field) codec_int(codec, &(field), 0, UINT8_MAX)
+#define LAY_REAL(field) CODEC_PLAIN(codec, field)
+#define LAY_BOOL(field) codec_bool(codec, &(field))
+#define LAY_TEXT(field) codec_optional_text(codec, &(field))
+#define LAY_BACKEND(field) CODEC_ENUM(codec, field, ENGINE_BACKEND_COUNT)
+
 static void lay_options(struct codec *codec, struct engine_options *options)
 {
+    lay_files(codec, &options->files);
     codec_text(codec, &options->path);
-    CODEC_ENUM(codec, options->backend, ENGINE_BACKEND_COUNT);
-    codec_text(codec, &options->pci);
-    CODEC_PLAIN(codec, options->context);
-    CODEC_PLAIN(codec, options->min_context);
-    CODEC_PLAIN(codec, options->parallel);
-    codec_bool(codec, &options->kv_per_slot);
-    codec_optional_text(codec, &options->kv_type);
-    CODEC_PLAIN(codec, options->batch_size);
-    CODEC_PLAIN(codec, options->ubatch_size);
-    CODEC_PLAIN(codec, options->threads);
-    CODEC_PLAIN(codec, options->threads_batch);
-    codec_bool(codec, &options->direct_io);
-    codec_optional_text(codec, &options->flash_attention);
-    codec_optional_text(codec, &options->rope_scaling);
-    CODEC_PLAIN(codec, options->rope_freq_base);
-    CODEC_PLAIN(codec, options->rope_freq_scale);
-    CODEC_PLAIN(codec, options->yarn_orig_context);
-    codec_optional_text(codec, &options->pooling);
     codec_optional_text(codec, &options->draft_path);
-    codec_int(codec, &options->max_draft, 0, UINT8_MAX);
-    CODEC_PLAIN(codec, options->sampling);
+#define OPTION(type, name, keys, value) LAY_##type(options->name);
+#include "engine/protocol/options.def"
+    if (!codec->out && !options->pci)
+        options->pci = "";
     codec_optional_text(codec, &options->saving.state_dir);
     CODEC_PLAIN(codec, options->saving.key);
     CODEC_PLAIN(codec, options->saving.quota_bytes);

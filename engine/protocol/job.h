@@ -4,6 +4,7 @@
 #define ENGINE_PROTOCOL_JOB_H
 
 #include "base/fault.h"
+#include "base/sampling.h"
 #include "base/text.h"
 #include "engine/protocol/model.h"
 
@@ -43,7 +44,7 @@ struct engine_job {
     /* The rest is for ENGINE_TASK_GENERATE. Result index = prompt index x choices + choice. */
     int32_t choices;
     int32_t max_tokens; /* -1: until the context is full */
-    struct engine_sampling sampling;
+    struct sampling sampling;
     bool has_seed;
     uint64_t seed;
     bool ignore_eos;

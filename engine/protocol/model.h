@@ -6,8 +6,8 @@
 
 #include <stddef.h>
 
-#include "base/sampling.h"
 #include "engine/protocol/device.h"
+#include "engine/protocol/files.h"
 
 enum {
     ENGINE_PLAN_STEPS_MAX = 16,
@@ -49,26 +49,21 @@ enum engine_stop_mode {
 /* A message of the engine's log that starts with this goes into the daemon's at the same level. */
 #define ENGINE_NOTICE "notice: "
 
-/* In the tuning fields, 0 and NULL leave the choice to the engine or the GGUF. */
+/* The types in options.def. */
+#define OPTION_TYPE_INT int32_t
+#define OPTION_TYPE_BYTE int32_t /* from 0 to 255 */
+#define OPTION_TYPE_REAL double
+#define OPTION_TYPE_BOOL bool
+#define OPTION_TYPE_TEXT const char *
+#define OPTION_TYPE_BACKEND enum engine_backend
+
 struct engine_options {
-    const char *path; /* the GGUF, or the first part of a split one */
-    enum engine_backend backend;
-    const char *pci; /* "" for the backend's only or best device */
-    int32_t context;
-    int32_t min_context; /* 0: never smaller than `context` */
-    int32_t parallel;
-    bool kv_per_slot;
-    const char *kv_type; /* a ggml type name, such as "f16" or "q8_0" */
-    int32_t batch_size, ubatch_size, threads, threads_batch;
-    bool direct_io;              /* read the weights past the page cache */
-    const char *flash_attention; /* "auto", "on" or "off" */
-    const char *rope_scaling;    /* "auto", "none", "linear" or "yarn" */
-    double rope_freq_base, rope_freq_scale;
-    int32_t yarn_orig_context;
-    const char *pooling;    /* "auto", "mean", "cls", "last" or "rank"; any but "auto" embeds */
-    const char *draft_path; /* NULL, or a model that drafts for this one */
-    int32_t max_draft;      /* 0: no speculation */
-    struct engine_sampling sampling;
+    struct engine_files files;
+    const char *path, *draft_path; /* the weights and the draft, or NULL, among them */
+#define OPTION(type, name, keys, value) OPTION_TYPE_##type name;
+#include "engine/protocol/options.def"
+
+    /* The rest says where it runs. An option of the model is a row of the table, never one here. */
     struct engine_saving saving;
     struct engine_split split;
     /* Not NULL: no model, but an RPC server on this IPv4 address. It is started with any

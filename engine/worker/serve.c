@@ -39,7 +39,7 @@ static int start(struct serve *serve, const struct serve_setup *setup, struct fa
         .target = {setup->options->path, engine_task_of(setup->options),
                    llama_vocab_n_tokens(llama_model_get_vocab(model))},
         .sequence_tokens = setup->sequence_tokens,
-        .sampling = sampling_defaults(model, setup->options),
+        .sampling = sampling_defaults(model),
     };
     if (vocab_init(&serve->vocab, llama_model_get_vocab(model), fault))
         return -1;

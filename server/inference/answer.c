@@ -139,7 +139,8 @@ static void add_finish(struct choice *choice, const struct engine_event *event)
     if (choice->parser && reply_parser_finish(choice->parser) < 0)
         answer->out_of_memory = true;
     choice->finish = event->finish.reason;
-    if (choice->finish == ENGINE_FINISH_STOP && (size_t)event->finish.stop_index < job->stop_count)
+    if (choice->finish == ENGINE_FINISH_STOP &&
+        (size_t)event->finish.stop_index < job->stop_count - answer->request->profile_stop_count)
         choice->stop = job->stops[event->finish.stop_index];
     /* A prompt counts once, however many choices share it. */
     if (choice->index % job->choices == 0) {

@@ -17,6 +17,13 @@ struct inference {
      * Otherwise `job.prompts` holds the prompts. */
     struct conversation conversation;
     struct engine_job job;
+
+    /* What profile.c must know to let the request's own values win, and what it has added. */
+    bool has_max_tokens;
+    bool effort_implied;       /* conversation.reasoning_effort is only the API's default */
+    bool asks_to_think;        /* with or without an effort */
+    size_t profile_stop_count; /* the last of job.stops, which the client does not know of */
+
     size_t dimensions; /* of each embedding; 0 for the model's own */
     const void *notes; /* what the dialect keeps for its answer, from inference_alloc */
 

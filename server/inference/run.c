@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "server/inference/dialect.h"
 #include "server/inference/model_hold.h"
+#include "server/inference/profile.h"
 #include "server/inference/submit.h"
 
 enum {
@@ -248,7 +249,8 @@ static int prepare(struct run *run)
                              "'%s' is an external engine, so the body must name it under a plain "
                              "\"model\" key",
                              run->hold.spec->id);
-    if (!run->hold.spec || answer_init(&run->answer, run->dialect, &run->request, fault) < 0)
+    if (!run->hold.spec || profile_apply(run->hold.spec->settings, &run->request, fault) < 0 ||
+        answer_init(&run->answer, run->dialect, &run->request, fault) < 0)
         return -1;
     return prepare_job(run, fault);
 }

@@ -119,6 +119,7 @@ void inference_read_max_tokens(struct inference *request, const struct fields *f
 {
     int64_t count = field_int(fields, name, -1, INT64_C(1) << 53, request->job.max_tokens);
     request->job.max_tokens = (int32_t)MIN(count, INT32_MAX);
+    request->has_max_tokens |= json_get(fields->object, name) != NULL;
 }
 
 void inference_read_stops(struct inference *request, const struct fields *fields, const char *name)

@@ -62,7 +62,7 @@ MAY_INCLUDE = {
     "admission/store": ("admission/report", "admission/core"),
     "admission/report": ("admission/core",),
     "admission/core": ("admission/catalog", "admission/budget"),
-    "admission/catalog": ("config", ENGINE),
+    "admission/catalog": ("config", ENGINE, "engine/protocol/options.def"),
     "admission/budget": ("admission/counters",),
     "admission/counters": (ENGINE,),
     "server": ("server/api", *DIALECT, "admission/admission.h", "config", "systemd"),

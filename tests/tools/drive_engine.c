@@ -18,7 +18,6 @@ static const cJSON *settings;
 static sem_t exited;
 /* As in the daemon, what led up to a report happens before the jobs that follow it. */
 static atomic_int reports;
-static const struct engine_sampling unset = {NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN};
 
 static int32_t number(const char *name, int32_t otherwise)
 {
@@ -126,7 +125,7 @@ static void generate(struct engine *engine, int32_t prompt_tokens)
                              .prompt_count = (size_t)count,
                              .choices = 1,
                              .max_tokens = 4,
-                             .sampling = unset,
+                             .sampling = sampling_unset(),
                              .ignore_eos = true,
                              .top_logprobs = -1};
     struct engine_event event = {0};
@@ -162,7 +161,6 @@ static void run_engine(void)
         .threads = number("threads", 1),
         .draft_path = text("draft_path", NULL),
         .max_draft = number("max_draft", 0),
-        .sampling = unset,
     };
     struct engine *engine = engine_start(&(struct engine_launch){
         .name = "driven",

@@ -9,9 +9,10 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "admission/catalog/catalog.h"
+#include "admission/catalog/keys.h"
 #include "base/buf.h"
 #include "base/log.h"
+#include "config/settings.h"
 #include "tests/support/sandbox.h"
 
 #define catalog_test(function) cmocka_unit_test_setup_teardown(function, sandbox_enter, leave)
@@ -243,7 +244,8 @@ static void follows_the_hugging_face_cache(void **state)
     open_catalog("");
     assert_ids("m|older");
     assert_int_equal(trained("m"), 2);
-    assert_contains(spec->options.path, "/snapshots/bb/m.gguf");
+    assert_contains(engine_file_path(&spec->options.files, ENGINE_FILE_WEIGHTS),
+                    "/snapshots/bb/m.gguf");
     sandbox_write_text("models/models--o--r/refs/main", "aa\n");
     assert_int_equal(trained("m"), 1);
     write_model("models/models--p--r/snapshots/cc/m.gguf", 3);
@@ -359,8 +361,8 @@ static void sections_name_models_and_set_their_options(void **state)
     assert_string_equal(options->pci, device.pci);
     assert_int_equal(options->backend, ENGINE_BACKEND_HIP);
     assert_true(options->context == 32768 && options->min_context == 4096 && options->kv_per_slot);
-    assert_true(options->sampling.temperature == 0.5 && options->sampling.top_k == 7);
-    assert_true(isnan(options->sampling.top_p));
+    assert_true(spec->settings->sampling.temperature == 0.5 && spec->settings->sampling.top_k == 7);
+    assert_true(isnan(spec->settings->sampling.top_p));
 }
 
 static uint64_t key_with(const char *settings)
@@ -370,22 +372,180 @@ static uint64_t key_with(const char *settings)
     return spec->key;
 }
 
-static void the_key_follows_what_an_engine_depends_on(void **state)
+enum change {
+    CHANGES_NOTHING,
+    CHANGES_LOAD,
+    CHANGES_LOAD_AND_STATE,
+};
+
+static enum change change_from(const char *before, const char *after)
+{
+    uint64_t load_key = key_with(before), state_key = spec->options.saving.key;
+    bool same_load = key_with(after) == load_key,
+         same_state = spec->options.saving.key == state_key;
+    assert_true(same_state || !same_load);
+    if (same_load)
+        return CHANGES_NOTHING;
+    return same_state ? CHANGES_LOAD : CHANGES_LOAD_AND_STATE;
+}
+
+static bool is_sampling_parameter(const char *key)
+{
+    for (size_t i = 0; i < sampling_parameter_count; i++)
+        if (strcmp(sampling_parameters[i].name, key) == 0)
+            return true;
+    return false;
+}
+
+/* A new model setting fails here until someone has decided which keys it belongs to. */
+static void every_setting_is_in_the_keys_that_it_should_be(void **state)
 {
     (void)state;
-    static const char *const changes[] = {
-        "context=9",        "min_context=9",     "parallel=9",          "kv_layout=split",
-        "kv_type=q8_0",     "batch_size=9",      "ubatch_size=9",       "threads=9",
-        "load_mode=direct", "threads_batch=9",   "flash_attention=on",  "rope_scaling=yarn",
-        "rope_freq_base=9", "rope_freq_scale=9", "yarn_orig_context=9", "pooling=cls",
-        "environment=A=1",  "min_p=0.5",         "speculation=off",     "max_draft=9"};
+    static const struct {
+        const char *key, *value;
+        enum change change;
+    } known[] = {
+        {"kv_layout", "split", CHANGES_LOAD_AND_STATE},
+        {"kv_type", "q8_0", CHANGES_LOAD_AND_STATE},
+        {"flash_attention", "on", CHANGES_LOAD_AND_STATE},
+        {"rope_scaling", "yarn", CHANGES_LOAD_AND_STATE},
+        {"rope_freq_base", "9", CHANGES_LOAD_AND_STATE},
+        {"rope_freq_scale", "9", CHANGES_LOAD_AND_STATE},
+        {"yarn_orig_context", "9", CHANGES_LOAD_AND_STATE},
+        {"environment", "A=1", CHANGES_LOAD_AND_STATE},
+        {"save_conversations", "off", CHANGES_LOAD_AND_STATE},
+        {"context", "9", CHANGES_LOAD},
+        {"min_context", "9", CHANGES_LOAD},
+        {"parallel", "9", CHANGES_LOAD},
+        {"batch_size", "9", CHANGES_LOAD},
+        {"ubatch_size", "9", CHANGES_LOAD},
+        {"threads", "9", CHANGES_LOAD},
+        {"threads_batch", "9", CHANGES_LOAD},
+        {"load_mode", "direct", CHANGES_LOAD},
+        {"pooling", "cls", CHANGES_LOAD},
+        {"speculation", "off", CHANGES_LOAD},
+        {"max_draft", "9", CHANGES_LOAD},
+        {"peers", "http://127.0.0.1:9", CHANGES_LOAD},
+        {"peer_key_file", "models/m.gguf", CHANGES_NOTHING},
+        {"peer_timeout", "9", CHANGES_NOTHING},
+        {"pinned", "on", CHANGES_NOTHING},
+        {"preload", "on", CHANGES_NOTHING},
+        {"idle_ttl", "9", CHANGES_NOTHING},
+        {"priority", "9", CHANGES_NOTHING},
+        {"max_wait", "9", CHANGES_NOTHING},
+        {"chat_template", "models/m.gguf", CHANGES_NOTHING},
+        {"chat_template_kwargs", "{}", CHANGES_NOTHING},
+        {"system_prompt", "Be brief", CHANGES_NOTHING},
+        {"reasoning_effort", "low", CHANGES_NOTHING},
+        {"max_tokens", "9", CHANGES_NOTHING},
+        {"stop", "END", CHANGES_NOTHING},
+    };
     write_model("models/m.gguf", 4096);
+    for (const struct setting *row = settings_table; row < settings_table + settings_count; row++) {
+        if (row->scope != SCOPE_MODEL)
+            continue;
+        size_t at = 0;
+        while (at < COUNT_OF(known) && strcmp(known[at].key, row->key) != 0)
+            at++;
+        bool listed = at < COUNT_OF(known);
+        if (!listed && !is_sampling_parameter(row->key))
+            fail_msg("list '%s' here with the keys that it belongs to", row->key);
+        char line[128];
+        snprintf(line, sizeof line, "%s = %s", row->key, listed ? known[at].value : "1");
+        if (change_from("", line) != (listed ? known[at].change : CHANGES_NOTHING))
+            fail_msg("'%s' changes other keys than it should", line);
+    }
+    assert_int_equal(change_from("kv_layout=split", "kv_layout=split\nparallel=9"),
+                     CHANGES_LOAD_AND_STATE);
+    assert_int_equal(change_from("", "context=4096"), CHANGES_NOTHING);
+    assert_int_equal(
+        change_from("environment=A=1\nenvironment=B=2", "environment=B=2\nenvironment=A=1"),
+        CHANGES_NOTHING);
     uint64_t key = key_with("");
-    assert_int_equal(key_with("pinned=on\nidle_ttl=9"), key);
-    for (size_t i = 0; i < COUNT_OF(changes); i++)
-        assert_int_not_equal(key_with(changes[i]), key);
     COPY_TEXT(device.runtime, "newer");
     assert_int_not_equal(key_with(""), key);
+}
+
+/* Each row of the table, and whatever else struct engine_options has been given. */
+static void no_engine_option_is_left_out_of_the_key(void **state)
+{
+    (void)state;
+    write_model("models/m.gguf", 4096);
+    key_with("");
+    const struct model_files files = {0};
+    uint64_t key = key_of_load(spec, &files, "");
+    struct model_spec changed;
+#define OTHER(value) _Generic((value), const char * : "other", default : !(value))
+#define OPTION(type, name, keys, value)                                                            \
+    changed = *spec;                                                                               \
+    changed.options.name = OTHER(changed.options.name);                                            \
+    assert_int_not_equal(key_of_load(&changed, &files, ""), key);
+#include "engine/protocol/options.def"
+
+    struct accounted_for {
+        struct engine_files files;
+        const char *path, *draft_path;
+#define OPTION(type, name, keys, value) OPTION_TYPE_##type name;
+#include "engine/protocol/options.def"
+        struct engine_saving saving;
+        struct engine_split split;
+        const char *lend_address;
+    };
+    assert_int_equal(sizeof(struct accounted_for), sizeof(struct engine_options));
+}
+
+static void each_role_of_file_is_in_its_keys(void **state)
+{
+    (void)state;
+    write_model("models/m.gguf", 4096);
+    key_with("");
+    const struct model_files alone = {.list.count = 1};
+    for (enum engine_file_role role = ENGINE_FILE_PROJECTOR; role < ENGINE_FILE_ROLE_COUNT;
+         role++) {
+        struct model_files with = {.list = {{{0}, {.role = role}}, 2}};
+        struct model_files variants[] = {alone, with, with};
+        variants[1].identities[1] = 1;
+        variants[2].list.items[1].scale = 0.5;
+        for (size_t i = 0; i < COUNT_OF(variants); i++) {
+            assert_int_not_equal(key_of_load(spec, &variants[i], ""), key_of_load(spec, &with, ""));
+            assert_int_equal(key_of_state(spec, &variants[i], "") == key_of_state(spec, &with, ""),
+                             role == ENGINE_FILE_HEAD || role == ENGINE_FILE_DRAFT);
+        }
+    }
+}
+
+static uint64_t key_of(const char *name)
+{
+    assert_int_equal(trained(name), 4096);
+    return spec->key;
+}
+
+static void names_for_the_same_files_have_the_same_key(void **state)
+{
+    (void)state;
+    write_model("models/m.gguf", 4096);
+    write_model("models/copy.gguf", 4096);
+    write_model("models/small.gguf", 4096);
+    sandbox_link("models/soft.gguf", "m.gguf");
+    assert_int_equal(link("models/m.gguf", "hard.gguf"), 0);
+    open_catalog("[model fast]\npath = models/../models/m.gguf\ntemperature = 0\n"
+                 "[model hard]\npath = hard.gguf\n[model linked]\npath = models/soft.gguf\n"
+                 "[model by-id]\npath = hard.gguf\ndraft_model = small\n"
+                 "[model by-path]\npath = hard.gguf\ndraft_model = models/../models/small.gguf\n"
+                 "[model plain]\npath = models/m.gguf\n");
+    uint64_t key = key_of("plain");
+    assert_int_equal(key_of("fast"), key);
+    assert_int_equal(key_of("hard"), key);
+    assert_int_equal(key_of("linked"), key);
+    assert_int_not_equal(key_of("copy"), key);
+    uint64_t drafted_key = key_of("by-id");
+    assert_int_not_equal(drafted_key, key);
+    assert_int_equal(key_of("by-path"), drafted_key);
+
+    assert_int_equal(mkdir("models/sub", 0700), 0);
+    assert_int_equal(rename("models/small.gguf", "models/sub/small.gguf"), 0);
+    assert_int_equal(key_of("by-id"), drafted_key);
+    assert_contains(engine_file_path(&spec->options.files, ENGINE_FILE_DRAFT), "/sub/small.gguf");
 }
 
 static void follows_changes_at_once(void **state)
@@ -477,7 +637,10 @@ int main(void)
         catalog_test(names_the_cause_of_damage),
         catalog_test(every_cut_is_refused_and_no_garbling_crashes),
         catalog_test(sections_name_models_and_set_their_options),
-        catalog_test(the_key_follows_what_an_engine_depends_on),
+        catalog_test(every_setting_is_in_the_keys_that_it_should_be),
+        catalog_test(no_engine_option_is_left_out_of_the_key),
+        catalog_test(each_role_of_file_is_in_its_keys),
+        catalog_test(names_for_the_same_files_have_the_same_key),
         catalog_test(follows_changes_at_once),
         catalog_test(unknown_names_rescan_only_after_a_change),
         catalog_test(a_stuck_scan_does_not_block_a_known_model),

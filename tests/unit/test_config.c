@@ -58,7 +58,7 @@ static void defaults(void **state)
     assert_int_equal(config->memory_limit_bytes, -1);
     assert_int_equal(config->defaults.parallel, 4);
     assert_int_equal(config->defaults.max_wait_ms, 30000);
-    assert_true(isnan(config->defaults.temperature));
+    assert_true(isnan(config->defaults.sampling.temperature));
 }
 
 static void state_dir_follows_the_environment(void **state)
@@ -190,6 +190,11 @@ static void mistakes_name_file_line_and_key(void **state)
         {"memory_limit = 1,5 GB", "1: memory_limit: '1,5 GB' has a comma"},
         {"temperature = 0,7", "1: temperature: '0,7' has a comma"},
         {"temperature = nan", "1: temperature: 'nan' is not a number"},
+        {"stop = ###", "1: stop: '#' starts a comment: put the text in quotes"},
+        {"max_tokens = 0", "1: max_tokens: 0 is out of range"},
+        {"reasoning_effort = lots", "1: reasoning_effort: 'lots' is not one of auto, none"},
+        {"[model x]\ncommand = x ${PORT}\nhost_bytes = 1G\nstop = END",
+         "4: stop: an external engine gets each request as it came"},
         {"context = 8.000", "1: context: '8.000' is not a whole number"},
         {"context = 0x10", "1: context: '0x10' is not a whole number"},
         {"context =", "1: context: it has no value"},

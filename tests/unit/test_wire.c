@@ -49,7 +49,11 @@ static const struct engine_event events[] = {
 };
 static const struct control_message controls[] = {
     {.kind = CONTROL_HELLO, .version = CONTROL_VERSION},
-    {.kind = CONTROL_OPEN, .context = 64, .options = {.path = "m.gguf", .kv_type = "q8_0"}},
+    {.kind = CONTROL_OPEN,
+     .context = 64,
+     .options = {.files = {{{.path = "m.gguf"}, {ENGINE_FILE_ADAPTER, "a.gguf", 0.5}}, 2},
+                 .pci = "",
+                 .kv_type = "q8_0"}},
     {.kind = CONTROL_PLAN, .plan = {{{.context = 4096, .total = {1, 2}}}, 1}},
     {.kind = CONTROL_PROGRESS, .progress = 0.5F},
     {.kind = CONTROL_READY, .model = {.layers = 3, .chat_template = "{{ x }}"}},

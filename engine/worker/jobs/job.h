@@ -20,7 +20,7 @@ struct job_rules {
     const struct vocab *vocab;
     struct job_target target;
     int32_t sequence_tokens;
-    struct engine_sampling sampling;
+    struct sampling sampling;
 };
 
 struct job_prompt {
@@ -44,7 +44,7 @@ struct job {
     int64_t token_count;
 
     int32_t choices, max_tokens, top_logprobs;
-    struct engine_sampling sampling;
+    struct sampling sampling;
     uint64_t seed;
     bool ignore_eos, show_control, echo;
     struct engine_bias *biases; /* with the bans that ignore_eos and the model imply */

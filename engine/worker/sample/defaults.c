@@ -12,16 +12,13 @@ static double stated_value(const struct llama_model *model, const char *name)
     return llama_model_meta_val_str(model, key, text, sizeof text) > 0 ? strtod(text, NULL) : NAN;
 }
 
-struct engine_sampling sampling_defaults(const struct llama_model *model,
-                                         const struct engine_options *options)
+struct sampling sampling_defaults(const struct llama_model *model)
 {
-    struct engine_sampling sampling = sampling_unset();
+    struct sampling sampling = sampling_unset();
     for (size_t i = 0; i < sampling_parameter_count; i++) {
         const struct sampling_parameter *parameter = &sampling_parameters[i];
         double stated = parameter->gguf_key ? stated_value(model, parameter->gguf_key) : NAN;
         *sampling_field(&sampling, parameter) = isnan(stated) ? parameter->usual : stated;
     }
-    struct engine_sampling given = options->sampling;
-    sampling_fill(&given, &sampling);
-    return given;
+    return sampling;
 }

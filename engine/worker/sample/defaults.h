@@ -4,10 +4,9 @@
 
 #include <llama.h>
 
-#include "engine/protocol/model.h"
+#include "base/sampling.h"
 
-/* The model's settings, then the GGUF's, then ours: no field is left unset. */
-struct engine_sampling sampling_defaults(const struct llama_model *model,
-                                         const struct engine_options *options);
+/* The GGUF's, then the usual ones: no field is left unset. */
+struct sampling sampling_defaults(const struct llama_model *model);
 
 #endif

@@ -70,9 +70,8 @@ static int mask(struct grammar *constraint, float *logits, llama_token_data *can
 }
 
 /* The rest of the row is left alone if its likeliest tokens already give a draw all it looks at. */
-static int mask_row(struct grammar *constraint, float *logits,
-                    const struct engine_sampling *sampling, struct sampler_scratch *scratch,
-                    struct fault *fault)
+static int mask_row(struct grammar *constraint, float *logits, const struct sampling *sampling,
+                    struct sampler_scratch *scratch, struct fault *fault)
 {
     llama_token_data *candidates = scratch->candidates;
     size_t count = logits_top(logits, scratch->vocabulary, LIKELY_TOKENS, candidates);
@@ -88,8 +87,8 @@ static int mask_row(struct grammar *constraint, float *logits,
 }
 
 int grammar_draw(struct grammar *constraint, const struct vocab *vocab, float *logits,
-                 const struct engine_sampling *sampling, uint64_t key,
-                 struct sampler_scratch *scratch, llama_token *out, struct fault *fault)
+                 const struct sampling *sampling, uint64_t key, struct sampler_scratch *scratch,
+                 llama_token *out, struct fault *fault)
 {
     *out = sampler_draw(logits, sampling, key, scratch);
     if (constraint->trigger) {

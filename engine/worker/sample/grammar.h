@@ -20,7 +20,7 @@ void grammar_free(struct grammar *constraint);
 
 /* As sampler_draw, among the allowed tokens, and moves past the one drawn. May change `logits`. */
 int grammar_draw(struct grammar *constraint, const struct vocab *vocab, float *logits,
-                 const struct engine_sampling *sampling, uint64_t key,
-                 struct sampler_scratch *scratch, llama_token *out, struct fault *fault);
+                 const struct sampling *sampling, uint64_t key, struct sampler_scratch *scratch,
+                 llama_token *out, struct fault *fault);
 
 #endif

@@ -38,9 +38,8 @@ void sampler_bias(float *logits, const struct engine_bias *biases, size_t count)
         logits[biases[i].token] += biases[i].bias <= banning_bias ? -INFINITY : biases[i].bias;
 }
 
-void sampler_penalize(float *logits, const struct engine_sampling *sampling,
-                      const llama_token *history, int32_t history_count,
-                      struct sampler_scratch *scratch)
+void sampler_penalize(float *logits, const struct sampling *sampling, const llama_token *history,
+                      int32_t history_count, struct sampler_scratch *scratch)
 {
     stages_adjust(&(struct adjustment){logits, sampling, history, history_count, scratch->counts});
 }
@@ -76,14 +75,14 @@ static llama_token race(const llama_token_data *candidates, size_t count, float 
     return winner;
 }
 
-size_t sampler_top_count(const struct engine_sampling *sampling, int32_t vocabulary)
+size_t sampler_top_count(const struct sampling *sampling, int32_t vocabulary)
 {
     if (sampling->temperature < FLT_MIN)
         return 1;
     return sampling->top_k >= 1 && sampling->top_k < vocabulary ? (size_t)sampling->top_k : 0;
 }
 
-llama_token sampler_draw(const float *logits, const struct engine_sampling *sampling, uint64_t key,
+llama_token sampler_draw(const float *logits, const struct sampling *sampling, uint64_t key,
                          struct sampler_scratch *scratch)
 {
     llama_token_data *candidates = scratch->candidates;

@@ -23,18 +23,17 @@ void sampler_scratch_free(struct sampler_scratch *scratch);
 
 /* These change `logits`. No field of `sampling` is unset. */
 void sampler_bias(float *logits, const struct engine_bias *biases, size_t count);
-void sampler_penalize(float *logits, const struct engine_sampling *sampling,
-                      const llama_token *history, int32_t history_count,
-                      struct sampler_scratch *scratch);
+void sampler_penalize(float *logits, const struct sampling *sampling, const llama_token *history,
+                      int32_t history_count, struct sampler_scratch *scratch);
 
 /* Derives a key, whose draws are independent of those of any other key or `branch`. */
 uint64_t sampler_key(uint64_t key, uint64_t branch);
 
 /* How many of the largest logits a draw looks at; 0 for all. */
-size_t sampler_top_count(const struct engine_sampling *sampling, int32_t vocabulary);
+size_t sampler_top_count(const struct sampling *sampling, int32_t vocabulary);
 
 /* LLAMA_TOKEN_NULL if every token is banned. */
-llama_token sampler_draw(const float *logits, const struct engine_sampling *sampling, uint64_t key,
+llama_token sampler_draw(const float *logits, const struct sampling *sampling, uint64_t key,
                          struct sampler_scratch *scratch);
 
 #endif

@@ -37,7 +37,7 @@ static double weigh(struct draw *draw)
 
 static void penalize(const struct adjustment *row)
 {
-    const struct engine_sampling *sampling = row->sampling;
+    const struct sampling *sampling = row->sampling;
     float repeat = (float)sampling->repeat_penalty;
     float frequency = (float)sampling->frequency_penalty;
     float presence = (float)sampling->presence_penalty;

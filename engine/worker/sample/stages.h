@@ -11,7 +11,7 @@
  * token: a grammar may yet need it. */
 struct adjustment {
     float *logits;
-    const struct engine_sampling *sampling;
+    const struct sampling *sampling;
     const llama_token *history;
     int32_t history_count;
     int32_t *counts; /* one for each token; all 0 before and after a stage */
@@ -23,7 +23,7 @@ struct draw {
     const float *logits; /* the whole row */
     int32_t vocabulary;
     float largest; /* finite */
-    const struct engine_sampling *sampling;
+    const struct sampling *sampling;
 
     /* Listing a whole vocabulary is slow, so it is put off. Until `listed`, the candidates are the
      * tokens whose logits reach `least`. */

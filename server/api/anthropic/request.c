@@ -158,6 +158,9 @@ void messages_read_conversation(const struct fields *body, struct inference *req
         format = fields_child(body, "output_format"); /* its name in the beta */
     read_format(&format, conversation);
     conversation->reasoning_effort = read_effort(body, &config);
+    request->effort_implied =
+        !json_get(body->object, "thinking") && !json_get(config.object, "effort");
+    request->asks_to_think = !conversation->reasoning_effort;
     conversation->template_kwargs = fields_child(body, "chat_template_kwargs").object;
     inference_refuse_option(body, "mcp_servers", NAN);
     inference_refuse_option(body, "container", NAN);

@@ -34,7 +34,7 @@ static void make_logits(float *logits, int32_t count, uint64_t seed, double spre
 }
 
 /* Each token's probability under libllama's own samplers, in llama-server's order. */
-static void reference(const float *logits, const struct engine_sampling *sampling, double *out)
+static void reference(const float *logits, const struct sampling *sampling, double *out)
 {
     llama_token_data data[VOCABULARY];
     for (llama_token i = 0; i < VOCABULARY; i++)
@@ -52,7 +52,7 @@ static void reference(const float *logits, const struct engine_sampling *samplin
         out[array.data[i].id] = array.data[i].p;
 }
 
-static void expect_reference_distribution(const struct engine_sampling *sampling, uint64_t seed)
+static void expect_reference_distribution(const struct sampling *sampling, uint64_t seed)
 {
     float logits[VOCABULARY];
     make_logits(logits, VOCABULARY, seed, 1);
@@ -87,7 +87,7 @@ static void draws_as_libllama_does(void **state)
     };
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         const double *row = settings[i];
-        struct engine_sampling sampling = {
+        struct sampling sampling = {
             .temperature = row[0], .top_k = row[1], .top_p = row[2], .min_p = row[3]};
         expect_reference_distribution(&sampling, i + 1);
     }
@@ -97,7 +97,7 @@ static void penalizes_the_recent_tokens(void **state)
 {
     (void)state;
     float logits[VOCABULARY] = {4, 4, -4, 4};
-    struct engine_sampling sampling = {
+    struct sampling sampling = {
         .repeat_penalty = 2, .repeat_last_n = 3, .presence_penalty = 1, .frequency_penalty = 0.25};
     sampler_penalize(logits, &sampling, (llama_token[]){0, 1, 2, 1}, 4, &scratch);
     assert_memory_equal(logits, ((float[]){4, 0.5F, -9.25F, 4}), 4 * sizeof(float));
@@ -112,7 +112,7 @@ static void never_draws_what_is_not_a_number(void **state)
     float logits[VOCABULARY];
     for (int i = 0; i < VOCABULARY; i++)
         logits[i] = i % 2 ? NAN : -INFINITY;
-    struct engine_sampling sampling = {.temperature = 1, .top_p = 0.9};
+    struct sampling sampling = {.temperature = 1, .top_p = 0.9};
     assert_int_equal(sampler_draw(logits, &sampling, 1, &scratch), LLAMA_TOKEN_NULL);
     logits[200] = -1e30F;
     assert_int_equal(sampler_draw(logits, &sampling, 1, &scratch), 200);

@@ -14,11 +14,6 @@
 #include "engine/worker/llama/sizes.h"
 #include "engine/worker/serve.h"
 
-#define UNSET_SAMPLING                                                                             \
-    {                                                                                              \
-        NAN, NAN, NAN, NAN, NAN, NAN, NAN, NAN                                                     \
-    }
-
 enum {
     START_OF_TURN = 1
 };
@@ -30,7 +25,6 @@ static const struct engine_options options = {
     .context = 256,
     .parallel = 2,
     .threads = 1,
-    .sampling = UNSET_SAMPLING,
 };
 
 static struct {
@@ -106,7 +100,7 @@ struct outcome {
 static struct engine_job greedy(int32_t max_tokens)
 {
     struct engine_job job = {
-        .choices = 1, .max_tokens = max_tokens, .sampling = UNSET_SAMPLING, .top_logprobs = -1};
+        .choices = 1, .max_tokens = max_tokens, .sampling = sampling_unset(), .top_logprobs = -1};
     job.sampling.temperature = 0;
     return job;
 }

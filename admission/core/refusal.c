@@ -43,18 +43,19 @@ void refusal_word(struct core *core, struct request *request, const char *name)
                   "/health names the counters",
                   name);
     } else {
+        struct term_advice advice = budget_advise(&forecast->budget, verdict->bound_by);
         char evictable[64] = "";
         if (verdict->evictable_bytes > 0)
             (void)snprintf(evictable, sizeof evictable, " and %s evictable",
                            size_format(verdict->evictable_bytes).text);
-        fault_set(&request->fault, FAULT_NO_ROOM,
-                  "no room: %" PRId64 " bytes over budget (%s%s): '%s' needs %s, "
-                  "headroom now %s%s, bound by %s%s",
-                  verdict->over_bytes, forecast->is_estimate ? "about " : "",
-                  size_format(verdict->over_bytes).text, name,
-                  size_format(verdict->required_bytes).text,
-                  size_format(verdict->headroom_bytes).text, evictable, bounds[verdict->bound_by],
-                  *request->bound_host ? ", on this host" : "");
+        fault_set(
+            &request->fault, FAULT_NO_ROOM,
+            "no room: %" PRId64 " bytes over budget (%s%s): '%s' needs %s, "
+            "headroom now %s%s, bound by %s%s%s%s",
+            verdict->over_bytes, forecast->is_estimate ? "about " : "",
+            size_format(verdict->over_bytes).text, name, size_format(verdict->required_bytes).text,
+            size_format(verdict->headroom_bytes).text, evictable, bounds[verdict->bound_by],
+            *request->bound_host ? ", on this host" : "", *advice.text ? "; " : "", advice.text);
     }
     if (request->ask.spec)
         COPY_TEXT(request->fault.param, "model");

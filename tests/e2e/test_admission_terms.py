@@ -5,6 +5,7 @@ import json
 import pytest
 
 from harness import wait_until
+from harness.driver import SCRIPTED
 from harness.machine import GIB, KIB, MIB, Machine
 from harness.room import ask, budget, lease, load, plan, refusal
 
@@ -74,6 +75,68 @@ def test_two_gpus_are_told_apart_by_address(machine, start):
 def test_cma_pages_are_not_headroom(machine, start):
     machine.set(available=10 * GIB, cma_free=9 * GIB, gpu_reclaim=20 * GIB).add_gpu()
     assert_largest_lease(start(), "device", GIB, "host")
+
+
+def test_cma_stays_out_once_the_page_cache_fills_it(machine, start):
+    machine.set(available=10 * GIB, cma_free=9 * GIB).add_gpu()
+    saw_it_free = start()
+    machine.set(cma_free=0)
+    machine.add_cma_zones(GIB, 8 * GIB)
+    for server in saw_it_free, start():
+        assert_largest_lease(server, "device", GIB, "host")
+        assert "kho=off" in refusal(lease(server, device=2 * GIB))["message"]
+        assert not refusal(lease(server, device=119 * GIB + 1))["retryable"]
+
+
+@pytest.fixture
+def start_on_vulkan(start):
+    script = {"SCRIPT_vulkan": "hello;device;pulse"}
+    return lambda **flags: start(backend="vulkan", engine_program=SCRIPTED, env=script, **flags)
+
+
+def test_vulkan_takes_the_reserve_from_gtt_only(machine, start_on_vulkan):
+    machine.set(available=126 * GIB).add_gpu(vram_used=148 * MIB)
+    now = budget(start_on_vulkan(gpu_reserve="1GiB"))
+    assert now["terms"]["vram"]["headroom_bytes"] == 364 * MIB
+    assert now["headroom_bytes"] == 119 * GIB + 364 * MIB
+
+
+@pytest.mark.parametrize("module", ["ttm", "amdttm", None])
+def test_the_ttm_limit_caps_gtt_on_vulkan(machine, start_on_vulkan, module):
+    """Where the parameter is hidden, KFD's bank shows it."""
+    machine.add_gpu(gtt_used=5 * GIB, kfd_bank=12 * GIB, kfd=not module)
+    if module:
+        machine.set_parameter("ttm.pages_limit", 9999999)
+        machine.set_parameter(f"{module}.pages_limit", 3145728)
+    assert budget(start_on_vulkan())["terms"]["gtt"]["headroom_bytes"] == 7 * GIB
+
+
+def test_a_lowered_ttm_limit_caps_gtt_on_hip(machine, start):
+    machine.add_gpu(gtt_used=5 * GIB)
+    server = start()
+    machine.set_parameter("ttm.pages_limit", 3145728)
+    assert_largest_lease(server, "device", 7 * GIB, "gtt")
+
+
+def test_a_refusal_by_a_low_gtt_limit_says_how_to_raise_it(machine, start):
+    gpu = machine.set(available=117 * GIB).add_gpu(gtt_total=62 * GIB)
+    server = start()
+    message = refusal(lease(server, device=63 * GIB))["message"]
+    assert "only 62.00 GiB of 128.00 GiB" in message
+    assert "ttm.pages_limit" in message and "roomctl doctor" in message
+    gpu.set(gtt_total=117 * GIB)
+    assert "pages_limit" not in refusal(lease(server, device=118 * GIB))["message"]
+
+
+def test_a_refusal_names_the_zfs_arc(machine, start):
+    machine.set(available=20 * GIB).add_gpu()
+    server = start()
+    assert budget(server)["terms"]["host"]["advice"] is None
+    machine.set_zfs_arc(100 * GIB, limit=127 * GIB)
+    host = budget(server)["terms"]["host"]
+    assert (host["zfs_arc_bytes"], host["headroom_bytes"]) == (100 * GIB, 20 * GIB)
+    assert "ARC holds 100.00 GiB" in host["advice"] and f"zfs_arc_max={8 * GIB}" in host["advice"]
+    assert refusal(lease(server, device=63 * GIB))["message"].endswith(host["advice"])
 
 
 @pytest.mark.parametrize("version", [1, 2])

@@ -8,7 +8,8 @@ export ROOMD_BUILD := $(BUILD)
 
 parallel = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 
-.PHONY: setup hip model run test-setup test test-slow test-vm test-monitoring e2e bench
+.PHONY: hip-test-programs
+.PHONY: setup hip model run test-setup test test-slow test-hip test-vm test-monitoring e2e bench
 
 setup:
 	@scripts/get-packages build
@@ -47,6 +48,15 @@ test-monitoring: test-setup
 	@scripts/get-python monitoring
 	@$(MAKE) $(parallel) test-programs
 	@$(MAKE) e2e ARGS=$(call quote,-m monitoring $(ARGS))
+
+hip-test-programs: all $(GPU_DOUBLE) $(WORKER_TOOLS) $(LLAMA_TOOLS)
+
+# The real ROCm and RADV, on a made-up GPU. These tests share no server, so any process takes any.
+test-hip: test-setup hip
+	@$(MAKE) $(parallel) HIP=yes BUILD=$(BUILD)/hip hip-test-programs
+	ROOMD_BUILD=$(BUILD)/hip $(DEPS)/venv/bin/pytest --quiet --numprocesses $(JOBS) --maxprocesses 8 \
+		tests/hip $(ARGS)
+
 test-vm: test-setup
 	@scripts/get-packages vm
 	@$(MAKE) $(parallel) deb $(BUILD)/llama-server $(BUILD)/tests/tools/worker/make_model

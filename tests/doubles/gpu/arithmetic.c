@@ -1,6 +1,7 @@
 /* The results of ggml's graphs. The GPU's backend allocates, loads code and launches as it always
  * does, but no kernel runs, so ggml's CPU backend computes each graph in the same buffers. */
 #include <ggml-backend.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "tests/doubles/gpu/interpose.h"
@@ -21,6 +22,34 @@ static ggml_backend_t cpu_backend(void)
     return cpu;
 }
 
+/* For some types the backend reads back which experts were chosen, and by then the graph's later
+ * nodes have overwritten that. So each choice from `node` on is made up for the launch. */
+static enum ggml_status launch(ggml_backend_t backend, struct ggml_cgraph *graph, int node)
+{
+    int count = NEXT(ggml_graph_n_nodes)(graph);
+    struct ggml_tensor **nodes = NEXT(ggml_graph_nodes)(graph);
+    while (node < count && nodes[node]->op != GGML_OP_MUL_MAT_ID)
+        node++;
+    if (node == count) {
+        enum ggml_status status = NEXT(ggml_backend_graph_compute_async)(backend, graph);
+        NEXT(ggml_backend_synchronize)(backend);
+        return status;
+    }
+    int32_t *choices = nodes[node]->src[2]->data;
+    size_t size_bytes = NEXT(ggml_nbytes)(nodes[node]->src[2]);
+    void *kept = malloc(size_bytes);
+    if (!kept)
+        return GGML_STATUS_ALLOC_FAILED;
+    memcpy(kept, choices, size_bytes);
+    /* By address, so that tensors which overlap agree. */
+    for (int32_t *at = choices; at < choices + size_bytes / sizeof *at; at++)
+        *at = (int32_t)((uintptr_t)at / sizeof *at % (uintptr_t)nodes[node]->src[0]->ne[2]);
+    enum ggml_status status = launch(backend, graph, node + 1);
+    memcpy(choices, kept, size_bytes);
+    free(kept);
+    return status;
+}
+
 REPLACE(enum ggml_status, ggml_backend_graph_compute_async,
         (ggml_backend_t backend, struct ggml_cgraph *graph))
 {
@@ -29,9 +58,8 @@ REPLACE(enum ggml_status, ggml_backend_graph_compute_async,
         return compute(backend, graph);
     NEXT(ggml_backend_synchronize)(backend);
     compute(cpu_backend(), graph);
-    kernels_skip_all(true);
-    enum ggml_status status = compute(backend, graph);
-    NEXT(ggml_backend_synchronize)(backend);
-    kernels_skip_all(false);
+    kernels_spare_device(true);
+    enum ggml_status status = launch(backend, graph, 0);
+    kernels_spare_device(false);
     return status;
 }

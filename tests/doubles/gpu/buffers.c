@@ -62,10 +62,10 @@ void buffers_remove(uint64_t handle)
 
 uint64_t buffers_start(uint64_t address)
 {
-    uint64_t start = address;
+    uint64_t start = 0;
     pthread_mutex_lock(&lock);
     for (struct buffer *buffer = LIST_FIRST(&buffers); buffer; buffer = LIST_NEXT(buffer, link)) {
-        if (address - buffer->address < buffer->size_bytes)
+        if (buffer->pooled && address - buffer->address < buffer->size_bytes)
             start = buffer->address;
     }
     pthread_mutex_unlock(&lock);

@@ -10,7 +10,7 @@
  */
 uint64_t buffers_add(uint64_t address, uint64_t size_bytes, bool pooled);
 void buffers_remove(uint64_t handle);
-/* Where the buffer that holds `address` starts, or `address` if there is none. */
+/* Where the pooled buffer that holds `address` starts, or 0 if there is none. */
 uint64_t buffers_start(uint64_t address);
 
 /* As mmap of the device. Pages cost nothing until they are touched. */

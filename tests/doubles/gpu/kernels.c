@@ -10,11 +10,16 @@ enum {
     PAGE_BYTES = 4096,
 };
 
-static _Atomic bool skipping;
+static _Atomic bool sparing;
 
-void kernels_skip_all(bool skip)
+void kernels_spare_device(bool spare)
 {
-    skipping = skip;
+    sparing = spare;
+}
+
+static bool may_write(uint64_t address)
+{
+    return !sparing || !buffers_start(address);
 }
 
 static uint64_t dynamic_table(uint64_t base, Elf64_Sxword tag)
@@ -49,7 +54,8 @@ static const char *symbol_at(uint64_t base, uint64_t address)
 static const char *kernel_name(uint64_t descriptor)
 {
     uint64_t start = buffers_start(descriptor);
-    for (uint64_t base = descriptor / PAGE_BYTES * PAGE_BYTES; base >= start; base -= PAGE_BYTES) {
+    for (uint64_t base = descriptor / PAGE_BYTES * PAGE_BYTES; start && base >= start;
+         base -= PAGE_BYTES) {
         if (!memcmp(memory_at(base), ELFMAG, SELFMAG))
             return symbol_at(base, descriptor);
     }
@@ -74,16 +80,14 @@ static void run_hsa_copy(const uint64_t *arguments)
 
 void kernels_run(uint64_t descriptor, const uint64_t *arguments)
 {
-    if (skipping)
-        return;
     const char *name = kernel_name(descriptor);
-    if (!strcmp(name, "__amd_rocclr_copyBuffer.kd")) {
+    if (!strcmp(name, "__amd_rocclr_copyBuffer.kd") && may_write(arguments[1])) {
         memmove(memory_at(arguments[1]), memory_at(arguments[0]), arguments[2]);
-    } else if (!strcmp(name, "__amd_rocclr_fillBufferAligned.kd")) {
+    } else if (!strcmp(name, "__amd_rocclr_fillBufferAligned.kd") && may_write(arguments[0])) {
         uint64_t units = (uint32_t)arguments[2], unit_bytes = arguments[2] >> 32;
         buffers_fill(arguments[0], arguments[3] - arguments[0], memory_at(arguments[1]),
                      units * unit_bytes);
-    } else if (!*name) {
+    } else if (!*name && may_write(arguments[1])) {
         run_hsa_copy(arguments);
     }
 }

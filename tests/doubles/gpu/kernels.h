@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 void kernels_run(uint64_t descriptor, const uint64_t *arguments);
-/* While set, not even copies and fills are carried out. */
-void kernels_skip_all(bool skip);
+/* While set, copies and fills leave device memory as it is. */
+void kernels_spare_device(bool spare);
 
 #endif

@@ -3,7 +3,7 @@
     host = GpuDouble(tmp_path / "root", pool=4 * GIB)
     server = roomd(model, backend="hip", probe_root=host, env=host.env)
     host.held(pid)                  # the driver's count for a process, or for all
-    host.gpu.set(gtt_used=GIB)      # what other programs hold; the double adds its processes' bytes
+    host.others_hold(GIB)           # other programs' use, to which the double adds its processes'
     host.control(refuse_from=7)     # tests/doubles/gpu/pool.h lists the controls
 
 It is a Machine, so its other figures are set in the same way.
@@ -96,9 +96,13 @@ class GpuDouble(Machine):
     def control(self, **numbers):
         """Sets the double's controls. 0 turns one off."""
         for name, number in numbers.items():
-            self.overwrite(self.root / "double" / name, number)
+            self._overwrite(self.root / "double" / name, number)
 
-    def overwrite(self, path, number):
+    def others_hold(self, size):
+        self.gpu.gtt_used = size
+        self._overwrite(self.gpu.counter("gtt_used"), size)
+
+    def _overwrite(self, path, number):
         """For a file that the double writes too."""
         self._texts.pop(path, None)
         self.write(path, f"{number}\n")
@@ -107,6 +111,10 @@ class GpuDouble(Machine):
     def allocations(self):
         """How often memory has been asked for."""
         return int((self.root / "double/allocations").read_text())
+
+    def peak(self, pid):
+        """The most that a live process has held."""
+        return int((self.processes / f"{pid}/peak").read_text())
 
     def held(self, pid=None):
         """The bytes that a live process holds, or that all do."""

@@ -19,6 +19,8 @@ static const char usage[] =
     "usage: make_model [OPTION]... OUT.gguf\n"
     "  --shape tiny|0.6b|8b    tiny is F32; the others are Q4_0 and --ascii\n"
     "  --kind dense|swa|hybrid|recurrent   qwen3, gemma3, qwen35 or mamba\n"
+    "  --experts N             makes dense or hybrid a mixture of experts, of which 2 are used\n"
+    "  --quantized             Q4_0 for the tiny shape too\n"
     "  --width N, --feed-forward N, --layers N, --vocab N   change the shape\n"
     "  --context N             the trained length\n"
     "  --seed N\n"
@@ -45,6 +47,7 @@ enum {
     MAX_TENSORS = 4096,
     MAX_TEMPLATE_BYTES = 1 << 20,
     WINDOW_TOKENS = 32,
+    EXPERTS_USED = 2,
     CONV_TAPS = 4,
     STATE_SIZE = 32,
     STATE_HEADS = 2,
@@ -74,7 +77,7 @@ static const struct shape shapes[] = {
 struct model {
     struct shape shape;
     enum kind kind;
-    int seed, splits;
+    int seed, splits, experts;
     bool ascii;
     const char *template;
     struct ggml_context *headers; /* the tensors, without data */
@@ -93,15 +96,23 @@ static void require(bool holds, const char *message)
 
 /* Tensors */
 
-/* A matrix has the shape's type. `rows` is 0 for a vector. */
-static void add(struct model *model, int layer, const char *name, int columns, int rows)
+/* `count` matrices, of the shape's type where libllama allows it. `rows` is 0 for a vector. */
+static void add_stack(struct model *model, int layer, const char *name, int columns, int rows,
+                      int count)
 {
     require(model->tensor_count < MAX_TENSORS, "too many layers");
-    enum ggml_type type = rows ? model->shape.type : GGML_TYPE_F32;
-    struct ggml_tensor *tensor = ggml_new_tensor_2d(model->headers, type, columns, MAX(rows, 1));
+    bool is_matrix = rows && strstr(name, ".weight") && columns >= STATE_SIZE;
+    enum ggml_type type = is_matrix ? model->shape.type : GGML_TYPE_F32;
+    struct ggml_tensor *tensor =
+        ggml_new_tensor_3d(model->headers, type, columns, MAX(rows, 1), count);
     model->tensors[model->tensor_count++] =
         layer < 0 ? ggml_set_name(tensor, name)
                   : ggml_format_name(tensor, "blk.%d.%s", layer, name);
+}
+
+static void add(struct model *model, int layer, const char *name, int columns, int rows)
+{
+    add_stack(model, layer, name, columns, rows, 1);
 }
 
 static void add_attention(struct model *model, int layer)
@@ -144,6 +155,21 @@ static void add_mamba(struct model *model, int layer)
     add(model, layer, "ssm_out.weight", inner, model->shape.width);
 }
 
+static void add_experts(struct model *model, int layer)
+{
+    int width = model->shape.width, inner = model->shape.feed_forward;
+    add(model, layer, "ffn_gate_inp.weight", width, model->experts);
+    add_stack(model, layer, "ffn_gate_exps.weight", width, inner, model->experts);
+    add_stack(model, layer, "ffn_up_exps.weight", width, inner, model->experts);
+    add_stack(model, layer, "ffn_down_exps.weight", inner, width, model->experts);
+    if (model->kind != HYBRID)
+        return;
+    add(model, layer, "ffn_gate_inp_shexp.weight", width, 0);
+    add(model, layer, "ffn_gate_shexp.weight", width, inner);
+    add(model, layer, "ffn_up_shexp.weight", width, inner);
+    add(model, layer, "ffn_down_shexp.weight", inner, width);
+}
+
 static void add_layer(struct model *model, int layer)
 {
     const struct shape *s = &model->shape;
@@ -162,6 +188,10 @@ static void add_layer(struct model *model, int layer)
         add(model, layer, "ffn_norm.weight", s->width, 0);
     if (model->kind == SWA)
         add(model, layer, "post_ffw_norm.weight", s->width, 0);
+    if (model->experts) {
+        add_experts(model, layer);
+        return;
+    }
     add(model, layer, "ffn_gate.weight", s->width, s->feed_forward);
     add(model, layer, "ffn_up.weight", s->width, s->feed_forward);
     add(model, layer, "ffn_down.weight", s->feed_forward, s->width);
@@ -220,7 +250,7 @@ static void write_weights(struct model *model, const struct ggml_tensor *tensor,
     }
     void *row = malloc(tensor->nb[1]);
     require(row, "out of memory");
-    for (int64_t i = 0; i < tensor->ne[1]; i++) {
+    for (int64_t i = 0; i < ggml_nrows(tensor); i++) {
         fill_row(model, tensor, mean, !is_output || is_emitted(model, i) ? deviation : 0, row);
         fwrite(row, tensor->nb[1], 1, file);
     }
@@ -281,11 +311,18 @@ static void set_vocabulary(struct gguf_context *gguf, size_t count)
     free(texts);
 }
 
+static const char *architecture(const struct model *model)
+{
+    if (model->experts)
+        return model->kind == HYBRID ? "qwen35moe" : "qwen3moe";
+    return architectures[model->kind];
+}
+
 /* The architecture's key for `name`. Valid until the next call. */
 static const char *key(const struct model *model, const char *name)
 {
     static char text[96];
-    snprintf(text, sizeof text, "%s.%s", architectures[model->kind], name);
+    snprintf(text, sizeof text, "%s.%s", architecture(model), name);
     return text;
 }
 
@@ -309,7 +346,7 @@ static void set_state_metadata(struct gguf_context *gguf, const struct model *mo
 static void set_metadata(struct gguf_context *gguf, const struct model *model)
 {
     const struct shape *s = &model->shape;
-    gguf_set_val_str(gguf, "general.architecture", architectures[model->kind]);
+    gguf_set_val_str(gguf, "general.architecture", architecture(model));
     gguf_set_val_u32(gguf, key(model, "context_length"), s->context);
     gguf_set_val_u32(gguf, key(model, "embedding_length"), s->width);
     gguf_set_val_u32(gguf, key(model, "block_count"), s->layers);
@@ -324,6 +361,12 @@ static void set_metadata(struct gguf_context *gguf, const struct model *model)
     if (model->kind == SWA) {
         gguf_set_val_u32(gguf, key(model, "attention.sliding_window"), WINDOW_TOKENS);
         gguf_set_val_u32(gguf, key(model, "attention.sliding_window_pattern"), 2);
+    }
+    if (model->experts) {
+        gguf_set_val_u32(gguf, key(model, "expert_count"), model->experts);
+        gguf_set_val_u32(gguf, key(model, "expert_used_count"), EXPERTS_USED);
+        gguf_set_val_u32(gguf, key(model, "expert_feed_forward_length"), s->feed_forward);
+        gguf_set_val_u32(gguf, key(model, "expert_shared_feed_forward_length"), s->feed_forward);
     }
     if (model->kind == HYBRID || model->kind == RECURRENT)
         set_state_metadata(gguf, model);
@@ -387,8 +430,8 @@ static int number(const char *text)
 static void set_option(struct model *model, int option, struct buf *template)
 {
     struct shape *s = &model->shape;
-    int *const numbers[] = {&s->width,   &s->feed_forward, &s->layers,    &s->vocab,
-                            &s->context, &model->seed,     &model->splits};
+    int *const numbers[] = {&s->width,   &s->feed_forward, &s->layers,     &s->vocab,
+                            &s->context, &model->seed,     &model->splits, &model->experts};
     if (option == 's') {
         *s = shapes[choice(optarg, sizes_names, COUNT_OF(sizes_names))];
         model->ascii |= s->type != GGML_TYPE_F32;
@@ -397,6 +440,8 @@ static void set_option(struct model *model, int option, struct buf *template)
     } else if (option == 't') {
         require(file_read(optarg, MAX_TEMPLATE_BYTES, template) == 0, "cannot read the template");
         model->template = buf_text(template);
+    } else if (option == 'q') {
+        s->type = GGML_TYPE_Q4_0;
     } else if (option == 'a') {
         model->ascii = true;
     } else {
@@ -408,10 +453,13 @@ static void set_option(struct model *model, int option, struct buf *template)
 int main(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"width", 1, NULL, 0},   {"feed-forward", 1, NULL, 1}, {"layers", 1, NULL, 2},
-        {"vocab", 1, NULL, 3},   {"context", 1, NULL, 4},      {"seed", 1, NULL, 5},
-        {"splits", 1, NULL, 6},  {"shape", 1, NULL, 's'},      {"kind", 1, NULL, 'k'},
-        {"ascii", 0, NULL, 'a'}, {"template", 1, NULL, 't'},   {0}};
+        {"width", 1, NULL, 0},       {"feed-forward", 1, NULL, 1},
+        {"layers", 1, NULL, 2},      {"vocab", 1, NULL, 3},
+        {"context", 1, NULL, 4},     {"seed", 1, NULL, 5},
+        {"splits", 1, NULL, 6},      {"shape", 1, NULL, 's'},
+        {"kind", 1, NULL, 'k'},      {"ascii", 0, NULL, 'a'},
+        {"template", 1, NULL, 't'},  {"experts", 1, NULL, 7},
+        {"quantized", 0, NULL, 'q'}, {0}};
     struct model model = {.shape = shapes[0], .splits = 1, .template = chatml};
     struct buf template = {0};
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) >= 0;)
@@ -420,7 +468,7 @@ int main(int argc, char **argv)
     const char *suffix = strrchr(argv[optind], '.');
     require(suffix && strcmp(suffix, ".gguf") == 0 && model.splits > 0, usage);
     require(model.shape.vocab > FIRST_WORD, "the vocabulary needs more than 263 tokens");
-    require(model.kind == DENSE || model.shape.type == GGML_TYPE_F32, "only tiny has other kinds");
+    require(!model.experts || model.kind == DENSE || model.kind == HYBRID, usage);
 
     model.random = model.seed;
     model.headers = ggml_init((struct ggml_init_params){

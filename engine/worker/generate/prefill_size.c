@@ -9,6 +9,7 @@ enum {
     /* With nobody decoding, a step only has to end in time for newcomers and cancellations. */
     LONE_STEP_US = 1000000,
     CHUNK_TOKENS = 16,
+    /* Other work, such as a save, may pause running answers for a mixed step, within these. */
     PAUSE_LEAST_MS = 20,
     PAUSE_MOST_MS = 500,
 };

@@ -16,12 +16,17 @@
 
 /* A file is written and read whole, so what it gains must also be some part of its length. */
 enum {
+    /* A shorter conversation is quick to compute again, and gets no file. */
     FILE_LEAST_TOKENS = 256,
     OPENING_TOKENS = 64, /* the least that a restore gains */
+    /* The whole file is read, so a restore must also spare this part of its tokens. */
     RESTORE_LEAST_PART = 32,
+    /* The whole file is rewritten, so a turn must add this many tokens, and this part of all. */
     NEW_LEAST_TOKENS = 16,
     NEW_LEAST_PART = 128,
+    /* A slot that changes hands is saved first if this part of its tokens would be lost. */
     LOST_LEAST_PART = 8,
+    /* After a failed save, such as to a full disk. */
     RETRY_AFTER_MS = 60000,
     FIRST_BYTES_PER_MS = 1 << 20,
     TIMED_LEAST_BYTES = 16 << 20,

@@ -12,6 +12,7 @@
 #include "engine/protocol/frame.h"
 
 enum {
+    /* A job's sequences pause when its reader is this far behind, beyond what the socket holds. */
     OUTBOX_BACKLOG_BYTES = 64 << 10,
     EVENT_WRITER_BACKLOG_BYTES = 4 << 20, /* past it, an outbox is full as soon as its socket is */
     KEPT_CAPACITY_BYTES = 16 << 10,

@@ -3,6 +3,7 @@
 #include <math.h>
 
 enum {
+    /* A shorter prefix is computed again, rather than waited for and copied from another slot. */
     COPY_LEAST_TOKENS = 32,
     SPLIT_COPY_RATIO =
         256, /* a split slot is copied whole: about this many cells a prefilled token */

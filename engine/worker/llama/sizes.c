@@ -10,9 +10,12 @@ enum {
     DEFAULT_UBATCH_TOKENS = 512,
     CELLS_ALIGNMENT = 256, /* libllama rounds each sequence's context up to this */
     SCORING_OUTPUTS = 16,  /* so that an echoed prompt is scored several tokens a step */
+    /* In floats: 20 MiB of logits for a step's streams and drafted tokens. */
     DRAFT_LOGITS_MAX = 5 << 20,
+    /* The short inputs that may share one batch. */
     EMBEDDING_SEQUENCES = 32,
     SAMPLING_THREADS_MAX = 8,
+    /* Checkpoints get the base and a share of the weights, but only a few states for each slot. */
     CHECKPOINTS_BASE_BYTES = 48 << 20,
     CHECKPOINTS_PER_SLOT = 3,
     WEIGHTS_PER_CHECKPOINT_BYTE = 25,

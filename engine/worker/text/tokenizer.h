@@ -7,6 +7,7 @@
 #include "engine/worker/text/vocab.h"
 
 enum {
+    /* Long text is tokenized in pieces of this size, which bounds the working memory. */
     TOKENIZER_PIECE_BYTES = 16 << 10,
 };
 

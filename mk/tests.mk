@@ -66,6 +66,11 @@ $(UNIT_RUNS): %.run: % | test-programs
 	@if timeout 600 $(if $(filter $<,$(WORKER_TESTS)),$(BUILD)/with-runtime) $< >$<.log 2>&1; \
 		then echo '  PASS $<'; else cat $<.log; echo '  FAIL $<'; exit 1; fi
 
+# Records what this build offers, for tests/e2e/test_compatibility.py to hold later builds to.
+.PHONY: record-release
+record-release: test-programs
+	PYTHONPATH=tests:tests/e2e python3 -m compat $(NAME)
+
 # Fuzzers: `make fuzz [FUZZ=name] [FUZZ_SECONDS=10]`. Seeds are in tests/fuzz/corpus/NAME.
 
 FUZZ_SECONDS ?= 10

@@ -13,6 +13,11 @@ static void unload_unwanted(struct core *core, struct holder *holder)
     }
     if (!room_is_idle(holder))
         return;
+    if (holder_is_vocabulary(holder)) {
+        if (!vocabulary_is_wanted(core, holder))
+            engines_stop(core, holder);
+        return;
+    }
     int64_t ttl_ms = holder->run.model->spec->settings->idle_ttl_ms;
     bool superseded = holder->run.model->superseded;
     if (!superseded && (ttl_ms == 0 || core->now_ms - holder->run.last_used_ms < ttl_ms))
@@ -22,11 +27,14 @@ static void unload_unwanted(struct core *core, struct holder *holder)
     engines_stop(core, holder);
 }
 
-static struct holder *least_recently_used(const struct core *core)
+/* A vocabulary, or else the model that was least recently used. */
+static struct holder *least_wanted(const struct core *core)
 {
     struct holder *oldest = NULL;
     for (size_t i = 0; i < core->holder_count; i++) {
         struct holder *holder = core->holders[i];
+        if (room_is_idle(holder) && holder_is_vocabulary(holder))
+            return holder;
         if (room_is_idle(holder) &&
             (!oldest || holder->run.last_used_ms < oldest->run.last_used_ms))
             oldest = holder;
@@ -64,7 +72,7 @@ static void relieve_pressure(struct core *core)
         eaten_bytes < host->reserve_bytes / 2)
         return;
     while (room_returning(core, &budget).bytes[TERM_HOST] < eaten_bytes) {
-        struct holder *holder = least_recently_used(core);
+        struct holder *holder = least_wanted(core);
         if (!holder)
             return;
         note(core, EVENT_EVICTING, holder_name(holder), "evicting '%s': host_reserve is %s short",

@@ -123,8 +123,7 @@ static bool follows_another(const struct core *core, const struct request *reque
         return false;
     for (const struct request *earlier = TAILQ_FIRST(&core->requests); earlier != request;
          earlier = TAILQ_NEXT(earlier, link))
-        if (earlier->model == request->model && !earlier->holder &&
-            earlier->ask.kind != REQUEST_PLAN)
+        if (earlier->model == request->model && !earlier->holder && request_loads(earlier))
             return true;
     return false;
 }
@@ -141,6 +140,9 @@ static void step(struct core *core, struct request *request, struct set_aside *a
         break;
     case REQUEST_PLAN:
         loads_step_plan(core, request, aside);
+        break;
+    case REQUEST_TOKENIZE:
+        vocabulary_step(core, request, aside);
         break;
     case REQUEST_UNLOAD:
         loads_step_unload(core, request);

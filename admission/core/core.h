@@ -23,6 +23,10 @@ struct model_plan {
     struct need raise;
 };
 
+struct vocabulary_name {
+    char text[MODEL_ID_BYTES + 16];
+};
+
 /* One version of a model: a new spec key makes a new one. */
 struct model {
     TAILQ_ENTRY(model) link;
@@ -39,6 +43,7 @@ struct model {
     bool lost;               /* its engine died while ready, and nobody has unloaded it since */
     struct request *restart; /* the core's own request to load it again, or NULL */
     int64_t revive_at_ms;
+    struct vocabulary_name vocabulary; /* "" unless the record is of that alone */
 };
 
 struct named_holder {

@@ -38,6 +38,7 @@ static int launch(struct core *core, struct model *model, int32_t context, bool 
         .command = model->spec->command,
         .environment = (const char *const *)model->spec->settings->environment.items,
         .load_context = context,
+        .vocabulary_only = *model->vocabulary.text,
         .load_timeout_ms = core->config->load_timeout_ms,
         .decode_timeout_ms = core->config->decode_timeout_ms,
         .stop_timeout_ms = core->config->release_timeout_ms,
@@ -52,6 +53,7 @@ static int launch(struct core *core, struct model *model, int32_t context, bool 
     holder->run = (struct engine_run){.state = RUN_PLANNING,
                                       .model = model,
                                       .launched = model_spec_ref(model->spec),
+                                      .vocabulary_only = *model->vocabulary.text,
                                       .split = split};
     model->users++;
     model->holder = holder;
@@ -84,7 +86,7 @@ int engines_start(struct core *core, struct model *model, int32_t context, bool 
     holder->run.last_used_ms = core->now_ms;
     for (enum side side = 0; side < SIDE_COUNT; side++)
         holder->run.admitted_headroom_bytes[side] = budget_side_headroom(&budget, side, &own).bytes;
-    if (context)
+    if (context && !holder_is_vocabulary(holder))
         note(core, EVENT_LOADING, id, "loading '%s'%s: needs %s", id, at_context(context).text,
              size_format(need_total_bytes(need)).text);
     requests_join_all(core, holder);
@@ -156,8 +158,8 @@ static void raise_if_short(struct core *core, struct holder *holder)
         return;
     if (holder->placed.vram_bytes && !holder->placed.gtt_bytes)
         holder->placed.vram_bytes = holder->need.device_bytes;
-    note(core, EVENT_PLAN_RAISED, model->spec->id,
-         "'%s' took more %s memory than planned: its plan rises from %s to %s", model->spec->id,
+    note(core, EVENT_PLAN_RAISED, holder_name(holder),
+         "'%s' took more %s memory than planned: its plan rises from %s to %s", holder_name(holder),
          device ? "device" : "host", size_format(planned_bytes).text,
          size_format(need_total_bytes(holder->need)).text);
     core->hooks.plan_changed(core, model);
@@ -189,16 +191,9 @@ static void on_planned(struct core *core, struct holder *holder, const struct en
     requests_join_all(core, holder);
 }
 
-static void on_ready(struct core *core, struct holder *holder, const struct engine_model *loaded)
+static void note_ready(struct core *core, const struct holder *holder,
+                       const struct engine_model *loaded)
 {
-    holder->run.state = RUN_READY;
-    holder->run.loaded = loaded;
-    holder->reported = loaded->buffers;
-    holder->run.progress = 1;
-    holder->run.ready_ms = holder->run.last_used_ms = core->now_ms;
-    holder->run.model->failure.kind = FAULT_NONE;
-    holder->run.model->lost = false;
-    holder->run.model->revive_at_ms = 0;
     histogram_observe(&core->load_times, core->now_ms - holder->started_ms);
     const char *name = holder_name(holder);
     double took_s = (double)(core->now_ms - holder->started_ms) / 1000;
@@ -209,6 +204,20 @@ static void on_ready(struct core *core, struct holder *holder, const struct engi
              "'%s' is ready after %.1f s, with %d of %d layers on the GPU (%s: %s)", name, took_s,
              loaded->device_layers, loaded->layers, engine_backend_name(core->device.backend),
              core->device.reason);
+}
+
+static void on_ready(struct core *core, struct holder *holder, const struct engine_model *loaded)
+{
+    holder->run.state = RUN_READY;
+    holder->run.loaded = loaded;
+    holder->reported = loaded->buffers;
+    holder->run.progress = 1;
+    holder->run.ready_ms = holder->run.last_used_ms = core->now_ms;
+    holder->run.model->failure.kind = FAULT_NONE;
+    holder->run.model->lost = false;
+    holder->run.model->revive_at_ms = 0;
+    if (!holder_is_vocabulary(holder))
+        note_ready(core, holder, loaded);
     requests_join_all(core, holder);
 }
 
@@ -219,7 +228,7 @@ static void on_exited(struct core *core, struct holder *holder)
     bool lags = !holder_is_dry_run(holder) || seen->gtt_bytes + seen->vram_bytes > 0;
     holder->run.state = lags ? RUN_RELEASING : RUN_GONE;
     holder->run.deadline_ms = core->now_ms + core->config->release_timeout_ms;
-    if (holder->run.loaded) {
+    if (holder->run.loaded && !holder_is_vocabulary(holder)) {
         holder->run.model->last_peak = holder->peak;
         note(core, EVENT_UNLOADED, holder_name(holder), "'%s' is unloaded: peak %s, plan %s",
              holder_name(holder), size_format(need_total_bytes(holder->peak)).text,

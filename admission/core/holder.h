@@ -32,6 +32,7 @@ struct engine_run {
     const struct engine_model *loaded;
     int32_t context; /* 0 until it is told to load */
     float progress;
+    bool vocabulary_only;
     bool failed;
     enum engine_stop_mode stop_mode;
     int grants;
@@ -159,6 +160,12 @@ static inline bool holder_has_exited(const struct holder *holder)
 static inline bool holder_is_dry_run(const struct holder *holder)
 {
     return holder_is_engine(holder) && holder->run.context == 0;
+}
+
+/* It has no weights, and only tokenizes. */
+static inline bool holder_is_vocabulary(const struct holder *holder)
+{
+    return holder_is_engine(holder) && holder->run.vocabulary_only;
 }
 
 static inline bool holder_is_split(const struct holder *holder)

@@ -28,6 +28,8 @@ void ledger_observe(struct core *core, const struct sample *sample);
 
 /* Finds or makes the record, and counts a user. NULL if memory ran out. */
 struct model *model_acquire(struct core *core, struct model_spec *spec);
+/* A record for an engine with only its vocabulary, with no user yet. NULL if memory ran out. */
+struct model *model_create_vocabulary(struct model_spec *spec);
 void model_release(struct core *core, struct model *model);
 /* Supersedes each record whose version is not among `entries`, and gives the rest their new specs.
  */
@@ -55,6 +57,8 @@ void engine_failure_lift_caps(struct core *core);
 
 /* ---- requests.c: a request's states ---- */
 
+/* Whether it would have its model loaded. */
+bool request_loads(const struct request *request);
 void request_finish(struct core *core, struct request *request);
 /* With request->fault filled. */
 void request_fail(struct core *core, struct request *request);
@@ -133,6 +137,15 @@ struct asker loads_asker(const struct model *model, struct need need);
 bool leases_submit(struct core *core, struct request *request);
 void leases_step(struct core *core, struct request *request, struct set_aside *aside);
 void leases_expire(struct core *core);
+
+/* ---- vocabulary.c: tokenizing without a load ---- */
+
+/* Ties the request to its model if that is ready, or else to its vocabulary if that is open. */
+bool vocabulary_join(struct core *core, struct request *request);
+void vocabulary_step(struct core *core, struct request *request, const struct set_aside *aside);
+/* Whether an idle one may yet be used. */
+bool vocabulary_is_wanted(const struct core *core, const struct holder *vocabulary);
+struct vocabulary_name vocabulary_name_of(const struct model_spec *spec);
 
 /* ---- split.c: a model that shares its layers with peers ---- */
 

@@ -37,6 +37,8 @@ size_t ledger_lease_count(const struct core *core)
 
 const char *holder_name(const struct holder *holder)
 {
+    if (holder_is_vocabulary(holder))
+        return holder->run.model->vocabulary.text;
     return holder_is_engine(holder) ? holder->run.model->spec->id : holder->lease.name;
 }
 

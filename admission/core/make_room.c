@@ -10,7 +10,7 @@ struct victims {
 };
 
 enum reach {
-    REACH_IDLE = 1,
+    REACH_IDLE = 1,  /* and vocabularies, whose work is brief: no model is evicted in their place */
     REACH_BUSY = 2,  /* also models that are answering or loading */
     REACH_TAKEN = 4, /* also models that an earlier request is draining */
 };
@@ -40,12 +40,14 @@ bool room_may_evict(const struct core *core, const struct holder *holder, const 
     return room_is_idle(holder) && !protection(core, holder, asker);
 }
 
-/* Idle models, least recently used first; then those already draining, so that the choice among
- * busy ones holds still until they are done. */
+/* Vocabularies; then idle models, least recently used first; then those already draining, so that
+ * the choice among busy ones holds still until they are done. */
 static int compare_victims(const void *left, const void *right)
 {
     const struct holder *a = *(struct holder *const *)left;
     const struct holder *b = *(struct holder *const *)right;
+    if (holder_is_vocabulary(a) != holder_is_vocabulary(b))
+        return holder_is_vocabulary(a) ? -1 : 1;
     if (room_is_idle(a) != room_is_idle(b))
         return room_is_idle(a) ? -1 : 1;
     if (a->run.was_draining != b->run.was_draining)
@@ -63,7 +65,7 @@ static struct victims gather(const struct core *core, const struct budget *budge
         struct holder *holder = core->holders[i];
         if (!holder_is_live(holder) || holder->run.model == asker->model ||
             protection(core, holder, asker) || (holder->run.draining && !(reach & REACH_TAKEN)) ||
-            (!room_is_idle(holder) && !(reach & REACH_BUSY)))
+            (!room_is_idle(holder) && !holder_is_vocabulary(holder) && !(reach & REACH_BUSY)))
             continue;
         struct charge refund = ledger_refund(budget, holder);
         charge_add(&all.refund, &refund, 1);
@@ -181,6 +183,10 @@ static void evict(struct core *core, const struct victims *victims, const struct
 {
     for (size_t i = 0; i < victims->count; i++) {
         struct holder *holder = victims->holders[i];
+        if (!room_is_idle(holder)) {
+            holder->run.draining = true; /* a vocabulary, which a later pass finds idle */
+            continue;
+        }
         note(core, EVENT_EVICTING, holder_name(holder), "evicting '%s' (%s) to make room for '%s'",
              holder_name(holder), size_format(need_total_bytes(holder->need)).text, asker->name);
         engines_stop(core, holder);

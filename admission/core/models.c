@@ -8,7 +8,7 @@ static void drop_if_stale(struct core *core, struct model *model)
 {
     if (model->users > 0 || !model->superseded)
         return;
-    if (!model->spec->what_if)
+    if (!model->spec->what_if && !*model->vocabulary.text)
         TAILQ_REMOVE(&core->models, model, link);
     model_spec_unref(model->spec);
     free(model);
@@ -48,6 +48,17 @@ static struct model *create_what_if(struct model_spec *spec)
     struct model *model = malloc(sizeof *model);
     if (model)
         *model = (struct model){.spec = model_spec_ref(spec), .users = 1, .superseded = true};
+    return model;
+}
+
+/* Unlisted and stale too, so neither pinned nor protected by a priority. */
+struct model *model_create_vocabulary(struct model_spec *spec)
+{
+    struct model *model = malloc(sizeof *model);
+    if (model)
+        *model = (struct model){.spec = model_spec_ref(spec),
+                                .superseded = true,
+                                .vocabulary = vocabulary_name_of(spec)};
     return model;
 }
 

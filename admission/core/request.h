@@ -17,6 +17,7 @@ enum request_kind {
     REQUEST_LOAD,          /* spec */
     REQUEST_UNLOAD,        /* spec or, with a NULL spec, model_id; waits for answers under way */
     REQUEST_PLAN,          /* spec */
+    REQUEST_TOKENIZE,      /* spec: as REQUEST_USE, but loads at most its vocabulary */
     REQUEST_LEASE_CREATE,  /* lease: name, sizes, ttl and wait */
     REQUEST_LEASE_UPDATE,  /* lease: id and what changes */
     REQUEST_LEASE_RELEASE, /* lease: id */
@@ -49,7 +50,7 @@ struct admission_request {
 enum ticket_state {
     TICKET_WAITING,
     TICKET_ADMITTED, /* its model has room and is loading */
-    TICKET_GRANTED,  /* REQUEST_USE. Becomes TICKET_FAILED if the engine dies or hangs */
+    TICKET_GRANTED,  /* to use or tokenize. Becomes TICKET_FAILED if the engine dies or hangs */
     TICKET_DONE,
     TICKET_FAILED,
 };

@@ -19,6 +19,11 @@ static void unlist(struct core *core, struct request *request)
     request->listed = false;
 }
 
+bool request_loads(const struct request *request)
+{
+    return request->ask.kind == REQUEST_USE || request->ask.kind == REQUEST_LOAD;
+}
+
 void request_finish(struct core *core, struct request *request)
 {
     unlist(core, request);
@@ -43,6 +48,10 @@ bool request_join(struct core *core, struct request *request)
         (!loads && (holder->run.state != RUN_PLANNING || holder->run.split)))
         return false;
     if (holder->run.state == RUN_READY && holder->run.draining)
+        return false;
+    /* A load takes far longer than opening a vocabulary. */
+    if (request->ask.kind == REQUEST_TOKENIZE && holder->run.state != RUN_READY &&
+        !holder_is_vocabulary(holder))
         return false;
     request->holder = holder;
     if (holder->run.state == RUN_LOADING)
@@ -78,7 +87,7 @@ void requests_join_all(struct core *core, const struct holder *holder)
 bool request_takes_memory(enum request_kind kind)
 {
     return kind == REQUEST_USE || kind == REQUEST_LOAD || kind == REQUEST_PLAN ||
-           kind == REQUEST_LEASE_CREATE;
+           kind == REQUEST_TOKENIZE || kind == REQUEST_LEASE_CREATE;
 }
 
 static void fail_stopping(struct core *core, struct request *request)
@@ -98,7 +107,8 @@ static void submit_for_model(struct core *core, struct request *request)
     request->model = model;
     if (model->plan.dry_run.step_count == 0)
         model->plan = request->stored_plan;
-    if (!request_join(core, request))
+    bool tokenizes = request->ask.kind == REQUEST_TOKENIZE;
+    if (!(tokenizes ? vocabulary_join(core, request) : request_join(core, request)))
         core->wants_sample = true;
 }
 
@@ -114,7 +124,8 @@ void core_submit(struct core *core, struct request *request, int64_t now_ms)
     enum request_kind kind = request->ask.kind;
     if (core->closed && request_takes_memory(kind))
         fail_stopping(core, request);
-    else if (kind == REQUEST_USE || kind == REQUEST_LOAD || kind == REQUEST_PLAN)
+    else if (kind == REQUEST_USE || kind == REQUEST_LOAD || kind == REQUEST_PLAN ||
+             kind == REQUEST_TOKENIZE)
         submit_for_model(core, request);
     else if (kind == REQUEST_LEASES || kind == REQUEST_EVENTS)
         request_finish(core, request);

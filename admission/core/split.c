@@ -109,8 +109,7 @@ bool split_is_awaited(const struct core *core, const struct holder *holder)
 {
     const struct request *request;
     TAILQ_FOREACH (request, &core->requests, link)
-        if (holder->run.split && request->model == holder->run.model &&
-            request->ask.kind != REQUEST_PLAN)
+        if (holder->run.split && request->model == holder->run.model && request_loads(request))
             return true;
     return false;
 }

@@ -222,6 +222,7 @@ cJSON *report_answer(const struct core *core, const struct counted_gpu *gpu,
     cJSON *object = cJSON_CreateObject();
     switch (ask->kind) {
     case REQUEST_USE:
+    case REQUEST_TOKENIZE:
     case REQUEST_LOAD:
         add_model(object, core, request->model);
         break;

@@ -6,6 +6,7 @@
 
 #include "base/fault.h"
 #include "engine/protocol/model.h"
+#include "engine/protocol/vocabulary.h"
 
 struct engine;
 
@@ -71,6 +72,7 @@ struct engine_launch {
     const struct engine_command *command; /* NULL for a built-in engine */
     const char *const *environment;       /* "NAME=value" additions; ends with NULL; may be NULL */
     int32_t load_context;                 /* load at once with this context; 0 to plan first */
+    bool vocabulary_only;                 /* with any load_context but 0: it only tokenizes */
     int64_t load_timeout_ms;              /* without progress, while planning or loading */
     int64_t decode_timeout_ms;            /* without progress, once ready */
     int64_t stop_timeout_ms;              /* from engine_stop to SIGKILL */

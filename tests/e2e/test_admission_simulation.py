@@ -22,7 +22,7 @@ PLANTED_BUGS = {
         "budget/budget.c",
         " - term->pending_bytes;",
         ";",
-        "over-commit",
+        "over-commit|wrong figure",
     ),
     "memory is credited before it is back": (
         "core/make_room.c",
@@ -58,13 +58,19 @@ PLANTED_BUGS = {
         "core/ledger.c",
         "holder->need.device_bytes - seen->gtt_bytes - seen->vram_bytes",
         "holder->need.device_bytes - seen->gtt_bytes / 2",
-        "wrong figure|refusal of what fits",
+        "wrong figure|refusal of what fits|pointless eviction",
     ),
     "late frees are not waited for": (
         "core/engines.c",
         "lags ? RUN_RELEASING : RUN_GONE;",
         "RUN_GONE;",
         "refusal of what fits",
+    ),
+    "room is made for a vocabulary": (
+        "core/vocabulary.c",
+        "room_as_is(core, &asker, aside);",
+        "{0}; room_seek(core, request, &asker, &(struct set_aside){0}, &verdict);",
+        "pointless eviction",
     ),
     "a busy model counts as idle": (
         "core/make_room.c",

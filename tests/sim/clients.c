@@ -25,6 +25,8 @@ static void ask_for_model(struct client *client)
     enum request_kind kind = REQUEST_USE;
     if (chance(25))
         kind = (enum request_kind)pick(REQUEST_LOAD, REQUEST_PLAN);
+    else if (chance(12))
+        kind = REQUEST_TOKENIZE;
     submit(client, (struct admission_request){.kind = kind, .spec = &model->spec});
 }
 
@@ -100,9 +102,13 @@ void sim_request_changed(struct core *core, struct request *request)
     struct client *client = (struct client *)request;
     if (request->state == TICKET_GRANTED) {
         client->engine = request->holder->engine;
+        if (client->engine->vocabulary_only && request->ask.kind != REQUEST_TOKENIZE)
+            violation("no weights", "a request got only a vocabulary");
         client->engine->users++;
         client->engine->last_used_ms = world.now_ms;
         client->next_ms = world.now_ms + (chance(100) ? pick(20000, 90000) : pick(50, 4000));
+        if (request->ask.kind == REQUEST_TOKENIZE)
+            client->next_ms = world.now_ms + pick(1, 200);
         world.tally.granted++;
     } else if (request->state != TICKET_ADMITTED) {
         client->next_ms = world.now_ms + pick(0, 2);
@@ -119,7 +125,7 @@ void sim_request_changed(struct core *core, struct request *request)
     client->leased = true;
     world.changed_ms = world.now_ms;
     world.tally.leased++;
-    oracle_admitted();
+    oracle_admitted(true);
 }
 
 void sim_leases_changed(struct core *core)

@@ -29,7 +29,9 @@ static void promise(struct engine *engine, int32_t context)
     for (int i = 0; i < SIM_STEPS; i++)
         if (engine->model->plan.steps[i].context == context)
             engine->promised = engine->model->plan.steps[i].total;
-    oracle_admitted();
+    if (engine->vocabulary_only)
+        engine->promised = engine_vocabulary_need(engine->model->spec.info.token_count, 0);
+    oracle_admitted(!engine->vocabulary_only);
 }
 
 struct engine *engine_start(const struct engine_launch *launch)
@@ -38,7 +40,9 @@ struct engine *engine_start(const struct engine_launch *launch)
     struct engine *engine = world.engines;
     while (engine->phase != PHASE_UNUSED)
         engine++;
-    *engine = (struct engine){.owner = launch->owner, .pid = ++last_pid};
+    *engine = (struct engine){
+        .owner = launch->owner, .pid = ++last_pid, .vocabulary_only = launch->vocabulary_only};
+    world.tally.vocabularies += launch->vocabulary_only;
     for (int i = 0; i < SIM_MODELS; i++)
         if (launch->options == &world.models[i].spec.options)
             engine->model = &world.models[i];

@@ -146,11 +146,13 @@ static void build_model(int index)
                                               .priority = index == 1 ? 1 : -(index == 5),
                                               .idle_ttl_ms = index == 4 ? 20000 : 0,
                                               .max_wait_ms = index == 3 ? 0 : 30000};
-    model->spec = (struct model_spec){.key = (uint64_t)index,
-                                      .settings = &model->settings,
-                                      .dry_run = world.device.dry_run,
-                                      .options.min_context = index == 4 ? 8192 : 0,
-                                      .tensor_bytes = weights_gib[index] * GIB};
+    model->spec =
+        (struct model_spec){.key = (uint64_t)index,
+                            .settings = &model->settings,
+                            .dry_run = world.device.dry_run,
+                            .options.min_context = index == 4 ? 8192 : 0,
+                            .info.token_count = 10000000, /* absurd, so that its room matters */
+                            .tensor_bytes = weights_gib[index] * GIB};
     (void)snprintf(model->spec.id, sizeof model->spec.id, "model%d", index);
     model->plan.step_count = SIM_STEPS;
     int64_t kv_bytes = pick(GIB, 12 * GIB);
@@ -222,8 +224,10 @@ int main(int argc, char **argv)
     printf("{\"events\": %" PRId64 ", \"samples\": %" PRId64 ", \"granted\": %" PRId64
            ", \"refused\": %" PRId64 ", \"cancelled\": %" PRId64 ", \"evicted\": %" PRId64
            ", \"crashed\": %" PRId64 ", \"allocations_refused\": %" PRId64 ", \"leased\": %" PRId64
-           ", \"exact_refusals\": %" PRId64 ", \"exact_evictions\": %" PRId64 "}\n",
+           ", \"exact_refusals\": %" PRId64 ", \"exact_evictions\": %" PRId64
+           ", \"vocabularies\": %" PRId64 "}\n",
            t->events, t->samples, t->granted, t->refused, t->cancelled, t->evicted, t->crashed,
-           t->allocations_refused, t->leased, t->exact_refusals, t->exact_evictions);
+           t->allocations_refused, t->leased, t->exact_refusals, t->exact_evictions,
+           t->vocabularies);
     return 0;
 }

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "tests/sim/sim.h"
 
@@ -53,8 +54,9 @@ static struct need leaving(void)
     return sum;
 }
 
-/* By how much `ours` passes the tightest limit, beside the neighbour and `other`. */
-static int64_t excess_bytes(struct need ours, struct need other)
+/* By how much `ours` passes the tightest limit, beside the neighbour and `other`. GTT is no limit
+ * to a decision on what is not `on_device`. */
+static int64_t excess_bytes(struct need ours, struct need other, bool on_device)
 {
     int64_t limit_bytes = world.config.memory_limit_bytes;
     int64_t over_bytes = limit_bytes < 0 ? INT64_MIN : need_total_bytes(ours) - limit_bytes;
@@ -62,12 +64,14 @@ static int64_t excess_bytes(struct need ours, struct need other)
     add(&ours, world.neighbour_when_read, 1);
     over_bytes = MAX(over_bytes, need_total_bytes(ours) + SYSTEM_BYTES +
                                      world.config.host_reserve_bytes - RAM_BYTES);
+    if (!on_device)
+        return over_bytes;
     return MAX(over_bytes, ours.device_bytes + world.config.gpu_reserve_bytes - world.gtt_bytes);
 }
 
-void oracle_admitted(void)
+void oracle_admitted(bool on_device)
 {
-    int64_t over_bytes = excess_bytes(promises(false), leaving());
+    int64_t over_bytes = excess_bytes(promises(false), leaving(), on_device);
     if (over_bytes > 0)
         violation("over-commit", "%" PRId64 " bytes", over_bytes);
 }
@@ -76,6 +80,8 @@ static bool may_evict(const struct engine *engine, int32_t priority)
 {
     if (engine->phase != PHASE_READY)
         return false;
+    if (engine->vocabulary_only)
+        return true;
     const struct model_settings *settings = &engine->model->settings;
     bool held = world.now_ms - engine->last_used_ms < world.config.priority_hold_ms;
     return engine->users == 0 && !settings->pinned && !(held && settings->priority > priority);
@@ -86,9 +92,11 @@ void oracle_stopped(struct engine *engine)
     const struct events *events = &world.core->events;
     if (engine->users > 0)
         violation("cut off", "%s was answering", engine->model->spec.id);
-    if (events->ring[(events->count - 1) % EVENTS_MAX].kind != EVENT_EVICTING)
+    const struct event *last = &events->ring[(events->count - 1) % EVENTS_MAX];
+    if (last->kind != EVENT_EVICTING || last->at_ms != world.now_ms ||
+        strcmp(last->name, holder_name(engine->owner)) != 0)
         return;
-    if (engine->model->settings.pinned)
+    if (engine->model->settings.pinned && !engine->vocabulary_only)
         violation("pointless eviction", "%s is pinned", engine->model->spec.id);
     world.evicted[world.evicted_count++] = engine;
     world.tally.evicted++;
@@ -98,6 +106,8 @@ void oracle_stopped(struct engine *engine)
 static struct need need_of(const struct request *request, bool most)
 {
     const struct sim_model *model = (const struct sim_model *)request->ask.spec;
+    if (request->ask.kind == REQUEST_TOKENIZE)
+        return engine_vocabulary_need(model->spec.info.token_count, 0);
     if (model)
         return model->plan.steps[model->spec.options.min_context && !most ? SIM_STEPS - 1 : 0]
             .total;
@@ -140,12 +150,13 @@ void oracle_refused(const struct request *request)
         return;
     struct need ours = promises(true);
     add(&ours, need, 1);
-    for (int i = 0; i < ENGINES_MAX; i++)
+    for (int i = 0; i < ENGINES_MAX && request->ask.kind != REQUEST_TOKENIZE; i++)
         if (may_evict(&world.engines[i], priority_of(request)))
             add(&ours, world.engines[i].promised, -1);
     /* Memory that is freed late must be waited for, unless others' moves hide its return. */
     bool hidden = world.now_ms - world.outsiders_ms < SETTLED_AFTER_MS;
-    int64_t over_bytes = excess_bytes(ours, hidden ? leaving() : (struct need){0});
+    int64_t over_bytes = excess_bytes(ours, hidden ? leaving() : (struct need){0},
+                                      request->ask.kind != REQUEST_TOKENIZE);
     if (over_bytes <= 0)
         violation("refusal of what fits", "%s", request->fault.message);
     if (!is_settled())
@@ -174,18 +185,24 @@ void oracle_before_pass(void)
 
 static void check_evictions(const struct request *request)
 {
+    if (request->ask.kind == REQUEST_TOKENIZE)
+        violation("pointless eviction", "the request only tokenizes");
     struct need least = promises(true);
+    for (int i = 0; i < ENGINES_MAX; i++) /* busy ones that are to follow those evicted */
+        if (world.engines[i].phase == PHASE_READY && world.engines[i].vocabulary_only &&
+            world.engines[i].owner->run.draining)
+            add(&least, world.engines[i].promised, -1);
     struct need most = least;
     add(&least, need_of(request, false), 1);
     add(&most, need_of(request, true), 1);
-    if (excess_bytes(least, (struct need){0}) > 0)
+    if (excess_bytes(least, (struct need){0}, true) > 0)
         violation("pointless eviction", "the request still does not fit");
     for (size_t i = 0; i < world.evicted_count; i++) {
         struct engine spared = *world.evicted[i];
         spared.phase = PHASE_READY;
         struct need with = most;
         add(&with, spared.promised, 1);
-        if (excess_bytes(with, (struct need){0}) <= 0)
+        if (excess_bytes(with, (struct need){0}, true) <= 0)
             violation("pointless eviction", "%s could have stayed", spared.model->spec.id);
         if (!may_evict(&spared, priority_of(request)))
             violation("pointless eviction", "%s outranks the request", spared.model->spec.id);

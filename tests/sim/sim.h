@@ -47,7 +47,7 @@ struct engine {
     int load_steps;
     int users;
     int64_t last_used_ms;
-    bool freed;
+    bool vocabulary_only, freed;
     struct engine_model loaded;
     struct engine_failure failure;
 };
@@ -66,7 +66,7 @@ struct client {
 
 struct tally {
     int64_t events, samples, granted, refused, cancelled, evicted, crashed, allocations_refused;
-    int64_t leased, exact_refusals, exact_evictions;
+    int64_t leased, exact_refusals, exact_evictions, vocabularies;
 };
 
 struct world {
@@ -114,7 +114,7 @@ void sim_leases_changed(struct core *core);
 
 /* Prints "kind: details" and exits with 1. */
 _Noreturn void violation(const char *kind, const char *format, ...) PRINTF_LIKE(2, 3);
-void oracle_admitted(void);
+void oracle_admitted(bool on_device);
 void oracle_stopped(struct engine *engine);
 void oracle_refused(const struct request *request);
 void oracle_before_pass(void);

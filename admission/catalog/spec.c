@@ -80,8 +80,6 @@ static void set_options(struct owned_spec *owned, const struct model_settings *s
         options->files.items[i].path = end;
         end = stpcpy(end, files->list.items[i].path) + 1;
     }
-    options->path = engine_file_path(&options->files, ENGINE_FILE_WEIGHTS);
-    options->draft_path = engine_file_path(&options->files, ENGINE_FILE_DRAFT);
 }
 
 static void add_command(struct owned_spec *owned, const struct model_settings *settings)

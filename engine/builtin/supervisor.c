@@ -228,7 +228,8 @@ static void take_exit(struct builtin_engine *builtin)
     log_clues_describe_exit(status, fault);
     if (choked_on_file(builtin, signal))
         fault_set(fault, FAULT_BAD_FILE, "%s is damaged or unsupported: %s while reading it",
-                  builtin->engine.launch.options->path, fault->message);
+                  engine_file_path(&builtin->engine.launch.options->files, ENGINE_FILE_WEIGHTS),
+                  fault->message);
     fail(builtin);
 }
 

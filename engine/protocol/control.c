@@ -35,8 +35,6 @@ static void lay_files(struct codec *codec, struct engine_files *files)
 static void lay_options(struct codec *codec, struct engine_options *options)
 {
     lay_files(codec, &options->files);
-    codec_text(codec, &options->path);
-    codec_optional_text(codec, &options->draft_path);
 #define OPTION(type, name, keys, value) LAY_##type(options->name);
 #include "engine/protocol/options.def"
     if (!codec->out && !options->pci)

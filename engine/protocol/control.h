@@ -6,7 +6,7 @@
 #include "engine/protocol/frame.h"
 
 /* Raise the number with any change to a layout in frame.c or control.c. */
-#define CONTROL_VERSION ROOMD_VERSION " protocol 7"
+#define CONTROL_VERSION ROOMD_VERSION " protocol 8"
 
 /* Where an engine process finds its sockets. */
 enum {

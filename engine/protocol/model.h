@@ -59,7 +59,6 @@ enum engine_stop_mode {
 
 struct engine_options {
     struct engine_files files;
-    const char *path, *draft_path; /* the weights and the draft, or NULL, among them */
 #define OPTION(type, name, keys, value) OPTION_TYPE_##type name;
 #include "engine/protocol/options.def"
 

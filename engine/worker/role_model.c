@@ -91,7 +91,7 @@ static int open_for_serving(const struct load *load, int32_t context, struct ser
     struct draft_load draft;
     draft_prepare(&draft, load);
     struct llama_model *draft_model = NULL;
-    if (draft.options.path) {
+    if (draft.options.files.count) {
         draft_model = load_model(&draft.load, on_draft_weights_read, fault);
         if (!draft_model)
             return -1;

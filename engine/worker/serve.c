@@ -36,7 +36,8 @@ static int start(struct serve *serve, const struct serve_setup *setup, struct fa
     serve->rules = (struct job_rules){
         .model = model,
         .vocab = &serve->vocab,
-        .target = {setup->options->path, engine_task_of(setup->options),
+        .target = {engine_file_path(&setup->options->files, ENGINE_FILE_WEIGHTS),
+                   engine_task_of(setup->options),
                    llama_vocab_n_tokens(llama_model_get_vocab(model))},
         .sequence_tokens = setup->sequence_tokens,
         .sampling = sampling_defaults(model),

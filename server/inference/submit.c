@@ -14,8 +14,9 @@ static int read_template(const struct submission *job, const struct model_spec *
 {
     const char *path = spec->settings->chat_template;
     if (!*path)
-        return model_info_template(&spec->info, spec->options.path, job->conversation.tools != NULL,
-                                   out, fault);
+        return model_info_template(&spec->info,
+                                   engine_file_path(&spec->options.files, ENGINE_FILE_WEIGHTS),
+                                   job->conversation.tools != NULL, out, fault);
     int result = file_read(path, TEMPLATE_MAX_BYTES, out);
     if (result < 0)
         return fault_set(fault, out->failed ? FAULT_NO_MEMORY : FAULT_BAD_FILE,

@@ -148,8 +148,11 @@ static void generate(struct engine *engine, int32_t prompt_tokens)
 
 static void run_engine(void)
 {
+    const char *draft_path = text("draft_path", NULL);
     struct engine_options options = {
-        .path = text("path", "none.gguf"),
+        .files = {{{.path = text("path", "none.gguf")},
+                   {.role = ENGINE_FILE_DRAFT, .path = draft_path}},
+                  draft_path ? 2 : 1},
         .backend = backend(),
         .pci = "",
         .context = number("context", 512),
@@ -159,7 +162,6 @@ static void run_engine(void)
         .kv_type = text("kv_type", NULL),
         .flash_attention = text("flash_attention", NULL),
         .threads = number("threads", 1),
-        .draft_path = text("draft_path", NULL),
         .max_draft = number("max_draft", 0),
     };
     struct engine *engine = engine_start(&(struct engine_launch){

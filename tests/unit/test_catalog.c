@@ -484,7 +484,6 @@ static void no_engine_option_is_left_out_of_the_key(void **state)
 
     struct accounted_for {
         struct engine_files files;
-        const char *path, *draft_path;
 #define OPTION(type, name, keys, value) OPTION_TYPE_##type name;
 #include "engine/protocol/options.def"
         struct engine_saving saving;

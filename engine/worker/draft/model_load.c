@@ -9,12 +9,14 @@
 void draft_prepare(struct draft_load *draft, const struct load *target)
 {
     const struct engine_options *options = target->options;
-    draft->options = (struct engine_options){.path = options->draft_path,
-                                             .backend = options->backend,
+    draft->options = (struct engine_options){.backend = options->backend,
                                              .context = options->context,
                                              .parallel = 1,
                                              .batch_size = options->batch_size,
                                              .ubatch_size = options->ubatch_size};
+    const char *path = engine_file_path(&options->files, ENGINE_FILE_DRAFT);
+    if (path)
+        draft->options.files = (struct engine_files){{{.path = path}}, 1};
     draft->load = *target;
     draft->load.options = &draft->options;
     /* The target's RoPE settings describe its own training. */
@@ -54,14 +56,14 @@ int draft_check(const struct draft_load *draft, const struct llama_model *model,
                 struct draft_fit target, struct fault *fault)
 {
     struct draft_fit fit = draft_fit_of(&draft->load, model);
+    const char *path = engine_file_path(&draft->options.files, ENGINE_FILE_WEIGHTS);
     if (!fit.generates || !target.generates)
         return fault_invalid(fault, "draft_model",
-                             "draft_model %s: both it and its target must generate text",
-                             draft->options.path);
+                             "draft_model %s: both it and its target must generate text", path);
     if (fit.words_hash != target.words_hash)
         return fault_invalid(fault, "draft_model",
                              "draft_model %s has another vocabulary than its target (%d tokens "
                              "and %d): choose a small model of the same family",
-                             draft->options.path, fit.vocabulary, target.vocabulary);
+                             path, fit.vocabulary, target.vocabulary);
     return 0;
 }

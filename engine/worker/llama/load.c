@@ -207,14 +207,16 @@ static struct llama_model *read_model(const struct load *load, llama_progress_ca
 #ifdef HAVE_LLAMA_LAZY_MODE
     params.lazy_mode = LLAMA_LAZY_MODE_OFF;
 #endif
-    struct opening opening = {.path = load->options->path, .model_params = params};
+    struct opening opening = {.path = engine_file_path(&load->options->files, ENGINE_FILE_WEIGHTS),
+                              .model_params = params};
     *out_heard = listen_to(open_model, &opening);
     return opening.model;
 }
 
 static struct llama_model *blame_file(const struct load *load, struct fault *fault)
 {
-    fault_set(fault, FAULT_BAD_FILE, "%s is damaged or unsupported", load->options->path);
+    fault_set(fault, FAULT_BAD_FILE, "%s is damaged or unsupported",
+              engine_file_path(&load->options->files, ENGINE_FILE_WEIGHTS));
     return NULL;
 }
 
@@ -262,7 +264,8 @@ struct llama_context *load_context(const struct load *load, struct llama_model *
     if (!opening.context && heard.no_room)
         fault_set(fault, FAULT_NO_ROOM, "no memory for a context of %u tokens", params.n_ctx);
     else if (!opening.context)
-        fault_set(fault, FAULT_INVALID, "%s cannot run with these settings", load->options->path);
+        fault_set(fault, FAULT_INVALID, "%s cannot run with these settings",
+                  engine_file_path(&load->options->files, ENGINE_FILE_WEIGHTS));
     return opening.context;
 }
 

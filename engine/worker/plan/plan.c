@@ -288,14 +288,16 @@ int plan_make(const struct load *load, void (*note_work)(void), struct engine_pl
         out->step_count = 1;
     const char *unsupported = sizes_unsupported(model);
     struct need hidden_compute = {0};
-    int result = unsupported
-                     ? fault_set(fault, FAULT_BAD_FILE, "%s: %s", load->options->path, unsupported)
-                     : bound_hidden_compute(load, model, &hidden_compute, fault);
+    int result =
+        unsupported
+            ? fault_set(fault, FAULT_BAD_FILE, "%s: %s",
+                        engine_file_path(&load->options->files, ENGINE_FILE_WEIGHTS), unsupported)
+            : bound_hidden_compute(load, model, &hidden_compute, fault);
     for (size_t i = 0; i < out->step_count && result == 0; i++) {
         note_work();
         result = plan_step(load, model, hidden_compute, &out->steps[i], fault);
     }
-    bool has_draft = result == 0 && load->options->draft_path;
+    bool has_draft = result == 0 && engine_file_path(&load->options->files, ENGINE_FILE_DRAFT);
     struct draft_fit fit = has_draft ? draft_fit_of(load, model) : (struct draft_fit){0};
     llama_model_free(model);
     return has_draft ? add_draft(load, fit, note_work, out, fault) : result;

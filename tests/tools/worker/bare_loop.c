@@ -82,7 +82,7 @@ int main(int argc, char **argv)
 {
     if (argc != 5)
         return 2;
-    struct engine_options options = {.path = argv[1],
+    struct engine_options options = {.files = {{{.path = argv[1]}}, 1},
                                      .pci = "",
                                      .context = CONTEXT_TOKENS,
                                      .parallel = (int32_t)strtol(argv[3], NULL, 10),

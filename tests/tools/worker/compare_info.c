@@ -87,8 +87,10 @@ static void compare(const struct model_info *info, const struct load *load,
     number("keeps_state", info->recurrent_layers > 0,
            llama_model_is_recurrent(model) || llama_model_is_hybrid(model));
     compare_tokens(info, llama_model_get_vocab(model));
-    compare_template(info, load->options->path, model, false);
-    compare_template(info, load->options->path, model, true);
+    compare_template(info, engine_file_path(&load->options->files, ENGINE_FILE_WEIGHTS), model,
+                     false);
+    compare_template(info, engine_file_path(&load->options->files, ENGINE_FILE_WEIGHTS), model,
+                     true);
     if (!sizes_unsupported(model))
         compare_pooling(info, load, model);
     json_add_text(ours, "quantization", info->quantization);
@@ -100,7 +102,7 @@ static void compare(const struct model_info *info, const struct load *load,
 
 static int print_file(const struct load *load, struct fault *fault)
 {
-    const char *path = load->options->path;
+    const char *path = engine_file_path(&load->options->files, ENGINE_FILE_WEIGHTS);
     struct info_reader reader;
     struct gguf_summary summary;
     struct model_info info;
@@ -131,7 +133,7 @@ int main(int argc, char **argv)
     json_init();
     int result = load_prepare(&load, &options, &fault);
     for (int i = 1; i < argc && result == 0; i++) {
-        options.path = argv[i];
+        options.files = (struct engine_files){{{.path = argv[i]}}, 1};
         result = print_file(&load, &fault);
     }
     if (result < 0)

@@ -19,7 +19,7 @@ enum {
 };
 
 static const struct engine_options options = {
-    .path = "models/SmolLM2-135M-Instruct.gguf",
+    .files = {{{.path = "models/SmolLM2-135M-Instruct.gguf"}}, 1},
     .backend = ENGINE_BACKEND_CPU,
     .pci = "",
     .context = 256,

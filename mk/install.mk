@@ -8,7 +8,7 @@ BUNDLED := $(or $(UNPACKED),$(filter $(DEPS)/conda,$(PREFIX_USED)))
 install_variables = $(foreach name,BUILD DESTDIR PREFIX SYSCONFDIR BUNDLED LLAMA_LIB_DIR BACKEND_DIR, \
 	$(name)=$(call quote,$($(name))))
 
-.PHONY: install uninstall deb
+.PHONY: install uninstall deb pack-deb
 
 install: all
 	@$(install_variables) packaging/install
@@ -16,6 +16,10 @@ install: all
 uninstall:
 	@$(install_variables) packaging/install --remove
 
-deb: all
+# Packs in a second make, which sees the runtime that set-up fetched.
+deb: setup
 	@scripts/get-packages deb
+	@$(MAKE) $(parallel) pack-deb
+
+pack-deb: all
 	@$(install_variables) packaging/write-deb

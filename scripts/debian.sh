@@ -4,7 +4,7 @@
 
 # shellcheck disable=SC2034 # these two are for the scripts that include this one
 debian_suite=forky runtime_packages=(libllama-dev llama.cpp-tools llama.cpp-tests)
-debian_keyring=${DEBIAN_KEYRING:-/usr/share/keyrings/debian-archive-keyring.gpg}
+debian_keyring=/usr/share/keyrings/debian-archive-keyring.gpg
 
 # debian_open FOLDER SOURCE...: keeps apt's state in FOLDER, and fetches the lists of each SOURCE,
 # which is a type and a suite, such as "deb forky". What FOLDER already holds is used again.

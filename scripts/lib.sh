@@ -43,6 +43,11 @@ progress() {
     [[ ! -t 2 ]] || ((shown < 0)) || say
 }
 
+# Picks the percentages out of what `cmake --build` prints.
+percentages() {
+    sed -un 's/^\[ *\([0-9]*\)%\].*/\1/p'
+}
+
 # Whether the libllama in the folder $1 exports what roomd sizes each load with.
 can_plan() {
     [[ $(nm -D --defined-only "$1/libllama.so" 2>/dev/null) == *llama_get_memory_breakdown* ]]

@@ -1,4 +1,4 @@
-# `make` builds; `make run` and `make test` also install what they need. See docs/building.md.
+# `make` builds; `make run` and `make test` also install what they need. See docs/install.md.
 
 comma := ,
 BUILD ?= build$(if $(SANITIZE),/$(subst $(comma),-,$(SANITIZE)))

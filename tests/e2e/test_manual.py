@@ -69,6 +69,16 @@ def test_the_map_of_threads_has_every_thread():
     assert set(re.findall(r"^\|[^|]*\| `([\w-]+)` \|", section, flags=re.MULTILINE)) == names
 
 
+def test_every_page_that_a_file_names_exists():
+    missing = [
+        f"{path.relative_to(ROOT)} names {page}"
+        for path in [README, ROOT / "Makefile", *files_in(PRODUCT + OTHER_SOURCES)]
+        for page in re.findall(r"(?<![\w/])docs/[\w/-]+\.md", path.read_text(errors="replace"))
+        if not (ROOT / page).exists()
+    ]
+    assert missing == []
+
+
 @pytest.mark.parametrize(
     ("path", "arguments"),
     [

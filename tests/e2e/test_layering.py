@@ -39,7 +39,7 @@ MAY_INCLUDE = {
         *worker("plan", "generate", "embed", "draft", "jobs", "sample", "llama", "rocm", "process"),
         "engine/process",
     ),
-    "engine/worker/plan": worker("draft", "jobs", "sample", "text", "llama", "generate"),
+    "engine/worker/plan": worker("draft", "jobs", "sample", "text", "llama"),
     "engine/worker/generate": worker("draft", "jobs", "kv", "sample", "text", "llama"),
     "engine/worker/embed": worker("jobs", "text", "llama"),
     "engine/worker/draft": worker("jobs", "kv", "sample", "text", "llama"),

@@ -6,31 +6,11 @@
 #include "base/util.h"
 
 enum {
-    TALLY_MEMORY = 128,
-    PRIOR_WEIGHT = 4,
     LONG_MATCH_TOKENS = 8,
     MATCH_MAX_TOKENS = 64,
 };
 
 _Static_assert(sizeof(wchar_t) == sizeof(llama_token), "wmemchr finds tokens");
-
-void tally_fade(struct tally *tally)
-{
-    tally->right -= tally->right / TALLY_MEMORY;
-    tally->all -= tally->all / TALLY_MEMORY;
-}
-
-void tally_add(struct tally *tally, bool right)
-{
-    tally_fade(tally);
-    tally->right += (float)right;
-    tally->all++;
-}
-
-double tally_chance(const struct tally *tally, double prior)
-{
-    return (tally->right + prior * PRIOR_WEIGHT) / (tally->all + PRIOR_WEIGHT);
-}
 
 static int grade(int32_t matched)
 {
@@ -97,5 +77,82 @@ void ngram_draft(const struct ngram *ngram, llama_token *tokens, int32_t draft_t
 {
     /* The two ranges may overlap, which continues a short cycle. */
     for (int32_t i = 0; i < draft_tokens; i++)
-        tokens[ngram->seen + i] = tokens[ngram->source + i];
+        tokens[ngram->seen + i] =
+            tokens[ngram->source + i] == TOKEN_RUN_MEDIA ? 0 : tokens[ngram->source + i];
 }
+
+struct ngram_slot {
+    uint64_t sequence_id;
+    struct ngram ngram;
+};
+
+struct ngram_source {
+    int32_t slot_count;
+    struct ngram_slot slots[];
+};
+
+static size_t source_bytes(int32_t slot_count)
+{
+    return sizeof(struct ngram_source) + (size_t)slot_count * sizeof(struct ngram_slot);
+}
+
+static int64_t host_bytes(const struct draft_sizes *sizes)
+{
+    return (int64_t)source_bytes(sizes->slot_count);
+}
+
+static bool applies(const struct serve_setup *setup)
+{
+    return setup->options->max_draft > 0;
+}
+
+static void *create(const struct serve_setup *setup, int32_t slot_count, struct fault *fault)
+{
+    (void)setup;
+    struct ngram_source *source = calloc(1, source_bytes(slot_count));
+    if (source)
+        source->slot_count = slot_count;
+    else
+        fault_no_memory(fault);
+    return source;
+}
+
+/* Also before an offer, since a sequence that was paused may have a new slot. */
+static void follow(void *data, const struct draft_part *parts)
+{
+    struct ngram_source *source = data;
+    for (int32_t i = 0; i < source->slot_count; i++) {
+        const struct draft_sequence *sequence = &parts[i].sequence;
+        struct ngram_slot *slot = &source->slots[i];
+        if (!sequence->run || sequence->run->count == sequence->prompt_count)
+            continue;
+        if (slot->sequence_id != sequence->id)
+            *slot = (struct ngram_slot){.sequence_id = sequence->id};
+        ngram_follow(&slot->ngram, sequence->run->tokens, sequence->run->count);
+    }
+}
+
+static double chance(const void *data, int32_t slot, int32_t depth)
+{
+    const struct ngram_source *source = data;
+    return ngram_chance(&source->slots[slot].ngram, depth);
+}
+
+static void propose(void *data, struct draft_part *parts)
+{
+    const struct ngram_source *source = data;
+    for (int32_t i = 0; i < source->slot_count; i++)
+        if (parts[i].sequence.run)
+            ngram_draft(&source->slots[i].ngram, parts[i].sequence.run->tokens, parts[i].drafts);
+}
+
+const struct draft_source_ops draft_ngram_ops = {
+    .host_bytes = host_bytes,
+    .applies = applies,
+    .create = create,
+    .destroy = free,
+    .observe = follow,
+    .offer = follow,
+    .chance = chance,
+    .propose = propose,
+};

@@ -3,27 +3,19 @@
 #ifndef ENGINE_WORKER_DRAFT_NGRAM_H
 #define ENGINE_WORKER_DRAFT_NGRAM_H
 
-#include <llama.h>
+#include "engine/worker/draft/source.h"
+#include "engine/worker/draft/tally.h"
+
+extern const struct draft_source_ops draft_ngram_ops;
 
 enum {
     NGRAM_GRADES = 7 /* matches of 1, 2, 3-4, 5-8, 9-16, 17-32 and more tokens */
 };
 
-/* Recent guesses. */
-struct tally {
-    float right, all;
-};
-
-void tally_add(struct tally *tally, bool right);
-/* Forgets a little, so that a guesser that was given up on gets another try. */
-void tally_fade(struct tally *tally);
-/* The chance that the next is right, which is `prior` until there are some. */
-double tally_chance(const struct tally *tally, double prior);
-
 /* Zero-initialise it. */
 struct ngram {
     int32_t seen;    /* tokens taken in */
-    int32_t source;  /* the position of the token that it expects next */
+    int32_t source;  /* the index of the token that it expects next */
     int32_t matched; /* tokens before `source` that equal the last ones; 0: no guess */
     int32_t anchor;  /* where the last long match broke off, or 0 */
     struct tally tallies[NGRAM_GRADES];

@@ -89,9 +89,7 @@ void embedder_free(struct embedder *embedder)
 static int32_t feed(struct embedder *embedder, int32_t sequence, int32_t first)
 {
     const struct input *input = &embedder->inputs[sequence];
-    const struct token_run *run =
-        &(struct token_run){.tokens = (llama_token *)job_tokens(input->job, input->prompt),
-                            .count = input->job->prompts[input->prompt].token_count};
+    const struct token_run *run = &input->job->prompts[input->prompt].run;
     int32_t count = MIN(run->count - first, embedder->batch.capacity);
     token_run_feed(run, first, count, count, &embedder->batch, sequence);
     return first + count < run->count ? first + count : 0;
@@ -103,7 +101,7 @@ static void pack(struct embedder *embedder)
     struct job *job = NULL;
     TAILQ_FOREACH (job, &embedder->jobs, link) {
         while (job->begun < job->prompt_count && !outbox_is_full(job->outbox)) {
-            int32_t tokens = embedder->batch.count + job->prompts[job->begun].token_count;
+            int32_t tokens = embedder->batch.count + job->prompts[job->begun].run.count;
             if (embedder->input_count == embedder->inputs_max ||
                 (embedder->input_count && tokens > most_tokens))
                 return;

@@ -38,8 +38,11 @@ static double token_cost(const struct draft_cost *costs, struct step_size size)
 
 double draft_cost_of(const struct draft_cost *costs, struct step_size size)
 {
-    return 1 + token_cost(costs, size) * size.draft_tokens + costs->model_cost * size.model_tokens +
-           (costs->drafted ? 0 : costs->return_cost);
+    double cost =
+        1 + token_cost(costs, size) * size.draft_tokens + (costs->drafted ? 0 : costs->return_cost);
+    for (int i = 0; i < DRAFT_SOURCES_MAX; i++)
+        cost += costs->pass_costs[i] * size.longest[i];
+    return cost;
 }
 
 /* A step can be slow for reasons of its own, such as a shader's first use, so one sample counts
@@ -61,10 +64,14 @@ static void note_plain(struct draft_cost *costs, struct step_size size, double s
 }
 
 void draft_cost_note(struct draft_cost *costs, struct step_size size, int64_t step_us,
-                     int64_t model_us)
+                     const int64_t source_us[DRAFT_SOURCES_MAX])
 {
-    if (size.model_tokens)
-        learn(&costs->model_cost, (double)model_us / costs->plain_us / size.model_tokens, 0.5);
+    for (int i = 0; i < DRAFT_SOURCES_MAX; i++) {
+        if (size.longest[i])
+            learn(&costs->pass_costs[i], (double)source_us[i] / costs->plain_us / size.longest[i],
+                  0.5);
+        costs->pass_costs[i] -= costs->pass_costs[i] / FADE_STEPS;
+    }
     double *token_costs = costs->token_costs[band(size.streams)];
     if (size.draft_tokens)
         learn(&token_costs[band(size.draft_tokens)],
@@ -74,6 +81,5 @@ void draft_cost_note(struct draft_cost *costs, struct step_size size, int64_t st
     costs->drafted = size.draft_tokens > 0;
     for (int i = 0; i < DRAFT_COST_BANDS; i++)
         token_costs[i] -= token_costs[i] / FADE_STEPS;
-    costs->model_cost -= costs->model_cost / FADE_STEPS;
     costs->return_cost -= costs->return_cost / FADE_STEPS;
 }

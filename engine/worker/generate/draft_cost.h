@@ -2,8 +2,7 @@
 #ifndef ENGINE_WORKER_GENERATE_DRAFT_COST_H
 #define ENGINE_WORKER_GENERATE_DRAFT_COST_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "engine/worker/draft/source.h"
 
 enum {
     DRAFT_COST_BANDS = 9 /* of streams or drafts: 1, 2-3, 4-7 and so on */
@@ -14,7 +13,8 @@ struct step_size {
     int32_t streams;
     int64_t context_tokens; /* of all its streams */
     int32_t draft_tokens;
-    int32_t model_tokens; /* those of them that come from the draft model */
+    /* Each source's longest draft: one that computes takes a pass for each token of that. */
+    int32_t longest[DRAFT_SOURCES_MAX];
 };
 
 /* Zero-initialise it: what has not been measured looks cheap, and so gets tried. */
@@ -24,7 +24,7 @@ struct draft_cost {
     bool drafted; /* in the last step */
     /* In plain steps: */
     double token_costs[DRAFT_COST_BANDS][DRAFT_COST_BANDS]; /* by streams, then drafts */
-    double model_cost;                                      /* of drafting one token */
+    double pass_costs[DRAFT_SOURCES_MAX];                   /* by source */
     double return_cost; /* libllama builds its graph again when drafting stops */
 };
 
@@ -32,8 +32,8 @@ struct draft_cost {
 bool draft_cost_applies(const struct draft_cost *costs, struct step_size size);
 /* The step's time, in plain steps. */
 double draft_cost_of(const struct draft_cost *costs, struct step_size size);
-/* `step_us` leaves out `model_us`, the draft model's time. */
+/* `step_us` leaves out `source_us`, the time that each source took to propose. */
 void draft_cost_note(struct draft_cost *costs, struct step_size size, int64_t step_us,
-                     int64_t model_us);
+                     const int64_t source_us[DRAFT_SOURCES_MAX]);
 
 #endif

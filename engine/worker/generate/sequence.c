@@ -24,12 +24,12 @@ struct sequence *sequence_create(struct job *job, int32_t index, const struct jo
     struct sequence *sequence = malloc(sizeof *sequence);
     if (!sequence)
         return NULL;
-    int32_t count = job->prompts[index / job->choices].token_count;
+    int32_t count = job->prompts[index / job->choices].run.count;
     *sequence = (struct sequence){
         .job = job,
         .vocab = rules->vocab,
         .index = index,
-        .run = {.tokens = (llama_token *)job_tokens(job, index / job->choices), .count = count},
+        .run = job->prompts[index / job->choices].run,
         .prompt_count = count,
         .end_count = count + MIN(job->max_tokens, rules->sequence_tokens - count),
         .echoed = job->echo ? 0 : count,
@@ -193,12 +193,18 @@ static int choose(struct sequence *sequence, float *logits, struct sampler_scrat
                         key, scratch, out, &sequence->failure);
 }
 
-void sequence_guess(struct sequence *sequence, int32_t index, float *logits,
-                    struct sampler_scratch *scratch)
+static void write_guess(void *owner, int32_t index, float *logits, struct sampler_scratch *scratch)
 {
+    struct sequence *sequence = owner;
     uint64_t key = prepare_draw(sequence, index, logits, scratch);
     llama_token token = sampler_draw(logits, &sequence->job->sampling, key, scratch);
     sequence->own_tokens[index] = token == LLAMA_TOKEN_NULL ? 0 : token;
+}
+
+struct draft_sequence sequence_for_drafts(struct sequence *sequence)
+{
+    return (struct draft_sequence){&sequence->run, sequence->prompt_count, sequence->order,
+                                   write_guess, sequence};
 }
 
 static void generate(struct sequence *sequence, float *logits, struct scores *scores,

@@ -3,7 +3,7 @@
 #ifndef ENGINE_WORKER_GENERATE_SEQUENCE_H
 #define ENGINE_WORKER_GENERATE_SEQUENCE_H
 
-#include "engine/worker/draft/ngram.h"
+#include "engine/worker/draft/source.h"
 #include "engine/worker/jobs/job.h"
 #include "engine/worker/sample/grammar.h"
 #include "engine/worker/text/stop_filter.h"
@@ -26,7 +26,6 @@ struct sequence {
     llama_token *own_tokens; /* the tokens of `run`, once it has started */
     struct stop_filter filter;
     struct grammar constraint;
-    struct ngram ngram;
 
     /* The scheduler's. */
     TAILQ_ENTRY(sequence) link;
@@ -49,10 +48,8 @@ bool sequence_echo(struct sequence *sequence);
 int32_t sequence_first_output(const struct sequence *sequence);
 /* Takes the logits of that cell, and may change them. */
 void sequence_advance(struct sequence *sequence, float *logits, struct sampler_scratch *scratch);
-/* Drafts the token at a later index from a draft model's logits, which it may change. It draws
- * with the same noise as the real draw will, so that like logits give the same token. */
-void sequence_guess(struct sequence *sequence, int32_t index, float *logits,
-                    struct sampler_scratch *scratch);
+/* What sources of drafts may know of a sequence that has started. */
+struct draft_sequence sequence_for_drafts(struct sequence *sequence);
 /* Advances over a row of logits for its last token and one for each of the `drafts` tokens that
  * follow it in own_tokens, for as long as it draws those. */
 void sequence_verify(struct sequence *sequence, float *const *rows, int32_t drafts,

@@ -16,7 +16,8 @@ void speculator_free(struct speculator *speculator);
 /* After each batch_plan_make: lengthens parts by at most `most_tokens` in all, and writes their
  * drafts after their sequences' tokens. Returns how many. */
 int32_t speculator_plan(struct speculator *speculator, int32_t most_tokens);
-/* After sampling: leaves in the cache what is right of the parts that had drafts. */
+/* After each sampling: leaves in the cache what is right of the parts that had drafts, and shows
+ * the batch to the sources. */
 void speculator_settle(struct speculator *speculator);
 /* Frees what it can allocate again. */
 void speculator_shed(struct speculator *speculator);

@@ -129,11 +129,6 @@ int job_prepare(struct job *job, const struct engine_job *request, const struct 
     return 0;
 }
 
-const llama_token *job_tokens(const struct job *job, int32_t prompt)
-{
-    return (const llama_token *)(const void *)job->tokens.data + job->prompts[prompt].first_token;
-}
-
 void job_charge(struct job *job, int64_t size_bytes)
 {
     *job->queued_bytes += size_bytes - job->charged_bytes;

@@ -8,6 +8,7 @@
 #include "engine/protocol/job_check.h"
 #include "engine/worker/jobs/event_writer.h"
 #include "engine/worker/text/substring.h"
+#include "engine/worker/text/token_run.h"
 #include "engine/worker/text/vocab.h"
 
 enum {
@@ -24,8 +25,7 @@ struct job_rules {
 };
 
 struct job_prompt {
-    size_t first_token;
-    int32_t token_count;
+    struct token_run run; /* a view of the job's tokens; one that is echoed has no media */
     bool from_text;
     bool opened; /* its first token was not in the text */
 };
@@ -72,7 +72,6 @@ enum step_result {
 int job_prepare(struct job *job, const struct engine_job *request, const struct job_rules *rules,
                 struct fault *fault);
 
-const llama_token *job_tokens(const struct job *job, int32_t prompt);
 /* Sets its share of the ceiling on queued jobs. */
 void job_charge(struct job *job, int64_t size_bytes);
 /* Failed, or cancelled: no more work is wanted. */

@@ -150,7 +150,6 @@ int prompts_take(struct job *job, const struct engine_job *request, const struct
     int32_t most_tokens = rules->sequence_tokens - (request->task == ENGINE_TASK_GENERATE);
     for (; job->prompt_count < count; job->prompt_count++) {
         struct job_prompt *prompt = &job->prompts[job->prompt_count];
-        prompt->first_token = (size_t)job->token_count;
         reading.sink = (struct token_sink){
             .tokens = &job->tokens,
             .keep_max = most_tokens,
@@ -163,7 +162,11 @@ int prompts_take(struct job *job, const struct engine_job *request, const struct
         job->token_count += reading.sink.count;
         if (check_count(&reading, most_tokens))
             return -1;
-        prompt->token_count = (int32_t)reading.sink.count;
+        prompt->run.count = (int32_t)reading.sink.count;
     }
+    /* Only now has the buffer stopped moving. */
+    llama_token *tokens = (llama_token *)(void *)job->tokens.data;
+    for (int32_t i = 0; i < count; tokens += job->prompts[i++].run.count)
+        job->prompts[i].run.tokens = tokens;
     return 0;
 }

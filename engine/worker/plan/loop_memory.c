@@ -1,5 +1,6 @@
 #include "engine/worker/plan/loop_memory.h"
 
+#include "engine/worker/draft/ngram.h"
 #include "engine/worker/jobs/event_writer.h"
 #include "engine/worker/jobs/reader.h"
 #include "engine/worker/llama/sizes.h"
@@ -31,6 +32,9 @@ int64_t loop_memory_bytes(const struct llama_model *model, const struct engine_o
     int64_t thread_bytes = sampler_scratch_bytes(vocabulary) + THREAD_BYTES;
     if (options->saving.state_dir)
         common_bytes += sizes_saving_bytes(model, params->type_k, sequence_tokens);
+    if (options->max_draft)
+        common_bytes += draft_ngram_ops.host_bytes(
+            &(struct draft_sizes){.slot_count = (int32_t)params->n_seq_max});
     return common_bytes + token_bytes + row_bytes * sizes_outputs_max(model, options) +
            thread_bytes * sizes_sampling_threads(options, params->n_threads) +
            sizes_checkpoint_bytes(model, options);

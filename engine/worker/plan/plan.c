@@ -1,7 +1,7 @@
 #include "engine/worker/plan/plan.h"
 
+#include "engine/worker/draft/model.h"
 #include "engine/worker/draft/model_load.h"
-#include "engine/worker/generate/drafter.h"
 #include "engine/worker/llama/guard.h"
 #include "engine/worker/llama/sizes.h"
 #include "engine/worker/plan/loop_memory.h"
@@ -226,12 +226,14 @@ static int add_draft_to_step(const struct draft_load *draft, struct llama_model 
     struct engine_plan_step own;
     if (dry_run(&draft->load, model, params, &own, fault) < 0)
         return -1;
+    struct draft_sizes sizes = {
+        .model = model, .sequence_tokens = step->context, .vocabulary = vocabulary};
     /* Its weights load first, so they are staged in the room that its target will take. */
     int64_t staging_excess_bytes =
         staging_bytes(&draft->load, model) + PROCESS_BYTES - step->total.host_bytes;
     step->overhead.host_bytes += MAX(staging_excess_bytes, 0) + vocabulary_bytes(model) +
                                  bookkeeping_bytes(model, &params, &own) +
-                                 drafter_host_bytes(model, step->context, vocabulary);
+                                 draft_model_ops.host_bytes(&sizes);
     if (draft->load.gpu)
         step->overhead.device_bytes += gpu_scratch_bytes(
             own.weights.device_bytes + own.kv.device_bytes, own.compute.device_bytes);

@@ -53,6 +53,7 @@ static void learns_from_tokens_that_were_never_drafted(void **state)
     assert_true(ngram_chance(&misled, 0) < ngram_chance(&fresh, 0) / 2);
 }
 
+static const int64_t no_time[DRAFT_SOURCES_MAX];
 static const struct step_size plain = {.streams = 1, .context_tokens = 1000};
 static const struct step_size drafted = {.streams = 1, .context_tokens = 1000, .draft_tokens = 7};
 
@@ -61,18 +62,18 @@ static void prices_drafts_against_a_like_step(void **state)
     (void)state;
     struct draft_cost costs = {0};
     assert_false(draft_cost_applies(&costs, plain));
-    draft_cost_note(&costs, plain, 1000, 0);
+    draft_cost_note(&costs, plain, 1000, no_time);
     assert_true(draft_cost_applies(&costs, drafted));
     assert_false(
         draft_cost_applies(&costs, (struct step_size){.streams = 2, .context_tokens = 1000}));
     assert_false(
         draft_cost_applies(&costs, (struct step_size){.streams = 1, .context_tokens = 4000}));
-    draft_cost_note(&costs, drafted, 3000, 0);
+    draft_cost_note(&costs, drafted, 3000, no_time);
     assert_float_equal(draft_cost_of(&costs, drafted), 3, 0.01);
 
     struct step_size modelled = drafted;
-    modelled.model_tokens = 7;
-    draft_cost_note(&costs, modelled, 3000, 1000);
+    modelled.longest[1] = 7;
+    draft_cost_note(&costs, modelled, 3000, (int64_t[DRAFT_SOURCES_MAX]){[1] = 1000});
     assert_float_equal(draft_cost_of(&costs, modelled), 4, 0.01);
 }
 
@@ -80,11 +81,11 @@ static void gets_over_a_stalled_step(void **state)
 {
     (void)state;
     struct draft_cost costs = {0};
-    draft_cost_note(&costs, plain, 1000, 0);
-    draft_cost_note(&costs, drafted, 50000000, 0);
+    draft_cost_note(&costs, plain, 1000, no_time);
+    draft_cost_note(&costs, drafted, 50000000, no_time);
     assert_true(draft_cost_of(&costs, drafted) < 5);
     for (int i = 0; i < 10000; i++)
-        draft_cost_note(&costs, plain, 1000, 0);
+        draft_cost_note(&costs, plain, 1000, no_time);
     assert_float_equal(draft_cost_of(&costs, drafted), 1, 0.1);
 }
 

@@ -11,6 +11,7 @@
 #include "engine/worker/sample/defaults.h"
 
 enum {
+    /* On the CPU, sending competes with computing for the cores, so text goes out in bursts. */
     CPU_SEND_PERIOD_MS = 60
 };
 

@@ -9,6 +9,7 @@
 #include "engine/worker/kv/snapshot.h"
 
 #define LEAST_CHANCE 0.25 /* of a token worth drafting */
+/* A step has no drafts unless they promise this many times the plain tokens a second. */
 #define LEAST_SPEEDUP 1.05
 #define RESTORE_COST 0.5 /* in plain steps */
 

@@ -40,6 +40,7 @@ def server(module_roomd, tiny_model, template_file):
         "bare": "",
         "short": "max_tokens = 3",
         "greedy": "temperature = 0",
+        "narrow": "top_n_sigma = 0.0000001",
         "stopping": 'max_tokens = 9\nstop = "###"\nstop = A\\n\nstop = AAAA',
         "briefed": "system_prompt = Be brief.",
         "pirate": f"{telling}\nsystem_prompt = Talk like a pirate.\\nUse C:\\dir and \\\\n.",
@@ -92,6 +93,9 @@ def test_sampling_defaults_belong_to_the_name(server, path):
     assert len(texts("greedy")) == 1
     assert len(texts("bare")) > 1
     assert len(texts("greedy", temperature=5)) > 1
+    assert texts("narrow") == texts("greedy")
+    assert len(texts("narrow", top_n_sigma=-1)) > 1
+    assert texts("bare", top_n_sigma=False) == texts("bare")
 
 
 @pytest.mark.parametrize("path", GENERATING)

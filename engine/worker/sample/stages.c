@@ -59,6 +59,25 @@ static void penalize(const struct adjustment *row)
     }
 }
 
+/* Keeps the logits within n standard deviations of the largest. The deviation is the whole row's,
+ * so it makes no difference that top-k has run. */
+static void keep_top_n_sigma(struct draw *draw)
+{
+    if (draw->sampling->top_n_sigma <= 0)
+        return;
+    double count = 0, sum = 0, squares = 0;
+    for (int32_t i = 0; i < draw->vocabulary; i++) {
+        double gap = (double)draw->largest - draw->logits[i];
+        if (isfinite(gap)) {
+            count++;
+            sum += gap;
+            squares += gap * gap;
+        }
+    }
+    double variance = (squares - sum * sum / count) / count;
+    cut_below(draw, draw->largest - (float)(draw->sampling->top_n_sigma * sqrt(MAX(variance, 0))));
+}
+
 static void keep_min_p(struct draw *draw)
 {
     if (draw->sampling->min_p > 0)

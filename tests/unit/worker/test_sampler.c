@@ -41,6 +41,9 @@ static void reference(const float *logits, const struct sampling *sampling, doub
         data[i] = (llama_token_data){i, logits[i], 0};
     llama_token_data_array array = {data, VOCABULARY, -1, false};
     struct llama_sampler *chain = llama_sampler_chain_init(llama_sampler_chain_default_params());
+    if (sampling->top_n_sigma > 0)
+        llama_sampler_chain_add(chain,
+                                llama_sampler_init_top_n_sigma((float)sampling->top_n_sigma));
     llama_sampler_chain_add(chain, llama_sampler_init_top_k((int32_t)sampling->top_k));
     llama_sampler_chain_add(chain, llama_sampler_init_top_p((float)sampling->top_p, 0));
     llama_sampler_chain_add(chain, llama_sampler_init_min_p((float)sampling->min_p, 0));
@@ -91,6 +94,20 @@ static void draws_as_libllama_does(void **state)
             .temperature = row[0], .top_k = row[1], .top_p = row[2], .min_p = row[3]};
         expect_reference_distribution(&sampling, i + 1);
     }
+}
+
+static void cuts_at_n_sigma_as_libllama_does(void **state)
+{
+    (void)state;
+    static const struct sampling settings[] = {
+        {.top_n_sigma = 3, .temperature = 5, .top_p = 1},
+        {.top_n_sigma = 4, .temperature = 5, .top_p = 0.9},
+        {.top_n_sigma = 2, .temperature = 5, .top_p = 0.95, .top_k = 40, .min_p = 0.01},
+        {.top_n_sigma = 0.01, .temperature = 1, .top_p = 1},
+        {.top_n_sigma = -1, .temperature = 1, .top_p = 1},
+    };
+    for (size_t i = 0; i < COUNT_OF(settings); i++)
+        expect_reference_distribution(&settings[i], i + 1);
 }
 
 static void penalizes_the_recent_tokens(void **state)
@@ -144,6 +161,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(draws_as_libllama_does),
+        cmocka_unit_test(cuts_at_n_sigma_as_libllama_does),
         cmocka_unit_test(penalizes_the_recent_tokens),
         cmocka_unit_test(never_draws_what_is_not_a_number),
         cmocka_unit_test(sums_a_large_row_accurately),

@@ -23,7 +23,9 @@ struct checkup {
     struct engine_device device; /* what the daemon would choose; its backend is AUTO if it fails */
     struct fault device_fault;   /* why it would fail */
     bool has_engine;
-    cJSON *findings; /* of {check, status, message, fix} */
+    char rocm_version[48]; /* the HIP runtime's; "" if unknown */
+    cJSON *versions;       /* of the libraries that models would run on */
+    cJSON *findings;       /* of {check, status, message, fix} */
     size_t problem_count;
 };
 
@@ -46,6 +48,8 @@ void check_memory(struct checkup *checkup);
 void check_kernel(struct checkup *checkup);
 /* ROCm's and ggml's side, through roomd-engine. */
 void check_runtime(struct checkup *checkup);
+/* The hardware gate's record. It follows check_runtime, and fills `versions`. */
+void check_validated(struct checkup *checkup);
 /* The model folders. It runs last, as it may leave the process with other groups. */
 void check_models(struct checkup *checkup);
 

@@ -54,7 +54,7 @@ static struct config *load_config(char *file, char *probe_root, struct fault *fa
     return config_load(argc, argv, &action, fault);
 }
 
-/* As the service reads it: `~` and the default models folder are in its own home. */
+/* As the service reads it: `~`, its state and the default models folder are in its own home. */
 static struct config *load_service_config(const struct passwd *account, char *probe_root,
                                           struct fault *fault)
 {
@@ -63,7 +63,8 @@ static struct config *load_service_config(const struct passwd *account, char *pr
     if (probe_root && value_resolve_path(probe_root, NULL, &root, fault) < 0)
         return NULL;
     struct config *config = NULL;
-    if (chdir(account->pw_dir) < 0 || setenv("HOME", account->pw_dir, true) < 0)
+    if (chdir(account->pw_dir) < 0 || setenv("HOME", account->pw_dir, true) < 0 ||
+        setenv("STATE_DIRECTORY", account->pw_dir, true) < 0)
         fault_set(fault, FAULT_SYSTEM, "cannot enter the service's folder %s: %m", account->pw_dir);
     else
         config = load_config(SERVICE_CONFIG, root.data, fault);
@@ -83,10 +84,12 @@ static int examine(struct checkup checkup, bool as_json)
 {
     cJSON *report = cJSON_CreateObject();
     checkup.findings = cJSON_AddArrayToObject(report, "findings");
+    checkup.versions = cJSON_AddObjectToObject(report, "versions");
     checkup_survey(&checkup);
     check_memory(&checkup);
     check_kernel(&checkup);
     check_runtime(&checkup);
+    check_validated(&checkup);
     check_models(&checkup);
 
     struct buf text = {0};

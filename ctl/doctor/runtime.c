@@ -60,6 +60,8 @@ static void check_version(struct checkup *checkup, const cJSON *hip, const char 
     long long minor = number_of(hip, "minor");
     if (major <= 0)
         return;
+    (void)snprintf(checkup->rocm_version, sizeof checkup->rocm_version, "%lld.%lld.%lld", major,
+                   minor, (long long)number_of(hip, "patch"));
     bool old = strcmp(architecture, STRIX_HALO_ARCHITECTURE) == 0 &&
                (major < STRIX_HALO_ROCM_MAJOR ||
                 (major == STRIX_HALO_ROCM_MAJOR && minor < STRIX_HALO_ROCM_MINOR));

@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "engine/process/probe.h"
 #include "engine/process/spawn.h"
+#include "engine/worker/check/check_ops.h"
 #include "engine/worker/llama/log.h"
 #include "engine/worker/process/channel.h"
 #include "engine/worker/process/prepare.h"
@@ -25,6 +26,8 @@ static const char usage[] =
     "\n"
     "  --probe     try each backend, and say which one backend = auto takes and why\n"
     "  --doctor    the GPU checks of `roomctl doctor`\n"
+    "  --check-ops BACKEND [ADDRESS]\n"
+    "              compare a backend's operations with the CPU's\n"
     "  --version   print the version\n"
     "  --help      print this text\n";
 
@@ -105,6 +108,8 @@ int main(int argc, char **argv)
     struct stat control;
     if (argc == 1 && fstat(CONTROL_FD, &control) == 0 && S_ISSOCK(control.st_mode))
         work_for_daemon();
+    if ((argc == 3 || argc == 4) && !strcmp(argv[1], "--check-ops"))
+        return check_ops_main(argv[2], argc == 4 ? argv[3] : "");
     const char *option = argc == 2 ? argv[1] : "";
     if (!strcmp(option, "--probe"))
         return print_probe(argv[0]);

@@ -37,6 +37,7 @@ MAY_INCLUDE = {
     "engine/external": ("engine/process", "engine/interface", "engine/protocol"),
     "engine/worker": (
         *worker("plan", "generate", "embed", "draft", "jobs", "sample", "llama", "rocm", "process"),
+        "engine/worker/check",
         "engine/process",
     ),
     "engine/worker/plan": worker("draft", "jobs", "sample", "text", "llama"),
@@ -47,6 +48,7 @@ MAY_INCLUDE = {
     "engine/worker/kv": worker("text", "llama"),
     "engine/worker/sample": worker("text", "llama"),
     "engine/worker/text": worker("llama"),
+    "engine/worker/check": worker("llama"),
     "engine/worker/rocm": worker("llama"),
     "engine/worker/llama": (*worker("process"), "engine/process"),
     "engine/worker/process": (*worker(), "engine/process"),

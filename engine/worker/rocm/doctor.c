@@ -147,6 +147,7 @@ static void add_devices(cJSON *facts)
     json_add_text(hip, "error", devices.count ? NULL : devices.reason);
     json_add_int(hip, "major", ROCM_MAJOR(devices.runtime_version));
     json_add_int(hip, "minor", ROCM_MINOR(devices.runtime_version));
+    json_add_int(hip, "patch", ROCM_PATCH(devices.runtime_version));
     cJSON *list = cJSON_AddArrayToObject(hip, "gpus");
     for (size_t i = 0; i < devices.count; i++) {
         cJSON *device = json_append_object(list);

@@ -40,6 +40,7 @@ struct rocm_device {
 
 #define ROCM_MAJOR(version) ((version) / 10000000)
 #define ROCM_MINOR(version) ((version) / 100000 % 100)
+#define ROCM_PATCH(version) ((version) % 100000)
 
 struct rocm_devices {
     struct rocm_device items[ROCM_GPUS_MAX];

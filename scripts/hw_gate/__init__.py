@@ -1,0 +1,1 @@
+"""The hardware gate. It needs only the standard library."""

@@ -31,7 +31,7 @@ run: setup
 		$(if $(PROBE_ROOT),--probe-root $(call quote,$(PROBE_ROOT))) $(ARGS)
 
 test-setup: setup
-	@scripts/get-packages test
+	@scripts/get-packages test cmake xz
 	@scripts/get-python test
 	@scripts/get-model tests
 
@@ -49,7 +49,7 @@ test-monitoring: test-setup
 	@$(MAKE) $(parallel) test-programs
 	@$(MAKE) e2e ARGS=$(call quote,-m monitoring $(ARGS))
 
-hip-test-programs: all $(GPU_DOUBLE) $(WORKER_TOOLS) $(LLAMA_TOOLS)
+hip-test-programs: all $(GPU_LIBRARY) $(WORKER_TOOLS) $(LLAMA_TOOLS)
 
 # The real ROCm and RADV, on a made-up GPU. These tests share no server, so any process takes any.
 test-hip: test-setup hip
@@ -57,9 +57,10 @@ test-hip: test-setup hip
 	ROOMD_BUILD=$(BUILD)/hip $(DEPS)/venv/bin/pytest --quiet --numprocesses $(JOBS) --maxprocesses 8 \
 		tests/hip $(ARGS)
 
-test-vm: test-setup
-	@scripts/get-packages vm
-	@$(MAKE) $(parallel) deb $(BUILD)/llama-server $(BUILD)/tests/tools/worker/make_model
+test-vm: test-setup hip
+	@scripts/get-packages vm deb
+	@$(MAKE) $(parallel) HIP=no pack-deb $(BUILD)/llama-server $(BUILD)/tests/tools/worker/make_model
+	@$(MAKE) $(parallel) HIP=yes BUILD=$(BUILD)/hip pack-deb $(BUILD)/hip/tests/doubles/gpu.so
 	$(DEPS)/venv/bin/pytest --verbose --timeout 1800 tests/vm $(ARGS)
 
 # A file's tests share servers, so they stay in one process.

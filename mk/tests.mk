@@ -45,15 +45,15 @@ $(DOUBLES): $(BUILD)/%.so: %.c $(BUILD)/obj/flags.txt
 		-MD -MP -MF $(BUILD)/obj/$*.d $(LDFLAGS) -o $@ $< -ldl
 
 # The made-up GPU is one library of many files.
-GPU_DOUBLE := $(BUILD)/tests/doubles/gpu.so
-GPU_DOUBLE_OBJECTS := $(call objects,$(filter tests/doubles/gpu/%,$(TEST_SOURCES)))
+GPU_LIBRARY := $(BUILD)/tests/doubles/gpu.so
+GPU_LIBRARY_OBJECTS := $(call objects,$(filter tests/doubles/gpu/%,$(TEST_SOURCES)))
 
-test-programs: $(GPU_DOUBLE)
-$(GPU_DOUBLE_OBJECTS): private SANITIZERS := -fPIC -fvisibility=hidden
+test-programs: $(GPU_LIBRARY)
+$(GPU_LIBRARY_OBJECTS): private SANITIZERS := -fPIC -fvisibility=hidden
 $(BUILD)/obj/tests/doubles/gpu/%.o tidy/tests/doubles/gpu/%: \
 	private ALL_CPPFLAGS += -idirafter tests/doubles/gpu/include
-$(GPU_DOUBLE_OBJECTS): | check-runtime
-$(GPU_DOUBLE): $(GPU_DOUBLE_OBJECTS)
+$(GPU_LIBRARY_OBJECTS): | check-runtime
+$(GPU_LIBRARY): $(GPU_LIBRARY_OBJECTS)
 	$(call say,LINK) $(CC) -shared -pthread $(LDFLAGS) -o $@ $^ -ldl
 
 # A unit test's output shows only when it fails.

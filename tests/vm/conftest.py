@@ -1,12 +1,11 @@
-"""One guest for all the tests, with the package installed."""
+"""One guest for all the tests of the service, with the package installed."""
 
-import re
 import shutil
 
 import pytest
 
-from harness import BUILD, DEPS, REAL_MODEL, ROOT, run, write_model
-from vm.guest import PAYLOAD, Guest
+from harness import BUILD, DEPS, REAL_MODEL, write_model
+from vm.guest import PAYLOAD, Guest, prepare_package
 
 SETTINGS = """
 [roomd]
@@ -19,12 +18,8 @@ context = 16384
 
 @pytest.fixture(scope="session")
 def booted(tmp_path_factory):
-    package = max(BUILD.glob("roomd_*.deb"), key=lambda path: path.stat().st_mtime)
-    depends = run(["dpkg-deb", "--field", package, "Depends"]).stdout
-    run(["tests/vm/get-image", *re.findall(r"\blib[\w.+-]+", depends)], cwd=ROOT, timeout=None)
-
     payload = tmp_path_factory.mktemp("payload")
-    shutil.copy(package, payload / "roomd.deb")
+    prepare_package(BUILD, payload)
     shutil.copy(REAL_MODEL, payload / "big.gguf")
     write_model(payload / "tiny.gguf", ascii=True)
     # llama-server's launcher looks for the runtime relative to itself.
@@ -32,7 +27,6 @@ def booted(tmp_path_factory):
     (payload / "build").mkdir()
     for name in ("with-runtime", "llama-server"):
         shutil.copy(BUILD / name, payload / "build")
-    payload.chmod(0o755)
 
     guest = Guest(tmp_path_factory.mktemp("guest"), payload)
     try:

@@ -3,19 +3,28 @@
 import base64
 import json
 import re
+import shutil
 import subprocess
 import time
 
-from harness import DEPS, Response
+from harness import DEPS, ROOT, Response, run
 
-MEMORY_MIB = 1024
 PAYLOAD = "/mnt"
+
+
+def prepare_package(build, payload):
+    """Puts the build's newest package in `payload`, and what it depends on in the guest's disk."""
+    package = max(build.glob("roomd_*.deb"), key=lambda path: path.stat().st_mtime)
+    depends = run(["dpkg-deb", "--field", package, "Depends"]).stdout
+    run(["tests/vm/get-image", *re.findall(r"\blib[\w.+-]+", depends)], cwd=ROOT, timeout=None)
+    shutil.copy(package, payload / "roomd.deb")
+    payload.chmod(0o755)
 
 
 class Guest:
     """It has no network device, and its disk is a snapshot. `payload` is a folder to mount."""
 
-    def __init__(self, folder, payload):
+    def __init__(self, folder, payload, memory_mib=1024):
         disk = folder / "payload.ext4"
         subprocess.run(
             ["/sbin/mkfs.ext4", "-q", "-L", "payload", "-d", payload, disk, "1G"], check=True
@@ -28,7 +37,7 @@ class Guest:
         )
         self.process = subprocess.Popen(
             [
-                *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem", "-m", str(MEMORY_MIB)),
+                *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "Nehalem", "-m", str(memory_mib)),
                 *("-nodefaults", "-nic", "none", "-display", "none", "-no-reboot", "-snapshot"),
                 *("-kernel", DEPS / "vm/kernel", "-append", options),
                 *("-device", "nvme,serial=disks"),

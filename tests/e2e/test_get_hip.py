@@ -124,9 +124,9 @@ class Host(Machine):
         }
         self.mirror.add_source("forky", "ggml", "7.1.0-2", source)
 
-    def stock_rocm(self, version):
+    def stock_rocm(self, version, suite="experimental"):
         def add(name, source, files=None, **fields):
-            self.mirror.add("experimental", name, version, files, Source=source, **fields)
+            self.mirror.add(suite, name, version, files, Source=source, **fields)
 
         def part(name):
             return {f"{LIB}/{name}": self.parts / name}
@@ -250,11 +250,13 @@ def test_the_systems_backend_is_enough_if_it_has_the_code(host, gpu, enough):
 
 def test_debians_backend_is_taken_once_it_lists_the_gpu(host):
     host.install_rocm(7, 2)
+    host.stock_rocm("7.2.0-1", suite="forky")
     files = {BACKEND: host.parts / "libggml-hip.so"}
     fields = {"X-Rocm-Gpu-Architecture": "gfx1100 gfx1151"}
     host.mirror.add("forky", "libggml7-backend-hip", files=files, **fields)
     assert "Compile" not in host.succeeds()
     assert host.chosen() and host.units() == []
+    assert "libamdhip64-dev_7.2.0-1_amd64.deb" in host.mirror.downloads
 
 
 def test_an_installed_rocm_is_used_until_it_is_removed(host):

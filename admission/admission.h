@@ -5,6 +5,7 @@
 
 #include "admission/catalog/catalog.h"
 #include "admission/core/request.h"
+#include "admission/report/snapshot.h"
 #include "base/json.h"
 
 struct admission;
@@ -13,7 +14,8 @@ struct admission;
 struct admission *admission_start(struct config *config, const struct engine_device *device,
                                   struct fault *fault);
 /* Tickets opened after this are decided under `config`. An engine whose model is not in `catalog`,
- * or would now start otherwise, ends once it is idle. Reads the disk. A failure changes nothing. */
+ * or would now start otherwise, ends once it is idle. Reads the disk. A failure changes nothing.
+ * Call it once after the start too: it tells admission which names share an engine. */
 int admission_reconfigure(struct admission *admission, struct config *config,
                           struct catalog *catalog, struct fault *fault);
 /* From now on, waiting and new requests for memory get FAULT_STOPPING. Grants run on. */
@@ -29,8 +31,6 @@ void admission_stop(struct admission *admission);
 cJSON *admission_health(struct admission *admission, bool *out_serving);
 /* The body of /budget/history, likewise. */
 cJSON *admission_history(struct admission *admission);
-/* Adds to the answer of a REQUEST_BUDGET the catalog's models that nobody has asked for. */
-void admission_add_unasked(cJSON *budget, struct catalog *catalog);
 
 struct ticket;
 
@@ -46,8 +46,10 @@ enum ticket_state ticket_state(struct ticket *ticket);
 struct engine *ticket_engine(const struct ticket *ticket);
 const struct engine_model *ticket_model(const struct ticket *ticket);
 
-/* TICKET_DONE: the body of the answer. The caller owns it. Call once, on any thread but
- * admission's: a change to the leases is stored before this returns. */
+/* TICKET_DONE: the answer, valid until ticket_close. NULL if memory ran out. */
+const struct admission_snapshot *ticket_snapshot(struct ticket *ticket);
+/* The same as a body, which the caller owns. A change to the leases is stored before this returns.
+ */
 cJSON *ticket_take_answer(struct ticket *ticket);
 
 struct ticket_failure {

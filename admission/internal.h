@@ -49,7 +49,7 @@ struct ticket {
     _Atomic enum ticket_state state;
     struct engine *engine;
     const struct engine_model *model;
-    cJSON *answer;
+    struct admission_snapshot *snapshot;
 };
 
 /* On the admission thread. */

@@ -291,8 +291,3 @@ cJSON *admission_history(struct admission *admission)
     pthread_mutex_unlock(&admission->health_lock);
     return history_describe(&history);
 }
-
-void admission_add_unasked(cJSON *budget, struct catalog *catalog)
-{
-    report_add_unasked(budget, catalog);
-}

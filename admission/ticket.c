@@ -67,8 +67,9 @@ void ticket_publish(struct core *core, struct request *request)
         ticket->model = request->holder->run.loaded;
     }
     if (request->state == TICKET_DONE)
-        ticket->answer = report_answer(core, counter_thread_gpu(admission->counters), request);
-    if (json_take_failure() && request->state == TICKET_DONE) {
+        ticket->snapshot =
+            report_take_snapshot(core, counter_thread_gpu(admission->counters), request);
+    if (request->state == TICKET_DONE && !ticket->snapshot) {
         fault_no_memory(&request->fault);
         request->state = TICKET_FAILED;
     }
@@ -98,15 +99,20 @@ const struct engine_model *ticket_model(const struct ticket *ticket)
     return ticket->model;
 }
 
+const struct admission_snapshot *ticket_snapshot(struct ticket *ticket)
+{
+    struct catalog *catalog = ticket->request.ask.catalog;
+    return !catalog || report_add_catalog(ticket->snapshot, catalog) ? ticket->snapshot : NULL;
+}
+
 cJSON *ticket_take_answer(struct ticket *ticket)
 {
     enum request_kind kind = ticket->request.ask.kind;
     if (kind == REQUEST_LEASE_CREATE || kind == REQUEST_LEASE_UPDATE ||
         kind == REQUEST_LEASE_RELEASE)
         writer_flush(ticket->admission->store.writer);
-    cJSON *answer = ticket->answer;
-    ticket->answer = NULL;
-    return answer;
+    const struct admission_snapshot *snapshot = ticket_snapshot(ticket);
+    return snapshot ? report_answer(&ticket->request, snapshot) : NULL;
 }
 
 struct ticket_failure ticket_failure(const struct ticket *ticket, cJSON *error)
@@ -137,7 +143,7 @@ void ticket_free(struct ticket *ticket)
 {
     if (ticket->request.ask.spec)
         model_spec_unref(ticket->request.ask.spec);
-    cJSON_Delete(ticket->answer);
+    report_free_snapshot(ticket->snapshot);
     close(ticket->fd);
     free(ticket);
 }

@@ -105,6 +105,11 @@ int lifecycle_run(struct server *server, const struct origin *origin, struct htt
     if (watchdog_start(&watchdog, server->admission, &origin->listeners.items[0], fault) < 0)
         return -1;
     service_ready();
+    /* So that admission knows the names that share an engine before each has been asked for. */
+    struct fault missed;
+    if (admission_reconfigure(server->admission, server->setup->config, server->setup->catalog,
+                              &missed) < 0)
+        log_warn("cannot list the models: %s", missed.message);
     preload_start(&life.preload, server);
     while (!tick(&life, TICK_MS))
         if (life.wants_reload)

@@ -49,25 +49,22 @@ static bool answers_health(const struct watchdog *watchdog, int64_t timeout_ms)
     return answers;
 }
 
-static void show_budget(const cJSON *budget)
+static void show_budget(const struct admission_snapshot *snapshot)
 {
     struct buf models = {0};
-    const cJSON *model;
-    cJSON_ArrayForEach (model, json_get(budget, "models")) {
-        const char *state = json_get_string(model, "state");
-        if (!json_get(model, "pid"))
+    for (size_t i = 0; i < snapshot->model_count; i++) {
+        const struct model_status *model = &snapshot->models[i];
+        if (!model->engine || !model->engine->pid)
             continue;
-        buf_printf(&models, "%s%s", models.size_bytes ? ", " : "", json_get_string(model, "id"));
-        if (strcmp(state, "ready") != 0)
-            buf_printf(&models, " (%s)", state);
+        buf_printf(&models, "%s%s", models.size_bytes ? ", " : "", model->id);
+        if (model->state != MODEL_STATE_READY)
+            buf_printf(&models, " (%s)", model_state_name(model->state));
     }
     const char *loaded = models.size_bytes ? models.data : "none";
-    /* In a tree that was built and not parsed, a whole number is its digits. */
-    const cJSON *headroom = json_get(budget, "headroom_bytes");
-    if (headroom)
+    const struct headroom *headroom = &snapshot->headroom;
+    if (headroom->known)
         service_status("Headroom now %s, bound by %s; models: %s",
-                       size_format(strtoll(headroom->valuestring, NULL, 10)).text,
-                       json_get_string(budget, "bound_by"), loaded);
+                       size_format(headroom->bytes).text, term_name(headroom->bound_by), loaded);
     else
         service_status("Headroom unknown; models: %s", loaded);
     buf_free(&models);
@@ -80,9 +77,9 @@ static void update_status(const struct watchdog *watchdog, int64_t deadline_ms)
         watchdog->admission, &(struct admission_request){.kind = REQUEST_BUDGET}, &fault);
     if (ticket && await(watchdog, ticket_fd(ticket), POLLIN, deadline_ms) &&
         ticket_state(ticket) == TICKET_DONE) {
-        cJSON *budget = ticket_take_answer(ticket);
-        show_budget(budget);
-        cJSON_Delete(budget);
+        const struct admission_snapshot *snapshot = ticket_snapshot(ticket);
+        if (snapshot)
+            show_budget(snapshot);
     }
     ticket_close(ticket);
 }

@@ -275,3 +275,15 @@ struct verdict budget_decide(const struct budget *budget, const struct demand *d
     verdict.retryable = verdict.outcome == OUTCOME_FITS || fits_alone(budget, demand->need);
     return verdict;
 }
+
+struct verdict budget_blame_allocator(struct budget *budget, enum side side)
+{
+    const struct allocator_cap *cap = &budget->caps[side];
+    int64_t headroom_bytes = cap->refused_need_bytes - cap->short_bytes;
+    budget->terms[TERM_ALLOCATOR] = (struct term_figures){.state = READING_OK,
+                                                          .total_bytes = cap->refused_need_bytes,
+                                                          .headroom_bytes = headroom_bytes};
+    struct verdict verdict = {.outcome = OUTCOME_UNKNOWN, .retryable = true};
+    weigh(&verdict, TERM_ALLOCATOR, cap->refused_need_bytes, headroom_bytes, 0);
+    return verdict;
+}

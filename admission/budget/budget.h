@@ -133,6 +133,10 @@ struct verdict {
 struct verdict budget_decide(const struct budget *budget, const struct demand *demand,
                              const struct charge *evictable);
 
+/* The verdict on the load whose refused allocation has just set this side's cap. Makes the
+ * allocator's term show that cap, whatever the other side has. */
+struct verdict budget_blame_allocator(struct budget *budget, enum side side);
+
 /* *sum += factor x *part */
 void charge_add(struct charge *sum, const struct charge *part, int factor);
 

@@ -18,7 +18,7 @@ static void unload_unwanted(struct core *core, struct holder *holder)
             engines_stop(core, holder);
         return;
     }
-    int64_t ttl_ms = holder->run.model->spec->settings->idle_ttl_ms;
+    int64_t ttl_ms = holder->run.model->residency.idle_ttl_ms;
     bool superseded = holder->run.model->superseded;
     if (!superseded && (ttl_ms == 0 || core->now_ms - holder->run.last_used_ms < ttl_ms))
         return;

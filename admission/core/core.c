@@ -47,6 +47,7 @@ void core_reconfigure(struct core *core, const struct config *config,
     take_config(core, config);
     models_review(core, entries, entry_count);
     core->wants_sample = true;
+    invariants_check(core);
 }
 
 void core_free(struct core *core)
@@ -65,8 +66,7 @@ void core_free(struct core *core)
     }
     for (struct model *model = TAILQ_FIRST(&core->models), *next; model; model = next) {
         next = TAILQ_NEXT(model, link);
-        model_spec_unref(model->spec);
-        free(model);
+        model_free(core, model);
     }
     free(core);
 }
@@ -115,17 +115,36 @@ void core_sample_begin(struct core *core, struct sample *sample)
     }
 }
 
-/* Requests for one cold model share one load, so only the first of them seeks room. */
-static bool follows_another(const struct core *core, const struct request *request)
+/* Requests for one cold model share one load, so only one of them makes room for it: the first
+ * of those with the highest priority. */
+static const struct request *find_leader(const struct core *core, const struct request *request)
 {
     const struct holder *holder = request->model->holder;
-    if (holder && !(holder->run.split && holder->run.state == RUN_PLANNED))
-        return false;
-    for (const struct request *earlier = TAILQ_FIRST(&core->requests); earlier != request;
-         earlier = TAILQ_NEXT(earlier, link))
-        if (earlier->model == request->model && !earlier->holder && request_loads(earlier))
-            return true;
-    return false;
+    if (holder && !(holder_is_split(holder) && holder_is_in(holder, RUN_PLANNED)))
+        return request;
+    const struct request *leader = NULL;
+    const struct request *other;
+    TAILQ_FOREACH (other, &core->requests, link) {
+        if (other->model != request->model || other->holder || !request_loads(other))
+            continue;
+        if (!leader || request_settings(other)->priority > request_settings(leader)->priority)
+            leader = other;
+        if (request_settings(leader)->priority >= request->model->residency.priority)
+            break;
+    }
+    return leader ? leader : request;
+}
+
+/* A follower only waits, but no longer than its own name allows. */
+static void step_load(struct core *core, struct request *request, struct set_aside *aside)
+{
+    const struct request *leader = find_leader(core, request);
+    request->follows = leader != request;
+    if (request->follows && request->deadline_ms == CLOCK_NEVER)
+        request->deadline_ms = core->now_ms + request_settings(request)->max_wait_ms;
+    if (!request->follows || (core->now_ms >= request->deadline_ms &&
+                              request_settings(request) != request_settings(leader)))
+        loads_step(core, request, aside);
 }
 
 static void step(struct core *core, struct request *request, struct set_aside *aside)
@@ -133,10 +152,7 @@ static void step(struct core *core, struct request *request, struct set_aside *a
     switch (request->ask.kind) {
     case REQUEST_USE:
     case REQUEST_LOAD:
-        if (!follows_another(core, request))
-            loads_step(core, request, aside);
-        else if (request->deadline_ms == CLOCK_NEVER)
-            request->deadline_ms = core->now_ms + request->model->spec->settings->max_wait_ms;
+        step_load(core, request, aside);
         break;
     case REQUEST_PLAN:
         loads_step_plan(core, request, aside);
@@ -196,4 +212,5 @@ void core_sample_done(struct core *core, const struct sample *sample, int64_t no
         if (request->ask.kind == REQUEST_BUDGET)
             request_finish(core, request);
     }
+    invariants_check(core);
 }

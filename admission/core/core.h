@@ -27,14 +27,32 @@ struct vocabulary_name {
     char text[MODEL_ID_BYTES + 16];
 };
 
-/* One version of a model: a new spec key makes a new one. */
+struct model_name {
+    TAILQ_ENTRY(model_name) link;
+    /* For its id and settings. If the files change, it keeps the old key until it is asked for. */
+    struct model_spec *spec;
+};
+
+/* How long an engine stays: of each setting, the value among its names that keeps it longest. */
+struct residency {
+    bool pinned;
+    int32_t priority;
+    int64_t idle_ttl_ms; /* 0: for ever */
+};
+
+/* One load, with one plan and at most one live engine: a new spec key makes a new one. */
 struct model {
     TAILQ_ENTRY(model) link;
-    struct model_spec *spec;
+    bool listed;             /* in core->models: not so a what-if or a vocabulary */
+    struct model_spec *spec; /* what its engine starts from */
+    /* Every name whose spec has this key or, once it is superseded, had it last. Never empty.
+     * Events and the engine's bytes go under the first, which is the one that loaded it. */
+    TAILQ_HEAD(, model_name) names;
+    struct residency residency;
     struct model_plan plan;
     struct holder *holder; /* its engine, unless that is on its way out */
     int users;             /* holders and requests that point here */
-    bool superseded;       /* by a newer version, or no longer served */
+    bool superseded;       /* no name stands for it any more */
     bool saving_off;       /* in the settings now, whatever this version began with */
     struct fault failure;  /* of its last engine, or FAULT_NONE */
     int crashes;           /* in a row */
@@ -85,6 +103,7 @@ struct request {
     struct model *model;
     struct holder *holder; /* the engine that it waits on or holds, or its lease when done */
     bool granted;
+    bool follows; /* another request is making room for its model */
 };
 
 struct sample {
@@ -141,7 +160,8 @@ struct core {
 struct core *core_create(const struct config *config, const struct engine_device *device,
                          const struct readings *first, const struct core_hooks *hooks,
                          int64_t now_ms);
-/* Borrows `config` in place of the last one. `entries` are all the models that it serves. */
+/* Borrows `config` in place of the last one. `entries` are all the models that it serves, from
+ * which it also learns the names that share an engine. */
 void core_reconfigure(struct core *core, const struct config *config,
                       const struct catalog_entry *entries, size_t entry_count);
 /* With no request listed, and every engine exited. */

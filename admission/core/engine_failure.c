@@ -34,19 +34,8 @@ static void learn_cap(struct core *core, const struct holder *holder,
     core->caps[side] = cap;
     core->cap_ends_ms[side] = core->now_ms + CAP_LIFE_MS;
 
-    struct asker asker = loads_asker(holder->run.model, holder->need);
-    room_forecast(core, &asker, out);
-    out->is_estimate = true;
-    out->verdict = (struct verdict){.outcome = OUTCOME_NO_ROOM,
-                                    .bound_by = TERM_ALLOCATOR,
-                                    .over_bytes = cap.short_bytes,
-                                    .required_bytes = cap.refused_need_bytes,
-                                    .headroom_bytes = cap.refused_need_bytes - cap.short_bytes,
-                                    .retryable = true};
-    out->budget.terms[TERM_ALLOCATOR] =
-        (struct term_figures){.state = READING_OK,
-                              .total_bytes = cap.refused_need_bytes,
-                              .headroom_bytes = out->verdict.headroom_bytes};
+    struct asker asker = loads_engine_asker(holder->run.model, holder->need);
+    room_forecast_refused(core, &asker, side, out);
 }
 
 static void back_off(struct core *core, const struct holder *holder)
@@ -69,7 +58,7 @@ void engine_failure_handle(struct core *core, struct holder *holder,
                            const struct engine_failure *failure, bool oom_killed)
 {
     struct model *model = holder->run.model;
-    const char *id = model->spec->id;
+    const char *id = holder_name(holder);
     bool no_room = oom_killed || failure->fault.kind == FAULT_NO_ROOM;
     struct forecast forecast = {0};
     model->failure = failure->fault;
@@ -88,7 +77,7 @@ void engine_failure_handle(struct core *core, struct holder *holder,
             continue;
         if (no_room) {
             request->forecast = forecast;
-            refusal_send(core, request, id);
+            refusal_send(core, request, request->ask.spec->id);
         } else {
             request->fault = failure->fault;
             request_fail(core, request);

@@ -60,10 +60,13 @@ static int launch(struct core *core, struct model *model, int32_t context, bool 
     return 0;
 }
 
-int engines_start(struct core *core, struct model *model, int32_t context, bool split,
-                  struct need need, const struct verdict *verdict, struct fault *fault)
+int engines_start(struct core *core, struct request *request, int32_t context, bool split,
+                  struct need need, const struct verdict *verdict)
 {
-    const char *id = model->spec->id;
+    assert(verdict->outcome == OUTCOME_FITS);
+    struct model *model = request->model;
+    const char *id = request->ask.spec->id;
+    model_put_first(model, id);
     log_debug("%s '%s': needs %" PRId64 " device and %" PRId64 " host bytes; %s is tightest, with "
               "%" PRId64 " bytes of headroom now",
               context ? "admitting" : "planning", id, need.device_bytes, need.host_bytes,
@@ -74,7 +77,7 @@ int engines_start(struct core *core, struct model *model, int32_t context, bool 
         own = ledger_refund(&budget, model->holder);
         engine_load(model->holder->engine, context);
     } else {
-        launch(core, model, context, split, fault);
+        launch(core, model, context, split, &request->fault);
     }
     struct holder *holder = model->holder;
     if (!holder)
@@ -184,8 +187,8 @@ static void on_planned(struct core *core, struct holder *holder, const struct en
     model->failure.kind = FAULT_NONE;
     holder->run.state = RUN_PLANNED;
     struct need need = model_need(model, 0);
-    note(core, EVENT_PLANNED, model->spec->id, "'%s' needs %s device and %s host%s",
-         model->spec->id, size_format(need.device_bytes).text, size_format(need.host_bytes).text,
+    note(core, EVENT_PLANNED, model_id(model), "'%s' needs %s device and %s host%s",
+         model_id(model), size_format(need.device_bytes).text, size_format(need.host_bytes).text,
          at_context(plan->steps[0].context).text);
     core->hooks.plan_changed(core, model);
     requests_join_all(core, holder);

@@ -2,6 +2,8 @@
 #ifndef ADMISSION_CORE_INTERNAL_H
 #define ADMISSION_CORE_INTERNAL_H
 
+#include <assert.h>
+
 #include "admission/core/core.h"
 #include "base/clock.h"
 #include "base/units.h"
@@ -24,15 +26,27 @@ struct charge ledger_refund(const struct budget *budget, const struct holder *ho
 /* Takes in the readings, and what the sample saw of each holder. */
 void ledger_observe(struct core *core, const struct sample *sample);
 
+/* ---- invariants.c ---- */
+
+void invariants_check(const struct core *core);
+
 /* ---- models.c: model records ---- */
 
 /* Finds or makes the record, and counts a user. NULL if memory ran out. */
 struct model *model_acquire(struct core *core, struct model_spec *spec);
 /* A record for an engine with only its vocabulary, with no user yet. NULL if memory ran out. */
-struct model *model_create_vocabulary(struct model_spec *spec);
+struct model *model_create_vocabulary(struct core *core, struct model_spec *spec);
 void model_release(struct core *core, struct model *model);
-/* Supersedes each record whose version is not among `entries`, and gives the rest their new specs.
- */
+/* Whatever its users. */
+void model_free(struct core *core, struct model *model);
+/* NULL if it is not one of its names. */
+struct model_name *model_find_name(const struct model *model, const char *id);
+/* Its first name. */
+const char *model_id(const struct model *model);
+/* Does nothing unless it is one of its names. */
+void model_put_first(struct model *model, const char *id);
+bool model_is_shared(const struct model *model);
+/* Supersedes each record whose key is not among `entries`, and gives the rest their names. */
 void models_review(struct core *core, const struct catalog_entry *entries, size_t entry_count);
 /* The steps of its plan that it may load with. */
 size_t model_step_count(const struct model *model);
@@ -40,9 +54,9 @@ size_t model_step_count(const struct model *model);
 /* ---- engines.c: an engine's life cycle ---- */
 
 /* Reserves the verdict's room, and starts an engine or moves a planned one on. A context of 0
- * only plans. */
-int engines_start(struct core *core, struct model *model, int32_t context, bool split,
-                  struct need need, const struct verdict *verdict, struct fault *fault);
+ * only plans. A failure is in request->fault. */
+int engines_start(struct core *core, struct request *request, int32_t context, bool split,
+                  struct need need, const struct verdict *verdict);
 void engines_stop(struct core *core, struct holder *holder);
 /* Frees an engine's entry once nothing needs it. */
 void engines_collect(struct core *core, struct holder *holder);
@@ -59,6 +73,8 @@ void engine_failure_lift_caps(struct core *core);
 
 /* Whether it would have its model loaded. */
 bool request_loads(const struct request *request);
+/* Those of the name that it asked for, as they are now. */
+const struct model_settings *request_settings(const struct request *request);
 void request_finish(struct core *core, struct request *request);
 /* With request->fault filled. */
 void request_fail(struct core *core, struct request *request);
@@ -93,8 +109,6 @@ enum room_outcome {
 
 /* The decision if every idle model that it may evict were gone. */
 struct verdict room_with_idle(const struct core *core, const struct asker *asker);
-/* Lists everyone who has room, as a refusal does. */
-void room_name_holders(const struct core *core, const struct asker *asker, struct forecast *out);
 /* The decision with nothing evicted, after what is set aside. */
 struct verdict room_as_is(const struct core *core, const struct asker *asker,
                           const struct set_aside *aside);
@@ -103,6 +117,11 @@ enum room_outcome room_seek(struct core *core, struct request *request, const st
                             struct set_aside *aside, struct verdict *out);
 /* Fills in the decision of room_with_idle, and who holds the room or would be evicted. */
 void room_forecast(const struct core *core, const struct asker *asker, struct forecast *out);
+/* The same for an asker that may evict nothing. */
+void room_forecast_as_is(const struct core *core, const struct asker *asker, struct forecast *out);
+/* The same for one whose allocation was just refused, so that this side has a cap. */
+void room_forecast_refused(const struct core *core, const struct asker *asker, enum side side,
+                           struct forecast *out);
 /* Ready, unused and not pinned. */
 bool room_is_idle(const struct holder *holder);
 /* Idle, and not protected from the asker. */
@@ -131,7 +150,10 @@ void refusal_send(struct core *core, struct request *request, const char *name);
 void loads_step(struct core *core, struct request *request, struct set_aside *aside);
 void loads_step_plan(struct core *core, struct request *request, const struct set_aside *aside);
 void loads_step_unload(struct core *core, struct request *request);
-struct asker loads_asker(const struct model *model, struct need need);
+/* Under the name that the request asked for. */
+struct asker loads_asker(const struct request *request, struct need need);
+/* Under the name that started the engine. */
+struct asker loads_engine_asker(const struct model *model, struct need need);
 
 /* Does the part that needs no room. True if the request is answered. */
 bool leases_submit(struct core *core, struct request *request);

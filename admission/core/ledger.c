@@ -6,6 +6,7 @@
 
 struct holder *ledger_add(struct core *core, enum holder_kind kind)
 {
+    assert(core->holder_count < HOLDERS_MAX);
     struct holder *holder = calloc(1, sizeof *holder);
     if (!holder)
         return NULL;
@@ -23,6 +24,7 @@ void ledger_remove(struct core *core, struct holder *holder)
     for (size_t i = 0; i < core->holder_count; i++)
         if (core->holders[i] != holder)
             core->holders[kept++] = core->holders[i];
+    assert(kept + 1 == core->holder_count);
     core->holder_count = kept;
     free(holder);
 }
@@ -39,7 +41,7 @@ const char *holder_name(const struct holder *holder)
 {
     if (holder_is_vocabulary(holder))
         return holder->run.model->vocabulary.text;
-    return holder_is_engine(holder) ? holder->run.model->spec->id : holder->lease.name;
+    return holder_is_engine(holder) ? model_id(holder->run.model) : holder->lease.name;
 }
 
 /* An RPC server is our own child, on our own backend. */

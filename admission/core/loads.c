@@ -1,15 +1,24 @@
 /* Requests to load, plan or unload a model. */
-#include <string.h>
-
 #include "admission/core/internal.h"
 
-struct asker loads_asker(const struct model *model, struct need need)
+static struct asker asker_of(const struct model *model, const char *id,
+                             const struct model_settings *settings, struct need need)
 {
-    return (struct asker){.name = model->spec->id,
+    return (struct asker){.name = id,
                           .demand.need = need,
                           .model = model,
-                          .priority = model->spec->settings->priority,
-                          .max_wait_ms = model->spec->settings->max_wait_ms};
+                          .priority = settings->priority,
+                          .max_wait_ms = settings->max_wait_ms};
+}
+
+struct asker loads_asker(const struct request *request, struct need need)
+{
+    return asker_of(request->model, request->ask.spec->id, request_settings(request), need);
+}
+
+struct asker loads_engine_asker(const struct model *model, struct need need)
+{
+    return asker_of(model, model_id(model), TAILQ_FIRST(&model->names)->spec->settings, need);
 }
 
 static struct charge own_charge(const struct core *core, const struct holder *holder)
@@ -18,13 +27,16 @@ static struct charge own_charge(const struct core *core, const struct holder *ho
     return ledger_refund(&budget, holder);
 }
 
-/* A what-if would take the place of the model's running engine, and so has that engine's room. */
-static struct asker step_asker(const struct core *core, const struct model *model, size_t step)
+/* A what-if would take the place of the model's running engine, and so has that engine's room,
+ * unless other names would keep the engine. */
+static struct asker step_asker(const struct core *core, const struct request *request, size_t step)
 {
-    struct asker asker = loads_asker(model, model_need(model, step));
+    const struct model *model = request->model;
+    struct asker asker = loads_asker(request, model_need(model, step));
     const struct model *real;
     TAILQ_FOREACH (real, &core->models, link) {
-        if (!model->spec->what_if || !real->holder || strcmp(real->spec->id, asker.name) != 0)
+        if (!model->spec->what_if || !real->holder || model_is_shared(real) ||
+            !model_find_name(real, asker.name))
             continue;
         asker.model = real;
         asker.demand.owned = own_charge(core, real->holder);
@@ -32,24 +44,26 @@ static struct asker step_asker(const struct core *core, const struct model *mode
     return asker;
 }
 
-static bool fits_with_idle(const struct core *core, const struct model *model, size_t step)
+static bool fits_with_idle(const struct core *core, const struct request *request, size_t step)
 {
-    struct asker asker = step_asker(core, model, step);
+    struct asker asker = step_asker(core, request, step);
     return room_with_idle(core, &asker).outcome == OUTCOME_FITS;
 }
 
 /* The largest context that can be had without waiting for a busy model, else the smallest. */
-static size_t choose_step(const struct core *core, const struct model *model)
+static size_t choose_step(const struct core *core, const struct request *request)
 {
     size_t step = 0;
-    while (step + 1 < model_step_count(model) && !fits_with_idle(core, model, step))
+    while (step + 1 < model_step_count(request->model) && !fits_with_idle(core, request, step))
         step++;
     return step;
 }
 
-static void forecast_step(const struct core *core, const struct model *model, size_t step,
-                          const struct asker *asker, struct forecast *out)
+static void forecast_step(const struct core *core, struct request *request, size_t step,
+                          const struct asker *asker)
 {
+    const struct model *model = request->model;
+    struct forecast *out = &request->forecast;
     const struct engine_plan *plan = &model->plan.dry_run;
     room_forecast(core, asker, out);
     out->step = plan->steps[step];
@@ -58,14 +72,14 @@ static void forecast_step(const struct core *core, const struct model *model, si
     if (out->verdict.outcome != OUTCOME_NO_ROOM)
         return;
     while (++step < plan->step_count && !out->fits_with_context)
-        if (fits_with_idle(core, model, step))
+        if (fits_with_idle(core, request, step))
             out->fits_with_context = plan->steps[step].context;
 }
 
 static void start(struct core *core, struct request *request, int32_t context, struct need need,
                   const struct verdict *verdict)
 {
-    if (engines_start(core, request->model, context, false, need, verdict, &request->fault) < 0)
+    if (engines_start(core, request, context, false, need, verdict) < 0)
         request_fail(core, request);
 }
 
@@ -92,7 +106,8 @@ static bool is_held_off(struct core *core, struct request *request)
     if (core->now_ms >= model->retry_at_ms)
         return false;
     bool crashed = model->failure.kind != FAULT_BAD_FILE && model->failure.kind != FAULT_INVALID;
-    if (crashed && model->retry_at_ms <= request->arrived_ms + model->spec->settings->max_wait_ms)
+    if (crashed &&
+        model->retry_at_ms <= request->arrived_ms + request_settings(request)->max_wait_ms)
         return true;
     request->fault = model->failure;
     if (crashed) {
@@ -100,7 +115,7 @@ static bool is_held_off(struct core *core, struct request *request)
         request->retry_after_s = (int32_t)MIN(left_s, 59);
         fault_set(&request->fault, FAULT_ENGINE,
                   "the engine of '%s' failed %d times in a row, and rests for %d s more: %s",
-                  model->spec->id, model->crashes, (int)left_s, model->failure.message);
+                  request->ask.spec->id, model->crashes, (int)left_s, model->failure.message);
     }
     request_fail(core, request);
     return true;
@@ -109,7 +124,7 @@ static bool is_held_off(struct core *core, struct request *request)
 /* Starts the dry run if it has room as things are. */
 static bool try_dry_run(struct core *core, struct request *request, const struct set_aside *aside)
 {
-    struct asker asker = loads_asker(request->model, request->model->spec->dry_run);
+    struct asker asker = loads_asker(request, request->model->spec->dry_run);
     struct verdict verdict = room_as_is(core, &asker, aside);
     if (verdict.outcome == OUTCOME_FITS)
         start(core, request, 0, asker.demand.need, &verdict);
@@ -117,13 +132,14 @@ static bool try_dry_run(struct core *core, struct request *request, const struct
 }
 
 /* The least that the files say it will need, and no less than its dry run. */
-static struct asker unplanned_asker(const struct core *core, const struct model *model)
+static struct asker unplanned_asker(const struct core *core, const struct request *request)
 {
+    const struct model *model = request->model;
     struct need need = model->spec->dry_run;
     int64_t *weights_bytes =
         core->device.backend == ENGINE_BACKEND_CPU ? &need.host_bytes : &need.device_bytes;
     *weights_bytes = MAX(*weights_bytes, model->spec->tensor_bytes);
-    return loads_asker(model, need);
+    return loads_asker(request, need);
 }
 
 static void refuse_unplanned(struct core *core, struct request *request, const struct asker *asker)
@@ -137,7 +153,7 @@ static void step_unplanned(struct core *core, struct request *request, struct se
 {
     if (try_dry_run(core, request, aside))
         return;
-    struct asker asker = unplanned_asker(core, request->model);
+    struct asker asker = unplanned_asker(core, request);
     /* Until the plan shows that it fits, evict no more than the dry run needs. */
     if (room_with_idle(core, &asker).outcome == OUTCOME_FITS)
         asker.demand.need = request->model->spec->dry_run;
@@ -155,7 +171,7 @@ static void step_unplanned(struct core *core, struct request *request, struct se
 static void step_planned(struct core *core, struct request *request, const struct set_aside *aside)
 {
     struct model *model = request->model;
-    struct asker asker = loads_asker(model, model_need(model, 0));
+    struct asker asker = loads_asker(request, model_need(model, 0));
     asker.demand.owned = own_charge(core, model->holder);
     struct verdict verdict = room_as_is(core, &asker, aside);
     if (verdict.outcome == OUTCOME_FITS)
@@ -182,8 +198,8 @@ void loads_step(struct core *core, struct request *request, struct set_aside *as
         step_unplanned(core, request, aside);
         return;
     }
-    size_t step = choose_step(core, model);
-    struct asker asker = loads_asker(model, model_need(model, step));
+    size_t step = choose_step(core, request);
+    struct asker asker = loads_asker(request, model_need(model, step));
     struct verdict verdict;
     enum room_outcome room = room_seek(core, request, &asker, aside, &verdict);
     if (room == ROOM_NOW) {
@@ -191,7 +207,7 @@ void loads_step(struct core *core, struct request *request, struct set_aside *as
     } else if (room == ROOM_NONE && split_is_possible(model)) {
         split_begin(core, request, aside);
     } else if (room == ROOM_NONE) {
-        forecast_step(core, model, step, &asker, &request->forecast);
+        forecast_step(core, request, step, &asker);
         refusal_send(core, request, asker.name);
     }
 }
@@ -202,15 +218,13 @@ static void step_plan_unplanned(struct core *core, struct request *request,
     if (is_held_off(core, request) || try_dry_run(core, request, aside))
         return;
     /* A plan evicts nothing, so idle models are no help to it. */
-    struct asker asker = unplanned_asker(core, request->model);
+    struct asker asker = unplanned_asker(core, request);
     struct budget budget = core_budget(core, false);
     struct charge returning = room_returning(core, &budget);
     struct demand dry_run = {.need = request->model->spec->dry_run};
     if (budget_decide(&budget, &dry_run, &returning).outcome == OUTCOME_FITS)
         return;
-    room_forecast(core, &asker, &request->forecast);
-    request->forecast.verdict = budget_decide(&budget, &asker.demand, &(struct charge){0});
-    room_name_holders(core, &asker, &request->forecast);
+    room_forecast_as_is(core, &asker, &request->forecast);
     request->forecast.is_estimate = true;
     refusal_send(core, request, asker.name);
 }
@@ -233,14 +247,14 @@ void loads_step_plan(struct core *core, struct request *request, const struct se
         if (holder_model(core->holders[i]) == model && holder_is_dry_run(core->holders[i]) &&
             holder_is_running(core->holders[i]))
             return; /* The figures are only right once its own dry run is gone. */
-    size_t step = holder ? 0 : choose_step(core, model);
+    size_t step = holder ? 0 : choose_step(core, request);
     while (holder && step + 1 < plan->step_count &&
            plan->steps[step].context != holder->run.context)
         step++;
-    struct asker asker = step_asker(core, model, step);
+    struct asker asker = step_asker(core, request, step);
     if (holder)
         asker.demand.owned = own_charge(core, holder);
-    forecast_step(core, model, step, &asker, &request->forecast);
+    forecast_step(core, request, step, &asker);
     request_finish(core, request);
 }
 
@@ -253,17 +267,24 @@ static bool is_awaited(const struct core *core, const struct holder *holder)
     return false;
 }
 
+/* Any of its names unloads an engine for all of them: whoever asks wants the memory back. */
+static bool is_meant(const struct model *model, const struct model_spec *spec, const char *id)
+{
+    return model_find_name(model, id) || (spec && spec->key == model->spec->key);
+}
+
 void loads_step_unload(struct core *core, struct request *request)
 {
-    const char *id = request->ask.spec ? request->ask.spec->id : request->ask.model_id;
+    const struct model_spec *spec = request->ask.spec;
+    const char *id = spec ? spec->id : request->ask.model_id;
     struct model *model;
     TAILQ_FOREACH (model, &core->models, link)
-        model->lost &= strcmp(model->spec->id, id) != 0;
+        model->lost &= !is_meant(model, spec, id);
     bool pending = false;
     for (size_t i = 0; i < core->holder_count; i++) {
         struct holder *holder = core->holders[i];
         if (!holder_has_process(holder) || holder->serial > request->serial ||
-            strcmp(holder_name(holder), id) != 0)
+            !is_meant(holder->run.model, spec, id))
             continue;
         if (holder->run.state == RUN_STUCK) {
             fault_set(&request->fault, FAULT_ENGINE, "the engine of '%s' (pid %d) cannot be killed",

@@ -18,21 +18,21 @@ enum reach {
 bool room_is_idle(const struct holder *holder)
 {
     return holder_is_in(holder, RUN_READY) && holder->run.grants == 0 &&
-           (!holder->run.model->spec->settings->pinned || holder->run.model->superseded);
+           (!holder->run.model->residency.pinned || holder->run.model->superseded);
 }
 
 /* Why the asker may not have this engine's room even after a wait, or NULL. */
 static const char *protection(const struct core *core, const struct holder *holder,
                               const struct asker *asker)
 {
-    const struct model_settings *settings = holder->run.model->spec->settings;
+    const struct residency *residency = &holder->run.model->residency;
     if (holder->run.model->superseded)
         return NULL;
-    if (settings->pinned)
+    if (residency->pinned)
         return "pinned";
     bool in_use = holder->run.grants > 0 || holder->run.state != RUN_READY ||
                   core->now_ms - holder->run.last_used_ms < core->config->priority_hold_ms;
-    return settings->priority > asker->priority && in_use ? "priority" : NULL;
+    return residency->priority > asker->priority && in_use ? "priority" : NULL;
 }
 
 bool room_may_evict(const struct core *core, const struct holder *holder, const struct asker *asker)
@@ -264,6 +264,8 @@ enum room_outcome room_seek(struct core *core, struct request *request, const st
     *out = decide_now(&budget, asker, soon);
     if (out->outcome != OUTCOME_NO_ROOM)
         return out->outcome == OUTCOME_FITS ? ROOM_NOW : ROOM_NONE;
+    if (request->follows)
+        return fits_shortly(core, &budget, asker, deadline_ms) ? ROOM_WAIT : ROOM_NONE;
 
     struct victims victims = gather(core, &budget, asker, patient ? REACH_IDLE : REACH_TAKEN);
     if (choose(&budget, asker, &soon, &victims)) {
@@ -320,7 +322,9 @@ static void name_holder(struct forecast *forecast, const struct holder *holder, 
         forecast->holders[at] = named;
 }
 
-void room_name_holders(const struct core *core, const struct asker *asker, struct forecast *out)
+/* Lists everyone who has room, as a refusal does. */
+static void name_all_holders(const struct core *core, const struct asker *asker,
+                             struct forecast *out)
 {
     out->holder_count = 0;
     for (size_t i = 0; i < core->holder_count; i++) {
@@ -346,5 +350,21 @@ void room_forecast(const struct core *core, const struct asker *asker, struct fo
             name_holder(out, idle.holders[i], "idle");
         return;
     }
-    room_name_holders(core, asker, out);
+    name_all_holders(core, asker, out);
+}
+
+void room_forecast_as_is(const struct core *core, const struct asker *asker, struct forecast *out)
+{
+    out->budget = core_budget(core, asker->lease);
+    out->verdict = budget_decide(&out->budget, &asker->demand, &(struct charge){0});
+    name_all_holders(core, asker, out);
+}
+
+void room_forecast_refused(const struct core *core, const struct asker *asker, enum side side,
+                           struct forecast *out)
+{
+    out->budget = core_budget(core, asker->lease);
+    out->verdict = budget_blame_allocator(&out->budget, side);
+    out->is_estimate = true;
+    name_all_holders(core, asker, out);
 }

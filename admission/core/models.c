@@ -1,99 +1,269 @@
-/* One record for each version of a model that has been asked for. */
+/* One record for each load that has been asked for, with the names that share it. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "admission/core/internal.h"
 
-static void drop_if_stale(struct core *core, struct model *model)
+struct model_name *model_find_name(const struct model *model, const char *id)
 {
-    if (model->users > 0 || !model->superseded)
+    struct model_name *name;
+    TAILQ_FOREACH (name, &model->names, link)
+        if (strcmp(name->spec->id, id) == 0)
+            break;
+    return name;
+}
+
+const char *model_id(const struct model *model)
+{
+    return TAILQ_FIRST(&model->names)->spec->id;
+}
+
+bool model_is_shared(const struct model *model)
+{
+    return TAILQ_NEXT(TAILQ_FIRST(&model->names), link) != NULL;
+}
+
+static void replace_spec(struct model_spec **place, struct model_spec *spec)
+{
+    struct model_spec *old = *place;
+    *place = model_spec_ref(spec);
+    model_spec_unref(old);
+}
+
+/* After any change to its names: the engine stays for as long as any of them would keep it. */
+static void settle(struct model *model)
+{
+    struct model_spec *first = TAILQ_FIRST(&model->names)->spec;
+    if (first->key == model->spec->key)
+        replace_spec(&model->spec, first);
+    struct residency all = {.priority = INT32_MIN};
+    bool expires = true;
+    const struct model_name *name;
+    TAILQ_FOREACH (name, &model->names, link) {
+        const struct model_settings *settings = name->spec->settings;
+        all.pinned |= settings->pinned;
+        all.priority = MAX(all.priority, settings->priority);
+        all.idle_ttl_ms = MAX(all.idle_ttl_ms, settings->idle_ttl_ms);
+        expires &= settings->idle_ttl_ms > 0;
+    }
+    all.idle_ttl_ms = expires ? all.idle_ttl_ms : 0;
+    model->residency = all;
+}
+
+void model_put_first(struct model *model, const char *id)
+{
+    struct model_name *name = model_find_name(model, id);
+    if (!name)
         return;
-    if (!model->spec->what_if && !*model->vocabulary.text)
+    TAILQ_REMOVE(&model->names, name, link);
+    TAILQ_INSERT_HEAD(&model->names, name, link);
+    settle(model);
+}
+
+/* Adds the name, or gives it this spec. False if memory ran out. */
+static bool put_name(struct core *core, struct model *model, struct model_spec *spec)
+{
+    struct model_name *name = model_find_name(model, spec->id);
+    if (name) {
+        replace_spec(&name->spec, spec);
+        return true;
+    }
+    name = malloc(sizeof *name);
+    if (!name)
+        return false;
+    name->spec = model_spec_ref(spec);
+    TAILQ_INSERT_TAIL(&model->names, name, link);
+    if (model->plan.dry_run.step_count > 0)
+        core->hooks.plan_changed(core, model); /* plans are stored by name */
+    return true;
+}
+
+static void drop_name(struct model *model, struct model_name *name)
+{
+    TAILQ_REMOVE(&model->names, name, link);
+    model_spec_unref(name->spec);
+    free(name);
+}
+
+/* It is superseded until a name is assigned to it. One that is not listed stays so: it replaces
+ * nothing, is neither pinned nor stored nor shown, and ends with its last user. */
+static struct model *create(struct core *core, struct model_spec *spec, bool listed)
+{
+    struct model *model = calloc(1, sizeof *model);
+    if (!model)
+        return NULL;
+    TAILQ_INIT(&model->names);
+    if (!put_name(core, model, spec)) {
+        free(model);
+        return NULL;
+    }
+    model->spec = model_spec_ref(spec);
+    model->superseded = true;
+    model->listed = listed;
+    settle(model);
+    if (listed)
+        TAILQ_INSERT_TAIL(&core->models, model, link);
+    return model;
+}
+
+struct model *model_create_vocabulary(struct core *core, struct model_spec *spec)
+{
+    struct model *model = create(core, spec, false);
+    if (model)
+        model->vocabulary = vocabulary_name_of(spec);
+    return model;
+}
+
+void model_free(struct core *core, struct model *model)
+{
+    if (model->listed)
         TAILQ_REMOVE(&core->models, model, link);
+    for (struct model_name *name = TAILQ_FIRST(&model->names), *next; name; name = next) {
+        next = TAILQ_NEXT(name, link);
+        model_spec_unref(name->spec);
+        free(name);
+    }
     model_spec_unref(model->spec);
     free(model);
 }
 
-/* `current` is the version now served under the record's id, or NULL. May free the record. */
-static void review(struct core *core, struct model *model, struct model_spec *current)
+static void drop_if_stale(struct core *core, struct model *model)
 {
-    model->superseded = !current || current->key != model->spec->key;
-    model->saving_off = current && !current->options.saving.state_dir;
-    if (model->superseded) {
-        drop_if_stale(core, model);
-        return;
+    if (model->users == 0 && model->superseded)
+        model_free(core, model);
+}
+
+static struct model *find_by_key(const struct core *core, uint64_t key)
+{
+    struct model *model;
+    TAILQ_FOREACH (model, &core->models, link)
+        if (model->spec->key == key)
+            break;
+    return model;
+}
+
+/* Gives the record the names that `entries` have for its key. Without any it is superseded, and
+ * keeps its last ones. May free the record. */
+static void review(struct core *core, struct model *model, const struct catalog_entry *entries,
+                   size_t entry_count)
+{
+    bool served = false;
+    bool saving_off = false;
+    for (size_t i = 0; i < entry_count; i++) {
+        struct model_spec *spec = entries[i].spec;
+        if (spec && spec->key == model->spec->key) {
+            model->superseded = false;
+            served |= put_name(core, model, spec);
+        } else if (spec && model_find_name(model, spec->id)) {
+            saving_off |= !spec->options.saving.state_dir;
+        }
     }
-    /* The same key may come with new residency settings. */
-    struct model_spec *old = model->spec;
-    model->spec = model_spec_ref(current);
-    model_spec_unref(old);
+    model->superseded = !served;
+    model->saving_off = !served && saving_off;
+    for (struct model_name *name = TAILQ_FIRST(&model->names), *next; served && name; name = next) {
+        next = TAILQ_NEXT(name, link);
+        size_t at = 0;
+        while (at < entry_count && entries[at].spec != name->spec)
+            at++;
+        if (at == entry_count || name->spec->key != model->spec->key)
+            drop_name(model, name);
+    }
+    settle(model);
+    drop_if_stale(core, model);
+}
+
+static bool has_twin_after(const struct catalog_entry *entry, const struct catalog_entry *end)
+{
+    for (const struct catalog_entry *later = entry + 1; entry->spec && later < end; later++)
+        if (later->spec && later->spec->key == entry->spec->key)
+            return true;
+    return false;
 }
 
 void models_review(struct core *core, const struct catalog_entry *entries, size_t entry_count)
 {
+    /* A name bears on its engine before anyone asks for it: it may be the one that is pinned. */
+    for (size_t i = 0; i < entry_count; i++)
+        if (has_twin_after(&entries[i], entries + entry_count) &&
+            !find_by_key(core, entries[i].spec->key))
+            create(core, entries[i].spec, true);
     for (struct model *model = TAILQ_FIRST(&core->models), *next; model; model = next) {
         next = TAILQ_NEXT(model, link);
-        struct model_spec *current = NULL;
-        for (size_t i = 0; i < entry_count && !current; i++)
-            if (strcmp(entries[i].id, model->spec->id) == 0)
-                current = entries[i].spec;
-        review(core, model, current);
+        review(core, model, entries, entry_count);
     }
 }
 
-/* Unlisted and stale from the start: it replaces nothing, is never stored or shown, and ends with
- * its request and its dry run. */
-static struct model *create_what_if(struct model_spec *spec)
+static bool have_same_paths(const struct model_spec *one, const struct model_spec *other)
 {
-    struct model *model = malloc(sizeof *model);
-    if (model)
-        *model = (struct model){.spec = model_spec_ref(spec), .users = 1, .superseded = true};
-    return model;
+    const struct engine_files *files = &one->options.files;
+    bool same = files->count == other->options.files.count;
+    for (size_t i = 0; same && i < files->count; i++)
+        same = strcmp(files->items[i].path, other->options.files.items[i].path) == 0;
+    return same;
 }
 
-/* Unlisted and stale too, so neither pinned nor protected by a priority. */
-struct model *model_create_vocabulary(struct model_spec *spec)
+/* Between reloads, a name's key changes only with its files. The other names for those paths go
+ * with it, or one that is pinned would keep the old weights in memory. */
+static void move_names(struct core *core, struct model *from, struct model *to,
+                       const struct model_spec *asked)
 {
-    struct model *model = malloc(sizeof *model);
-    if (model)
-        *model = (struct model){.spec = model_spec_ref(spec),
-                                .superseded = true,
-                                .vocabulary = vocabulary_name_of(spec)};
-    return model;
+    bool any_stays = false;
+    struct model_name *name;
+    TAILQ_FOREACH (name, &from->names, link) {
+        if (!model_find_name(to, name->spec->id) && have_same_paths(name->spec, asked))
+            put_name(core, to, name->spec);
+        any_stays |= !model_find_name(to, name->spec->id);
+    }
+    from->superseded = !any_stays;
+    name = TAILQ_FIRST(&from->names);
+    for (struct model_name *next; any_stays && name; name = next) {
+        next = TAILQ_NEXT(name, link);
+        if (model_find_name(to, name->spec->id))
+            drop_name(from, name);
+    }
+    settle(from);
+}
+
+/* Makes `model` the one that the spec's name stands for. False if memory ran out. */
+static bool assign(struct core *core, struct model *model, struct model_spec *spec)
+{
+    if (!put_name(core, model, spec))
+        return false;
+    for (struct model_name *name = TAILQ_FIRST(&model->names), *next; name; name = next) {
+        next = TAILQ_NEXT(name, link);
+        if (model->superseded && name->spec != spec)
+            drop_name(model, name);
+    }
+    model->superseded = model->saving_off = false;
+    for (struct model *other = TAILQ_FIRST(&core->models), *next; other; other = next) {
+        next = TAILQ_NEXT(other, link);
+        if (other == model || !model_find_name(other, spec->id))
+            continue;
+        if (!other->superseded)
+            move_names(core, other, model, spec);
+        other->saving_off |= other->superseded && !spec->options.saving.state_dir;
+        drop_if_stale(core, other);
+    }
+    settle(model);
+    return true;
 }
 
 struct model *model_acquire(struct core *core, struct model_spec *spec)
 {
-    if (spec->what_if)
-        return create_what_if(spec);
     /* A request that began before a reload is served as it asked, and undoes nothing. */
-    bool outdated = spec->generation < core->config->generation;
-    struct model *found = NULL;
-    for (struct model *model = TAILQ_FIRST(&core->models), *next; model; model = next) {
-        next = TAILQ_NEXT(model, link);
-        if (strcmp(model->spec->id, spec->id) != 0)
-            continue;
-        if (model->spec->key == spec->key) {
-            found = model;
-            found->users++;
-        }
-        if (!outdated)
-            review(core, model, spec);
-    }
-    if (found)
-        return found;
-    found = calloc(1, sizeof *found);
-    if (!found)
+    bool current = !spec->what_if && spec->generation >= core->config->generation;
+    struct model *model = spec->what_if ? NULL : find_by_key(core, spec->key);
+    if (!model)
+        model = create(core, spec, !spec->what_if);
+    if (!model || (current && !assign(core, model, spec)))
         return NULL;
-    found->spec = model_spec_ref(spec);
-    found->superseded = outdated;
-    found->users = 1;
-    TAILQ_INSERT_TAIL(&core->models, found, link);
-    return found;
+    model->users++;
+    return model;
 }
 
 void model_release(struct core *core, struct model *model)
 {
+    assert(model->users > 0);
     model->users--;
     drop_if_stale(core, model);
 }

@@ -44,7 +44,9 @@ struct admission_request {
     char model_id[MODEL_ID_BYTES];
     struct lease_request lease;
     int64_t after_event; /* only events with a larger sequence number */
-    bool as_metrics;     /* REQUEST_BUDGET: the answer is one string, for Prometheus */
+    /* REQUEST_BUDGET: also list its models that nobody has asked for. May be NULL. Borrowed, and
+     * read only on the asker's thread. */
+    struct catalog *catalog;
 };
 
 enum ticket_state {

@@ -24,6 +24,12 @@ bool request_loads(const struct request *request)
     return request->ask.kind == REQUEST_USE || request->ask.kind == REQUEST_LOAD;
 }
 
+const struct model_settings *request_settings(const struct request *request)
+{
+    const struct model_name *name = model_find_name(request->model, request->ask.spec->id);
+    return name ? name->spec->settings : request->ask.spec->settings;
+}
+
 void request_finish(struct core *core, struct request *request)
 {
     unlist(core, request);
@@ -98,7 +104,8 @@ static void fail_stopping(struct core *core, struct request *request)
 
 static void submit_for_model(struct core *core, struct request *request)
 {
-    struct model *model = model_acquire(core, request->ask.spec);
+    /* The core's own request comes with its model. */
+    struct model *model = request->model ? request->model : model_acquire(core, request->ask.spec);
     if (!model) {
         fault_no_memory(&request->fault);
         request_fail(core, request);
@@ -142,6 +149,7 @@ void core_withdraw(struct core *core, struct request *request, int64_t now_ms)
     if (request->granted) {
         struct holder *holder = request->holder;
         holder->run.last_used_ms = now_ms;
+        assert(holder->run.grants > 0);
         holder->run.grants--;
         core->wants_sample |=
             holder->run.grants == 0 && (holder->run.draining || holder->run.model->superseded);

@@ -18,10 +18,19 @@ static void restart_end(struct core *core, struct model *model)
     free(request);
 }
 
+static struct model_spec *find_preloaded(const struct model *model)
+{
+    const struct model_name *name;
+    TAILQ_FOREACH (name, &model->names, link)
+        if (name->spec->settings->preload)
+            return name->spec;
+    return NULL;
+}
+
 static void step(struct core *core, struct model *model)
 {
-    const struct model_settings *settings = model->spec->settings;
-    model->lost &= settings->pinned && settings->preload && !model->superseded && !core->closed;
+    struct model_spec *preloaded = find_preloaded(model);
+    model->lost &= model->residency.pinned && preloaded && !model->superseded && !core->closed;
     if (model->restart) {
         if (!model->lost || model->restart->state >= TICKET_DONE)
             restart_end(core, model);
@@ -34,7 +43,10 @@ static void step(struct core *core, struct model *model)
     if (!request)
         return;
     request->ask =
-        (struct admission_request){.kind = REQUEST_LOAD, .spec = model_spec_ref(model->spec)};
+        (struct admission_request){.kind = REQUEST_LOAD, .spec = model_spec_ref(preloaded)};
+    /* Not found through the spec, which may be from before a change to the files. */
+    request->model = model;
+    model->users++;
     model->restart = request;
     core_submit(core, request, core->now_ms);
 }

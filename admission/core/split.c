@@ -18,7 +18,7 @@ bool split_is_possible(const struct model *model)
 struct engine_peering split_peering(const struct core *core, const struct model *model)
 {
     const struct model_settings *settings = model->spec->settings;
-    struct asker asker = loads_asker(model, (struct need){0});
+    struct asker asker = loads_engine_asker(model, (struct need){0});
     return (struct engine_peering){
         .urls = (const char *const *)settings->peers.items,
         .key_file = *settings->peer_key_file ? settings->peer_key_file : NULL,
@@ -48,8 +48,7 @@ static void seek(struct core *core, struct request *request, const struct asker 
         request->retry_after_s = spread_retry_s(core, request->forecast.verdict.retryable);
         request_fail(core, request);
     } else if (room == ROOM_NOW &&
-               engines_start(core, request->model, context, true, asker->demand.need, &verdict,
-                             &request->fault) < 0) {
+               engines_start(core, request, context, true, asker->demand.need, &verdict) < 0) {
         request_fail(core, request);
     }
 }
@@ -60,7 +59,7 @@ void split_begin(struct core *core, struct request *request, struct set_aside *a
     for (size_t i = 0; i < core->holder_count; i++)
         if (holder_is_split(core->holders[i]) && holder_is_stopping(core->holders[i]))
             return;
-    struct asker asker = loads_asker(request->model, core->device.dry_run);
+    struct asker asker = loads_asker(request, core->device.dry_run);
     seek(core, request, &asker, 0, aside);
 }
 
@@ -79,10 +78,11 @@ void split_planned(struct core *core, struct holder *holder, const struct engine
     requests_join_all(core, holder);
 }
 
-static struct asker local_part(const struct core *core, const struct holder *holder)
+static struct asker local_part(const struct core *core, const struct request *request)
 {
+    const struct holder *holder = request->model->holder;
     struct budget budget = core_budget(core, false);
-    struct asker asker = loads_asker(holder->run.model, holder->run.split_step->total);
+    struct asker asker = loads_asker(request, holder->run.split_step->total);
     asker.demand.owned = ledger_refund(&budget, holder);
     return asker;
 }
@@ -90,7 +90,7 @@ static struct asker local_part(const struct core *core, const struct holder *hol
 void split_step(struct core *core, struct request *request, struct set_aside *aside)
 {
     const struct holder *holder = request->model->holder;
-    struct asker asker = local_part(core, holder);
+    struct asker asker = local_part(core, request);
     seek(core, request, &asker, holder->run.split_step->context, aside);
 }
 
@@ -99,7 +99,7 @@ void split_step_plan(struct core *core, struct request *request)
     const struct holder *holder = request->model->holder;
     if (holder_is_planning(holder))
         return;
-    struct asker asker = local_part(core, holder);
+    struct asker asker = local_part(core, request);
     room_forecast(core, &asker, &request->forecast);
     request->forecast.step = *holder->run.split_step;
     request_finish(core, request);
@@ -117,7 +117,7 @@ bool split_is_awaited(const struct core *core, const struct holder *holder)
 /* The peer cannot evict for us what another of our own models holds there. */
 static bool evict_for_peer(struct core *core, const struct holder *refused, const char *peer)
 {
-    struct asker asker = loads_asker(refused->run.model, refused->need);
+    struct asker asker = loads_engine_asker(refused->run.model, refused->need);
     struct holder *victim = NULL;
     for (size_t i = 0; i < core->holder_count; i++) {
         struct holder *holder = core->holders[i];
@@ -149,7 +149,7 @@ static void pass_on(struct core *core, struct request *request,
         fault_no_memory(&request->fault);
     for (enum term term = 0; term < TERM_COUNT; term++)
         core->refusals[term] += strcmp(term_name(term), failure->bound_by) == 0;
-    note(core, EVENT_REFUSED, request->model->spec->id, "%s", request->fault.message);
+    note(core, EVENT_REFUSED, request->ask.spec->id, "%s", request->fault.message);
     request_fail(core, request);
 }
 

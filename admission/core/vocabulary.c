@@ -37,14 +37,14 @@ bool vocabulary_join(struct core *core, struct request *request)
 static void start(struct core *core, struct request *request, struct need need,
                   const struct verdict *verdict)
 {
-    struct model *vocabulary = model_create_vocabulary(request->model->spec);
+    struct model *vocabulary = model_create_vocabulary(core, request->ask.spec);
     if (!vocabulary) {
         fault_no_memory(&request->fault);
         request_fail(core, request);
         return;
     }
     move_to(core, request, vocabulary);
-    if (engines_start(core, vocabulary, CONTEXT_UNKNOWN, false, need, verdict, &request->fault) < 0)
+    if (engines_start(core, request, CONTEXT_UNKNOWN, false, need, verdict) < 0)
         request_fail(core, request);
 }
 
@@ -62,10 +62,8 @@ static bool is_worth_waiting(const struct core *core, const struct request *requ
 static void refuse(struct core *core, struct request *request, const struct asker *asker)
 {
     struct forecast *forecast = &request->forecast;
-    forecast->budget = core_budget(core, false);
-    forecast->verdict = budget_decide(&forecast->budget, &asker->demand, &(struct charge){0});
+    room_forecast_as_is(core, asker, forecast);
     forecast->is_estimate = forecast->verdict.bound_by == TERM_ALLOCATOR;
-    room_name_holders(core, asker, forecast);
     refusal_send(core, request, asker->name);
 }
 

@@ -23,13 +23,44 @@ void report_breakdown(cJSON *object, const struct engine_plan_step *step)
     report_need(cJSON_AddObjectToObject(object, "overhead"), step->overhead);
 }
 
+const char *report_reading_state(enum reading_state state)
+{
+    static const char *const names[] = {[READING_ABSENT] = "absent",
+                                        [READING_OK] = "ok",
+                                        [READING_UNLIMITED] = "unlimited",
+                                        [READING_UNREADABLE] = "unreadable"};
+    return names[state];
+}
+
+int64_t report_size_bytes(const struct budget *budget, enum term term)
+{
+    const struct readings *readings = &budget->readings;
+    if (term == TERM_GTT && readings->gtt.state == READING_OK)
+        return readings->gtt.total_bytes;
+    if (term == TERM_VRAM && readings->vram.state == READING_OK)
+        return readings->vram.total_bytes;
+    if (term == TERM_HOST)
+        return readings->host.total_bytes;
+    return term == TERM_CGROUP ? readings->cgroup.limit_bytes : budget->terms[term].total_bytes;
+}
+
+int64_t report_model_bytes(const struct term_figures *figures)
+{
+    return figures->pending_bytes + figures->observed_bytes - figures->leased_bytes;
+}
+
+int64_t report_unowned_bytes(const struct term_figures *figures)
+{
+    return MAX(figures->total_bytes - figures->free_bytes - figures->observed_bytes, 0);
+}
+
 static void add_pool_inputs(cJSON *object, const struct budget *budget, enum term term)
 {
     const struct readings *readings = &budget->readings;
     const struct pool_reading *pool = term == TERM_GTT ? &readings->gtt : &readings->vram;
     const struct term_figures *figures = &budget->terms[term];
     bool counted = pool->state == READING_OK;
-    json_add_int(object, "total_bytes", counted ? pool->total_bytes : figures->total_bytes);
+    json_add_int(object, "total_bytes", report_size_bytes(budget, term));
     json_add_int(object, "used_bytes",
                  counted ? pool->used_bytes : figures->total_bytes - figures->free_bytes);
     if (term == TERM_GTT) {
@@ -44,8 +75,7 @@ static void add_pool_inputs(cJSON *object, const struct budget *budget, enum ter
 
 static void add_shares(cJSON *object, const struct term_figures *figures)
 {
-    json_add_int(object, "model_bytes",
-                 figures->pending_bytes + figures->observed_bytes - figures->leased_bytes);
+    json_add_int(object, "model_bytes", report_model_bytes(figures));
     json_add_int(object, "lease_bytes", figures->leased_bytes);
 }
 
@@ -80,11 +110,10 @@ static void add_inputs(cJSON *object, const struct budget *budget, enum term ter
     default:
         add_pool_inputs(object, budget, term);
     }
-    int64_t used_bytes = figures->total_bytes - figures->free_bytes;
     json_add_int(object, "reserve_bytes", figures->reserve_bytes);
     json_add_int(object, "pending_bytes", figures->pending_bytes);
     json_add_int(object, "held_bytes", figures->observed_bytes);
-    json_add_int(object, "unowned_bytes", MAX(used_bytes - figures->observed_bytes, 0));
+    json_add_int(object, "unowned_bytes", report_unowned_bytes(figures));
     struct term_advice advice = budget_advise(budget, term);
     json_add_text(object, "advice", *advice.text ? advice.text : NULL);
     add_shares(object, figures);
@@ -92,15 +121,11 @@ static void add_inputs(cJSON *object, const struct budget *budget, enum term ter
 
 void report_terms(cJSON *object, const struct budget *budget)
 {
-    static const char *const states[] = {[READING_ABSENT] = "absent",
-                                         [READING_OK] = "ok",
-                                         [READING_UNLIMITED] = "unlimited",
-                                         [READING_UNREADABLE] = "unreadable"};
     cJSON *terms = cJSON_AddObjectToObject(object, "terms");
     for (enum term term = 0; term < TERM_COUNT; term++) {
         const struct term_figures *figures = &budget->terms[term];
         cJSON *entry = cJSON_AddObjectToObject(terms, term_name(term));
-        json_add_text(entry, "state", states[figures->state]);
+        json_add_text(entry, "state", report_reading_state(figures->state));
         report_int_or_null(entry, "headroom_bytes", figures->state == READING_OK,
                            figures->headroom_bytes);
         if (figures->state == READING_OK)

@@ -1,142 +1,163 @@
-/* Admission's part of /metrics. The gauges are copied from the body of /budget, so the two agree.
- */
-#include <stdlib.h>
+/* Admission's part of /metrics. It is written from the same snapshot as /budget, so the two agree.
+ * What is unknown has no sample. */
+#include <math.h>
 #include <string.h>
 
 #include "admission/report/report.h"
 
 struct gauge {
-    const char *member, *name, *help;
+    const char *name, *help;
 };
 
 static const struct gauge TERM_GAUGES[] = {
-    {"headroom_bytes", "roomd_term_headroom_bytes", "Headroom now; negative inside the reserve."},
-    {"total_bytes", "roomd_term_size_bytes", "The size of the pool."},
-    {"limit_bytes", "roomd_term_limit_bytes", "The cgroup's limit, or the fixed limit."},
-    {"reserve_bytes", "roomd_term_reserve_bytes", "Kept free."},
-    {"model_bytes", "roomd_term_model_bytes", "Charged to models, held or pending."},
-    {"lease_bytes", "roomd_term_lease_bytes", "Charged to leases, held or pending."},
-    {"pending_bytes", "roomd_term_pending_bytes", "Promised, and not in the counters yet."},
-    {"unowned_bytes", "roomd_term_unowned_bytes", "Used by other processes."},
+    {"roomd_term_headroom_bytes", "Headroom now; negative inside the reserve."},
+    {"roomd_term_size_bytes", "The size of the pool."},
+    {"roomd_term_limit_bytes", "The cgroup's limit, or the fixed limit."},
+    {"roomd_term_reserve_bytes", "Kept free."},
+    {"roomd_term_model_bytes", "Charged to models, held or pending."},
+    {"roomd_term_lease_bytes", "Charged to leases, held or pending."},
+    {"roomd_term_pending_bytes", "Promised, and not in the counters yet."},
+    {"roomd_term_unowned_bytes", "Used by other processes."},
 };
 
 static const struct gauge MODEL_GAUGES[] = {
-    {"required_bytes", "roomd_model_required_bytes", "What the model's plan says that it needs."},
-    {"peak_bytes", "roomd_model_peak_bytes", "The most that its engine was measured to hold."},
-    {"progress", "roomd_model_load_progress_ratio", "How far its load has come."},
-    {"requests", "roomd_model_requests", "Requests that it is answering."},
+    {"roomd_model_required_bytes", "What the model's plan says that it needs."},
+    {"roomd_model_peak_bytes", "The most that its engine was measured to hold."},
+    {"roomd_model_load_progress_ratio", "How far its load has come."},
+    {"roomd_model_requests", "Requests that it is answering."},
 };
 
-/* Exact integers are raw text in the tree. */
-static double number(const cJSON *item)
+static double known(bool is_known, int64_t value)
 {
-    return cJSON_IsRaw(item) ? strtod(item->valuestring, NULL) : cJSON_GetNumberValue(item);
+    return is_known ? (double)value : NAN;
 }
 
-/* What is null or missing has no sample: unknown is not zero. */
-static void add_member(struct metric metric, const char *const *labels, const cJSON *object,
-                       const char *member)
+static void add_if_known(struct metric metric, const char *const *labels, double value)
 {
-    const cJSON *item = json_get(object, member);
-    if (item)
-        metric_add(metric, labels, number(item));
+    if (!isnan(value))
+        metric_add(metric, labels, value);
 }
 
-static bool says(const cJSON *object, const char *member, const char *text)
+static double term_gauge(const struct budget *budget, enum term term, size_t gauge)
 {
-    const char *found = json_get_string(object, member);
-    return found && strcmp(found, text) == 0;
+    const struct term_figures *figures = &budget->terms[term];
+    bool charged = term != TERM_ALLOCATOR;
+    bool counted = charged && term != TERM_LIMIT;
+    bool is_limit = term == TERM_CGROUP || term == TERM_LIMIT;
+    const double values[COUNT_OF(TERM_GAUGES)] = {
+        known(true, figures->headroom_bytes),
+        known(charged && !is_limit, report_size_bytes(budget, term)),
+        known(is_limit, report_size_bytes(budget, term)),
+        known(counted, figures->reserve_bytes),
+        known(charged, report_model_bytes(figures)),
+        known(charged, figures->leased_bytes),
+        known(counted, figures->pending_bytes),
+        known(counted, report_unowned_bytes(figures)),
+    };
+    return figures->state == READING_OK ? values[gauge] : NAN;
 }
 
-static int count_saying(const cJSON *first, const char *member, const char *text)
+static void write_terms(struct buf *out, const struct admission_snapshot *snapshot)
 {
-    int count = 0;
-    for (const cJSON *entry = first; entry; entry = entry->next)
-        count += says(entry, member, text);
-    return count;
-}
-
-static void write_terms(struct buf *out, const cJSON *budget)
-{
-    static const char *const STATES[] = {"ok", "unlimited", "absent", "unreadable"};
-    const cJSON *terms = json_get(budget, "terms");
-    const cJSON *term = NULL;
-    add_member(metric_gauge(out, "roomd_headroom_bytes", "Headroom now for a new model."), NULL,
-               budget, "headroom_bytes");
+    static const enum reading_state STATES[] = {READING_OK, READING_UNLIMITED, READING_ABSENT,
+                                                READING_UNREADABLE};
+    const struct budget *budget = &snapshot->budget;
+    const struct headroom *headroom = &snapshot->headroom;
+    add_if_known(metric_gauge(out, "roomd_headroom_bytes", "Headroom now for a new model."), NULL,
+                 known(headroom->known, headroom->bytes));
     struct metric metric = metric_gauge(out, "roomd_term_binding", "1 if it sets that headroom.");
-    cJSON_ArrayForEach (term, terms)
-        metric_add(metric, LABELS("term", term->string), says(budget, "bound_by", term->string));
+    for (enum term term = 0; term < TERM_COUNT; term++)
+        metric_add(metric, LABELS("term", term_name(term)),
+                   headroom->known && headroom->bound_by == term);
     metric = metric_gauge(out, "roomd_term_state", "1 for the state that the term is in.");
-    cJSON_ArrayForEach (term, terms)
+    for (enum term term = 0; term < TERM_COUNT; term++)
         for (size_t i = 0; i < COUNT_OF(STATES); i++)
-            metric_add(metric, LABELS("term", term->string, "state", STATES[i]),
-                       says(term, "state", STATES[i]));
+            metric_add(metric,
+                       LABELS("term", term_name(term), "state", report_reading_state(STATES[i])),
+                       budget->terms[term].state == STATES[i]);
     for (size_t i = 0; i < COUNT_OF(TERM_GAUGES); i++) {
         metric = metric_gauge(out, TERM_GAUGES[i].name, TERM_GAUGES[i].help);
-        cJSON_ArrayForEach (term, terms)
-            add_member(metric, LABELS("term", term->string), term, TERM_GAUGES[i].member);
+        for (enum term term = 0; term < TERM_COUNT; term++)
+            add_if_known(metric, LABELS("term", term_name(term)), term_gauge(budget, term, i));
     }
 }
 
 /* While a model's file changes, two versions have an engine. Only one may have the label. */
-static bool has_series(const cJSON *model)
+static bool has_series(const struct model_status *model, const struct model_status *end)
 {
-    const char *id = json_get_string(model, "id");
-    if (!id || !json_get(model, "progress"))
-        return false;
-    for (const cJSON *later = model->next; later; later = later->next)
-        if (says(later, "id", id) && json_get(later, "progress"))
+    for (const struct model_status *later = model + 1; model->engine && later < end; later++)
+        if (later->engine && strcmp(later->id, model->id) == 0)
             return false;
-    return true;
+    return model->engine != NULL;
 }
 
-static void write_models(struct buf *out, const cJSON *models)
+static double model_gauge(const struct model_status *model, size_t gauge)
 {
-    static const char *const STATES[] = {"loading", "ready", "draining", "unloading", "failed"};
-    const cJSON *first = cJSON_GetArrayItem(models, 0);
+    const double values[COUNT_OF(MODEL_GAUGES)] = {
+        known(model_status_is_charged(model), need_total_bytes(model->engine->need)),
+        known(model_status_is_charged(model), need_total_bytes(model->engine->peak)),
+        report_progress(model->engine),
+        model->requests,
+    };
+    return values[gauge];
+}
+
+static void write_models(struct buf *out, const struct admission_snapshot *snapshot)
+{
+    const struct model_status *end = snapshot->models + snapshot->model_count;
+    int counts[MODEL_STATE_COUNT] = {0};
+    for (const struct model_status *model = snapshot->models; model < end; model++)
+        counts[model->state]++;
     struct metric metric = metric_gauge(out, "roomd_models", "Models in each state.");
-    for (size_t i = 0; i < COUNT_OF(STATES); i++)
-        metric_add(metric, LABELS("state", STATES[i]), count_saying(first, "state", STATES[i]));
+    for (enum model_state state = 0; state < MODEL_STATE_COUNT; state++)
+        if (state != MODEL_STATE_UNLOADED)
+            metric_add(metric, LABELS("state", model_state_name(state)), counts[state]);
     for (size_t i = 0; i < COUNT_OF(MODEL_GAUGES); i++) {
         metric = metric_gauge(out, MODEL_GAUGES[i].name, MODEL_GAUGES[i].help);
-        for (const cJSON *model = first; model; model = model->next)
-            if (has_series(model))
-                add_member(metric, LABELS("model", json_get_string(model, "id")), model,
-                           MODEL_GAUGES[i].member);
+        for (const struct model_status *model = snapshot->models; model < end; model++)
+            if (has_series(model, end))
+                add_if_known(metric, LABELS("model", model->id), model_gauge(model, i));
     }
+    metric = metric_gauge(out, "roomd_model_shared",
+                          "1 for a model whose engine's bytes are listed under another name.");
+    for (const struct model_status *model = snapshot->models; model < end; model++)
+        if (has_series(model, end) && !model_status_is_charged(model))
+            metric_add(metric, LABELS("model", model->id, "charged_to", model->engine->charged_to),
+                       1);
 }
 
-static void write_queue(struct buf *out, const cJSON *waiting)
+static void write_queue(struct buf *out, const struct admission_snapshot *snapshot)
 {
-    const cJSON *first = cJSON_GetArrayItem(waiting, 0);
+    size_t with_room = 0;
+    for (size_t i = 0; i < snapshot->waiting_count; i++)
+        with_room += snapshot->waiting[i].has_room;
     struct metric depth = metric_gauge(out, "roomd_queue_depth", "Requests waiting, by what for.");
-    metric_add(depth, LABELS("for", "room"), count_saying(first, "for", "room"));
-    metric_add(depth, LABELS("for", "load"), count_saying(first, "for", "load"));
+    metric_add(depth, LABELS("for", "room"), (double)(snapshot->waiting_count - with_room));
+    metric_add(depth, LABELS("for", "load"), (double)with_room);
     metric_add(metric_gauge(out, "roomd_queue_oldest_seconds", "The longest wait in the queue."),
-               NULL, first ? number(json_get(first, "waited_seconds")) : 0);
+               NULL, snapshot->waiting_count ? (double)snapshot->waiting[0].waited_ms / 1000 : 0);
 }
 
-static void write_totals(struct buf *out, const struct core *core)
+static void write_totals(struct buf *out, const struct decision_totals *totals)
 {
     struct metric metric =
         metric_counter(out, "roomd_refusals_total", "Refusals, by the term that bound them.");
     for (enum term term = 0; term < TERM_COUNT; term++)
-        metric_add(metric, LABELS("term", term_name(term)), (double)core->refusals[term]);
+        metric_add(metric, LABELS("term", term_name(term)), (double)totals->refusals[term]);
     metric = metric_counter(out, "roomd_events_total", "Decisions, by their kind in /events.");
     for (enum event_kind kind = 0; kind < EVENT_KIND_COUNT; kind++)
-        metric_add(metric, LABELS("kind", event_kind_name(kind)),
-                   (double)core->events.totals[kind]);
+        metric_add(metric, LABELS("kind", event_kind_name(kind)), (double)totals->events[kind]);
     metric = metric_histogram(out, "roomd_load_duration_seconds",
                               "From an engine's start until its model is ready.");
-    metric_add_histogram(metric, NULL, &core->load_times);
+    metric_add_histogram(metric, NULL, &totals->load_times);
 }
 
-void report_metrics(struct buf *out, const struct core *core, const cJSON *budget)
+void report_metrics(const struct admission_snapshot *snapshot, struct buf *out)
 {
-    write_terms(out, budget);
-    write_models(out, json_get(budget, "models"));
+    write_terms(out, snapshot);
+    write_models(out, snapshot);
     metric_add(metric_gauge(out, "roomd_leases", "Leases held."), NULL,
-               cJSON_GetArraySize(json_get(budget, "leases")));
-    write_queue(out, json_get(budget, "waiting"));
-    write_totals(out, core);
+               (double)snapshot->lease_count);
+    write_queue(out, snapshot);
+    write_totals(out, &snapshot->totals);
 }

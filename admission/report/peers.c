@@ -10,31 +10,30 @@ void report_peer_refusal(cJSON *object, const char *figures)
     cJSON_Delete(members);
 }
 
-void report_lending(cJSON *object, const struct core *core)
+void report_lending(cJSON *object, const struct admission_snapshot *snapshot)
 {
-    if (!*core->config->lend_address) {
+    if (!snapshot->lends) {
         cJSON_AddNullToObject(object, "lending");
         return;
     }
     cJSON *lending = cJSON_AddObjectToObject(object, "lending");
-    json_add_text(lending, "runtime", core->device.rpc_runtime);
-    cJSON_AddBoolToObject(lending, "on_gpu", core->device.backend != ENGINE_BACKEND_CPU);
-    report_need(cJSON_AddObjectToObject(lending, "base"), core->device.lender);
-    struct room offer = core_lending_room(core);
+    json_add_text(lending, "runtime", snapshot->device->rpc_runtime);
+    cJSON_AddBoolToObject(lending, "on_gpu", snapshot->device->backend != ENGINE_BACKEND_CPU);
+    report_need(cJSON_AddObjectToObject(lending, "base"), snapshot->device->lender);
+    struct room offer = snapshot->lending_room;
     cJSON *room = cJSON_AddObjectToObject(lending, "room");
     report_need(room, (struct need){offer.device_bytes, offer.host_bytes});
     json_add_int(room, "total_bytes", offer.total_bytes);
     json_add_int(room, "taken_bytes", offer.taken_bytes);
 }
 
-void report_shares(cJSON *object, const struct holder *holder)
+void report_shares(cJSON *object, const struct engine_status *engine)
 {
     cJSON *list = cJSON_AddArrayToObject(object, "peers");
-    const struct text_list *peers = &holder->run.launched->settings->peers;
-    for (size_t i = 0; i < peers->count; i++) {
+    for (size_t i = 0; i < engine->peer_count; i++) {
         cJSON *entry = json_append_object(list);
-        json_add_text(entry, "url", peers->items[i]);
-        json_add_int(entry, "layers", holder->run.split_step->shares[i].layers);
-        report_need(entry, holder->run.split_step->shares[i].total);
+        json_add_text(entry, "url", engine->peers[i].url);
+        json_add_int(entry, "layers", engine->peers[i].layers);
+        report_need(entry, engine->peers[i].need);
     }
 }

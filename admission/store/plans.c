@@ -1,4 +1,4 @@
-/* The plan cache: one file for each model id. */
+/* The plan cache: one file for each model id. Names that share a load have a copy each. */
 #include <inttypes.h>
 #include <limits.h>
 #include <string.h>
@@ -82,15 +82,13 @@ void store_read_plan(const struct store *store, const struct model_spec *spec,
     cJSON_Delete(tree);
 }
 
-void store_put_plan(struct store *store, const struct model *model)
+static void put_plan(struct store *store, const struct model *model, const struct model_spec *name)
 {
-    if (model->superseded)
-        return;
     char check[CHECK_BYTES];
     plan_check(model->spec, &model->plan, check);
     cJSON *tree = cJSON_CreateObject();
     json_add_int(tree, "version", PLAN_FORMAT_VERSION);
-    json_add_text(tree, "id", model->spec->id);
+    json_add_text(tree, "id", name->id);
     json_add_text(tree, "check", check);
     report_need(cJSON_AddObjectToObject(tree, "raise"), model->plan.raise);
     cJSON *steps = cJSON_AddArrayToObject(tree, "steps");
@@ -102,6 +100,14 @@ void store_put_plan(struct store *store, const struct model *model)
         report_breakdown(object, step);
     }
     char path[PATH_MAX];
-    plan_path(store, model->spec, path);
+    plan_path(store, name, path);
     writer_put(store->writer, path, tree);
+}
+
+void store_put_plan(struct store *store, const struct model *model)
+{
+    const struct model_name *name;
+    TAILQ_FOREACH (name, &model->names, link)
+        if (!model->superseded)
+            put_plan(store, model, name->spec);
 }

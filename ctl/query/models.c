@@ -42,7 +42,11 @@ static void add_row(struct columns *table, const cJSON *model)
     const char *context = json_get(model, "context") ? "context" : "context_length";
     columns_add(table, STYLE_PLAIN, "%s", json_get_text(model, "id"));
     columns_add(table, state_style(state), "%s", state);
-    columns_add(table, STYLE_PLAIN, "%s", size_of(model, "required_bytes").text);
+    const char *sharer = query_charged_to(model);
+    if (sharer)
+        columns_add(table, STYLE_DIM, "with %s", sharer);
+    else
+        columns_add(table, STYLE_PLAIN, "%s", size_of(model, "required_bytes").text);
     columns_add(table, STYLE_PLAIN, "%s", count_of(model, context).text);
     struct buf names = {0};
     const cJSON *aliases = json_get(model, "aliases");

@@ -172,3 +172,9 @@ enum style state_style(const char *state)
         return STYLE_RED;
     return strcmp(state, "unloaded") == 0 ? STYLE_DIM : STYLE_YELLOW;
 }
+
+const char *query_charged_to(const cJSON *model)
+{
+    const char *name = json_get_string(model, "charged_to");
+    return name && strcmp(name, json_get_text(model, "id")) != 0 ? name : NULL;
+}

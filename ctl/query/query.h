@@ -60,4 +60,7 @@ struct size_text count_of(const cJSON *object, const char *name);
 
 enum style state_style(const char *state);
 
+/* The other name that has the bytes of this model's engine, or NULL. */
+const char *query_charged_to(const cJSON *model);
+
 #endif

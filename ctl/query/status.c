@@ -73,12 +73,16 @@ static void add_holder(struct columns *table, const cJSON *holder, bool lease)
     columns_add(table, lease ? STYLE_CYAN : state_style(state), "%s", state);
     columns_add(table, STYLE_PLAIN, "%s",
                 number_of(holder, "device_bytes") ? size_of(holder, "device_bytes").text : "");
-    columns_add(table, STYLE_PLAIN, "%s", size_of(holder, "host_bytes").text);
+    const char *sharer = query_charged_to(holder);
+    if (sharer)
+        columns_add(table, STYLE_DIM, "with %s", sharer);
+    else
+        columns_add(table, STYLE_PLAIN, "%s", size_of(holder, "host_bytes").text);
     if (lease)
         columns_add(table, STYLE_PLAIN, "ends in %s", span_of(holder, "expires_in_seconds").text);
     else
         add_activity(table, holder);
-    columns_add(table, STYLE_PLAIN, "%s", size_of(holder, "peak_bytes").text);
+    columns_add(table, STYLE_PLAIN, "%s", sharer ? "" : size_of(holder, "peak_bytes").text);
     columns_add(table, STYLE_PLAIN, "%s", count_of(holder, "context").text);
 }
 

@@ -21,21 +21,27 @@ enum ticket_state await_ticket(struct exchange *exchange, struct ticket *ticket)
     return state;
 }
 
+static void send_answer(struct exchange *exchange, unsigned status, struct ticket *ticket)
+{
+    exchange_send_json(exchange, status, ticket_take_answer(ticket));
+}
+
 void relay_ticket(struct exchange *exchange, const struct admission_request *request,
                   unsigned status)
 {
-    relay_ticket_through(exchange, request, status, exchange_send_json);
+    relay_ticket_through(exchange, request, status, send_answer);
 }
 
 void relay_ticket_through(struct exchange *exchange, const struct admission_request *request,
-                          unsigned status, void (*send)(struct exchange *, unsigned, cJSON *))
+                          unsigned status,
+                          void (*send)(struct exchange *, unsigned, struct ticket *))
 {
     struct problem problem = {0};
     struct ticket *ticket =
         ticket_open(exchange_setup(exchange)->admission, request, &problem.fault);
     enum ticket_state state = ticket ? await_ticket(exchange, ticket) : TICKET_FAILED;
     if (state == TICKET_DONE) {
-        send(exchange, status, ticket_take_answer(ticket));
+        send(exchange, status, ticket);
     } else if (state == TICKET_FAILED) {
         if (ticket)
             explain_ticket(ticket, &problem);

@@ -41,13 +41,16 @@ function describeFit({ plan, planError }) {
 }
 
 function describeFacts(model) {
-  const need = model.required_bytes !== null && `Needs ${size(model.required_bytes)}`;
+  const guest = model.charged_to !== undefined && model.charged_to !== model.id;
+  const need = guest
+    ? `Shares the engine of ${model.charged_to}`
+    : model.required_bytes !== null && `Needs ${size(model.required_bytes)}`;
   if (!hasEngine(model)) return join(need, model.pinned && "pinned");
   if (model.context === null) return "Working out what it needs";
   if (model.state === "loading") return join(need, `${Math.floor(model.progress * 100)}% loaded`);
   return join(
     need,
-    `peak ${size(model.peak_bytes)}`,
+    !guest && `peak ${size(model.peak_bytes)}`,
     model.context !== undefined && `context ${count(model.context)}`,
     model.requests ? `answering ${model.requests}` : `idle ${span(model.idle_seconds)}`,
     model.pinned && "pinned",
@@ -75,6 +78,7 @@ function fillRow(row, model) {
   const toggle = $(".toggle", row);
   const action = running ? "unload" : "load";
   put(toggle, running ? "Unload" : "Load");
+  toggle.title = running && model.shared_with ? `Also unloads ${model.shared_with.join(", ")}` : "";
   toggle.setAttribute("aria-label", `${toggle.textContent} ${model.id}`);
   toggle.disabled = Boolean(note.acting) || (running && !["ready", "draining"].includes(state));
   toggle.onclick = () => act(model.id, action);

@@ -1,6 +1,7 @@
 """Eviction, waiting and pressure, with real engines under memory_limit."""
 
 import os
+import shutil
 import signal
 import threading
 import time
@@ -40,7 +41,7 @@ def need(module_roomd, weights):
 @pytest.fixture
 def start(roomd, weights, need, tmp_path):
     for name in "abc":
-        (tmp_path / f"{name}.gguf").symlink_to(weights)
+        shutil.copy(weights, tmp_path / f"{name}.gguf")
 
     def start(room_for, config=None, planned="", **flags):
         limit = int(need * room_for) + 16 * MIB

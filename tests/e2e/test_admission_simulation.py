@@ -40,6 +40,12 @@ PLANTED_BUGS = {
         "core/engine_failure.c",
         "if (request->holder != holder)",
         "if (request->holder != holder || !request->granted)",
+        "assertion",
+    ),
+    "an unload is never answered": (
+        "core/loads.c",
+        "if (!pending)",
+        "if (false)",
         "unanswered request",
     ),
     "every idle model is evicted": (
@@ -78,6 +84,30 @@ PLANTED_BUGS = {
         " &&",
         "cut off|wrong figure",
     ),
+    "each name loads a copy": (
+        "core/models.c",
+        "spec->what_if ? NULL : find_by_key(core, spec->key);",
+        "spec->settings->priority ? NULL : find_by_key(core, spec->key);",
+        "second copy",
+    ),
+    "only the first name's priority counts": (
+        "core/models.c",
+        "MAX(all.priority, settings->priority)",
+        "first->settings->priority",
+        "pointless eviction|wrong figure",
+    ),
+    "a grant is not counted": (
+        "core/requests.c",
+        "holder->run.grants++;",
+        "holder->run.grants = 1;",
+        "assertion",
+    ),
+    "an engine that is gone is never collected": (
+        "core/engines.c",
+        "if (holder->run.state != RUN_GONE || holder->run.grants > 0 || holder->run.suspect)",
+        "if (true)",
+        "assertion",
+    ),
 }
 
 
@@ -95,4 +125,5 @@ def test_it_catches_a_planted_bug(bug, tmp_path):
 
     result = run([tmp_path / "sim", 2, 334_000], check=False)
 
-    assert result.stdout.partition(":")[0] in violations.split("|"), result
+    found = "assertion" if "Assertion" in result.stderr else result.stdout.partition(":")[0]
+    assert found in violations.split("|"), result

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import link_model, wait_until
+from harness import wait_until
 from harness.answers import COMPLETIONS, completion, error_of
 
 
@@ -23,7 +23,7 @@ def test_models_aliases_and_awkward_ids(roomd, tiny_model):
 
 
 def test_load_and_unload_a_model_whose_file_goes(tiny_server, tiny_model):
-    link_model(tiny_model, tiny_server.models_dir, "brief")
+    tiny_server.add_copy(tiny_model, "brief")
     tiny_server.post("/models/brief/load").expect()
     assert state_of(tiny_server, "brief") == "ready"
     (tiny_server.models_dir / "brief.gguf").unlink()

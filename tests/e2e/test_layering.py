@@ -62,7 +62,7 @@ MAY_INCLUDE = {
         ENGINE,
     ),
     "admission/store": ("admission/report", "admission/core"),
-    "admission/report": ("admission/core",),
+    "admission/report": ("admission/core", "admission/budget"),
     "admission/core": ("admission/catalog", "admission/budget"),
     "admission/catalog": ("config", ENGINE, "engine/protocol/options.def"),
     "admission/budget": ("admission/counters",),

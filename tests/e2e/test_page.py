@@ -87,7 +87,7 @@ def test_buttons_fit_queue_and_refusals(roomd, visit, tiny_model):
     tab.click(f"{row('tiny')} .toggle")
     tab.wait_for(row("tiny"), "ready")
     assert loaded(server) == {"tiny"}
-    server.add_model(tiny_model, "late")
+    server.add_copy(tiny_model, "late")
     tab.wait_for(row("late"), "No room to plan it now")
     tab.click(f"{row('tiny')} .toggle")
     tab.wait_for(row("late"), "Fits now")
@@ -223,7 +223,7 @@ def test_it_says_when_the_daemon_is_away(roomd, visit):
 
 def test_watching_changes_nothing(roomd, visit, tiny_model):
     server = roomd(tiny_model)
-    server.add_model(tiny_model, "other")
+    server.add_copy(tiny_model, "other")
     (server.models_dir / "cut.gguf").write_bytes(tiny_model.read_bytes()[:100])
     # Its header is sound, so only a dry run finds out.
     unknown = tiny_model.read_bytes().replace(b"output_norm", b"output_nope")

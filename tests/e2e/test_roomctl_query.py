@@ -20,8 +20,9 @@ def machine(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(module_roomd, tiny_model, machine):
-    config = f"[model tiny]\nalias = chat\n[model {AWKWARD}]\npath = {tiny_model}\npinned = true\n"
+def server(module_roomd, tiny_model, make_model, machine):
+    other = make_model("other")
+    config = f"[model tiny]\nalias = chat\n[model {AWKWARD}]\npath = {other}\npinned = true\n"
     return module_roomd(
         tiny_model, config=config, probe_root=machine, host_reserve="10GiB", memory_limit="1GiB"
     )

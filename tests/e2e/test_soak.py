@@ -96,7 +96,7 @@ def soak(roomd, tiny_model, seconds):
     server = roomd(memory_limit=need * 5 // 2)
     descriptors = len(os.listdir(f"/proc/{server.pid}/fd"))
     for name in MODELS:
-        server.add_model(tiny_model, name)
+        server.add_copy(tiny_model, name)
         plan(server, name)
     outcomes = run_traffic(server, seconds / 5)
     early_bytes = at_rest(server, descriptors)

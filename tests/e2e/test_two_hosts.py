@@ -189,7 +189,7 @@ def test_idle_models_make_way_on_both_hosts(lender, borrower, big, tiny_model):
     peer = lender(tiny_model)
     server = borrower(peer, context=None, config="[roomd]\ncontext=49152\n[model tiny]\ncontext=64")
     server.add_model(tiny_model)
-    server.add_model(big, "twin")
+    server.add_copy(big, "twin")
     for host in (peer, server):
         room.load(host, "tiny").expect()
 

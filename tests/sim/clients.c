@@ -20,8 +20,12 @@ static void submit(struct client *client, struct admission_request ask)
 
 static void ask_for_model(struct client *client)
 {
-    /* Lopsided: the first models get most of the traffic. */
+    /* Lopsided: the first two loads get most of the traffic. */
     struct sim_model *model = &world.models[pick(0, chance(6) ? SIM_MODELS - 1 : 1)];
+    if (chance(3))
+        model = &world.models[SIM_LOADS + pick(0, 2)];
+    if (model->removed)
+        model = &world.models[model->spec.key];
     enum request_kind kind = REQUEST_USE;
     if (chance(25))
         kind = (enum request_kind)pick(REQUEST_LOAD, REQUEST_PLAN);
@@ -104,6 +108,10 @@ void sim_request_changed(struct core *core, struct request *request)
         client->engine = request->holder->engine;
         if (client->engine->vocabulary_only && request->ask.kind != REQUEST_TOKENIZE)
             violation("no weights", "a request got only a vocabulary");
+        if (client->engine->model->spec.key != request->ask.spec->key)
+            violation("wrong engine", "%s got that of %s", request->ask.spec->id,
+                      client->engine->model->spec.id);
+        world.tally.shared_grants += &client->engine->model->spec != request->ask.spec;
         client->engine->users++;
         client->engine->last_used_ms = world.now_ms;
         client->next_ms = world.now_ms + (chance(100) ? pick(20000, 90000) : pick(50, 4000));

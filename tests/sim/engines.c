@@ -46,6 +46,7 @@ struct engine *engine_start(const struct engine_launch *launch)
     for (int i = 0; i < SIM_MODELS; i++)
         if (launch->options == &world.models[i].spec.options)
             engine->model = &world.models[i];
+    oracle_started(engine);
     enter(engine, PHASE_STARTING, pick(1, 5));
     promise(engine, launch->load_context);
     return engine;

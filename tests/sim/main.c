@@ -97,8 +97,24 @@ static void step_sample(void)
     }
 }
 
+/* Names come and go, but for the first of each load. */
+static void reload(void)
+{
+    struct catalog_entry entries[SIM_MODELS];
+    size_t count = 0;
+    for (int i = 0; i < SIM_MODELS; i++) {
+        world.models[i].removed = i >= SIM_LOADS && chance(4);
+        if (!world.models[i].removed)
+            entries[count++] = (struct catalog_entry){.spec = &world.models[i].spec};
+    }
+    world.tally.reloads++;
+    core_reconfigure(world.core, &world.config, entries, count);
+}
+
 static void step_neighbour(void)
 {
+    if (chance(4))
+        reload();
     world.neighbour = (struct need){0};
     int64_t free_bytes = MAX(RAM_BYTES - need_total_bytes(world_used()), 0);
     if (chance(12))
@@ -140,7 +156,7 @@ static void step(void)
 
 static void build_model(int index)
 {
-    static const int64_t weights_gib[SIM_MODELS] = {18, 40, 1, 62, 30, 5, 85, 130};
+    static const int64_t weights_gib[SIM_LOADS] = {18, 40, 1, 62, 30, 5, 85, 130};
     struct sim_model *model = &world.models[index];
     model->settings = (struct model_settings){.pinned = index == 2,
                                               .priority = index == 1 ? 1 : -(index == 5),
@@ -161,6 +177,26 @@ static void build_model(int index)
         model->plan.steps[i] = (struct engine_plan_step){
             .context = 32768 >> i,
             .total = {model->spec.tensor_bytes + (kv_bytes >> i), host_bytes}};
+}
+
+/* Another name for a load, which differs from the first in how long it would keep it. */
+static void build_second_name(int index)
+{
+    static const struct {
+        int load;
+        struct model_settings settings;
+    } names[SIM_MODELS - SIM_LOADS] = {
+        {0, {.priority = 2, .max_wait_ms = 0}},
+        {1, {.priority = -1, .max_wait_ms = 60000}},
+        {1, {.idle_ttl_ms = 5000, .max_wait_ms = 2000}},
+        {4, {.idle_ttl_ms = 60000, .max_wait_ms = 30000}},
+        {5, {.pinned = true, .max_wait_ms = 30000}},
+    };
+    struct sim_model *model = &world.models[index];
+    *model = world.models[names[index - SIM_LOADS].load];
+    model->settings = names[index - SIM_LOADS].settings;
+    model->spec.settings = &model->settings;
+    (void)snprintf(model->spec.id, sizeof model->spec.id, "model%d", index);
 }
 
 static void ignore_plan(struct core *core, const struct model *model)
@@ -188,13 +224,16 @@ static void build_world(uint64_t seed)
                                    .priority_hold_ms = 20000};
     world.device = (struct engine_device){
         .backend = ENGINE_BACKEND_HIP, .integrated = true, .dry_run = {200 * MIB, 400 * MIB}};
-    for (int i = 0; i < SIM_MODELS; i++)
+    for (int i = 0; i < SIM_LOADS; i++)
         build_model(i);
+    for (int i = SIM_LOADS; i < SIM_MODELS; i++)
+        build_second_name(i);
     struct readings first = read_counters();
     struct core_hooks hooks = {.request_changed = sim_request_changed,
                                .plan_changed = ignore_plan,
                                .leases_changed = sim_leases_changed};
     world.core = core_create(&world.config, &world.device, &first, &hooks, 0);
+    reload();
 }
 
 static void run_for(int64_t span_ms)
@@ -225,9 +264,10 @@ int main(int argc, char **argv)
            ", \"refused\": %" PRId64 ", \"cancelled\": %" PRId64 ", \"evicted\": %" PRId64
            ", \"crashed\": %" PRId64 ", \"allocations_refused\": %" PRId64 ", \"leased\": %" PRId64
            ", \"exact_refusals\": %" PRId64 ", \"exact_evictions\": %" PRId64
-           ", \"vocabularies\": %" PRId64 "}\n",
+           ", \"vocabularies\": %" PRId64 ", \"shared_grants\": %" PRId64 ", \"reloads\": %" PRId64
+           "}\n",
            t->events, t->samples, t->granted, t->refused, t->cancelled, t->evicted, t->crashed,
            t->allocations_refused, t->leased, t->exact_refusals, t->exact_evictions,
-           t->vocabularies);
+           t->vocabularies, t->shared_grants, t->reloads);
     return 0;
 }

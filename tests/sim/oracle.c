@@ -76,15 +76,38 @@ void oracle_admitted(bool on_device)
         violation("over-commit", "%" PRId64 " bytes", over_bytes);
 }
 
+void oracle_started(const struct engine *engine)
+{
+    for (const struct engine *other = world.engines; other < world.engines + ENGINES_MAX; other++)
+        if (other->phase != PHASE_UNUSED && other->phase < PHASE_ENDING &&
+            other->model->spec.key == engine->model->spec.key &&
+            other->vocabulary_only == engine->vocabulary_only)
+            violation("second copy", "%s has the engine of %s", engine->model->spec.id,
+                      other->model->spec.id);
+}
+
+/* The strongest claim that any name of its load has on it. */
+static struct model_settings claim_on(const struct engine *engine)
+{
+    struct model_settings claim = {.priority = INT32_MIN};
+    for (const struct sim_model *name = world.models; name < world.models + SIM_MODELS; name++) {
+        if (name->removed || name->spec.key != engine->model->spec.key)
+            continue;
+        claim.pinned |= name->settings.pinned;
+        claim.priority = MAX(claim.priority, name->settings.priority);
+    }
+    return claim;
+}
+
 static bool may_evict(const struct engine *engine, int32_t priority)
 {
     if (engine->phase != PHASE_READY)
         return false;
     if (engine->vocabulary_only)
         return true;
-    const struct model_settings *settings = &engine->model->settings;
+    struct model_settings claim = claim_on(engine);
     bool held = world.now_ms - engine->last_used_ms < world.config.priority_hold_ms;
-    return engine->users == 0 && !settings->pinned && !(held && settings->priority > priority);
+    return engine->users == 0 && !claim.pinned && !(held && claim.priority > priority);
 }
 
 void oracle_stopped(struct engine *engine)
@@ -96,7 +119,7 @@ void oracle_stopped(struct engine *engine)
     if (last->kind != EVENT_EVICTING || last->at_ms != world.now_ms ||
         strcmp(last->name, holder_name(engine->owner)) != 0)
         return;
-    if (engine->model->settings.pinned && !engine->vocabulary_only)
+    if (claim_on(engine).pinned && !engine->vocabulary_only)
         violation("pointless eviction", "%s is pinned", engine->model->spec.id);
     world.evicted[world.evicted_count++] = engine;
     world.tally.evicted++;

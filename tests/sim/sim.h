@@ -8,7 +8,8 @@
 #include "base/units.h"
 
 enum {
-    SIM_MODELS = 8,
+    SIM_LOADS = 8,
+    SIM_MODELS = 13, /* names: one for each load, then those that share one of them */
     SIM_CLIENTS = 12,
     SIM_LEASERS = 3,
     SIM_STEPS = 3, /* of each plan */
@@ -22,6 +23,7 @@ struct sim_model {
     struct model_settings settings;
     struct engine_plan plan;
     int references;
+    bool removed; /* by a reload */
 };
 
 enum phase {
@@ -39,7 +41,7 @@ enum phase {
 struct engine {
     enum phase phase;
     int64_t next_ms;
-    struct sim_model *model;
+    struct sim_model *model; /* the name that started it */
     struct holder *owner;
     pid_t pid;
     int32_t context;
@@ -67,6 +69,7 @@ struct client {
 struct tally {
     int64_t events, samples, granted, refused, cancelled, evicted, crashed, allocations_refused;
     int64_t leased, exact_refusals, exact_evictions, vocabularies;
+    int64_t shared_grants, reloads;
 };
 
 struct world {
@@ -115,6 +118,7 @@ void sim_leases_changed(struct core *core);
 /* Prints "kind: details" and exits with 1. */
 _Noreturn void violation(const char *kind, const char *format, ...) PRINTF_LIKE(2, 3);
 void oracle_admitted(bool on_device);
+void oracle_started(const struct engine *engine);
 void oracle_stopped(struct engine *engine);
 void oracle_refused(const struct request *request);
 void oracle_before_pass(void);

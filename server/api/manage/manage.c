@@ -53,14 +53,11 @@ static bool is_known_to_admission(struct exchange *exchange, const char *id)
     struct admission_request request = {.kind = REQUEST_BUDGET};
     struct ticket *ticket = ticket_open(exchange_setup(exchange)->admission, &request, &fault);
     bool done = ticket && await_ticket(exchange, ticket) == TICKET_DONE;
-    cJSON *budget = done ? ticket_take_answer(ticket) : NULL;
+    const struct admission_snapshot *snapshot = done ? ticket_snapshot(ticket) : NULL;
+    bool known = !snapshot; /* in doubt, let the request itself find out */
+    for (size_t i = 0; snapshot && i < snapshot->model_count; i++)
+        known |= strcmp(snapshot->models[i].id, id) == 0;
     ticket_close(ticket);
-    bool known = !budget; /* in doubt, let the request itself find out */
-    const cJSON *models = json_get(budget, "models");
-    const cJSON *model = NULL;
-    cJSON_ArrayForEach (model, models)
-        known |= strcmp(json_get_string(model, "id"), id) == 0;
-    cJSON_Delete(budget);
     return known;
 }
 

@@ -8,16 +8,11 @@
 #include "server/inference/ticket_wait.h"
 #include "server/inference/traffic.h"
 
-static void send_budget(struct exchange *exchange, unsigned status, cJSON *budget)
-{
-    admission_add_unasked(budget, exchange_setup(exchange)->catalog);
-    exchange_send_json(exchange, status, budget);
-}
-
 void handle_budget(struct exchange *exchange)
 {
-    relay_ticket_through(exchange, &(struct admission_request){.kind = REQUEST_BUDGET}, 200,
-                         send_budget);
+    struct admission_request request = {.kind = REQUEST_BUDGET,
+                                        .catalog = exchange_setup(exchange)->catalog};
+    relay_ticket(exchange, &request, 200);
 }
 
 void handle_history(struct exchange *exchange)
@@ -38,17 +33,17 @@ static void write_health(struct buf *out, struct admission *admission)
     out->failed |= json_take_failure();
 }
 
-static void send_metrics(struct exchange *exchange, unsigned status, cJSON *text)
+static void send_metrics(struct exchange *exchange, unsigned status, struct ticket *ticket)
 {
+    const struct admission_snapshot *snapshot = ticket_snapshot(ticket);
     struct buf out = {0};
     metric_add(metric_gauge(&out, "roomd_build_info", "Always 1."),
                LABELS("version", ROOMD_VERSION), 1);
     write_health(&out, exchange_setup(exchange)->admission);
-    if (text)
-        buf_puts(&out, text->valuestring);
+    if (snapshot)
+        report_metrics(snapshot, &out);
     else
         out.failed = true;
-    cJSON_Delete(text);
     status_counts_write(&out);
     traffic_write(&out);
     exchange_send(exchange, status, "text/plain; version=0.0.4; charset=utf-8", &out);
@@ -56,6 +51,6 @@ static void send_metrics(struct exchange *exchange, unsigned status, cJSON *text
 
 void handle_metrics(struct exchange *exchange)
 {
-    struct admission_request request = {.kind = REQUEST_BUDGET, .as_metrics = true};
+    struct admission_request request = {.kind = REQUEST_BUDGET};
     relay_ticket_through(exchange, &request, 200, send_metrics);
 }

@@ -41,7 +41,10 @@ def cases(setup):
         need_bytes = room.plan(sizer, "bench")["required_bytes"]
 
     def roomd():
-        server = setup.roomd(model, context=context, memory_limit=need_bytes * 5 // 4)()
+        # The two names would share one engine, were their load settings equal.
+        config = "[model other]\nenvironment = BENCH_COPY=1"
+        limit_bytes = need_bytes * 5 // 4
+        server = setup.roomd(model, config=config, context=context, memory_limit=limit_bytes)()
         harness.link_model(model, server.models_dir, "other")
         return server
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -148,6 +149,10 @@ class Roomd(Server):
     def add_model(self, path, name=None):
         """Links a model into the served folder, under the id `name` or its own."""
         link_model(path, self.models_dir, name)
+
+    def add_copy(self, path, name):
+        """Serves a copy of a model's file, which, unlike a link, gets an engine of its own."""
+        shutil.copy(path, self.models_dir / f"{name}.gguf")
 
     def start(self):
         """Starts it again after stop() or kill(), on the same folders and a new port."""

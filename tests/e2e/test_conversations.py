@@ -1,11 +1,13 @@
 """Conversations outlast their slot, their engine and the daemon, and a bad file costs a prefill."""
 
 import contextlib
+import ctypes
 import fcntl
 import os
 import resource
 import signal
 import stat
+import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -240,6 +242,39 @@ def test_a_damaged_file_costs_a_prefill(start, plain):
         assert not path.exists()
         unload(pair.server, pair.kind)
     assert pair.server.log.count("it is damaged or outdated") == 8
+
+
+def as_version_1(data):
+    """What e96bcc5 wrote for the same text: the same body, and a shorter footer."""
+    footer = struct.Struct("=2Q5q4i2Q12sI")
+    key, _, *sizes, _, _, first, second, tokens, prompt, body_hash, _, magic, version = (
+        footer.unpack(data[-footer.size :])
+    )
+    assert version == 2
+    fields = struct.pack("=Q3q4iQ", key, *sizes, first, second, tokens, prompt, body_hash)
+    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+    xxh3.restype = ctypes.c_uint64
+    checksum = xxh3(fields, ctypes.c_size_t(len(fields)))
+    return data[: -footer.size] + fields + struct.pack("=Q12sI", checksum, magic, 1)
+
+
+def test_a_file_of_version_1_is_rebuilt_or_gives_way(start, file_bytes):
+    pair = start(save_quota=file_bytes * 3 // 2)
+    save(pair, 1)
+    [path] = files(pair.server)
+    old = as_version_1(path.read_bytes())
+    path.write_bytes(old)
+    assert cached(pair.ask(text(1, LENGTH) + "0")) == 0
+    assert not path.exists()
+    unload(pair.server)
+    assert is_restored(pair, 1)
+    unload(pair.server)
+
+    # One that no request ever looks at.
+    files(pair.server)[0].unlink()
+    path.write_bytes(old)
+    save(pair, 2)
+    assert len(files(pair.server)) == 1 and not path.exists()
 
 
 def test_a_file_is_tied_to_the_model_and_the_settings_that_shape_it(roomd, make_model):

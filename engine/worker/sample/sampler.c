@@ -100,10 +100,12 @@ llama_token sampler_draw(const float *logits, const struct sampling *sampling, u
                         .vocabulary = scratch->vocabulary,
                         .largest = best.logit,
                         .sampling = sampling,
+                        .key = key,
+                        .temperature = sampling->temperature,
                         .listed = top_count > 0,
                         .least = -FLT_MAX,
                         .candidates = candidates,
                         .count = count};
     stages_filter(&draw);
-    return race(candidates, draw.count, best.logit, sampling->temperature, key);
+    return race(candidates, draw.count, draw.largest, draw.temperature, draw.key);
 }

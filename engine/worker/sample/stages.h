@@ -24,6 +24,8 @@ struct draw {
     int32_t vocabulary;
     float largest; /* finite */
     const struct sampling *sampling;
+    uint64_t key;       /* a stage that needs chance takes a branch of it above 2^32 */
+    double temperature; /* applied after the last stage, so a stage may change it */
 
     /* Listing a whole vocabulary is slow, so it is put off. Until `listed`, the candidates are the
      * tokens whose logits reach `least`. */

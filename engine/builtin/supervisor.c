@@ -111,21 +111,10 @@ static bool peers_agree(struct builtin_engine *builtin, int result)
 
 static void take_model(struct builtin_engine *builtin, const struct engine_model *model)
 {
-    struct engine_model *kept = &builtin->engine.model;
-    *kept = *model;
-    kept->chat_template = strdup(model->chat_template);
-    kept->tool_template = strdup(model->tool_template);
-    kept->bos_token = strdup(model->bos_token);
-    kept->eos_token = strdup(model->eos_token);
-    if (!kept->chat_template || !kept->tool_template || !kept->bos_token || !kept->eos_token) {
-        struct fault fault;
-        fault_no_memory(&fault);
-        kill_and_fail(builtin, &fault);
-        return;
-    }
+    builtin->engine.model = *model;
     borrow_loaded(builtin->borrowing, &builtin->engine.plan);
     enter(builtin, PHASE_READY);
-    report(builtin, (struct engine_report){.kind = ENGINE_READY, .model = kept});
+    report(builtin, (struct engine_report){.kind = ENGINE_READY, .model = &builtin->engine.model});
 }
 
 static void take_saving(struct builtin_engine *builtin)
@@ -290,7 +279,8 @@ static void supervise(struct builtin_engine *builtin)
         start_process(builtin, &builtin->engine.failure.fault) < 0) {
         fail(builtin);
     } else {
-        child_send(&builtin->child, &(struct control_message){.kind = CONTROL_OPEN,
+        enum control_kind kind = launch->vocabulary_only ? CONTROL_OPEN_VOCABULARY : CONTROL_OPEN;
+        child_send(&builtin->child, &(struct control_message){.kind = kind,
                                                               .context = launch->load_context,
                                                               .options = options});
         enter(builtin, launch->load_context ? PHASE_LOADING : PHASE_PLANNING);
@@ -321,10 +311,6 @@ static void run(struct engine *engine, struct engine_report *exited)
 static void destroy(struct engine *engine)
 {
     fd_close(&((struct builtin_engine *)engine)->submit_fd);
-    free((void *)engine->model.chat_template);
-    free((void *)engine->model.tool_template);
-    free((void *)engine->model.bos_token);
-    free((void *)engine->model.eos_token);
     free(engine);
 }
 

@@ -77,10 +77,6 @@ static void lay_model(struct codec *codec, struct engine_model *model)
     CODEC_PLAIN(codec, model->layers);
     CODEC_PLAIN(codec, model->device_layers);
     lay_need(codec, &model->buffers);
-    codec_text(codec, &model->chat_template);
-    codec_text(codec, &model->tool_template);
-    codec_text(codec, &model->bos_token);
-    codec_text(codec, &model->eos_token);
     CODEC_PLAIN(codec, model->rpc_port);
 }
 
@@ -109,6 +105,7 @@ static void lay_message(struct codec *codec, void *data)
         codec_text(codec, &message->version);
         break;
     case CONTROL_OPEN:
+    case CONTROL_OPEN_VOCABULARY:
     case CONTROL_TRY:
     case CONTROL_GPU_MEMORY:
         lay_options(codec, &message->options);

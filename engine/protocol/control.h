@@ -6,7 +6,7 @@
 #include "engine/protocol/frame.h"
 
 /* Raise the number with any change to a layout in frame.c or control.c. */
-#define CONTROL_VERSION ROOMD_VERSION " protocol 8"
+#define CONTROL_VERSION ROOMD_VERSION " protocol 9"
 
 /* Where an engine process finds its sockets. */
 enum {
@@ -18,9 +18,10 @@ enum control_kind {
     /* From the engine, first. Its number and layout never change. */
     CONTROL_HELLO,
 
-    /* To the engine. One of the first three comes first, and says what the process is for. */
-    CONTROL_OPEN, /* options; context, or 0 to plan first */
-    CONTROL_TRY,  /* options.backend and .pci; answered by DEVICE, then WORKING if it computes */
+    /* To the engine. One of the first four comes first, and says what the process is for. */
+    CONTROL_OPEN,            /* options; context, or 0 to plan first */
+    CONTROL_OPEN_VOCABULARY, /* options */
+    CONTROL_TRY, /* options.backend and .pci; answered by DEVICE, then WORKING if it computes */
     CONTROL_GPU_MEMORY, /* likewise; answered by MEMORY, each time */
     CONTROL_LOAD,       /* context */
     CONTROL_SHED,

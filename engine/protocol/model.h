@@ -106,10 +106,7 @@ struct engine_model {
     enum engine_task task; /* what it is for */
     int32_t context;       /* the most tokens of one sequence */
     int32_t layers, device_layers;
-    struct need buffers;       /* allocated now */
-    const char *chat_template; /* "" where the GGUF has none */
-    const char *tool_template; /* its "tool_use" variant, or "" */
-    const char *bos_token, *eos_token;
+    struct need buffers; /* allocated now */
     int32_t rpc_port;
 };
 

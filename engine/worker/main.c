@@ -46,6 +46,8 @@ static _Noreturn void work_for_daemon(void)
         result = role_lend(&order.options, &fault);
     else if (order.kind == CONTROL_OPEN)
         result = role_serve(&order.options, order.context, &fault);
+    else if (order.kind == CONTROL_OPEN_VOCABULARY)
+        result = role_vocabulary(&order.options, &fault);
     else if (order.kind == CONTROL_TRY)
         result = role_trial(&order.options, &fault);
     else if (order.kind == CONTROL_GPU_MEMORY)

@@ -51,18 +51,10 @@ static bool on_node_computed(void *unused)
     return control_thread_stop_wanted();
 }
 
-static const char *token_text(const struct llama_vocab *vocab, llama_token token)
-{
-    bool exists = llama_vocab_type(vocab) != LLAMA_VOCAB_TYPE_NONE && token >= 0 &&
-                  token < llama_vocab_n_tokens(vocab);
-    return exists ? llama_vocab_get_text(vocab, token) : "";
-}
-
 static int describe(const struct load *load, const struct serve_setup *setup,
                     struct engine_model *out, struct fault *fault)
 {
     const struct llama_model *model = llama_get_model(setup->context);
-    const struct llama_vocab *vocab = llama_model_get_vocab(model);
     struct engine_plan_step held, draft = {0};
     if (guard_breakdown(setup->context, load->peers, &held, fault) < 0 ||
         (setup->draft_context &&
@@ -77,10 +69,6 @@ static int describe(const struct load *load, const struct serve_setup *setup,
         .layers = llama_model_n_layer(model),
         .device_layers = load->gpu ? llama_model_n_layer(model) - load_lent_layers(load) : 0,
         .buffers = need_add(plan_buffers(&held), plan_buffers(&draft)),
-        .chat_template = llama_model_chat_template(model, NULL),
-        .tool_template = llama_model_chat_template(model, "tool_use"),
-        .bos_token = token_text(vocab, llama_vocab_bos(vocab)),
-        .eos_token = token_text(vocab, llama_vocab_eos(vocab)),
     };
     return 0;
 }

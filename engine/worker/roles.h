@@ -7,6 +7,8 @@
 
 /* Plans the model unless `context` is given, then loads and serves it. */
 int role_serve(const struct engine_options *options, int32_t context, struct fault *fault);
+/* Serves the jobs that need only the model's vocabulary. */
+int role_vocabulary(const struct engine_options *options, struct fault *fault);
 /* Runs an RPC server on the backend's device. */
 int role_lend(const struct engine_options *options, struct fault *fault);
 /* Describes the backend's device, and checks a small computation on it. */

@@ -23,29 +23,29 @@ struct serve {
     struct job_rules rules;
     struct event_writer *writer;
     struct job_reader *reader;
-    /* At most one of these two: the reader refuses every job of a model that has neither. */
+    /* At most one of these two: with neither, the reader takes only jobs that tokenize. */
     struct generator *generator;
     struct embedder *embedder;
     atomic_bool shedding;
 };
 
-static int start(struct serve *serve, const struct serve_setup *setup, struct fault *fault)
+static int start(struct serve *serve, const struct llama_model *model,
+                 const struct serve_setup *setup, struct fault *fault)
 {
-    const struct llama_model *model = llama_get_model(setup->context);
     serve->note_work = setup->note_work;
     serve->on_cpu = setup->options->backend == ENGINE_BACKEND_CPU;
     serve->rules = (struct job_rules){
         .model = model,
         .vocab = &serve->vocab,
         .target = {engine_file_path(&setup->options->files, ENGINE_FILE_WEIGHTS),
-                   engine_task_of(setup->options),
+                   setup->context ? engine_task_of(setup->options) : ENGINE_TASK_COUNT_TOKENS,
                    llama_vocab_n_tokens(llama_model_get_vocab(model))},
         .sequence_tokens = setup->sequence_tokens,
         .sampling = sampling_defaults(model),
     };
     if (vocab_init(&serve->vocab, llama_model_get_vocab(model), fault))
         return -1;
-    if (!sizes_unsupported(model)) {
+    if (setup->context && !sizes_unsupported(model)) {
         if (serve->rules.target.task == ENGINE_TASK_GENERATE)
             serve->generator = generator_create(setup, &serve->rules, fault);
         else
@@ -59,17 +59,29 @@ static int start(struct serve *serve, const struct serve_setup *setup, struct fa
     return serve->reader ? 0 : -1;
 }
 
-struct serve *serve_create(const struct serve_setup *setup, struct fault *fault)
+static struct serve *create(const struct llama_model *model, const struct serve_setup *setup,
+                            struct fault *fault)
 {
     struct serve *serve = calloc(1, sizeof *serve);
     if (!serve) {
         fault_no_memory(fault);
         return NULL;
     }
-    if (start(serve, setup, fault) == 0)
+    if (start(serve, model, setup, fault) == 0)
         return serve;
     serve_free(serve);
     return NULL;
+}
+
+struct serve *serve_create(const struct serve_setup *setup, struct fault *fault)
+{
+    return create(llama_get_model(setup->context), setup, fault);
+}
+
+struct serve *serve_create_for_vocabulary(const struct llama_model *model,
+                                          const struct serve_setup *setup, struct fault *fault)
+{
+    return create(model, setup, fault);
 }
 
 static enum step_result step(struct serve *serve, struct job_list *arrived, struct fault *fault)

@@ -9,6 +9,9 @@ struct serve;
 
 /* Allocates the loop's state and runs a warm-up step. */
 struct serve *serve_create(const struct serve_setup *setup, struct fault *fault);
+/* A loop that only tokenizes. `setup` has no context. */
+struct serve *serve_create_for_vocabulary(const struct llama_model *model,
+                                          const struct serve_setup *setup, struct fault *fault);
 /* Runs on the engine thread until serve_stop. -1 means that the engine cannot go on; the fault
  * is FAULT_NO_ROOM if libllama could not allocate. Open jobs are closed with no event. */
 int serve_run(struct serve *serve, struct fault *fault);

@@ -18,6 +18,7 @@ enum stage {
 struct model_hold {
     struct exchange *exchange;
     struct model_spec *spec; /* a reference of its own, or NULL */
+    bool only_tokenizes;     /* so the weights need not be loaded */
     struct ticket *ticket;
     struct problem problem;
     enum stage stage;

@@ -42,7 +42,7 @@ static void count(const struct run *run)
 static void free_run(void *owner)
 {
     struct run *run = owner;
-    if (run->hold.spec && run->request.job.task != ENGINE_TASK_COUNT_TOKENS)
+    if (run->hold.spec && !run->hold.only_tokenizes)
         count(run);
     end(run, run->hold.stage);
     answer_free(&run->answer);
@@ -242,6 +242,7 @@ static int prepare(struct run *run)
     const cJSON *body = exchange_json(run->hold.exchange, fault);
     if (!body || dialect_parse(run->dialect, body, &run->request, fault) < 0)
         return -1;
+    run->hold.only_tokenizes = run->request.job.task == ENGINE_TASK_COUNT_TOKENS;
     run->hold.spec = find_model(run->hold.exchange, run->request.model, fault);
     /* It takes no jobs, and proxy_take did not find its name: under an escaped key, say. */
     if (run->hold.spec && run->hold.spec->command)

@@ -28,7 +28,6 @@ def test_one_process_plans_loads_serves_and_stops(tiny_model):
         planned = engine.expect("planned")
         ready = engine.send("load 512").expect("ready")
         assert ready["pid"] == planned["pid"]
-        assert ready["eos_token"] == "<|im_end|>"
         assert ready["buffers"] == {"device": 0, "host": buffer_bytes(planned["steps"][0])}
         assert str(tiny_model) not in Path(f"/proc/{engine.pid}/maps").read_text()
         engine.send("shed").send("generate 8").expect("done")

@@ -1,8 +1,11 @@
 """A model's facts come from its header, so a request that must fail costs nobody any room."""
 
+import os
+import signal
+
 import pytest
 
-from harness import room
+from harness import room, wait_until
 from harness.facts import compare, vary
 
 HI = [{"role": "user", "content": "hi"}]
@@ -128,3 +131,18 @@ def test_a_request_that_must_fail_evicts_and_starts_nothing(full, route, fields,
     assert words in error["message"]
     assert full.get("/events").expect()["last_sequence"] == before
     assert room.loaded(full) == {"held"}
+
+
+def test_a_retry_after_an_engines_death_does_not_render_again(roomd, tiny_model, tmp_path):
+    template = tmp_path / "once.jinja"
+    template.write_text("ABC")
+    server = roomd(tiny_model, chat_template=template)
+    pid = room.load(server, "tiny").expect()["pid"]
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        answer = server.send("POST", CHAT, {"model": "tiny", "messages": HI, "max_tokens": 1})
+        wait_until(lambda: room.model(server, "tiny")["requests"], "the request to be granted")
+        template.unlink()
+    finally:
+        os.kill(pid, signal.SIGKILL)
+    assert answer.read().expect()["usage"]["prompt_tokens"] == 3

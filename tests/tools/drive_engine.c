@@ -94,7 +94,6 @@ static void print_report(void *owner, const struct engine_report *report)
     if (report->model) {
         json_add_int(line, "layers", report->model->layers);
         json_add_int(line, "device_layers", report->model->device_layers);
-        json_add_text(line, "eos_token", report->model->eos_token);
         add_need(line, "buffers", report->model->buffers);
     }
     if (report->failure) {
@@ -169,6 +168,7 @@ static void run_engine(void)
         .options = &options,
         .environment = (const char *const[]){text("setting", NULL), text("setting2", NULL), NULL},
         .load_context = number("load_context", 0),
+        .vocabulary_only = number("vocabulary_only", 0),
         .load_timeout_ms = number("load_timeout_ms", 100000),
         .decode_timeout_ms = number("decode_timeout_ms", 100000),
         .stop_timeout_ms = number("stop_timeout_ms", 100000),

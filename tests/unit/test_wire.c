@@ -56,7 +56,7 @@ static const struct control_message controls[] = {
                  .kv_type = "q8_0"}},
     {.kind = CONTROL_PLAN, .plan = {{{.context = 4096, .total = {1, 2}}}, 1}},
     {.kind = CONTROL_PROGRESS, .progress = 0.5F},
-    {.kind = CONTROL_READY, .model = {.layers = 3, .chat_template = "{{ x }}"}},
+    {.kind = CONTROL_READY, .model = {.layers = 3, .context = 9}},
     {.kind = CONTROL_DEVICE, .device = {.backend = ENGINE_BACKEND_HIP, .pci = "0000:c5:00.0"}},
     {.kind = CONTROL_MEMORY, .memory = {-1, 7}},
 };

@@ -220,17 +220,33 @@ static struct llama_model *blame_file(const struct load *load, struct fault *fau
     return NULL;
 }
 
-struct llama_model *load_dry_model(const struct load *load, struct fault *fault)
+static struct llama_model *blame_header(const struct load *load, struct runtime_log heard,
+                                        struct fault *fault)
 {
-    struct runtime_log heard;
-    struct llama_model *model = read_model(load, NULL, &heard);
-    if (model)
-        return model;
     /* With room for any sound header, a refusal means that this one asked for nonsense. */
     if (!heard.no_room || process_can_allocate((size_t)LOAD_DRY_RUN_BYTES))
         return blame_file(load, fault);
     fault_set(fault, FAULT_NO_ROOM, "no memory to read the model's header");
     return NULL;
+}
+
+struct llama_model *load_vocabulary(const struct engine_options *options, struct fault *fault)
+{
+    static ggml_backend_dev_t no_devices[1];
+    struct opening opening = {.path = engine_file_path(&options->files, ENGINE_FILE_WEIGHTS),
+                              .model_params = llama_model_default_params()};
+    opening.model_params.vocab_only = true;
+    opening.model_params.devices = no_devices;
+    struct runtime_log heard = listen_to(open_model, &opening);
+    return opening.model ? opening.model
+                         : blame_header(&(struct load){.options = options}, heard, fault);
+}
+
+struct llama_model *load_dry_model(const struct load *load, struct fault *fault)
+{
+    struct runtime_log heard;
+    struct llama_model *model = read_model(load, NULL, &heard);
+    return model ? model : blame_header(load, heard, fault);
 }
 
 struct llama_model *load_model(const struct load *load, llama_progress_callback progress,

@@ -30,6 +30,8 @@ int load_prepare(struct load *load, const struct engine_options *options, struct
 
 /* These return NULL with FAULT_NO_ROOM, FAULT_BAD_FILE, FAULT_INVALID or FAULT_ENGINE. */
 
+/* Only its vocabulary and header, which need no backend. */
+struct llama_model *load_vocabulary(const struct engine_options *options, struct fault *fault);
 /* Everything but the weights. */
 struct llama_model *load_dry_model(const struct load *load, struct fault *fault);
 /* `progress` is told the share of the weights that has been read. */

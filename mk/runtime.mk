@@ -52,6 +52,7 @@ BACKEND_DIR := $(patsubst %/,%,$(dir $(firstword $(wildcard $(addsuffix /libggml
 # Each NAME:word defines HAVE_LLAMA_NAME when llama.h, without its comments, has that word.
 LLAMA_FEATURES := \
 	BATCH_EXT:llama_batch_ext_init \
+	DELTA_NET_EXT:ggml_gated_delta_net_ext \
 	LAZY_MODE:llama_lazy_mode \
 	LOAD_MODE:llama_load_mode \
 	N_OUTPUTS_MAX:n_outputs_max \

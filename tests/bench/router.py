@@ -18,7 +18,7 @@ def runnable_copy(folder):
         return harness.BUILD / "llama-server", {}
     libraries = loaders[0].parent
     (folder / "ld.so").symlink_to(loaders[0])
-    for backend in (libraries / "ggml/backends0").iterdir():
+    for backend in libraries.glob("ggml/backends*/*"):
         (folder / backend.name).symlink_to(backend)
     original = (harness.DEPS / "runtime/usr/bin/llama-server").read_bytes()
     copy = folder / "llama-server"

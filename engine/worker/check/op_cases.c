@@ -131,19 +131,22 @@ typedef struct ggml_tensor *(*delta_net_call)(struct ggml_context *, struct ggml
 static struct ggml_tensor *delta_net(struct ggml_context *tensors, enum ggml_type type,
                                      int64_t tokens)
 {
-    /* Older versions take other arguments. */
-    delta_net_call call = _Generic(&ggml_gated_delta_net, delta_net_call
-                                   : &ggml_gated_delta_net, default
-                                   : NULL);
-    if (!call)
-        return NULL;
     struct ggml_tensor *query = ggml_l2_norm(tensors, heads(tensors, HEAD_WIDTH, tokens), 1e-6F);
     struct ggml_tensor *key = ggml_l2_norm(tensors, heads(tensors, HEAD_WIDTH, tokens), 1e-6F);
     struct ggml_tensor *value = heads(tensors, HEAD_WIDTH, tokens);
     struct ggml_tensor *decay = ggml_set_name(heads(tensors, 1, tokens), OP_INPUT_NEGATIVE);
     struct ggml_tensor *rate = ggml_set_name(heads(tensors, 1, tokens), OP_INPUT_FRACTION);
     struct ggml_tensor *state = ggml_new_tensor_3d(tensors, type, HEAD_WIDTH, HEAD_WIDTH, HEADS);
-    return call(tensors, query, key, value, decay, rate, state, 1);
+#ifdef HAVE_LLAMA_DELTA_NET_EXT
+    return ggml_gated_delta_net_ext(tensors, query, key, value, decay, rate, state, NULL, NULL,
+                                    NULL, NULL, false);
+#else
+    /* Older versions take other arguments. */
+    delta_net_call call = _Generic(&ggml_gated_delta_net, delta_net_call
+                                   : &ggml_gated_delta_net, default
+                                   : NULL);
+    return call ? call(tensors, query, key, value, decay, rate, state, 1) : NULL;
+#endif
 }
 
 const struct op_case op_cases[] = {

@@ -79,6 +79,16 @@ def test_the_bar_shows_the_daemons_figures(roomd, visit, tmp_path):
     tab.wait_for("#notice", "the counters of the gtt term cannot be read")
 
 
+def test_names_that_share_an_engine(roomd, visit, tiny_model):
+    server = roomd(tiny_model, config=f"[model fast]\npath = {tiny_model}")
+    load(server, "tiny").expect()
+    tab = visit(server)
+    tab.wait_for(row("fast"), "Shares the engine of tiny")
+    assert "peak" in tab.text(row("tiny")) and "peak" not in tab.text(row("fast"))
+    tab.click(f"{row('fast')} .toggle")
+    tab.wait_for(row("tiny"), "unloaded")
+
+
 def test_buttons_fit_queue_and_refusals(roomd, visit, tiny_model):
     need = plan(roomd(tiny_model), "tiny")["required_bytes"]
     server = roomd(tiny_model, memory_limit=need * 3 // 2, max_wait=600)

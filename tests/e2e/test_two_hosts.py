@@ -200,6 +200,21 @@ def test_idle_models_make_way_on_both_hosts(lender, borrower, big, tiny_model):
         assert [lease["name"].split()[0] for lease in leases(peer)] == [name]
 
 
+def test_two_names_share_one_split(lender, borrower, big):
+    peer = lender()
+    server = borrower(peer)
+    server.add_model(big, "link")
+
+    for answer in [room.ask(server, name) for name in ("big", "link")]:
+        answer.read().expect()
+
+    assert len(leases(peer)) == len(server.children()) == 1
+    assert room.loaded(server) == {"big", "link"}
+    assert ["peers" in entry for entry in room.budget(server)["models"]] == [True, False]
+    server.post("/models/link/unload").expect()
+    wait_until_free(server, peer)
+
+
 @pytest.mark.parametrize("victim", ["daemon", "rpc server"])
 def test_a_peer_killed_mid_answer(lender, borrower, victim):
     peer = lender(listen=f"127.0.0.1:{free_port()}")

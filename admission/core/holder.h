@@ -107,6 +107,11 @@ static inline struct model *holder_model(const struct holder *holder)
 
 /* The rest are false for a lease. */
 
+static inline bool holder_is_of(const struct holder *holder, const struct model *model)
+{
+    return holder_is_engine(holder) && holder->run.model == model;
+}
+
 static inline bool holder_is_in(const struct holder *holder, enum run_state state)
 {
     return holder_is_engine(holder) && holder->run.state == state;

@@ -97,7 +97,7 @@ static bool is_held_off(struct core *core, struct request *request)
     for (size_t i = 0; i < core->holder_count; i++) {
         /* Its dry run is about to give its room back, or a death is about to be explained. */
         const struct holder *holder = core->holders[i];
-        if (holder_model(holder) == model &&
+        if (holder_is_of(holder, model) &&
             (holder->run.suspect || (holder_is_stopping(holder) && holder_is_dry_run(holder))))
             return true;
         if (request->ask.kind != REQUEST_PLAN && saves_for(holder, model))
@@ -244,7 +244,7 @@ void loads_step_plan(struct core *core, struct request *request, const struct se
         return;
     }
     for (size_t i = 0; i < core->holder_count; i++)
-        if (holder_model(core->holders[i]) == model && holder_is_dry_run(core->holders[i]) &&
+        if (holder_is_of(core->holders[i], model) && holder_is_dry_run(core->holders[i]) &&
             holder_is_running(core->holders[i]))
             return; /* The figures are only right once its own dry run is gone. */
     size_t step = holder ? 0 : choose_step(core, request);

@@ -142,6 +142,15 @@ static struct model *find_by_key(const struct core *core, uint64_t key)
     return model;
 }
 
+static bool is_among(const struct model_spec *spec, const struct catalog_entry *entries,
+                     size_t entry_count)
+{
+    for (size_t i = 0; i < entry_count; i++)
+        if (entries[i].spec == spec)
+            return true;
+    return false;
+}
+
 /* Gives the record the names that `entries` have for its key. Without any it is superseded, and
  * keeps its last ones. May free the record. */
 static void review(struct core *core, struct model *model, const struct catalog_entry *entries,
@@ -162,10 +171,7 @@ static void review(struct core *core, struct model *model, const struct catalog_
     model->saving_off = !served && saving_off;
     for (struct model_name *name = TAILQ_FIRST(&model->names), *next; served && name; name = next) {
         next = TAILQ_NEXT(name, link);
-        size_t at = 0;
-        while (at < entry_count && entries[at].spec != name->spec)
-            at++;
-        if (at == entry_count || name->spec->key != model->spec->key)
+        if (name->spec->key != model->spec->key || !is_among(name->spec, entries, entry_count))
             drop_name(model, name);
     }
     settle(model);

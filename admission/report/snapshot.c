@@ -44,7 +44,7 @@ static struct need held_need(const struct holder *holder)
 static const struct holder *shown_engine(const struct core *core, const struct model *model)
 {
     for (size_t i = 0; !model->holder && i < core->holder_count; i++)
-        if (holder_model(core->holders[i]) == model && holder_has_process(core->holders[i]))
+        if (holder_is_of(core->holders[i], model) && holder_has_process(core->holders[i]))
             return core->holders[i];
     return model->holder;
 }

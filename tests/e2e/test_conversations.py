@@ -336,7 +336,7 @@ def test_the_least_recently_used_file_gives_way(start, file_bytes):
 def test_engines_that_save_at_once_share_the_quota(start, models, file_bytes):
     server = start(save_quota=file_bytes * 7 // 2).server
     for name in "abc":
-        server.add_model(models["dense"], name)
+        server.add_copy(models["dense"], name)
     with ThreadPoolExecutor() as pool:
         prompts = [[text(name + seed, LENGTH) for seed in "12"] for name in "abc"]
         list(pool.map(lambda *args: complete(server, *args), "abc", prompts))

@@ -7,7 +7,16 @@
 #include "base/units.h"
 #include "engine/interface/device.h"
 
+static const char *const driver_refusals[] = {
+    LOG_CLUE_DRIVER_REFUSED,
+    "Not enough memory for command submission", /* RADV, which then loses the device */
+    "radv/amdgpu: Failed to allocate a buffer",
+    "scratch.main_queue_base",       /* an assertion of HSA 7.2 */
+    "Reserve scratch memory failed", /* HSA 6.4 */
+};
+
 static const char *const device_refusals[] = {
+    LOG_CLUE_POOL_FULL,
     "cudaMalloc failed: out of memory", /* HIP says "cuda" too */
     "ROCm error: out of memory",
     "CUDA error: out of memory",
@@ -60,7 +69,8 @@ bool log_clues_say_no_room(const char *line)
     /* ggml goes on with ordinary memory. */
     if (strstr(line, "pinned memory"))
         return false;
-    return mentions(line, device_refusals, COUNT_OF(device_refusals)) ||
+    return mentions(line, driver_refusals, COUNT_OF(driver_refusals)) ||
+           mentions(line, device_refusals, COUNT_OF(device_refusals)) ||
            mentions(line, other_refusals, COUNT_OF(other_refusals));
 }
 
@@ -98,6 +108,7 @@ void log_clues_note(struct log_clues *clues, const char *line, bool is_error)
     if (strstr(line, "Memory access fault by GPU"))
         clues->gpu_fault = true;
     clues->context_lost |= strstr(line, "context is lost") != NULL;
+    clues->device_lost |= strstr(line, "ErrorDeviceLost") != NULL;
     clues->no_code |= mentions(line, missing_code, COUNT_OF(missing_code));
     if (is_error)
         add_cause(clues, line);
@@ -106,7 +117,9 @@ void log_clues_note(struct log_clues *clues, const char *line, bool is_error)
     if (!clues->no_room)
         COPY_TEXT(clues->refusal, line);
     clues->no_room = true;
-    clues->on_device |= mentions(line, device_refusals, COUNT_OF(device_refusals));
+    clues->driver_refused |= mentions(line, driver_refusals, COUNT_OF(driver_refusals));
+    clues->on_device |=
+        clues->driver_refused || mentions(line, device_refusals, COUNT_OF(device_refusals));
     if (!clues->refused_bytes)
         clues->refused_bytes = size_named(line);
 }
@@ -121,14 +134,26 @@ void log_clues_describe_exit(int wait_status, struct fault *out)
     fault_set(out, FAULT_ENGINE, "the engine died of SIG%s", name ? name : "RT");
 }
 
+/* libllama reports whatever goes wrong in a load as a failure of the file or of its context. */
+static void correct_kind(const struct log_clues *clues, struct fault *fault)
+{
+    bool blames_input = fault->kind == FAULT_BAD_FILE || fault->kind == FAULT_INVALID;
+    if (blames_input && (clues->driver_refused || clues->device_lost || clues->context_lost))
+        fault_set(fault, FAULT_ENGINE, "the GPU failed during the load");
+    /* A GPU that faulted or was reset has failed in its own way, however full it was. */
+    bool gpu_failed = clues->gpu_fault || (clues->context_lost && !clues->driver_refused);
+    if (fault->kind == FAULT_ENGINE && clues->no_room && !gpu_failed)
+        fault->kind = FAULT_NO_ROOM;
+}
+
 void log_clues_explain(const struct log_clues *clues, struct engine_failure *failure)
 {
     struct fault *fault = &failure->fault;
     struct log_clues all = *clues;
     if (fault->kind == FAULT_NO_ROOM)
         log_clues_note(&all, fault->message, false);
-    else if (fault->kind == FAULT_ENGINE && all.no_room && !all.gpu_fault)
-        fault->kind = FAULT_NO_ROOM;
+    else
+        correct_kind(&all, fault);
 
     const char *detail = all.cause;
     if (fault->kind == FAULT_NO_ROOM) {

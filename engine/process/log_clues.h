@@ -4,12 +4,18 @@
 
 #include "engine/interface/launch.h"
 
+/* What the engine itself prints of the GPU's memory. */
+#define LOG_CLUE_DRIVER_REFUSED "the GPU's driver refused to give more memory"
+#define LOG_CLUE_POOL_FULL "the GPU's memory was full when it crashed"
+
 /* Whether one line tells of a refused allocation that the engine cannot do without. */
 bool log_clues_say_no_room(const char *line);
 
 /* What the output since the last sign of health says. Zero-initialise it. */
 struct log_clues {
     bool no_room, on_device;
+    bool driver_refused;   /* the GPU's driver had no memory, whatever the runtime made of that */
+    bool device_lost;      /* Vulkan's device is gone */
     bool gpu_fault;        /* a page fault on the GPU, whatever else was said */
     bool context_lost;     /* amdgpu reset the GPU under a Vulkan job */
     bool no_code;          /* the backend was not compiled for this GPU */
@@ -24,8 +30,9 @@ void log_clues_note(struct log_clues *clues, const char *line, bool is_error);
 /* How a process ended, as a FAULT_ENGINE. */
 void log_clues_describe_exit(int wait_status, struct fault *out);
 
-/* Completes *failure, whose fault says what the engine or its exit status told. A fault of the
- * file or the settings keeps its kind; FAULT_ENGINE becomes FAULT_NO_ROOM if the clues say so. */
+/* Completes *failure, whose fault says what the engine or its exit status told. FAULT_ENGINE
+ * becomes FAULT_NO_ROOM if the clues say so. The file or the settings keep the blame unless the
+ * GPU's driver refused memory or the device was lost. */
 void log_clues_explain(const struct log_clues *clues, struct engine_failure *failure);
 
 #endif

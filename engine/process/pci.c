@@ -14,14 +14,17 @@ enum {
 
 static const struct {
     long id;
-    const char *name, *remedy;
+    const char *name, *remedy, *runtime_remedy;
 } vendors[] = {
     {VENDOR_AMD, "AMD",
      "Give this user access to /dev/kfd and /dev/dri (the render group), and install Mesa's Vulkan "
-     "driver or a llama.cpp built with HIP; `roomctl doctor` checks each"},
-    {0x10de, "NVIDIA", "Install its driver and ggml's CUDA or Vulkan backend"},
+     "driver or a llama.cpp built with HIP; `roomctl doctor` checks each",
+     "Get a HIP backend for it, as `make hip` does for a gfx1151, or install Mesa's Vulkan driver"},
+    {0x10de, "NVIDIA", "Install its driver and ggml's CUDA or Vulkan backend",
+     "Install a CUDA or Vulkan backend that supports it"},
     {0x8086, "Intel",
-     "Give this user access to /dev/dri (the render group), and install Mesa's Vulkan driver"},
+     "Give this user access to /dev/dri (the render group), and install Mesa's Vulkan driver",
+     "Update Mesa's Vulkan driver"},
 };
 
 /* ATI's Rage XL, Rage 128, Radeon 7000 and ES1000: the consoles of servers and emulators. */
@@ -52,6 +55,7 @@ bool pci_read_gpu(const char *folder, const char *address, struct pci_gpu *out)
             continue;
         *out = (struct pci_gpu){.vendor = vendors[i].name,
                                 .remedy = vendors[i].remedy,
+                                .runtime_remedy = vendors[i].runtime_remedy,
                                 .strix_halo = amd_device == DEVICE_STRIX_HALO};
         COPY_TEXT(out->address, address);
         return true;

@@ -10,7 +10,8 @@
 struct pci_gpu {
     char address[PCI_ADDRESS_BYTES];
     const char *vendor;
-    const char *remedy; /* what usually makes it usable */
+    const char *remedy;         /* what usually lets a backend find it */
+    const char *runtime_remedy; /* for when a backend finds it, but cannot compute on it */
     bool strix_halo;
 };
 

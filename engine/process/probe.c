@@ -1,5 +1,7 @@
 #include "engine/process/probe.h"
 
+#include <string.h>
+
 #include "base/clock.h"
 #include "base/text.h"
 #include "engine/process/child.h"
@@ -33,7 +35,8 @@ static int await_verdict(struct child *child, int64_t timeout_ms, struct engine_
     else
         fault_set(&failure.fault, FAULT_TIMEOUT, "its trial hung for %.1f s",
                   (double)timeout_ms / 1000);
-    if (child->clues.no_code)
+    /* HIP says the same when it has no room to load the code. */
+    if (child->clues.no_code && !child->clues.no_room)
         return fault_set(fault, FAULT_ENGINE, "the runtime's backend has no %s code",
                          *out->architecture ? out->architecture : "matching GPU");
     log_clues_explain(&child->clues, &failure);
@@ -45,11 +48,11 @@ int probe_try(const struct probe_setup *setup, enum engine_backend backend, cons
               struct engine_device *out, struct fault *fault)
 {
     struct child child;
+    *out = (struct engine_device){0};
     if (child_start(&child, "probe", NULL, -1, fault) < 0)
         return -1;
     child_send(&child, &(struct control_message){.kind = CONTROL_TRY,
                                                  .options = {.backend = backend, .pci = pci}});
-    *out = (struct engine_device){0};
     int result = await_verdict(&child, setup->trial_timeout_ms, out, fault);
     /* Its memory should be back before anyone reads the counters. */
     child_end(&child, clock_now_ms() + EXIT_WAIT_MS);
@@ -66,9 +69,10 @@ static int accept_device(struct engine_device *device, const char *why, const ch
     return 0;
 }
 
-/* Leaves in *objections why each backend before the chosen one, if any, was not. */
+/* Leaves in *objections why each backend before the chosen one, if any, was not. *out_reached says
+ * whether any got as far as a GPU. */
 static bool try_gpus(const struct probe_setup *setup, const char *pci, struct engine_device *out,
-                     struct fault *objections)
+                     struct fault *objections, bool *out_reached)
 {
     static const enum engine_backend usual[] = {ENGINE_BACKEND_HIP, ENGINE_BACKEND_CUDA,
                                                 ENGINE_BACKEND_VULKAN};
@@ -82,6 +86,7 @@ static bool try_gpus(const struct probe_setup *setup, const char *pci, struct en
                 return true;
             fault_set(&why, FAULT_NOT_FOUND, "%s is not a GPU", out->name);
         }
+        *out_reached |= *out->name && !engine_device_is_software(out->name);
         fault_set(objections, FAULT_NONE, "%s; not %s: %.*s", objections->message,
                   engine_backend_name(order[i]), OBJECTION_MAX_BYTES, why.message);
     }
@@ -102,15 +107,17 @@ int probe_choose(const struct probe_setup *setup, enum engine_backend backend, c
         return fault_set(fault, fault->kind, "backend = %s cannot be used: %s",
                          engine_backend_name(backend), fault->message);
     }
-    if (try_gpus(setup, pci, out, &objections))
+    bool reached = false;
+    if (try_gpus(setup, pci, out, &objections, &reached))
         return accept_device(out, "it computed correctly on the GPU", objections.message);
 
     struct pci_gpu gpu;
     if (*pci ? pci_read_gpu(setup->pci_folder, pci, &gpu) : pci_find_gpu(setup->pci_folder, &gpu))
         return fault_set(fault, FAULT_ENGINE,
-                         "no backend can use the %s GPU at %s. %s. To run without it, set "
-                         "backend = cpu%s",
-                         gpu.vendor, gpu.address, gpu.remedy, objections.message);
+                         "no backend can use the %s GPU at %s: %s. %s. To run without it, set "
+                         "backend = cpu",
+                         gpu.vendor, gpu.address, objections.message + strlen("; "),
+                         reached ? gpu.runtime_remedy : gpu.remedy);
     if (*pci)
         return fault_set(fault, FAULT_NOT_FOUND, "gpu = %s names no GPU of this machine%s", pci,
                          objections.message);

@@ -1,38 +1,24 @@
 /* A backend's trial, and the memory monitor: the two roles that look at a device without a model.
  */
-#include <ggml-alloc.h>
 #include <link.h>
-#include <math.h>
+#include <llama.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "engine/worker/llama/backend.h"
-#include "engine/worker/llama/guard.h"
+#include "engine/worker/llama/pool_level.h"
+#include "engine/worker/llama/products.h"
 #include "engine/worker/plan/plan.h"
 #include "engine/worker/process/channel.h"
 #include "engine/worker/rocm/rocm.h"
+#include "engine/worker/rocm/targets.h"
 #include "engine/worker/roles.h"
-
-enum {
-    SIDE = 64
-};
 
 static int64_t least_known(int64_t a_bytes, int64_t b_bytes)
 {
     return a_bytes < 0 || b_bytes < 0 ? MAX(a_bytes, b_bytes) : MIN(a_bytes, b_bytes);
-}
-
-static struct engine_memory ggml_memory(ggml_backend_dev_t device)
-{
-    size_t free_bytes = 0;
-    size_t total_bytes = 0;
-    if (ggml_backend_dev_type(device) != GGML_BACKEND_DEVICE_TYPE_CPU)
-        ggml_backend_dev_memory(device, &free_bytes, &total_bytes);
-    if (!total_bytes)
-        return (struct engine_memory){-1, -1};
-    /* Vulkan subtracts use from a budget, which wraps around once the budget is passed. */
-    return (struct engine_memory){(int64_t)total_bytes, MAX((int64_t)free_bytes, 0)};
 }
 
 static void add_rocm_view(struct engine_device *device)
@@ -79,55 +65,23 @@ static void name_runtime(struct engine_device *device)
                    ggml_commit());
 }
 
-/* A matrix times a vector, in small integers that every float format holds exactly. */
-struct product {
-    ggml_backend_dev_t device;
-    float matrix[SIDE][SIDE], vector[SIDE], result[SIDE];
-    bool ran;
-};
-
-/* It frees nothing, since the process ends next. */
-static void multiply(void *data)
+/* HIP builds from b10040 to September 2026 let an APU read a batch's inputs in place, where the
+ * next batch overwrites them. No version tells those builds apart, but this does. */
+static bool mixes_up_answers(ggml_backend_dev_t device)
 {
-    struct product *product = data;
-    ggml_backend_t backend = ggml_backend_dev_init(product->device, NULL);
-    if (!backend)
-        return;
-    struct ggml_context *tensors = ggml_init((struct ggml_init_params){
-        .mem_size = 3 * ggml_tensor_overhead() + ggml_graph_overhead(), .no_alloc = true});
-    struct ggml_tensor *matrix = ggml_new_tensor_2d(tensors, GGML_TYPE_F32, SIDE, SIDE);
-    struct ggml_tensor *vector = ggml_new_tensor_1d(tensors, GGML_TYPE_F32, SIDE);
-    struct ggml_tensor *result = ggml_mul_mat(tensors, matrix, vector);
-    struct ggml_cgraph *graph = ggml_new_graph(tensors);
-    ggml_build_forward_expand(graph, result);
-    if (!ggml_backend_alloc_ctx_tensors(tensors, backend))
-        return;
-    ggml_backend_tensor_set(matrix, product->matrix, 0, sizeof product->matrix);
-    ggml_backend_tensor_set(vector, product->vector, 0, sizeof product->vector);
-    product->ran = ggml_backend_graph_compute(backend, graph) == GGML_STATUS_SUCCESS;
-    ggml_backend_tensor_get(result, product->result, 0, sizeof product->result);
+    ggml_backend_buffer_type_t host_buffers = ggml_backend_dev_host_buffer_type(device);
+    return host_buffers && ggml_backend_dev_supports_buft(device, host_buffers);
 }
 
-static int check_computation(ggml_backend_dev_t device, struct fault *fault)
+static int check_hip_build(ggml_backend_dev_t device, const char *architecture, struct fault *fault)
 {
-    struct product product = {.device = device};
-    float expected[SIDE] = {0};
-    for (int column = 0; column < SIDE; column++) {
-        product.vector[column] = (float)(column % 3 + 1);
-        for (int row = 0; row < SIDE; row++) {
-            product.matrix[row][column] = (float)((row + column * column) % 7);
-            expected[row] += product.matrix[row][column] * product.vector[column];
-        }
-    }
-    if (guard_run(multiply, &product, fault) < 0)
-        return -1;
-    if (!product.ran)
-        return fault_set(fault, FAULT_ENGINE, "a small computation failed");
-    for (int row = 0; row < SIDE; row++) {
-        if (!(fabsf(product.result[row] - expected[row]) < 0.5F))
-            return fault_set(fault, FAULT_ENGINE, "a small computation gave %g instead of %g",
-                             product.result[row], expected[row]);
-    }
+    if (mixes_up_answers(device))
+        return fault_set(fault, FAULT_ENGINE,
+                         "this build of the HIP backend can give one client another's answer: "
+                         "update llama.cpp to one from after 8 September 2026");
+    /* ROCm 7 crashes without a word at the first launch, and this line then explains it. */
+    if (targets_leave_out(architecture))
+        log_warn("the backend has no device code compatible with %s", architecture);
     return 0;
 }
 
@@ -139,7 +93,7 @@ int role_trial(const struct engine_options *options, struct fault *fault)
     struct control_message message = {.kind = CONTROL_DEVICE};
     struct engine_device *about = &message.device;
     about->backend = options->backend;
-    about->memory = ggml_memory(device);
+    about->memory = pool_level_read(device);
     about->dry_run = plan_dry_run_need(options->backend);
     about->lender = plan_lender_need(options->backend);
     backend_describe(device, about);
@@ -147,7 +101,11 @@ int role_trial(const struct engine_options *options, struct fault *fault)
     if (options->backend == ENGINE_BACKEND_HIP)
         add_rocm_view(about);
     channel_send(&message);
-    if (check_computation(device, fault) < 0)
+    if (options->backend == ENGINE_BACKEND_HIP &&
+        check_hip_build(device, about->architecture, fault) < 0)
+        return -1;
+    /* Software takes seconds to compile a shader, and is never chosen unasked. */
+    if (products_check(device, !engine_device_is_software(about->name), fault) < 0)
         return -1;
     channel_signal(CONTROL_WORKING);
     return 0;
@@ -175,7 +133,7 @@ int role_gpu_memory(const struct engine_options *options, struct fault *fault)
     do {
         channel_send(&(struct control_message){
             .kind = CONTROL_MEMORY,
-            .memory = device ? ggml_memory(device) : hsa_memory(options->pci),
+            .memory = device ? pool_level_read(device) : hsa_memory(options->pci),
         });
     } while (channel_receive(CLOCK_NEVER, &question));
     return 0;

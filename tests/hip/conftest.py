@@ -23,6 +23,13 @@ def on_hip(roomd, host):
     return start
 
 
+@pytest.fixture
+def on_vulkan(on_hip, host):
+    """The same, where Mesa's Vulkan driver finds the GPU too. It computes nothing."""
+    defaults = {"backend": "vulkan", "engine_program": host.engine_with_radv()}
+    return lambda *files, **settings: on_hip(*files, **defaults | settings)
+
+
 @pytest.fixture(scope="session")
 def moe_model(make_model):
     """The id is "moe": a quantised hybrid with experts, like most that a Strix Halo runs."""

@@ -96,12 +96,52 @@ static void test_a_lost_context_names_the_job_timeout(void **state)
     assert_null(strstr(failure.fault.message, "lockup_timeout"));
 }
 
+static void test_the_driver_s_refusal_overrules_any_blame(void **state)
+{
+    (void)state;
+    static const enum fault_kind kinds[] = {FAULT_BAD_FILE, FAULT_INVALID, FAULT_ENGINE};
+    static const char *const cases[][2] = {
+        {LOG_CLUE_DRIVER_REFUSED, "ROCm error: no kernel image is available"},
+        {"radv/amdgpu: Not enough memory for command submission.", "submit: ErrorDeviceLost"},
+        {"radv/amdgpu: Failed to allocate a buffer:", NULL},
+        {"Assertion `scratch.main_queue_base' failed.", NULL},
+        {"Reserve scratch memory failed", NULL},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases) * COUNT_OF(kinds); i++) {
+        const char *const *lines = cases[i / COUNT_OF(kinds)];
+        struct engine_failure failure = explain(kinds[i % COUNT_OF(kinds)], lines[0], lines[1]);
+        assert_int_equal(failure.fault.kind, FAULT_NO_ROOM);
+        assert_true(failure.on_device);
+    }
+}
+
+static void test_a_full_pool_explains_only_a_crash_without_a_cause(void **state)
+{
+    (void)state;
+    const char *full = LOG_CLUE_POOL_FULL;
+    assert_int_equal(explain(FAULT_ENGINE, full, NULL).fault.kind, FAULT_NO_ROOM);
+    assert_int_equal(explain(FAULT_BAD_FILE, full, NULL).fault.kind, FAULT_BAD_FILE);
+    assert_int_equal(explain(FAULT_ENGINE, "Memory access fault by GPU", full).fault.kind,
+                     FAULT_ENGINE);
+    assert_int_equal(explain(FAULT_ENGINE, "the context is lost", full).fault.kind, FAULT_ENGINE);
+}
+
+static void test_a_lost_device_is_never_a_bad_file(void **state)
+{
+    (void)state;
+    struct engine_failure failure = explain(FAULT_BAD_FILE, "submit: ErrorDeviceLost", NULL);
+    assert_int_equal(failure.fault.kind, FAULT_ENGINE);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_refusals_give_their_size_and_pool),
         cmocka_unit_test(test_other_deaths_are_not_refusals),
         cmocka_unit_test(test_a_bad_file_stays_one_whatever_it_asked_for),
+        cmocka_unit_test(test_the_driver_s_refusal_overrules_any_blame),
+        cmocka_unit_test(test_a_full_pool_explains_only_a_crash_without_a_cause),
+        cmocka_unit_test(test_a_lost_device_is_never_a_bad_file),
         cmocka_unit_test(test_a_lost_context_names_the_job_timeout),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

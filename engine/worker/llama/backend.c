@@ -12,6 +12,8 @@
 #include "engine/process/log_clues.h"
 #include "engine/process/pci.h"
 #include "engine/worker/llama/guard.h"
+#include "engine/worker/llama/pool_level.h"
+#include "engine/worker/process/driver_watch.h"
 
 static const struct backend_names {
     const char *registry, *title, *library;
@@ -189,6 +191,7 @@ static ggml_backend_dev_t choose_device(ggml_backend_reg_t registry, const char 
 
 ggml_backend_dev_t backend_open(enum engine_backend backend, const char *pci, struct fault *fault)
 {
+    driver_watch_start();
     ggml_backend_reg_t registry = load_backend(&names[ENGINE_BACKEND_CPU], fault);
     if (registry)
         registry = load_backend(&names[backend], fault);
@@ -196,8 +199,12 @@ ggml_backend_dev_t backend_open(enum engine_backend backend, const char *pci, st
         return NULL;
     llama_backend_init();
     ggml_backend_dev_t device = choose_device(registry, backend == ENGINE_BACKEND_CPU ? "" : pci);
-    if (!device)
+    if (!device) {
         fault_set(fault, FAULT_ENGINE, "the %s backend finds no GPU%s%s", names[backend].title,
                   *pci ? " at " : "", pci);
+        return NULL;
+    }
+    if (backend != ENGINE_BACKEND_CPU)
+        pool_level_tell_at_crash(device);
     return device;
 }

@@ -2,14 +2,11 @@
  *
  * Before each step that could crash or hang, it writes all that it knows as one line of JSON, with
  * the step's name in "step". The last line has no "step". */
-#include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/json.h"
@@ -17,14 +14,9 @@
 #include "base/units.h"
 #include "engine/worker/llama/backend.h"
 #include "engine/worker/rocm/hip.h"
+#include "engine/worker/rocm/targets.h"
 
-#define HIP_BACKEND_FILE "libggml-hip"
 #define TRIAL_BYTES ((size_t)(4 * MIB))
-
-enum {
-    TARGETS_MAX = 128,
-    TARGET_NAME_BYTES = 32
-};
 
 static void publish(const cJSON *facts, const char *step)
 {
@@ -39,47 +31,6 @@ static void publish(const cJSON *facts, const char *step)
     }
     fflush(stdout);
     buf_free(&line);
-}
-
-static void add_target(cJSON *targets, const char *name)
-{
-    const cJSON *known = NULL;
-    cJSON_ArrayForEach (known, targets)
-        if (strcmp(known->valuestring, name) == 0)
-            return;
-    if (cJSON_GetArraySize(targets) < TARGETS_MAX)
-        json_attach(targets, NULL, cJSON_CreateString(name));
-}
-
-/* Each code object is labelled like "hipv4-amdgcn-amd-amdhsa--gfx1151". A compressed bundle hides
- * its labels, so an empty list means unknown. */
-static void scan_targets(const char *data, size_t size_bytes, cJSON *targets)
-{
-    static const char label[] = "amdgcn-amd-amdhsa--";
-    const char *end = data + size_bytes;
-    while ((data = memmem(data, (size_t)(end - data), label, strlen(label)))) {
-        data += strlen(label);
-        char name[TARGET_NAME_BYTES] = "";
-        memcpy(name, data, MIN((size_t)(end - data), sizeof name - 1));
-        name[strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789-")] = '\0';
-        if (text_starts_with(name, "gfx"))
-            add_target(targets, name);
-    }
-}
-
-static void add_targets(const char *path, cJSON *targets)
-{
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return;
-    struct stat status = {0};
-    (void)fstat(fd, &status);
-    void *data = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
-    close(fd);
-    if (data == MAP_FAILED)
-        return;
-    scan_targets(data, (size_t)status.st_size, targets);
-    munmap(data, (size_t)status.st_size);
 }
 
 /* A backend that does not load is still searched for its targets: they may be the reason. */
@@ -97,7 +48,7 @@ static void add_backend(cJSON *facts)
     cJSON *backend = cJSON_AddObjectToObject(facts, "backend");
     json_add_text(backend, "path", access(path, F_OK) == 0 ? path : NULL);
     json_add_text(backend, "error", loaded || !fault.kind ? NULL : fault.message);
-    add_targets(path, cJSON_AddArrayToObject(backend, "targets"));
+    targets_list(path, cJSON_AddArrayToObject(backend, "targets"));
 }
 
 static void add_agents(cJSON *facts)

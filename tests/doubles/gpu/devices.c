@@ -1,6 +1,7 @@
 /* The system calls on the device files, and the few libdrm calls that HSA makes. */
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
@@ -11,6 +12,8 @@
 #include "tests/doubles/gpu/interpose.h"
 #include "tests/doubles/gpu/kfd.h"
 #include "tests/doubles/gpu/paths.h"
+#include "tests/doubles/gpu/radv.h"
+#include "tests/doubles/gpu/tree.h"
 
 REPLACE(int, ioctl, (int fd, unsigned long request, ...))
 {
@@ -20,7 +23,8 @@ REPLACE(int, ioctl, (int fd, unsigned long request, ...))
     va_end(rest);
     enum device_file device = paths_device_behind(fd);
     if (device == DEVICE_FILE_NONE)
-        return NEXT(ioctl)(fd, request, argument);
+        return radv_has_shim() ? radv_ioctl(fd, request, argument)
+                               : NEXT(ioctl)(fd, request, argument);
     int error = device == DEVICE_FILE_KFD ? kfd_answer(request, argument) : 0;
     if (error)
         errno = error;
@@ -39,17 +43,26 @@ REPLACE(void *, mmap64, (void *address, size_t size_bytes, int access, int flags
     return replace_mmap(address, size_bytes, access, flags, fd, at);
 }
 
-/* ---- libdrm. A device's handle is a descriptor of its own. ---- */
+/* ---- libdrm. The handle of HSA's device is a descriptor; RADV gets the library's own. ---- */
+
+#define AMDGPU(name) NEXT_IN("libdrm_amdgpu.so.1", replace_##name, #name)
+
+static bool is_descriptor(intptr_t device)
+{
+    return device <= INT_MAX;
+}
 
 REPLACE(int, drmOpenRender, (int minor))
 {
     char path[32];
-    snprintf(path, sizeof path, "/dev/dri/renderD%d", minor);
-    return open(path, O_RDWR | O_CLOEXEC);
+    snprintf(path, sizeof path, "dev/dri/renderD%d", minor);
+    return tree_open(path, O_RDWR);
 }
 
 REPLACE(int, amdgpu_device_initialize, (int fd, uint32_t *major, uint32_t *minor, intptr_t *out))
 {
+    if (paths_device_behind(fd) == DEVICE_FILE_NONE)
+        return AMDGPU(amdgpu_device_initialize)(fd, major, minor, out);
     *major = 3;
     *minor = 64;
     *out = fcntl(fd, F_DUPFD_CLOEXEC, 3);
@@ -58,12 +71,12 @@ REPLACE(int, amdgpu_device_initialize, (int fd, uint32_t *major, uint32_t *minor
 
 REPLACE(int, amdgpu_device_get_fd, (intptr_t device))
 {
-    return (int)device;
+    return is_descriptor(device) ? (int)device : AMDGPU(amdgpu_device_get_fd)(device);
 }
 
 REPLACE(int, amdgpu_device_deinitialize, (intptr_t device))
 {
-    return close((int)device);
+    return is_descriptor(device) ? close((int)device) : AMDGPU(amdgpu_device_deinitialize)(device);
 }
 
 REPLACE(const char *, amdgpu_get_marketing_name, (intptr_t device))

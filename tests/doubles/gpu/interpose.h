@@ -23,6 +23,10 @@
         (__typeof__(function) *)(void *)next;                                                      \
     })
 
+/* The same, from a library that was opened for another one's own use. */
+#define NEXT_IN(library, function, symbol)                                                         \
+    ((__typeof__(function) *)dlsym(dlopen(library, RTLD_NOW | RTLD_NOLOAD), symbol))
+
 /* The GPU's addresses are the process's own. */
 static inline void *memory_at(uint64_t address)
 {

@@ -87,7 +87,7 @@ void kernels_run(uint64_t descriptor, const uint64_t *arguments)
         uint64_t units = (uint32_t)arguments[2], unit_bytes = arguments[2] >> 32;
         buffers_fill(arguments[0], arguments[3] - arguments[0], memory_at(arguments[1]),
                      units * unit_bytes);
-    } else if (!*name && may_write(arguments[1])) {
+    } else if (!*name && !sparing) { /* in a graph, a nameless kernel is rocBLAS's */
         run_hsa_copy(arguments);
     }
 }

@@ -13,6 +13,7 @@
 #include "base/util.h"
 #include "tests/doubles/gpu/interpose.h"
 #include "tests/doubles/gpu/live_files.h"
+#include "tests/doubles/gpu/radv.h"
 #include "tests/doubles/gpu/tree.h"
 
 static const struct {
@@ -29,9 +30,18 @@ static const struct {
     {"/proc/sys/kernel/osrelease", NULL},
 };
 
+/* With Mesa's shim, the render node is the shim's, unless the process has turned to KFD. */
+static bool is_for_shim(const char *path)
+{
+    static _Atomic bool uses_kfd;
+    if (!strcmp(path, "/dev/kfd"))
+        uses_kfd = true;
+    return strstr(path, "/dev/dri") == path && !uses_kfd && radv_has_shim();
+}
+
 static const char *move(const char *path, char *out)
 {
-    if (!path || !tree_root())
+    if (!path || !tree_root() || is_for_shim(path))
         return path;
     for (size_t i = 0; i < COUNT_OF(moves); i++) {
         size_t from_bytes = strlen(moves[i].from);
@@ -50,7 +60,11 @@ static int open_moved(int folder, const char *path, int flags, mode_t mode)
 {
     path = MOVED(path);
     int fd = tree_root() && path && (flags & O_ACCMODE) == O_RDONLY ? live_file_open(path) : -1;
-    return fd >= 0 ? fd : NEXT(openat)(folder, path, flags, mode);
+    if (fd >= 0)
+        return fd;
+    /* Mesa's shim replaces only open. */
+    return folder == AT_FDCWD ? NEXT(open)(path, flags, mode)
+                              : NEXT(openat)(folder, path, flags, mode);
 }
 
 static FILE *open_stream(const char *path, const char *mode)

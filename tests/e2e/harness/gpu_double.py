@@ -11,12 +11,14 @@ It is a Machine, so its other figures are set in the same way.
 
 import fcntl
 import os
+import shlex
 from pathlib import Path
 
 from .machine import GIB, STRIX_HALO, Machine, lines
-from .programs import BUILD
+from .programs import BUILD, DEPS
 
 LIBRARY = BUILD / "tests/doubles/gpu.so"
+RUNTIME = DEPS / "hip/root/usr"
 FIRST_SIMD = 2147487744
 
 GPU_NODE = {
@@ -92,6 +94,20 @@ class GpuDouble(Machine):
         for index, size_kib in enumerate((32, 2048, 32768)):
             cache = {"level": index + 1, "size": size_kib, "cache_line_size": 128, "type": 9}
             describe(f"1/caches/{index}", processor_id_low=FIRST_SIMD, **cache, sibling_map="1,0")
+
+    def engine_with_radv(self):
+        """An engine_program in which Mesa's Vulkan driver finds the GPU too."""
+        (shim,) = RUNTIME.glob("lib/*/libamdgpu_noop_drm_shim.so")
+        (driver,) = RUNTIME.glob("share/vulkan/icd.d/radeon_icd*.json")
+        env = {"AMDGPU_GPU_ID": "strix1", "VK_DRIVER_FILES": driver}
+        env["MESA_SHADER_CACHE_DIR"] = BUILD / "shader-cache"
+        # The shim needs the runtime's own C library, so the runtime's loader preloads it.
+        words = ["env", *(f"{name}={value}" for name, value in env.items())]
+        words += [BUILD / "with-runtime", "--preload", shim, BUILD / "roomd-engine.bin"]
+        program = self.root / "double/roomd-engine"
+        self.write(program, f'#!/bin/sh\nexec {shlex.join(map(str, words))} "$@"\n')
+        program.chmod(0o755)
+        return program
 
     def control(self, **numbers):
         """Sets the double's controls. 0 turns one off."""

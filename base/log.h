@@ -20,6 +20,9 @@ void log_set_level(enum log_level level);
 void log_set_level_by_name(const char *name);
 /* Sends messages to `sink` instead of stderr. Call it before threads start. */
 void log_set_sink(log_sink *sink);
+log_sink *log_get_sink(void);
+/* For a sink: writes one message's line to stderr. */
+void log_print(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* Only a sink sees `fields`: the message must stand without them. */
 void log_write(enum log_level level, const char *const *fields, const char *format, ...)

@@ -45,6 +45,7 @@ test-slow: test-setup
 
 test-monitoring: test-setup
 	@scripts/get-packages monitoring
+	@scripts/get-promtool
 	@scripts/get-python monitoring
 	@$(MAKE) $(parallel) test-programs
 	@$(MAKE) e2e ARGS=$(call quote,-m monitoring $(ARGS))

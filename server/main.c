@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/log_queue.h"
 #include "base/version.h"
 #include "server/api/routes.h"
 #include "server/lifecycle.h"
@@ -95,6 +96,8 @@ static int run(int argc, char **argv, struct config *config)
     struct fault fault;
     struct origin origin = {.argc = argc, .argv = argv};
     tune_process();
+    if (log_queue_start(&fault) < 0)
+        return fail(&fault, EX_OSERR);
     if (listeners_open(config, &origin.listeners, &fault) < 0)
         return fail(&fault, fault.kind == FAULT_INVALID ? EX_CONFIG : EX_OSERR);
     int exit_code = EX_OK;
@@ -131,5 +134,6 @@ int main(int argc, char **argv)
     else
         exit_code = run(argc, argv, config);
     config_unref(config);
+    log_queue_flush();
     return exit_code;
 }

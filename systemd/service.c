@@ -41,7 +41,7 @@ static void write_journal(enum log_level level, const char *message, const char 
     for (; fields && *fields && count < FIELDS_MAX; fields++)
         entry[count++] = field_of(*fields);
     if (sd_journal_sendv(entry, count) < 0)
-        (void)fprintf(stderr, "<%d>%s\n", priorities[level], message);
+        log_print("<%d>%s\n", priorities[level], message);
 }
 
 void service_log_to_journal(void)

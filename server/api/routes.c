@@ -42,8 +42,8 @@ const struct route API_ROUTES[] = {
     {"GET", "/leases", .handle = handle_lease_list},
     {"POST", "/leases", .handle = handle_lease_create},
     {"GET", "/leases/*", .handle = handle_lease_get},
-    {"PUT", "/leases/*", .handle = handle_lease_update},
-    {"DELETE", "/leases/*", .handle = handle_lease_release},
+    {"PUT", "/leases/*", .handle = handle_lease_update, .vital = true},
+    {"DELETE", "/leases/*", .handle = handle_lease_release, .vital = true},
     {"POST", "/v1/*", .handle = handle_foreign_route, .fallback = true},
     {0},
 };

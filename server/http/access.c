@@ -100,6 +100,13 @@ static bool is_same_origin(const struct credentials *credentials)
     return authority && credentials->host && strcasecmp(authority, credentials->host) == 0;
 }
 
+/* An image, a script or a link sends no Origin, but the browser still says whose page it is on. */
+static bool is_other_site(const char *fetch_site)
+{
+    return fetch_site && strcasecmp(fetch_site, "same-origin") != 0 &&
+           strcasecmp(fetch_site, "none") != 0;
+}
+
 bool access_shares_with(const struct access *access, const char *origin)
 {
     return origin && origin[0] && is_listed(&access->config->cors_origins, origin);
@@ -120,6 +127,11 @@ int access_check(const struct access *access, const struct credentials *credenti
         problem_refuse(problem, 403, "origin_not_allowed",
                        "requests from pages at '%.255s' are refused: add it to cors_origins",
                        credentials->origin);
+    else if (!credentials->origin && is_other_site(credentials->fetch_site) &&
+             !access_shares_with(access, "*"))
+        problem_refuse(problem, 403, "origin_not_allowed",
+                       "links and embedded requests from other sites are refused: enter the "
+                       "address yourself, or fetch it from a page in cors_origins");
     else
         return 0;
     problem->type = "permission_error";

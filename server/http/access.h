@@ -14,7 +14,7 @@ void access_free(struct access *access);
 
 /* A request's headers; NULL where it has none. */
 struct credentials {
-    const char *authorization, *api_key, *host, *origin;
+    const char *authorization, *api_key, *host, *origin, *fetch_site;
 };
 
 /* Returns 0, or fills `problem` with a 401 or 403. */

@@ -18,7 +18,7 @@ enum {
     CONNECTION_BUFFER_BYTES = 64 << 10, /* bounds the request line and headers */
 };
 
-/* A chunked body cannot be answered before it ends. Past this, the connection is dropped. */
+/* A body that is under way cannot be answered before it ends. Past this, the connection is dropped. */
 #define DISCARD_MAX_BYTES (8 * BODY_MAX_BYTES)
 
 struct http {
@@ -82,10 +82,12 @@ static void on_completed(void *owner, struct MHD_Connection *connection, void **
         exchange->source.close(exchange->source.owner);
     buf_free(&exchange->events);
     body_release(exchange);
+    http->busy_count -= exchange->dispatched;
+    if (exchange->client->surplus)
+        exchange->client->deadline_ms = clock_now_ms() + SURPLUS_TIMEOUT_MS;
     if (exchange->unread_body && code == MHD_REQUEST_TERMINATED_COMPLETED_OK)
         connection_linger(exchange->client);
     exchange->client->deadline_ms = clock_now_ms() + exchange->scope.config->client_timeout_ms;
-    http->busy_count -= exchange->dispatched;
     http->site.leave(exchange->scope.context);
     free(exchange);
 }
@@ -97,15 +99,19 @@ static bool is_allowed_preflight(const struct exchange *exchange, const char *me
            access_shares_with(exchange->scope.access, exchange_header(exchange, "Origin"));
 }
 
+static bool needs_no_key(const struct exchange *exchange, const char *method)
+{
+    const struct route *route = exchange->match.route;
+    return (route && route->public) || is_allowed_preflight(exchange, method);
+}
+
 /* Whatever the headers alone decide. */
 static int screen(const struct http *http, struct exchange *exchange, const char *method,
                   const char *path)
 {
     struct problem *problem = &exchange->refusal;
     const struct route_match *match = &exchange->match;
-    if ((match->route && match->route->public) || is_allowed_preflight(exchange, method))
-        return 0;
-    if (exchange->client->surplus)
+    if (exchange->client->surplus && !(match->route && match->route->vital))
         return fault_set(&problem->fault, FAULT_QUEUE_FULL,
                          "all %d connections are in use (max_connections); try again shortly",
                          http->max_connections);
@@ -114,6 +120,7 @@ static int screen(const struct http *http, struct exchange *exchange, const char
         .api_key = exchange_header(exchange, "x-api-key"),
         .host = exchange_header(exchange, "Host"),
         .origin = exchange_header(exchange, "Origin"),
+        .fetch_site = exchange_header(exchange, "Sec-Fetch-Site"),
     };
     if (access_check(exchange->scope.access, &credentials, problem) < 0)
         return -1;
@@ -131,28 +138,13 @@ static int screen(const struct http *http, struct exchange *exchange, const char
 
 static void allow_time_to_send(struct exchange *exchange)
 {
+    /* Its few places must keep coming free for the vital routes. */
+    if (exchange->client->surplus)
+        return;
     int64_t paced_ms = exchange->started_ms + connection_transfer_ms(exchange->received_bytes);
     int64_t now_ms = clock_now_ms();
     exchange->client->deadline_ms =
         MIN(paced_ms, now_ms) + exchange->scope.config->client_timeout_ms;
-}
-
-static bool on_headers(const struct http *http, struct exchange *exchange, const char *method,
-                       const char *path)
-{
-    allow_time_to_send(exchange);
-    exchange->path = path;
-    route_find(exchange->routes, method, path, &exchange->match);
-    const char *length = exchange_header(exchange, "Content-Length");
-    uint64_t declared_bytes = length ? strtoull(length, NULL, 10) : 0;
-    bool refused = screen(http, exchange, method, path) < 0 ||
-                   body_check_size(declared_bytes, &exchange->refusal.fault) < 0;
-    /* Answering now closes the connection, so it is only worth it to spare an upload. */
-    if (!refused || declared_bytes == 0)
-        return true;
-    exchange->unread_body = true;
-    exchange_fail(exchange, &exchange->refusal);
-    return exchange->answered;
 }
 
 static bool on_body(struct exchange *exchange, const char *data, size_t size_bytes)
@@ -177,6 +169,24 @@ static bool dispatch(struct http *http, struct exchange *exchange)
         exchange->match.route->handle(exchange);
     }
     return exchange->answered;
+}
+
+static bool on_headers(struct http *http, struct exchange *exchange, const char *method,
+                       const char *path)
+{
+    allow_time_to_send(exchange);
+    exchange->path = path;
+    route_find(exchange->routes, method, path, &exchange->match);
+    const char *length = exchange_header(exchange, "Content-Length");
+    uint64_t declared_bytes = length ? strtoull(length, NULL, 10) : 0;
+    bool takes_body = !needs_no_key(exchange, method) &&
+                      screen(http, exchange, method, path) == 0 &&
+                      body_check_size(declared_bytes, &exchange->refusal.fault) == 0;
+    /* Answering now closes the connection, so it is only worth it to spare an upload. */
+    if (takes_body || (declared_bytes == 0 && !exchange_header(exchange, "Transfer-Encoding")))
+        return true;
+    exchange->unread_body = true;
+    return dispatch(http, exchange);
 }
 
 static enum MHD_Result on_request(void *owner, struct MHD_Connection *connection, const char *path,

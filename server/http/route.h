@@ -13,7 +13,8 @@ struct route {
     void (*handle)(struct exchange *exchange);
     const void *detail;         /* for the handler */
     problem_envelope *envelope; /* NULL: the plain one */
-    bool public;                /* needs no key, and is served past the connection limit */
+    bool public;                /* needs no key, takes no body, and is vital */
+    bool vital;                 /* is served past the connection limit */
     bool fallback;              /* last in a table: only for paths that no other route has */
 };
 

@@ -143,3 +143,19 @@ def test_connection_limit(roomd):
         assert "max_connections" in error_of(server.get("/budget"), 429, "queue_full")["message"]
         server.get("/health").expect()
     wait_until(lambda: server.get("/budget").status == 200, "a free connection")
+
+
+def test_a_lease_is_kept_and_released_past_the_connection_limit(roomd):
+    server = roomd(max_connections=2)
+    lease = "/leases/" + server.post("/leases", {"name": "a", "host_bytes": MIB}).expect(201)["id"]
+    with contextlib.ExitStack() as idle:
+
+        def fill():
+            idle.enter_context(server.connect())
+            return server.get("/budget").status == 429
+
+        wait_until(fill, "the connections to be full")
+        for _ in range(3):
+            fill()
+            server.request("PUT", lease, {"held_host_bytes": 5}).expect()
+        server.request("DELETE", lease).expect()

@@ -108,3 +108,25 @@ def test_bad_key_files(tmp_path, content, cause):
         (tmp_path / "keys").write_bytes(content)
     result = check("--api-key-file", tmp_path / "keys")
     assert result.returncode == 78 and cause in result.stderr and "sk-" not in result.stderr
+
+
+@pytest.mark.parametrize("framing", ["Content-Length: 33554432", "Transfer-Encoding: chunked"])
+@pytest.mark.parametrize(
+    ("line", "status"),
+    [("GET /health", 200), ("GET /", 200), (f"OPTIONS {COMPLETIONS}", 204), ("GET /budget", 401)],
+)
+def test_no_body_is_taken_without_a_key(locked, line, status, framing):
+    with locked.connect() as client:
+        client.settimeout(20)
+        client.sendall(f"{line} HTTP/1.1\r\nOrigin: {APP}\r\n{framing}\r\n\r\n".encode())
+        assert client.recv(4096).startswith(b"HTTP/1.1 %d" % status)
+
+
+def test_another_sites_image_or_link_is_refused_without_a_key(keyless):
+    for site in ("cross-site", "same-site"):
+        answer = keyless.get("/models/tiny/plan", headers={"Sec-Fetch-Site": site})
+        assert "cors_origins" in error_of(answer, 403, "origin_not_allowed")["message"]
+        keyless.get("/budget", headers={"Sec-Fetch-Site": site, "Origin": APP}).expect()
+        assert keyless.get("/", headers={"Sec-Fetch-Site": site}).status == 200
+    for site in ("none", "same-origin"):
+        keyless.get("/budget", headers={"Sec-Fetch-Site": site}).expect()

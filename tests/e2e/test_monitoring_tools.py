@@ -2,16 +2,18 @@
 
 import json
 import re
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
-from harness import ROOT, run
+from harness import DEPS, ROOT, run
 from harness.room import ask, lease
 
 pytestmark = pytest.mark.monitoring
 
+PROMTOOL = shutil.which("promtool") or DEPS / "promtool/promtool"
 CHECKS = [
     "status_code_conformance",
     "content_type_conformance",
@@ -28,12 +30,12 @@ def test_promtool_accepts_the_metrics(roomd, tiny_model):
     server.add_model(tiny_model, 'a"b\\c')
     ask(server, 'a"b\\c').read().expect()
     lease(server, host=1).expect(201)
-    run(["promtool", "check", "metrics"], input=server.get("/metrics").text)
+    run([PROMTOOL, "check", "metrics"], input=server.get("/metrics").text)
 
 
 def test_promtool_accepts_and_tests_the_rules():
-    run(["promtool", "check", "rules", ROOT / "config/alerts.yml"])
-    run(["promtool", "test", "rules", ROOT / "tests/alerts/alerts_test.yml"])
+    run([PROMTOOL, "check", "rules", ROOT / "config/alerts.yml"])
+    run([PROMTOOL, "test", "rules", ROOT / "tests/alerts/alerts_test.yml"])
 
 
 def pin_models(document, generator):

@@ -52,9 +52,12 @@ DAEMON_LIB := $(BUILD)/obj/daemon.a
 WORKER_LIB := $(BUILD)/obj/worker.a
 CTL_LIB := $(BUILD)/obj/ctl.a
 
-link = $(call say,LINK) $(CC) $(ALL_LDFLAGS) -o $@ $(filter %.o %.a,$^) $(1) $(LIBS)
-link_worker = $(call say,LINK) $(CXX) $(ALL_LDFLAGS) -o $@ $(filter %.o %.a,$^) $(LLAMA_LIBS) \
-	$(1) $(LIBS)
+# ROOMD_BUILD, of base/version.h.
+BUILD_ID := $(BUILD)/obj/build_id
+
+linked = $(filter %.o %.a,$^) $(BUILD_ID).o
+link = $(call say,LINK) $(CC) $(ALL_LDFLAGS) -o $@ $(linked) $(1) $(LIBS)
+link_worker = $(call say,LINK) $(CXX) $(ALL_LDFLAGS) -o $@ $(linked) $(LLAMA_LIBS) $(1) $(LIBS)
 
 # ThreadSanitizer's runtime crashes at start under the unpacked glibc, so there it covers only the
 # daemon, and the programs that link libllama come from the plain build.
@@ -96,7 +99,7 @@ $(BUILD)/obj/%.o: %.cpp $(BUILD)/obj/flags.txt
 $(call objects,$(WORKER_SOURCES)): | check-runtime
 $(call objects,server/page/page.c): $(wildcard server/page/*)
 
-# These two files change only when their text does, so that new flags rebuild everything and a
+# These files change only when their text does, so that new flags rebuild everything and a
 # deleted source leaves its archive.
 record = @mkdir -p $(@D); printf '%s\n' $(call quote,$(1)) | cmp -s - $@ || \
 	printf '%s\n' $(call quote,$(1)) >$@
@@ -110,6 +113,20 @@ $(BUILD)/obj/flags.txt: FORCE
 
 $(BUILD)/obj/sources.txt: FORCE
 	$(call record,$(PRODUCT_SOURCES) $(TEST_SOURCES))
+
+# The hash is in an object of its own, outside the archives, so that a new one relinks only the
+# programs that compare it.
+hash_sources = find base config systemd admission engine server -name '.*' -prune -o \
+	-regex '.*\.\(c\|cpp\|h\|def\)' -print | LC_ALL=C sort | xargs sha256sum | sha256sum | cut -c-16
+
+$(BUILD_ID).c: FORCE
+	$(call record,const char ROOMD_BUILD[] = ROOMD_VERSION "+$(shell $(hash_sources))";)
+
+$(BUILD_ID).o: $(BUILD_ID).c $(BUILD)/obj/flags.txt
+	$(call say,CC) $(CC) $(ALL_CFLAGS) -include base/version.h -c -o $@ $<
+
+$(DAEMON_LIB): | $(BUILD_ID).o
+$(addprefix $(BUILD)/,roomd roomctl roomd-engine.bin): $(BUILD_ID).c
 
 clean:
 	rm -rf $(call quote,$(BUILD))

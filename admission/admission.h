@@ -18,6 +18,9 @@ struct admission *admission_start(struct config *config, const struct engine_dev
  * Call it once after the start too: it tells admission which names share an engine. */
 int admission_reconfigure(struct admission *admission, struct config *config,
                           struct catalog *catalog, struct fault *fault);
+/* From now on /health says "stopping", and no lease expires, since its renewal may be waiting for
+ * the next daemon. Requests are decided as before. */
+void admission_announce_stop(struct admission *admission);
 /* From now on, waiting and new requests for memory get FAULT_STOPPING. Grants run on. */
 void admission_close(struct admission *admission);
 /* Fails every grant with FAULT_STOPPING and ends the engines. */

@@ -11,6 +11,7 @@ enum message_kind {
     MESSAGE_ENGINE,   /* subject: a holder; report */
     MESSAGE_SAMPLED,
     MESSAGE_RECONFIGURE, /* subject: a reconfiguration, which the thread then frees */
+    MESSAGE_ANNOUNCE_STOP,
     MESSAGE_CLOSE,
     MESSAGE_REVOKE,
     MESSAGE_QUIT,

@@ -127,6 +127,9 @@ static void handle(struct admission *admission, const struct message *message, i
     case MESSAGE_RECONFIGURE:
         reconfigure(admission, message->subject);
         break;
+    case MESSAGE_ANNOUNCE_STOP:
+        core->keeps_leases = true;
+        break;
     case MESSAGE_CLOSE:
         core_close(core, now_ms);
         break;
@@ -230,6 +233,12 @@ int admission_reconfigure(struct admission *admission, struct config *config,
     admission->max_queue = config->max_queue;
     mailbox_send(&admission->mailbox, (struct message){MESSAGE_RECONFIGURE, .subject = change});
     return 0;
+}
+
+void admission_announce_stop(struct admission *admission)
+{
+    admission->closed = true;
+    mailbox_send(&admission->mailbox, (struct message){.kind = MESSAGE_ANNOUNCE_STOP});
 }
 
 void admission_close(struct admission *admission)

@@ -25,6 +25,8 @@ $(UNIT_TESTS): $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(SUPPORT_LIB) $(CT
 $(TOOLS): $(BUILD)/%: $(BUILD)/obj/%.o $(SUPPORT_LIB) $(DAEMON_LIB)
 	$(call link,-lcmocka)
 
+$(addprefix $(BUILD)/tests/tools/,drive_engine scripted_engine): $(BUILD_ID).c
+
 $(WORKER_TESTS): $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(SUPPORT_LIB) $(WORKER_LIB) \
 		$(DAEMON_LIB) | $(BUILD)/with-runtime
 	$(call link_worker,-lcmocka)

@@ -60,21 +60,26 @@ static bool tick(struct lifecycle *life, int timeout_ms)
 static bool await_answers(struct lifecycle *life, int64_t timeout_ms)
 {
     int64_t deadline_ms = clock_now_ms() + timeout_ms;
-    while (http_busy_count(life->http) > 0) {
+    while (http_has_work(life->http)) {
         if (clock_now_ms() >= deadline_ms || tick(life, DRAIN_TICK_MS))
             return false;
     }
     return true;
 }
 
-static void drain(struct lifecycle *life)
+static void drain(struct lifecycle *life, const struct listeners *listeners)
 {
     struct server *server = life->server;
     const struct config *config = server->setup->config;
     service_stopping(config->drain_timeout_ms + config->save_timeout_ms +
                      2 * config->release_timeout_ms + STOP_SLACK_MS);
     service_status("Stopping; requests under way: %d", http_busy_count(life->http));
-    admission_close(server->admission);
+    admission_announce_stop(server->admission);
+    /* A queue that ends with this process would lose its clients, so they are told instead. */
+    if (listeners->inherited)
+        http_hand_over(life->http);
+    else
+        admission_close(server->admission);
     log_info("stopping; requests under way: %d", http_busy_count(life->http));
     if (await_answers(life, config->drain_timeout_ms))
         return;
@@ -116,6 +121,6 @@ int lifecycle_run(struct server *server, const struct origin *origin, struct htt
             reload(&life, origin);
     watchdog_stop(&watchdog);
     preload_stop(&life.preload);
-    drain(&life);
+    drain(&life, &origin->listeners);
     return 0;
 }

@@ -140,6 +140,7 @@ struct core {
     int64_t sampled_ms;
     bool wants_sample;
     bool closed;
+    bool keeps_leases; /* renewals may not get through, so none expires */
 
     TAILQ_HEAD(, model) models;
     TAILQ_HEAD(, request) requests; /* waiting, admitted and granted, in order of arrival */

@@ -198,7 +198,13 @@ void leases_step(struct core *core, struct request *request, struct set_aside *a
 
 void leases_expire(struct core *core)
 {
-    for (size_t i = core->holder_count; i-- > 0;)
-        if (holder_is_lease(core->holders[i]) && core->now_ms >= core->holders[i]->lease.expires_ms)
-            end(core, core->holders[i], EVENT_LEASE_EXPIRED, "expired");
+    for (size_t i = core->holder_count; i-- > 0;) {
+        struct holder *holder = core->holders[i];
+        if (!holder_is_lease(holder) || core->now_ms < holder->lease.expires_ms)
+            continue;
+        if (core->keeps_leases)
+            holder->lease.expires_ms = core->now_ms + holder->lease.ttl_ms;
+        else
+            end(core, holder, EVENT_LEASE_EXPIRED, "expired");
+    }
 }

@@ -19,11 +19,11 @@ static void plan_path(const struct store *store, const struct model_spec *spec, 
                    (uint64_t)XXH3_64bits(spec->id, strlen(spec->id)));
 }
 
-/* Ties the figures to the model, its settings and this release, and shows any change to them. */
+/* Ties the figures to the model, its settings and this build, and shows any change to them. */
 static void plan_check(const struct model_spec *spec, const struct model_plan *plan,
                        char out[CHECK_BYTES])
 {
-    uint64_t hash = XXH3_64bits_withSeed(ROOMD_VERSION, sizeof ROOMD_VERSION, spec->key);
+    uint64_t hash = XXH3_64bits_withSeed(ROOMD_BUILD, strlen(ROOMD_BUILD), spec->key);
     hash = XXH3_64bits_withSeed(&plan->raise, sizeof plan->raise, hash);
     for (size_t i = 0; i < plan->dry_run.step_count; i++) {
         const struct engine_plan_step *step = &plan->dry_run.steps[i];

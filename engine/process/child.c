@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "base/version.h"
 #include "engine/process/spawn.h"
 
 enum {
@@ -126,11 +127,11 @@ static enum child_news read_message(struct child *child, struct control_message 
             child->clues = (struct log_clues){0};
         if (child->greeted)
             return CHILD_MESSAGE;
-        if (strcmp(out->version, CONTROL_VERSION)) {
+        if (strcmp(out->version, ROOMD_BUILD)) {
             fault_set(&out->failed, FAULT_ENGINE,
-                      "roomd-engine is version %s, but this roomd is " CONTROL_VERSION
-                      ": restart roomd after an upgrade",
-                      out->version);
+                      "roomd-engine is version %s, but this roomd is %s: restart roomd after an "
+                      "upgrade",
+                      out->version, ROOMD_BUILD);
             return give_up(child, out, WIRE_OK);
         }
         child->greeted = true;

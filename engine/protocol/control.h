@@ -2,11 +2,7 @@
 #ifndef ENGINE_PROTOCOL_CONTROL_H
 #define ENGINE_PROTOCOL_CONTROL_H
 
-#include "base/version.h"
 #include "engine/protocol/frame.h"
-
-/* Raise the number with any change to a layout in frame.c or control.c. */
-#define CONTROL_VERSION ROOMD_VERSION " protocol 9"
 
 /* Where an engine process finds its sockets. */
 enum {
@@ -15,7 +11,7 @@ enum {
 };
 
 enum control_kind {
-    /* From the engine, first. Its number and layout never change. */
+    /* From the engine, first, with its ROOMD_BUILD. Its number and layout never change. */
     CONTROL_HELLO,
 
     /* To the engine. One of the first four comes first, and says what the process is for. */

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "base/version.h"
 #include "engine/process/probe.h"
 #include "engine/process/spawn.h"
 #include "engine/worker/check/check_ops.h"
@@ -35,7 +36,7 @@ static _Noreturn void work_for_daemon(void)
 {
     process_prepare();
     runtime_log_start();
-    channel_send(&(struct control_message){.kind = CONTROL_HELLO, .version = CONTROL_VERSION});
+    channel_send(&(struct control_message){.kind = CONTROL_HELLO, .version = ROOMD_BUILD});
     struct control_message order;
     channel_receive(CLOCK_NEVER, &order);
     channel_keep();

@@ -9,6 +9,9 @@
 enum {
     SLOWEST_BYTES_PER_MS = 16,
     LINGER_MS = 5000,
+    /* Closing a connection loses a request that is just on its way, so one in steady use is left
+     * to end with an answer. */
+    CLOSING_IDLE_MS = 1000,
 };
 
 struct connection *connections_add(struct connections *connections, int fd, int limit,
@@ -19,6 +22,8 @@ struct connection *connections_add(struct connections *connections, int fd, int 
         return NULL;
     client->fd = fd;
     atomic_init(&client->deadline_ms, deadline_ms);
+    atomic_init(&client->idle_since_ms, clock_now_ms());
+    client->all = connections;
     pthread_mutex_lock(&connections->lock);
     client->surplus = connections->count >= limit;
     connections->count += !client->surplus;
@@ -36,12 +41,26 @@ void connections_remove(struct connections *connections, struct connection *clie
     free(client);
 }
 
+bool connections_are_empty(struct connections *connections)
+{
+    pthread_mutex_lock(&connections->lock);
+    bool empty = LIST_EMPTY(&connections->list);
+    pthread_mutex_unlock(&connections->lock);
+    return empty;
+}
+
+bool connection_is_closing(const struct connection *client)
+{
+    return client->surplus || client->all->closing;
+}
+
 void connections_expire(struct connections *connections, int64_t now_ms)
 {
     struct connection *client = NULL;
     pthread_mutex_lock(&connections->lock);
     LIST_FOREACH (client, &connections->list, link) {
-        if (client->deadline_ms <= now_ms)
+        if (client->deadline_ms <= now_ms ||
+            (connections->closing && client->idle_since_ms <= now_ms - CLOSING_IDLE_MS))
             shutdown(client->fd, SHUT_RDWR);
     }
     pthread_mutex_unlock(&connections->lock);

@@ -110,7 +110,7 @@ static void queue(struct exchange *exchange, unsigned status, const char *conten
         add_header(response, "Access-Control-Expose-Headers", "Retry-After, x-should-retry");
         add_header(response, "Vary", "Origin");
     }
-    if (exchange->client->surplus)
+    if (connection_is_closing(exchange->client))
         add_header(response, "Connection", "close");
     exchange->answered = MHD_queue_response(exchange->connection, status, response) == MHD_YES;
     MHD_destroy_response(response);

@@ -14,11 +14,13 @@
 enum {
     SURPLUS_CONNECTIONS = 64, /* accepted past the limit, to be told so */
     SURPLUS_TIMEOUT_MS = 2000,
+    LAST_ACCEPT_MS = 100, /* for a connection that was being accepted at the hand-over */
     THREAD_STACK_BYTES = 2 << 20,
     CONNECTION_BUFFER_BYTES = 64 << 10, /* bounds the request line and headers */
 };
 
-/* A body that is under way cannot be answered before it ends. Past this, the connection is dropped. */
+/* A body that is under way cannot be answered before it ends. Past this, the connection is dropped.
+ */
 #define DISCARD_MAX_BYTES (8 * BODY_MAX_BYTES)
 
 struct http {
@@ -27,7 +29,9 @@ struct http {
     int max_connections;
     atomic_int busy_count;
     struct MHD_Daemon *daemons[LISTENERS_MAX];
+    int listener_fds[LISTENERS_MAX];
     size_t daemon_count;
+    int64_t handed_over_ms;
 };
 
 static void on_connection(void *owner, struct MHD_Connection *connection, void **context,
@@ -64,6 +68,7 @@ static struct exchange *open_exchange(struct http *http, struct MHD_Connection *
     exchange->connection = connection;
     exchange->client = client;
     exchange->started_ms = clock_now_ms();
+    client->idle_since_ms = CLOCK_NEVER;
     return exchange;
 }
 
@@ -88,6 +93,7 @@ static void on_completed(void *owner, struct MHD_Connection *connection, void **
     if (exchange->unread_body && code == MHD_REQUEST_TERMINATED_COMPLETED_OK)
         connection_linger(exchange->client);
     exchange->client->deadline_ms = clock_now_ms() + exchange->scope.config->client_timeout_ms;
+    exchange->client->idle_since_ms = clock_now_ms();
     http->site.leave(exchange->scope.context);
     free(exchange);
 }
@@ -239,6 +245,7 @@ struct http *http_start(struct http_site site, struct listeners *listeners, stru
     for (size_t i = 0; i < listeners->count; i++) {
         struct listener *listener = &listeners->items[i];
         http->daemons[i] = start_daemon(http, listener->fd);
+        http->listener_fds[i] = listener->fd;
         listener->fd = -1;
         if (!http->daemons[i]) {
             fault_set(fault, FAULT_SYSTEM, "cannot start serving %s", listener->name);
@@ -260,15 +267,31 @@ int http_busy_count(const struct http *http)
     return http->busy_count;
 }
 
+void http_hand_over(struct http *http)
+{
+    http->connections.closing = true;
+    for (size_t i = 0; i < http->daemon_count; i++)
+        MHD_quiesce_daemon(http->daemons[i]);
+    http->handed_over_ms = clock_now_ms();
+}
+
+bool http_has_work(struct http *http)
+{
+    if (!http->connections.closing)
+        return http->busy_count > 0;
+    return clock_now_ms() < http->handed_over_ms + LAST_ACCEPT_MS ||
+           !connections_are_empty(&http->connections);
+}
+
 void http_stop(struct http *http)
 {
     if (!http)
         return;
     for (size_t i = 0; i < http->daemon_count; i++) {
         /* Taken back first, or it might be shut down, and systemd may still be listening on it. */
-        int fd = MHD_quiesce_daemon(http->daemons[i]);
+        MHD_quiesce_daemon(http->daemons[i]);
         MHD_stop_daemon(http->daemons[i]);
-        close(fd);
+        close(http->listener_fds[i]);
     }
     pthread_mutex_destroy(&http->connections.lock);
     free(http);

@@ -16,6 +16,13 @@ void http_expire(struct http *http);
 /* How many requests are being answered. */
 int http_busy_count(const struct http *http);
 
+/* Leaves new connections in the listeners' queues, for the next process, and lets each open one
+ * end with its next answer. */
+void http_hand_over(struct http *http);
+
+/* Whether a request is being answered or, after http_hand_over, one may still come. */
+bool http_has_work(struct http *http);
+
 /* Closes every connection and waits for its thread. Accepts NULL. */
 void http_stop(struct http *http);
 

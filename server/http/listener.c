@@ -89,6 +89,7 @@ int listeners_open(const struct config *config, struct listeners *out, struct fa
     int passed[LISTENERS_MAX];
     int passed_count = service_take_sockets(passed, LISTENERS_MAX, fault);
     int result = passed_count == 0 ? listeners_check(config, fault) : MIN(passed_count, 0);
+    out->inherited = passed_count > 0;
     for (int i = 0; i < passed_count; i++)
         out->items[out->count++].fd = passed[i];
     for (size_t i = 0; passed_count == 0 && result == 0 && i < config->listen.count; i++)

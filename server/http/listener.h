@@ -20,6 +20,7 @@ struct listener {
 struct listeners {
     struct listener items[LISTENERS_MAX];
     size_t count;
+    bool inherited; /* from systemd, so they and their queues outlast this process */
 };
 
 /* Binds nothing. FAULT_INVALID for too many addresses. */

@@ -6,7 +6,6 @@ import re
 import shlex
 import signal
 import socket
-import subprocess
 
 import openai
 import pytest
@@ -70,21 +69,6 @@ def test_readiness_preload_and_two_addresses(roomd, tiny_model, tmp_path):
         manager.setblocking(False)
         server.stop()
         assert any(b"STOPPING=1" in note for note in notes)
-
-
-def test_socket_activation(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        fd = listener.fileno()
-        launch = ["bash", "-c", f'LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3<&{fd}', "-"]
-        command = [*launch, BUILD / "roomd", "--backend=cpu", f"--state-dir={tmp_path}"]
-        for _ in range(2):  # the socket outlives the daemon
-            early = Client(listener.getsockname()[1]).send("GET", "/health")
-            with subprocess.Popen([*command, f"--models={tmp_path}"], pass_fds=[fd]) as daemon:
-                try:
-                    early.read().expect()
-                finally:
-                    daemon.terminate()
-            assert daemon.returncode == 0
 
 
 def test_heartbeats_outlast_the_client_timeout(roomd, tiny_model):

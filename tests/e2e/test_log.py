@@ -42,13 +42,14 @@ def test_a_full_log_drops_and_counts_and_holds_up_nobody(unread):
     client, daemon, log = unread
     refuse(client, REFUSALS)
     client.post(COMPLETIONS, completion()).expect()
+    counted = int(re.search(r"\nroomd_log_dropped_total (\d+)", client.get("/metrics").text)[1])
     with ThreadPoolExecutor() as pool:
         rest = pool.submit(log.read)
         daemon.terminate()
         text = rest.result(DEADLINE_S)
     assert daemon.wait(DEADLINE_S) == 0
     dropped = sum(map(int, re.findall(r"warning: dropped (\d+) log messages", text)))
-    assert 0 < dropped < 3 * REFUSALS
+    assert 0 < counted <= dropped < 3 * REFUSALS
     assert text.count("no room") + text.count("POST /leases") + dropped >= 2 * REFUSALS
 
 

@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/version.h"
 #include "engine/protocol/control.h"
 
 static struct wire_reader reader;
@@ -40,7 +41,7 @@ static void act(const char *word, const char *value, enum engine_backend backend
     }
     if (!strcmp(word, "hello")) {
         say((struct control_message){.kind = CONTROL_HELLO,
-                                     .version = value ? value : CONTROL_VERSION});
+                                     .version = value ? value : ROOMD_BUILD});
     } else if (!strcmp(word, "device")) {
         struct engine_device device = {.backend = backend, .architecture = "gfx1151"};
         COPY_TEXT(device.name, value ? value : "Radeon 8060S");

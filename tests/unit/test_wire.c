@@ -12,6 +12,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/version.h"
 #include "engine/builtin/stream.h"
 #include "engine/protocol/control.h"
 
@@ -48,7 +49,7 @@ static const struct engine_event events[] = {
     {.kind = ENGINE_EVENT_DONE},
 };
 static const struct control_message controls[] = {
-    {.kind = CONTROL_HELLO, .version = CONTROL_VERSION},
+    {.kind = CONTROL_HELLO, .version = ROOMD_BUILD},
     {.kind = CONTROL_OPEN,
      .context = 64,
      .options = {.files = {{{.path = "m.gguf"}, {ENGINE_FILE_ADAPTER, "a.gguf", 0.5}}, 2},

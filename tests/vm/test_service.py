@@ -80,9 +80,16 @@ def test_no_request_is_lost_in_a_restart_through_the_socket(guest):
     guest.run("systemctl stop roomd; systemctl start roomd.socket")
     guest.request(COMPLETIONS, completion()).expect()
     pid = guest.show("MainPID")
-    guest.run("systemctl --no-block restart roomd")
-    guest.wait_for(f"test ! -e /proc/{pid}")
-    guest.request(COMPLETIONS, completion()).expect()
+    post = f"curl -sf -o /dev/null -d '{json.dumps(completion())}' 127.0.0.1:8151{COMPLETIONS}"
+    guest.run(f"""
+        senders=
+        for _ in 1 2 3 4; do
+            (while test -e /proc/{pid}; do {post} || exit; done; {post}) &
+            senders="$senders $!"
+        done
+        systemctl restart roomd
+        for sender in $senders; do wait $sender || exit; done
+    """)
     assert guest.show("MainPID") != pid
 
 

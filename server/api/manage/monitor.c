@@ -1,6 +1,7 @@
 /* The routes that show the whole box: /budget, its history and /metrics. */
 #include <string.h>
 
+#include "base/log_queue.h"
 #include "base/prometheus.h"
 #include "base/version.h"
 #include "server/api/manage/manage.h"
@@ -39,6 +40,9 @@ static void send_metrics(struct exchange *exchange, unsigned status, struct tick
     struct buf out = {0};
     metric_add(metric_gauge(&out, "roomd_build_info", "Always 1."),
                LABELS("version", ROOMD_VERSION), 1);
+    metric_add(metric_counter(&out, "roomd_log_dropped_total",
+                              "Log messages dropped because the log was not read in time."),
+               NULL, log_queue_dropped_count());
     write_health(&out, exchange_setup(exchange)->admission);
     if (snapshot)
         report_metrics(snapshot, &out);

@@ -31,6 +31,15 @@ def live_processes():
                 yield int(pid), int(parent), int(session)
 
 
+def is_thread_busy(pid, name):
+    with contextlib.suppress(OSError):
+        for task in sorted(map(int, os.listdir(f"/proc/{pid}/task"))):
+            stat = Path(f"/proc/{pid}/task/{task}/stat").read_text(errors="replace")
+            if found := re.search(rf"\({name}\) (.)", stat):
+                return found[1] in "RD"
+    return False
+
+
 class Server(Client):
     """As a context manager, it stops the server and checks how it stopped."""
 
@@ -159,6 +168,12 @@ class Roomd(Server):
         self.__dict__.pop("openai", None)
         self.__dict__.pop("anthropic", None)
         self.spawn(self.command, self.env, cwd=self.folder)
+
+    @property
+    def log(self):
+        """With all that it has logged so far, though a thread of its own does the writing."""
+        wait_until(lambda: not is_thread_busy(self.pid, "log-writer"), "the log to be written")
+        return super().log
 
     def is_ready(self):
         if found := re.search(r"listening on http://\S+:(\d+)\D", self.log):

@@ -16,22 +16,22 @@ enum {
 };
 
 /* Each message is its level and its count of fields, a byte each, and then its strings. */
-struct batch {
+struct log_batch {
     char data[BATCH_BYTES];
     size_t size_bytes;
     int64_t dropped_count; /* after its last message */
 };
 
 /* Callers fill one batch while the thread writes the other. */
-static struct batch batches[2];
-static struct batch *filling;
+static struct log_batch batches[2];
+static struct log_batch *filling;
 static bool writing;
 static int64_t dropped_count;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static log_sink *final_sink;
 
-static void append(struct batch *batch, const char *text)
+static void append(struct log_batch *batch, const char *text)
 {
     batch->size_bytes = (size_t)(stpcpy(batch->data + batch->size_bytes, text) + 1 - batch->data);
 }
@@ -43,7 +43,7 @@ static void enqueue(enum log_level level, const char *message, const char *const
     for (; fields && fields[field_count] && field_count < FIELDS_MAX; field_count++)
         size_bytes += strlen(fields[field_count]) + 1;
     pthread_mutex_lock(&lock);
-    struct batch *batch = filling;
+    struct log_batch *batch = filling;
     if (batch->dropped_count > 0 || size_bytes > BATCH_BYTES - batch->size_bytes) {
         batch->dropped_count++;
         dropped_count++;
@@ -58,12 +58,12 @@ static void enqueue(enum log_level level, const char *message, const char *const
     pthread_cond_broadcast(&changed);
 }
 
-static bool is_empty(const struct batch *batch)
+static bool is_empty(const struct log_batch *batch)
 {
     return batch->size_bytes == 0 && batch->dropped_count == 0;
 }
 
-static void write_out(struct batch *batch)
+static void write_out(struct log_batch *batch)
 {
     for (const char *at = batch->data; at < batch->data + batch->size_bytes;) {
         enum log_level level = (enum log_level)(unsigned char)at[0];
@@ -94,7 +94,7 @@ static void *run(void *unused)
         pthread_cond_broadcast(&changed);
         while (is_empty(filling))
             pthread_cond_wait(&changed, &lock);
-        struct batch *full = filling;
+        struct log_batch *full = filling;
         filling = &batches[full == &batches[0]];
         writing = true;
         pthread_mutex_unlock(&lock);

@@ -86,7 +86,7 @@ def test_heartbeats_outlast_the_client_timeout(roomd, tiny_model):
 def test_error_after_an_early_200_is_an_event(roomd, tiny_model):
     server = roomd(tiny_model, **EAGER)
     with frozen(engine_pid(server)):
-        stream = server.stream(COMPLETIONS, completion(prompt="a" * 3000))
+        stream = server.stream(COMPLETIONS, completion(prompt="~ " * 3000))
         next_heartbeat(stream)
     assert [chunk["error"]["code"] for chunk in stream.chunks()] == ["context_length_exceeded"]
 

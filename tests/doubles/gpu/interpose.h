@@ -33,6 +33,6 @@ static inline void *memory_at(uint64_t address)
     return (void *)(uintptr_t)address;
 }
 
-#define VALUE_AT(type, address) (*(volatile type *)memory_at(address))
+#define VALUE_AT(type, address) (*(volatile __typeof__(type) *)memory_at(address))
 
 #endif

@@ -36,10 +36,11 @@ REPLACE(void, ggml_backend_tensor_set,
         !strstr(NEXT(ggml_backend_buffer_name)(tensor->buffer), "Vulkan0"))
         return;
     struct kept *slot = find(tensor) ? find(tensor) : &kept[oldest++ % KEPT_MAX];
+    void *copy = malloc(size_bytes);
+    if (copy)
+        memcpy(copy, data, size_bytes);
     free(slot->data);
-    *slot = (struct kept){tensor, malloc(size_bytes), size_bytes};
-    if (slot->data)
-        memcpy(slot->data, data, size_bytes);
+    *slot = (struct kept){tensor, copy, size_bytes};
 }
 
 REPLACE(void, ggml_backend_tensor_get,

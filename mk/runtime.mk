@@ -45,9 +45,10 @@ LLAMA_LIB_DIR := $(patsubst %/libllama.so,%,$(firstword \
 LLAMA_BIN_DIR := $(PREFIX_USED)/bin
 endif
 
+GGML_MAJOR := $(word 3,$(subst ., ,$(notdir $(realpath $(LLAMA_LIB_DIR)/libggml.so))))
 # Empty where ggml has its backends built in, or knows where they are.
 BACKEND_DIR := $(patsubst %/,%,$(dir $(firstword $(wildcard $(addsuffix /libggml-cpu*.so, \
-	$(LLAMA_LIB_DIR)/ggml/backends* $(LLAMA_BIN_DIR))))))
+	$(LLAMA_LIB_DIR)/ggml/backends$(GGML_MAJOR) $(LLAMA_BIN_DIR))))))
 
 # Each NAME:word defines HAVE_LLAMA_NAME when llama.h, without its comments, has that word.
 LLAMA_FEATURES := \

@@ -73,7 +73,11 @@ static void search_folder(const char *folder, const struct backend_names *backen
 /* ggml's own search loads every backend that it finds, so its usual places are tried first. */
 static void search_beside_ggml(const struct backend_names *backend, struct library_search *search)
 {
-    static const char *const places[] = {"ggml/backends0", "ggml", ".", "../bin"};
+    char versioned[32];
+    const char *version = ggml_version();
+    (void)snprintf(versioned, sizeof versioned, "ggml/backends%.*s", (int)strcspn(version, "."),
+                   version);
+    const char *const places[] = {versioned, "ggml", ".", "../bin"};
     Dl_info ggml;
     char library[PATH_MAX];
     if (!dladdr((void *)ggml_backend_load, &ggml) || !realpath(ggml.dli_fname, library))

@@ -9,7 +9,7 @@
 #include "base/log.h"
 #include "engine/worker/llama/backend.h"
 #include "engine/worker/llama/pool_level.h"
-#include "engine/worker/llama/products.h"
+#include "engine/worker/llama/self_test.h"
 #include "engine/worker/plan/plan.h"
 #include "engine/worker/process/channel.h"
 #include "engine/worker/rocm/rocm.h"
@@ -105,7 +105,7 @@ int role_trial(const struct engine_options *options, struct fault *fault)
         check_hip_build(device, about->architecture, fault) < 0)
         return -1;
     /* Software takes seconds to compile a shader, and is never chosen unasked. */
-    if (products_check(device, !engine_device_is_software(about->name), fault) < 0)
+    if (self_test_run(device, !engine_device_is_software(about->name), fault) < 0)
         return -1;
     channel_signal(CONTROL_WORKING);
     return 0;

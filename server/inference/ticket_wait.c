@@ -26,15 +26,14 @@ static void send_answer(struct exchange *exchange, unsigned status, struct ticke
     exchange_send_json(exchange, status, ticket_take_answer(ticket));
 }
 
-void relay_ticket(struct exchange *exchange, const struct admission_request *request,
-                  unsigned status)
+void answer_ticket(struct exchange *exchange, const struct admission_request *request,
+                   unsigned status)
 {
-    relay_ticket_through(exchange, request, status, send_answer);
+    answer_ticket_with(exchange, request, status, send_answer);
 }
 
-void relay_ticket_through(struct exchange *exchange, const struct admission_request *request,
-                          unsigned status,
-                          void (*send)(struct exchange *, unsigned, struct ticket *))
+void answer_ticket_with(struct exchange *exchange, const struct admission_request *request,
+                        unsigned status, void (*send)(struct exchange *, unsigned, struct ticket *))
 {
     struct problem problem = {0};
     struct ticket *ticket =

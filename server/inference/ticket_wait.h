@@ -8,12 +8,12 @@
 enum ticket_state await_ticket(struct exchange *exchange, struct ticket *ticket);
 
 /* Waits for admission's answer to `request`, and sends it with `status` or as an error. */
-void relay_ticket(struct exchange *exchange, const struct admission_request *request,
-                  unsigned status);
+void answer_ticket(struct exchange *exchange, const struct admission_request *request,
+                   unsigned status);
 /* The same, but `send` answers for a ticket that is done. */
-void relay_ticket_through(struct exchange *exchange, const struct admission_request *request,
-                          unsigned status,
-                          void (*send)(struct exchange *, unsigned, struct ticket *));
+void answer_ticket_with(struct exchange *exchange, const struct admission_request *request,
+                        unsigned status,
+                        void (*send)(struct exchange *, unsigned, struct ticket *));
 
 /* Fills an empty `problem` from a failed ticket. */
 void explain_ticket(const struct ticket *ticket, struct problem *problem);

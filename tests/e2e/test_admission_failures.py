@@ -36,7 +36,7 @@ def test_a_refused_allocation_is_the_same_503(roomd, make_model, tiny_model, tmp
     with pytest.raises(openai.InternalServerError) as raised:
         server.openai.completions.create(model="big", prompt="a")
     assert raised.value.body["bound_by"] == "allocator"
-    assert len(events(server, "loading")) == 1  # retries stop at the door
+    assert len(events(server, "loading")) == 1  # retries start no load
     assert budget(server)["terms"]["allocator"]["state"] == "ok"
     ask(server, "tiny").read().expect()  # smaller needs still pass
 

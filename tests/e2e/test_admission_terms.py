@@ -90,7 +90,7 @@ def test_cma_stays_out_once_the_page_cache_fills_it(machine, start):
 
 @pytest.fixture
 def start_on_vulkan(start):
-    script = {"SCRIPT_vulkan": "hello;device;pulse"}
+    script = {"SCRIPT_vulkan": "hello;device;working"}
     return lambda **flags: start(backend="vulkan", engine_program=SCRIPTED, env=script, **flags)
 
 

@@ -54,17 +54,17 @@ def start(roomd, models, plain):
     return lambda **flags: Pair("dense", roomd(*models.values(), **SETTINGS | flags), plain)
 
 
-def shelf(server):
+def saved_dir(server):
     return server.state_dir / "conversations"
 
 
 def files(server):
-    return sorted(shelf(server).glob("*"))
+    return sorted(saved_dir(server).glob("*"))
 
 
 @contextlib.contextmanager
 def locked(folder):
-    """As an engine does with the shelf while it makes room, and with a draft while it writes."""
+    """As an engine does with the folder while it makes room, and with a new file as it writes."""
     folder.mkdir(exist_ok=True)
     lock = os.open(folder, os.O_RDONLY)
     try:
@@ -130,7 +130,7 @@ def test_conversations_survive_a_restart(start, plain, layout):
     histories = [turn(pair, text(1, LENGTH))[0] for pair in pairs]
     server.stop()
     assert [stat.S_IMODE(path.stat().st_mode) for path in files(server)] == [0o600] * len(KINDS)
-    assert stat.S_IMODE(shelf(server).stat().st_mode) == 0o700
+    assert stat.S_IMODE(saved_dir(server).stat().st_mode) == 0o700
     server.start()
     for pair, history in zip(pairs, histories, strict=True):
         assert turn(pair, history + "0")[1] >= len(history) - 1
@@ -152,7 +152,7 @@ def test_a_new_engine_waits_for_the_old_one_to_save(start):
     pair = start()
     pair.ask(text(1, LENGTH))
     with ThreadPoolExecutor() as pool:
-        with locked(shelf(pair.server)):
+        with locked(saved_dir(pair.server)):
             pool.submit(unload, pair.server)
             pair.server.wait_for_log("unloading 'dense'")
             answer = pool.submit(is_restored, pair, 1)
@@ -305,8 +305,8 @@ def test_a_full_or_unusable_disk_costs_a_prefill(start):
         resource.prlimit(pid, resource.RLIMIT_FSIZE, (limit, limit))
         save(pair, 1)
         assert not files(pair.server)
-    shelf(pair.server).rmdir()
-    shelf(pair.server).touch()
+    saved_dir(pair.server).rmdir()
+    saved_dir(pair.server).touch()
     save(pair, 1)
     assert pair.server.log.count("cannot save a conversation") == 4
     assert not room.events(pair.server, "failed")
@@ -346,7 +346,9 @@ def test_engines_that_save_at_once_share_the_quota(start, models, file_bytes):
 
 def test_a_killed_engine_leaves_nothing_for_long(start, file_bytes):
     pair = start(save_quota=file_bytes * 3 // 2)
-    dead, live = (shelf(pair.server) / f"draft-{file_bytes}-{name}" for name in ("dead", "live"))
+    dead, live = (
+        saved_dir(pair.server) / f"draft-{file_bytes}-{name}" for name in ("dead", "live")
+    )
     for draft in (dead, live):
         draft.mkdir(parents=True)
         (draft / "state").write_bytes(b"half")
@@ -360,7 +362,7 @@ def test_a_killed_engine_leaves_nothing_for_long(start, file_bytes):
 def test_saving_has_a_time_limit_and_a_hung_engine_does_not_get_it(start):
     slow = start(save_timeout="100ms")
     slow.ask(text(1, LENGTH))
-    with locked(shelf(slow.server)):
+    with locked(saved_dir(slow.server)):
         unload(slow.server)
     assert "save_timeout ran out" in slow.server.log
 

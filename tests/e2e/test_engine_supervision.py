@@ -9,7 +9,7 @@ import pytest
 from harness.driver import SCRIPTED, Driver
 from harness.programs import wait_until
 
-WORKS = "hello;device;pulse"
+WORKS = "hello;device;working"
 
 
 def scripted(script, **settings):
@@ -20,7 +20,7 @@ def scripted(script, **settings):
     ("script", "fault", "words"),
     [
         ("hello=0.0.1 protocol 0", "engine", "restart roomd"),
-        ("pulse", "engine", "malformed"),
+        ("working", "engine", "malformed"),
         ("hello;ready", "engine", "out of turn"),
         ("print=libfoo.so: cannot open shared object file;exit", "engine", "status 3: libfoo.so"),
         ("hello;print=ROCm error: out of memory;abort", "no_room", "SIGABRT: ROCm error"),
@@ -89,7 +89,7 @@ def probe(bus, scripts, **settings):
             "vulkan",
             "not hip: the runtime's backend has no gfx1151 code",
         ),
-        ({"vulkan": "hello;device=llvmpipe (LLVM 19);pulse"}, "cpu", "is not a GPU"),
+        ({"vulkan": "hello;device=llvmpipe (LLVM 19);working"}, "cpu", "is not a GPU"),
     ],
 )
 def test_auto_takes_the_first_backend_that_computes(tmp_path, scripts, backend, words):
@@ -135,7 +135,7 @@ def test_a_gpu_that_no_backend_can_use_is_an_error(tmp_path, ids, is_gpu):
 def test_the_memory_monitor_outlasts_a_hang_and_gives_no_stale_figure(tmp_path):
     script = tmp_path / "engine"
     script.write_text(
-        f'#!/bin/sh\n[ -e "$0.tried" ] && export SCRIPT_hip="hello;gauge"\n'
+        f'#!/bin/sh\n[ -e "$0.tried" ] && export SCRIPT_hip="hello;gpu_memory"\n'
         f': >"$0.tried"\nexec "{SCRIPTED}"\n'
     )
     script.chmod(0o755)
@@ -145,7 +145,7 @@ def test_the_memory_monitor_outlasts_a_hang_and_gives_no_stale_figure(tmp_path):
         monitor.expect("probed")
 
         def read():
-            reading = monitor.send("read").expect("gauged")
+            reading = monitor.send("read").expect("gpu_memory")
             return reading if reading["free_bytes"] >= 0 else None
 
         # The scripted monitor gives its pid as the total, and counts its answers as free bytes.

@@ -60,7 +60,7 @@ class Host(Machine):
         )
         engine.chmod(0o755)
         (self.backends / "libggml-hip.so").unlink(missing_ok=True)
-        scripts = {f"SCRIPT_{backend}": "hello;device;pulse" for backend in (*backends, "cpu")}
+        scripts = {f"SCRIPT_{backend}": "hello;device;working" for backend in (*backends, "cpu")}
         settings = f"engine_program = {engine}\n{settings}"
         return self.findings(settings=settings, ROCM_DOUBLE="hsa-init-fails", **scripts)
 

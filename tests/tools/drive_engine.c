@@ -212,7 +212,7 @@ static void run_probe(void)
     struct gpu_memory *monitor = gpu_memory_open(&device);
     for (char command[64]; fgets(command, sizeof command, stdin);) {
         struct engine_memory memory = gpu_memory_read(monitor);
-        line = begin("gauged");
+        line = begin("gpu_memory");
         json_add_int(line, "total_bytes", memory.total_bytes);
         json_add_int(line, "free_bytes", memory.free_bytes);
         emit(line);

@@ -34,7 +34,7 @@ static struct control_message hear(void)
 static void act(const char *word, const char *value, enum engine_backend backend)
 {
     static const char *const signals[CONTROL_KIND_COUNT] = {
-        [CONTROL_READING] = "reading", [CONTROL_READY] = "ready", [CONTROL_WORKING] = "pulse"};
+        [CONTROL_READING] = "reading", [CONTROL_READY] = "ready", [CONTROL_WORKING] = "working"};
     for (int kind = 0; kind < CONTROL_KIND_COUNT; kind++) {
         if (signals[kind] && !strcmp(word, signals[kind]))
             say((struct control_message){.kind = kind});
@@ -55,7 +55,7 @@ static void act(const char *word, const char *value, enum engine_backend backend
     } else if (!strcmp(word, "spin")) {
         while (usleep(10000) == 0)
             say((struct control_message){.kind = CONTROL_BUSY});
-    } else if (!strcmp(word, "gauge")) {
+    } else if (!strcmp(word, "gpu_memory")) {
         for (int64_t answers = 1;; answers++, hear())
             say((struct control_message){.kind = CONTROL_MEMORY, .memory = {getpid(), answers}});
     }

@@ -14,8 +14,8 @@
 
 enum {
     COMPILED_GRAMMAR_FACTOR =
-        16, /* libllama keeps 8 bytes for a character, and each choice a copy */
-    NEEDLE_FACTOR = 3,
+        16,          /* libllama keeps 8 bytes for a character, and each choice a copy */
+    STOP_FACTOR = 3, /* a stop string, and the two bytes that its search keeps for each byte */
 };
 
 static void ban(struct job *job, const llama_token *tokens, size_t count, int32_t vocabulary)
@@ -107,7 +107,7 @@ static int64_t held_bytes(const struct job *job, const struct engine_job *reques
                         (size_t)job->prompt_count * sizeof *job->prompts +
                         job->bias_count * sizeof *job->biases;
     for (size_t i = 0; i < job->stop_count; i++)
-        size_bytes += (size_t)NEEDLE_FACTOR * job->stops[i].size_bytes;
+        size_bytes += (size_t)STOP_FACTOR * job->stops[i].size_bytes;
     if (job->grammar)
         size_bytes += COMPILED_GRAMMAR_FACTOR * strlen(request->grammar);
     return (int64_t)size_bytes;

@@ -20,8 +20,8 @@
 /* A temporary file lies in a locked folder, named for the size that it reserves. libllama must
  * create the file in it: ext4 writes out a file that was truncated as soon as it is closed, and
  * makes us wait. */
-#define DRAFT_PREFIX "draft-"
-#define DRAFT_FILE "state"
+#define TEMP_PREFIX "draft-" /* as earlier releases name it */
+#define TEMP_FILE "state"
 #define SUFFIX ".state"
 #define GROUP_FORMAT "%016" PRIx64 "-%016" PRIx64 "-"
 
@@ -35,7 +35,7 @@ enum {
 };
 
 struct census {
-    int64_t file_bytes, draft_bytes;
+    int64_t file_bytes, temp_bytes;
     int count;
     char oldest[STATE_DIR_NAME_BYTES];
     int64_t oldest_ns;
@@ -52,22 +52,22 @@ static int open_folder(int at_fd, const char *path)
     return openat(at_fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
-static void remove_draft(int dir_fd, const char *name, int draft_fd)
+static void remove_temp(int dir_fd, const char *name, int temp_fd)
 {
-    unlinkat(draft_fd, DRAFT_FILE, 0);
+    unlinkat(temp_fd, TEMP_FILE, 0);
     unlinkat(dir_fd, name, AT_REMOVEDIR);
 }
 
-static void count_draft(struct census *census, int dir_fd, const char *name)
+static void count_temp(struct census *census, int dir_fd, const char *name)
 {
     int fd = open_folder(dir_fd, name);
     if (fd < 0)
         return;
     if (flock(fd, LOCK_EX | LOCK_NB) == 0) {
-        remove_draft(dir_fd, name, fd);
+        remove_temp(dir_fd, name, fd);
     } else {
-        int64_t size_bytes = strtoll(name + strlen(DRAFT_PREFIX), NULL, 10);
-        census->draft_bytes += MIN(MAX(size_bytes, 0), SIZE_MAX_BYTES);
+        int64_t size_bytes = strtoll(name + strlen(TEMP_PREFIX), NULL, 10);
+        census->temp_bytes += MIN(MAX(size_bytes, 0), SIZE_MAX_BYTES);
         census->count++;
     }
     close(fd);
@@ -92,8 +92,8 @@ static struct census take_census(DIR *folder)
     struct census census = {0};
     rewinddir(folder);
     for (const struct dirent *entry; (entry = readdir(folder));) {
-        if (text_starts_with(entry->d_name, DRAFT_PREFIX))
-            count_draft(&census, dirfd(folder), entry->d_name);
+        if (text_starts_with(entry->d_name, TEMP_PREFIX))
+            count_temp(&census, dirfd(folder), entry->d_name);
         else if (is_saved(entry->d_name))
             count_file(&census, dirfd(folder), entry->d_name);
     }
@@ -112,12 +112,12 @@ static int64_t disk_room_bytes(int fd)
 static int make_room(DIR *folder, int64_t quota_bytes, int64_t size_bytes)
 {
     struct census census = take_census(folder);
-    int64_t most_bytes = quota_bytes - census.draft_bytes - size_bytes; /* for the files */
+    int64_t most_bytes = quota_bytes - census.temp_bytes - size_bytes; /* for the files */
     if (most_bytes < 0)
         return -EDQUOT;
     if (size_bytes)
         most_bytes = MIN(most_bytes, census.file_bytes + disk_room_bytes(dirfd(folder)) -
-                                         census.draft_bytes - size_bytes);
+                                         census.temp_bytes - size_bytes);
     if (most_bytes < 0)
         return -ENOSPC;
     while (census.file_bytes > most_bytes ||
@@ -177,18 +177,17 @@ void state_dir_remove(const struct state_dir *dir, const char *name)
     unlink(path);
 }
 
-static int create_draft(const struct state_dir *dir, int64_t size_bytes,
-                        struct state_dir_temp *temp)
+static int create_temp(const struct state_dir *dir, int64_t size_bytes, struct state_dir_temp *temp)
 {
     char *path = temp->path;
-    int length = snprintf(path, sizeof temp->path, "%s/" DRAFT_PREFIX "%" PRId64 "-XXXXXX",
+    int length = snprintf(path, sizeof temp->path, "%s/" TEMP_PREFIX "%" PRId64 "-XXXXXX",
                           dir->path, size_bytes);
     if (!mkdtemp(path))
         return -errno;
     COPY_TEXT(temp->name, strrchr(path, '/') + 1);
     temp->dir_fd = open_folder(AT_FDCWD, dir->path);
     temp->lock_fd = open_folder(temp->dir_fd, temp->name);
-    (void)snprintf(path + length, sizeof temp->path - (size_t)length, "/" DRAFT_FILE);
+    (void)snprintf(path + length, sizeof temp->path - (size_t)length, "/" TEMP_FILE);
     if (flock(temp->lock_fd, LOCK_EX | LOCK_NB) == 0)
         return 0;
     int error = errno;
@@ -206,7 +205,7 @@ int state_dir_open_temp(const struct state_dir *dir, int64_t size_bytes, struct 
         return -errno;
     result = make_room(folder, dir->quota_bytes, size_bytes);
     if (result == 0)
-        result = create_draft(dir, size_bytes, out);
+        result = create_temp(dir, size_bytes, out);
     closedir(folder);
     return result;
 }
@@ -219,8 +218,8 @@ int state_dir_publish(const struct state_dir *dir, const struct state_dir_temp *
                    id);
     /* The lock only keeps a census from counting it twice, or not at all. */
     DIR *folder = open_locked(dir);
-    int result = renameat(temp->lock_fd, DRAFT_FILE, temp->dir_fd, name) < 0 ? -errno : 0;
-    remove_draft(temp->dir_fd, temp->name, temp->lock_fd);
+    int result = renameat(temp->lock_fd, TEMP_FILE, temp->dir_fd, name) < 0 ? -errno : 0;
+    remove_temp(temp->dir_fd, temp->name, temp->lock_fd);
     if (folder)
         closedir(folder);
     return result;
@@ -228,7 +227,7 @@ int state_dir_publish(const struct state_dir *dir, const struct state_dir_temp *
 
 void state_dir_close_temp(const struct state_dir_temp *temp)
 {
-    remove_draft(temp->dir_fd, temp->name, temp->lock_fd);
+    remove_temp(temp->dir_fd, temp->name, temp->lock_fd);
     close(temp->lock_fd);
     close(temp->dir_fd);
 }

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "server/api/anthropic/messages.h"
-#include "server/inference/turn.h"
+#include "server/inference/message_builder.h"
 
 /* Claude Code opens its system prompt with a line for Anthropic's billing, which can differ on
  * every request. In the prompt, it would leave no prefix to reuse. */
@@ -16,21 +16,22 @@ static const char *skip_attribution(const char *text)
     return text + strspn(text, "\n");
 }
 
-static void add_text(struct turn *turn, const char *role, const char *text)
+static void add_text(struct message_builder *builder, const char *role, const char *text)
 {
     bool system = strcmp(role, "system") == 0;
     text = system ? skip_attribution(text) : text;
     if (!system || text[0])
-        turn_add_text(turn, role, text);
+        message_builder_add_text(builder, role, text);
 }
 
 /* Returns false for a type that an assistant does not write. */
-static bool read_assistant_block(struct turn *turn, const struct fields *block, const char *type)
+static bool read_assistant_block(struct message_builder *builder, const struct fields *block,
+                                 const char *type)
 {
     if (strcmp(type, "thinking") == 0) {
-        turn_add_reasoning(turn, field_string(block, "thinking"));
+        message_builder_add_reasoning(builder, field_string(block, "thinking"));
     } else if (strcmp(type, "tool_use") == 0) {
-        inference_add_call(turn_enter(turn, "assistant"), field_name(block, "id"),
+        inference_add_call(message_builder_enter(builder, "assistant"), field_name(block, "id"),
                            field_name(block, "name"), fields_child(block, "input").object);
     } else {
         /* What only Anthropic's servers can read or run, in a session that began there. */
@@ -40,54 +41,55 @@ static bool read_assistant_block(struct turn *turn, const struct fields *block, 
     return true;
 }
 
-static void read_block(struct turn *turn, const struct fields *block, const char *role)
+static void read_block(struct message_builder *builder, const struct fields *block,
+                       const char *role)
 {
     const char *type = field_name(block, "type");
-    const char *text = turn_block_text(block);
+    const char *text = message_builder_block_text(block);
     if (text) {
-        add_text(turn, role, text);
+        add_text(builder, role, text);
     } else if (strcmp(role, "user") == 0 && strcmp(type, "tool_result") == 0) {
-        turn_add_result(turn, field_name(block, "tool_use_id"),
-                        field_bool(block, "is_error", false), block, "content");
+        message_builder_add_result(builder, field_name(block, "tool_use_id"),
+                                   field_bool(block, "is_error", false), block, "content");
     } else if (strcmp(type, "image") == 0 || strcmp(type, "document") == 0) {
         fields_refuse(block, NULL,
                       "is of type '%s', but roomd takes only text: no images, audio or files",
                       type);
-    } else if (strcmp(role, "assistant") != 0 || !read_assistant_block(turn, block, type)) {
+    } else if (strcmp(role, "assistant") != 0 || !read_assistant_block(builder, block, type)) {
         fields_refuse(block, NULL, "is of type '%.64s', which is not supported for the role '%s'",
                       type, role);
     }
 }
 
-static void read_content(struct turn *turn, const struct fields *owner, const char *name,
-                         const char *role)
+static void read_content(struct message_builder *builder, const struct fields *owner,
+                         const char *name, const char *role)
 {
     const char *text = json_get_string(owner->object, name);
     if (text) {
-        add_text(turn, role, text);
+        add_text(builder, role, text);
         return;
     }
     for (struct fields block = fields_first(owner, name); block.object; fields_next(&block))
-        read_block(turn, &block, role);
+        read_block(builder, &block, role);
 }
 
 static void read_messages(const struct fields *body, struct inference *request)
 {
     static const char *const ROLES[] = {"user", "assistant", "system", NULL};
-    struct turn turn = {.request = request, .body = body};
-    read_content(&turn, body, "system", "system");
-    turn_close(&turn);
-    const cJSON *system = turn.message;
+    struct message_builder builder = {.request = request, .body = body};
+    read_content(&builder, body, "system", "system");
+    message_builder_close(&builder);
+    const cJSON *system = builder.message;
     field_required(body, "messages");
     for (struct fields given = fields_first(body, "messages"); given.object; fields_next(&given)) {
         const char *role = ROLES[field_choice(&given, field_required(&given, "role"), ROLES, 0)];
-        read_content(&turn, &given, field_required(&given, "content"), role);
+        read_content(&builder, &given, field_required(&given, "content"), role);
     }
-    if (turn.message == system)
+    if (builder.message == system)
         fields_refuse(body, "messages", "must hold at least one message with content");
-    request->conversation.continue_last =
-        turn.role && strcmp(turn.role, "assistant") == 0 && !json_get(turn.message, "tool_calls");
-    turn_close(&turn);
+    request->conversation.continue_last = builder.role && strcmp(builder.role, "assistant") == 0 &&
+                                          !json_get(builder.message, "tool_calls");
+    message_builder_close(&builder);
 }
 
 static void read_tools(const struct fields *body, struct inference *request)

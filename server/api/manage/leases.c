@@ -77,7 +77,7 @@ static void ask(struct exchange *exchange, enum request_kind kind,
         read(&root, &request.lease);
     }
     if (problem.fault.kind == FAULT_NONE)
-        relay_ticket(exchange, &request, kind == REQUEST_LEASE_CREATE ? 201 : 200);
+        answer_ticket(exchange, &request, kind == REQUEST_LEASE_CREATE ? 201 : 200);
     else
         exchange_fail(exchange, &problem);
 }

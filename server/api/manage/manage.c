@@ -43,7 +43,7 @@ void handle_events(struct exchange *exchange)
 {
     struct admission_request request = {.kind = REQUEST_EVENTS};
     if (read_number(exchange, "after", 0, INT64_MAX, &request.after_event))
-        relay_ticket(exchange, &request, 200);
+        answer_ticket(exchange, &request, 200);
 }
 
 /* A model can outlive its file, and then only admission knows its id. */
@@ -70,7 +70,7 @@ static void ask_about_model(struct exchange *exchange, enum request_kind kind)
     text_scrub(request.model_id);
     if (request.spec ||
         (kind == REQUEST_UNLOAD && is_known_to_admission(exchange, request.model_id)))
-        relay_ticket(exchange, &request, 200);
+        answer_ticket(exchange, &request, 200);
     else
         exchange_fail(exchange, &problem);
     model_spec_unref(request.spec);
@@ -89,8 +89,8 @@ void handle_plan(struct exchange *exchange)
         model_spec_unref(configured);
     }
     if (spec)
-        relay_ticket(exchange, &(struct admission_request){.kind = REQUEST_PLAN, .spec = spec},
-                     200);
+        answer_ticket(exchange, &(struct admission_request){.kind = REQUEST_PLAN, .spec = spec},
+                      200);
     else
         exchange_fail(exchange, &problem);
     model_spec_unref(spec);

@@ -13,7 +13,7 @@ void handle_budget(struct exchange *exchange)
 {
     struct admission_request request = {.kind = REQUEST_BUDGET,
                                         .catalog = exchange_setup(exchange)->catalog};
-    relay_ticket(exchange, &request, 200);
+    answer_ticket(exchange, &request, 200);
 }
 
 void handle_history(struct exchange *exchange)
@@ -56,5 +56,5 @@ static void send_metrics(struct exchange *exchange, unsigned status, struct tick
 void handle_metrics(struct exchange *exchange)
 {
     struct admission_request request = {.kind = REQUEST_BUDGET};
-    relay_ticket_through(exchange, &request, 200, send_metrics);
+    answer_ticket_with(exchange, &request, 200, send_metrics);
 }

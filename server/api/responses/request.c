@@ -4,62 +4,64 @@
 #include "server/api/openai/openai.h"
 #include "server/api/responses/responses.h"
 #include "server/api/responses/tools.h"
-#include "server/inference/turn.h"
+#include "server/inference/message_builder.h"
 
 static const char NO_STATE[] = "roomd stores no responses, so send the whole history in 'input'";
 
 /* An assistant's message stays open: its reasoning, text and calls are separate items. */
-static void read_message(struct turn *turn, const struct fields *item)
+static void read_message(struct message_builder *builder, const struct fields *item)
 {
     static const char *const ROLES[] = {"assistant", "user", "system", "developer", NULL};
     int role = field_choice(item, field_required(item, "role"), ROLES, 0);
-    const char *text = inference_read_text(turn->request, item, field_required(item, "content"));
+    const char *text = inference_read_text(builder->request, item, field_required(item, "content"));
     if (role == 0) {
-        turn_add_text(turn, ROLES[role], text);
+        message_builder_add_text(builder, ROLES[role], text);
         return;
     }
-    turn_close(turn);
-    inference_add_message(turn->request, ROLES[role], text);
+    message_builder_close(builder);
+    inference_add_message(builder->request, ROLES[role], text);
 }
 
 /* A summary stands in where another server kept the reasoning to itself. */
-static void read_reasoning(struct turn *turn, const struct fields *item)
+static void read_reasoning(struct message_builder *builder, const struct fields *item)
 {
     const char *name = cJSON_GetArraySize(field_array(item, "content")) ? "content" : "summary";
     for (struct fields part = fields_first(item, name); part.object; fields_next(&part))
-        turn_add_reasoning(turn, field_string(&part, "text"));
+        message_builder_add_reasoning(builder, field_string(&part, "text"));
 }
 
-static void add_call(struct turn *turn, const struct fields *item, const cJSON *arguments)
+static void add_call(struct message_builder *builder, const struct fields *item,
+                     const cJSON *arguments)
 {
     struct flat_name name = responses_read_tool_name(item);
-    inference_add_call(turn_enter(turn, "assistant"), field_name(item, "call_id"), name.text,
-                       arguments);
+    inference_add_call(message_builder_enter(builder, "assistant"), field_name(item, "call_id"),
+                       name.text, arguments);
 }
 
-static void read_function_call(struct turn *turn, const struct fields *item)
+static void read_function_call(struct message_builder *builder, const struct fields *item)
 {
-    add_call(turn, item, json_get(item->object, "arguments"));
+    add_call(builder, item, json_get(item->object, "arguments"));
 }
 
-static void read_custom_call(struct turn *turn, const struct fields *item)
+static void read_custom_call(struct message_builder *builder, const struct fields *item)
 {
     cJSON *arguments = cJSON_CreateObject();
     json_add_text(arguments, "input", field_string(item, field_required(item, "input")));
-    add_call(turn, item, arguments);
+    add_call(builder, item, arguments);
     cJSON_Delete(arguments);
 }
 
-static void read_output(struct turn *turn, const struct fields *item)
+static void read_output(struct message_builder *builder, const struct fields *item)
 {
-    turn_add_result(turn, field_name(item, "call_id"), false, item, field_required(item, "output"));
+    message_builder_add_result(builder, field_name(item, "call_id"), false, item,
+                               field_required(item, "output"));
 }
 
-static void read_item(struct turn *turn, const struct fields *item)
+static void read_item(struct message_builder *builder, const struct fields *item)
 {
     static const struct {
         const char *type;
-        void (*read)(struct turn *turn, const struct fields *item);
+        void (*read)(struct message_builder *builder, const struct fields *item);
     } READERS[] = {
         {"message", read_message},
         {"reasoning", read_reasoning},
@@ -74,7 +76,7 @@ static void read_item(struct turn *turn, const struct fields *item)
                                                                                : "message";
     for (size_t i = 0; i < COUNT_OF(READERS); i++) {
         if (strcmp(type, READERS[i].type) == 0) {
-            READERS[i].read(turn, item);
+            READERS[i].read(builder, item);
             return;
         }
     }
@@ -96,10 +98,10 @@ static void read_input(const struct fields *body, struct inference *request)
         inference_add_message(request, "user", text);
         return;
     }
-    struct turn turn = {.request = request, .body = body};
+    struct message_builder builder = {.request = request, .body = body};
     for (struct fields item = fields_first(body, "input"); item.object; fields_next(&item))
-        read_item(&turn, &item);
-    turn_close(&turn);
+        read_item(&builder, &item);
+    message_builder_close(&builder);
     if (!request->messages)
         fields_refuse(body, "input", "must hold at least one message");
 }

@@ -3,7 +3,7 @@
 #define SERVER_CHAT_TEMPLATE_MESSAGES_H
 
 #include "server/chat/template/conversation.h"
-#include "server/chat/template/tree.h"
+#include "server/chat/template/json_tree.h"
 
 /* Stands for the text of a message that is to be continued: templates trim and split that text,
  * so the prompt is cut here and the text appended. U+FDD0 is reserved for such private use. */

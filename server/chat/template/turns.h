@@ -3,8 +3,8 @@
 #ifndef SERVER_CHAT_TEMPLATE_TURNS_H
 #define SERVER_CHAT_TEMPLATE_TURNS_H
 
+#include "server/chat/template/json_tree.h"
 #include "server/chat/template/quirks.h"
-#include "server/chat/template/tree.h"
 
 enum role {
     ROLE_NONE,

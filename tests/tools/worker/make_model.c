@@ -67,7 +67,7 @@ struct shape {
     int width, feed_forward, layers, heads, kv_heads, head_size, vocab, context;
     enum ggml_type type;
 };
-static const char *const sizes_names[] = {"tiny", "0.6b", "8b"};
+static const char *const shape_names[] = {"tiny", "0.6b", "8b"};
 static const struct shape shapes[] = {
     {64, 128, 2, 2, 1, 64, 512, 2048, GGML_TYPE_F32},
     {1024, 3072, 28, 16, 8, 128, 151936, 40960, GGML_TYPE_Q4_0},
@@ -433,7 +433,7 @@ static void set_option(struct model *model, int option, struct buf *template)
     int *const numbers[] = {&s->width,   &s->feed_forward, &s->layers,     &s->vocab,
                             &s->context, &model->seed,     &model->splits, &model->experts};
     if (option == 's') {
-        *s = shapes[choice(optarg, sizes_names, COUNT_OF(sizes_names))];
+        *s = shapes[choice(optarg, shape_names, COUNT_OF(shape_names))];
         model->ascii |= s->type != GGML_TYPE_F32;
     } else if (option == 'k') {
         model->kind = choice(optarg, kind_names, COUNT_OF(kind_names));

@@ -1,7 +1,7 @@
 /* Builds a template's variables as a JSON tree that borrows the request's text, and remembers
  * whether any allocation failed. A NULL `name` appends to an array. Names are borrowed too. */
-#ifndef SERVER_CHAT_TEMPLATE_TREE_H
-#define SERVER_CHAT_TEMPLATE_TREE_H
+#ifndef SERVER_CHAT_TEMPLATE_JSON_TREE_H
+#define SERVER_CHAT_TEMPLATE_JSON_TREE_H
 
 #include "base/json.h"
 

@@ -9,13 +9,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
 {
     struct buf body = {0};
-    struct model_field naming;
+    struct model_field field;
     buf_add(&body, data, size_bytes);
-    if (model_field_find(&body, &naming)) {
-        model_field_replace(&body, &naming, "another name");
+    if (model_field_find(&body, &field)) {
+        model_field_replace(&body, &field, "another name");
         /* A form's boundary may be part of the new name. */
-        if (!naming.is_form &&
-            (!model_field_find(&body, &naming) || strcmp(naming.model, "another name") != 0))
+        if (!field.is_form &&
+            (!model_field_find(&body, &field) || strcmp(field.model, "another name") != 0))
             abort();
     }
     buf_free(&body);

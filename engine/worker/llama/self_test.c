@@ -1,4 +1,4 @@
-#include "engine/worker/llama/products.h"
+#include "engine/worker/llama/self_test.h"
 
 #include <ggml-alloc.h>
 #include <math.h>
@@ -74,7 +74,7 @@ static int check(struct product *product, struct fault *fault)
     return 0;
 }
 
-int products_check(ggml_backend_dev_t device, bool wide, struct fault *fault)
+int self_test_run(ggml_backend_dev_t device, bool wide, struct fault *fault)
 {
     struct product product = {.device = device};
     /* Integers so small that F16 holds every sum exactly. */

@@ -1,4 +1,4 @@
-#include "server/chat/template/tree.h"
+#include "server/chat/template/json_tree.h"
 
 cJSON *tree_put(struct tree *tree, cJSON *parent, const char *name, cJSON *item)
 {

@@ -1,3 +1,4 @@
+/* Prints the devices that HSA and HIP see, for people. */
 #include "base/units.h"
 #include "engine/worker/rocm/rocm.h"
 

@@ -11,10 +11,10 @@
 static int run(const char *const *stops, const char *const *pieces, const char *separator,
                struct buf *out)
 {
-    struct substring needles[4];
-    struct stop_filter filter = {.stops = needles};
+    struct substring substrings[4];
+    struct stop_filter filter = {.stops = substrings};
     for (; *stops; stops++)
-        assert_int_equal(substring_init(&needles[filter.stop_count++], *stops), 0);
+        assert_int_equal(substring_init(&substrings[filter.stop_count++], *stops), 0);
     for (; *pieces; pieces++) {
         stop_filter_add(&filter, *pieces, strlen(*pieces));
         buf_add(out, filter.text.data, stop_filter_ready_bytes(&filter));
@@ -25,7 +25,7 @@ static int run(const char *const *stops, const char *const *pieces, const char *
     buf_add(out, filter.text.data, stop_filter_ready_bytes(&filter));
     buf_free(&filter.text);
     for (size_t i = 0; i < filter.stop_count; i++)
-        substring_free(&needles[i]);
+        substring_free(&substrings[i]);
     return filter.stopped ? filter.stop_index : -1;
 }
 

@@ -20,6 +20,7 @@ static const struct {
     {".block_count", FIELD(info.layers)},
     {".nextn_predict_layers", FIELD(info.prediction_layers)},
     {".embedding_length", FIELD(info.embedding_width)},
+    {".embedding_length_out", FIELD(info.output_width)},
     {".attention.head_count", FIELD(info.heads)},
     {".attention.head_count_kv", FIELD(info.kv_heads)},
     {".attention.key_length", FIELD(info.key_width)},
@@ -206,6 +207,7 @@ static const char *commonest_type(const struct info_reader *reader)
 static void settle_sizes(const struct info_reader *reader, struct model_info *info)
 {
     int32_t head_width = info->heads ? info->embedding_width / info->heads : 0;
+    info->output_width = info->output_width ? info->output_width : info->embedding_width;
     info->kv_heads = info->kv_heads ? info->kv_heads : info->heads;
     info->key_width = info->key_width ? info->key_width : head_width;
     info->value_width = info->value_width ? info->value_width : head_width;

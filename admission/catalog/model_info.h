@@ -48,6 +48,7 @@ struct model_info {
     int32_t prediction_layers; /* of a head that drafts several tokens */
     int32_t recurrent_layers;  /* with state-space, RWKV or convolution tensors */
     int32_t embedding_width;
+    int32_t output_width; /* of the vectors that it returns */
     int32_t heads, kv_heads, key_width, value_width;
     int32_t window_tokens; /* of sliding-window attention */
     int32_t experts, used_experts;

@@ -90,6 +90,9 @@ int submission_prepare(struct submission *job, const struct inference *request,
     job->conversation = request->conversation;
     if (engine_job_check(&job->work, &target, fault) < 0)
         return -1;
+    if (request->dimensions > (size_t)spec->info.output_width)
+        return fault_invalid(fault, "dimensions", "'dimensions' is %zu, but the model has only %d",
+                             request->dimensions, spec->info.output_width);
     if (!job->conversation.messages)
         return 0;
     struct buf source = {0};

@@ -122,6 +122,12 @@ BROKEN = {"type": "json_schema", "json_schema": {"name": "s", "schema": {"$ref":
         ("/v1/completions", {"prompt": [1, 512]}, 400, "vocabulary, 0 to 511"),
         ("/v1/completions", {"prompt": [1] * 2048}, 400, "context is 2048 tokens, answer"),
         ("/v1/embeddings", {"input": "a"}, 400, "not for embeddings"),
+        (
+            "/v1/embeddings",
+            {"input": "a", "model": "all-MiniLM-L6-v2", "dimensions": 385},
+            400,
+            "has only 384",
+        ),
         ("/v1/rerank", {"query": "a", "documents": ["b"]}, 400, "not for reranking"),
     ],
 )

@@ -81,6 +81,7 @@ static void compare(const struct model_info *info, const struct load *load,
     number("context", info->trained_context, llama_model_n_ctx_train(model));
     number("layers", info->layers, llama_model_n_layer(model));
     number("width", info->embedding_width, llama_model_n_embd(model));
+    number("output_width", info->output_width, llama_model_n_embd_out(model));
     number("heads", info->heads, llama_model_n_head(model));
     number("kv_heads", info->kv_heads, llama_model_n_head_kv(model));
     number("window", info->window_tokens, llama_model_n_swa(model));

@@ -112,7 +112,7 @@ def test_a_refused_submission_in_mid_stream_is_an_error_event(on_vulkan, host, m
 
 def crash_in_an_answer(server, sent, before):
     pid = load(server, "moe").expect()["pid"]
-    request = ask(server, "moe", max_tokens=200)
+    request = ask(server, "moe", max_tokens=480)
     wait_until(lambda: model(server, "moe")["requests"], "the request to be granted")
     # One that has not begun would be tried again. It has, once a later one is under way.
     with ask(server, "moe", max_tokens=4, stream=True) as later:

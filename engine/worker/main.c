@@ -112,7 +112,7 @@ int main(int argc, char **argv)
     if (argc == 1 && fstat(CONTROL_FD, &control) == 0 && S_ISSOCK(control.st_mode))
         work_for_daemon();
     if ((argc == 3 || argc == 4) && !strcmp(argv[1], "--check-ops"))
-        return check_ops_main(argv[2], argc == 4 ? argv[3] : "");
+        check_ops_main(argv[2], argc == 4 ? argv[3] : "");
     const char *option = argc == 2 ? argv[1] : "";
     if (!strcmp(option, "--probe"))
         return print_probe(argv[0]);

@@ -27,6 +27,7 @@ PHASES: dict[str, Callable[[Gate], str]] = {
     "refusal": memory.refusal,
     "speed": speed.speed,
 }
+INTERRUPTED = "the gate was interrupted"
 
 
 class Parser(argparse.ArgumentParser):
@@ -82,6 +83,7 @@ def parse(words: list[str]) -> argparse.Namespace:
 
 def run_phase(gate: Gate, name: str) -> Result:
     started = time.monotonic()
+    gate.progress = ""
     try:
         status, text = PASSED, PHASES[name](gate)
     except NoRoom as problem:
@@ -89,7 +91,7 @@ def run_phase(gate: Gate, name: str) -> Result:
     except Failed as problem:
         status, text = FAILED, str(problem)
     except KeyboardInterrupt:
-        raise
+        status, text = SKIPPED, f"{INTERRUPTED}\n{gate.progress}"
     except Exception as problem:  # whatever went wrong belongs in the report
         status, text = FAILED, f"{type(problem).__name__}: {problem}"
     return Result(name, status, text, time.monotonic() - started)
@@ -99,13 +101,11 @@ def run_phases(gate: Gate, names: list[str]) -> list[Result]:
     results: list[Result] = []
     why_not = ""
     for name in names:
-        try:
-            result = Result(name, SKIPPED, why_not) if why_not else run_phase(gate, name)
-        except KeyboardInterrupt:
-            why_not = "the gate was interrupted"
-            result = Result(name, SKIPPED, why_not)
-        if name == "build" and result.status != PASSED:
-            why_not = why_not or "the build phase did not pass"
+        result = Result(name, SKIPPED, why_not) if why_not else run_phase(gate, name)
+        if result.text.startswith(INTERRUPTED):
+            why_not = INTERRUPTED
+        elif name == "build" and result.status != PASSED:
+            why_not = "the build phase did not pass"
         results.append(result)
         print(result, flush=True)
     return results

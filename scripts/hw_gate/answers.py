@@ -9,7 +9,15 @@ from . import prompts
 from .daemon import MODEL, Daemon, Failed, Json, require
 from .gate import Gate
 
-NEEDLES = {"red": "4817", "green": "9253", "blue": "6049", "black": "3571", "white": "7362"}
+# Each ends in a word that cannot be guessed, and that even a small model can copy.
+NEEDLES = {
+    "Professor Quillfeather keeps eleven frozen": "tomatoes",
+    "Captain Zorblatt painted his submarine with": "honey",
+    "Duchess Wexmoor traded her emerald for a": "ladder",
+    "Inspector Mulgrave sneezes whenever he sees a": "piano",
+    "Admiral Pembrook named his iguana after a": "sandwich",
+}
+CLEAR_LOGPROB = math.log(0.5)
 CLIENT_WORDS = ("walnut", "harbour", "violin", "glacier")
 
 # Rounding alone stays several times under these, and a broken kernel goes far past them.
@@ -44,30 +52,32 @@ def known_answer(gate: Gate) -> str:
     return f"{question!r} got {text[-120:]!r}"
 
 
-def needle_lead(colour: str) -> str:
-    return f"The secret code of the {colour} door is"
-
-
-def recall(daemon: Daemon, haystack: str) -> tuple[int, int]:
-    """How many of the needles it finds, and the prompt's tokens."""
-    found = tokens = 0
-    for colour, code in NEEDLES.items():
-        answer = daemon.complete(f"{haystack}\n\n{needle_lead(colour)}", 8)
-        found += code in answer["choices"][0]["text"]
+def recall(daemon: Daemon, haystack: str) -> tuple[int, int, int]:
+    """How many needles it finds, how many of those by a clear margin, and the prompt's tokens."""
+    found = clear = tokens = 0
+    for lead, word in NEEDLES.items():
+        answer = daemon.complete(f"{haystack} {lead}", 4, logprobs=0)
+        choice = answer["choices"][0]
+        if choice["text"].strip().startswith(word):
+            found += 1
+            clear += choice["logprobs"]["token_logprobs"][0] > CLEAR_LOGPROB
         tokens = answer["usage"]["prompt_tokens"]
-    return found, tokens
+    return found, clear, tokens
 
 
 def needle(gate: Gate) -> str:
     lines = prompts.filler(gate.subject, gate.sizes.needle_tokens, seed=1)
-    for index, (colour, code) in enumerate(NEEDLES.items()):
+    for index, (lead, word) in enumerate(NEEDLES.items()):
         depth = (index + 0.5) / len(NEEDLES)
-        lines[int(depth * len(lines))] = f"{needle_lead(colour)} {code}."
-    found, tokens = recall(gate.subject, " ".join(lines))
+        lines[int(depth * len(lines))] = f"{lead} {word}."
+    found, _, tokens = recall(gate.subject, " ".join(lines))
     with gate.reference() as cpu:
-        expected, _ = recall(cpu, " ".join(lines))
-    summary = f"found {found} of {len(NEEDLES)} in {tokens} tokens, and the CPU {expected}"
-    require(found >= expected, summary)
+        on_cpu, clear, _ = recall(cpu, " ".join(lines))
+    summary = f"found {found} of {len(NEEDLES)} in {tokens} tokens, and the CPU {on_cpu}"
+    # Rounding alone can turn a near tie, so the CPU's doubtful finds are not demanded.
+    if clear < on_cpu:
+        summary += f" ({clear} of them clearly)"
+    require(found >= clear, summary)
     require(found, f"{summary}, which shows nothing: name a better model with --model")
     return summary
 

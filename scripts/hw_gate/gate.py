@@ -32,6 +32,7 @@ class Gate:
     model: Path | None = None
     device: Json = field(default_factory=dict)  # as /budget gives it
     checkup: Json = field(default_factory=dict)  # `roomctl doctor --json`
+    progress: str = ""  # how far a long phase had come, should it be interrupted
     _subject: Daemon | None = None
     _numbers: "itertools.count[int]" = field(default_factory=itertools.count)
 

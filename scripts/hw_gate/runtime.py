@@ -66,15 +66,25 @@ def backend_ops(gate: Gate) -> str:
     environment = os.environ | {"GGML_NO_BACKTRACE": "1"}
     environment.pop("GGML_CUDA_ENABLE_UNIFIED_MEMORY", None)
     engine = str(gate.settings.get("engine_program") or gate.program("roomd-engine"))
-    run = subprocess.run(
-        [engine, "--check-ops", backend, *address],
-        capture_output=True,
-        text=True,
-        errors="replace",
-        timeout=OPS_S,
-        env=environment,
-    )
-    lines = run.stdout.splitlines()
+    listing = gate.folder / "operations.txt"
+    try:
+        with listing.open("w") as output:
+            run = subprocess.run(
+                [engine, "--check-ops", backend, *address],
+                stdout=output,
+                stderr=subprocess.PIPE,
+                text=True,
+                errors="replace",
+                timeout=OPS_S,
+                env=environment,
+            )
+    except subprocess.TimeoutExpired:
+        run = None
+    finally:
+        lines = listing.read_text(errors="replace").splitlines()
+        gate.progress = f"it had reached case {len(lines)}: {''.join(lines[-1:])}"
+    if run is None:
+        raise Failed(f"the check hung for {OPS_S} s; {gate.progress}")
     errors = [float(line.rpartition(" ")[2]) for line in lines if ": right, error " in line]
     wrong = [line for line in lines if ": wrong, " in line]
     lacking = [line.partition(":")[0] for line in lines if line.endswith(": unsupported")]

@@ -34,6 +34,7 @@ def rows_of(gate: Gate, backend: str, sizes: tuple[int, ...]) -> list[str]:
             )
             prefill, decode = measure(gate, daemon)
         rows.append(f"{backend:<8}{size:>12}{prefill:>10,.0f}{decode:>9,.1f}")
+        gate.progress += rows[-1] + "\n"
     return rows
 
 

@@ -11,25 +11,13 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD, ROOT, run
+from harness.hw_gate import ONE_THREAD, run_gate
 from harness.machine import MIB
 from hw_gate import __main__ as hw_gate
 from hw_gate import answers, memory, record, report
 from hw_gate.daemon import Daemon
 from hw_gate.gate import FULL, QUICK, Gate
 from hw_gate.report import FAILED, PASSED, SKIPPED, Result
-
-ONE_THREAD = {"backend": "cpu", "threads": 1, "threads_batch": 1}
-
-
-def run_gate(folder, model, *flags, env=None, **settings):
-    """Returns the process, the report, and each phase's status."""
-    words = [ROOT / "scripts/hw-gate", "--quick", "--build", BUILD, "--model", model, *flags]
-    words += ["--report", folder / "report.md", "--state-dir", folder / "state"]
-    words += [f"--set={name}={value}" for name, value in (ONE_THREAD | settings).items()]
-    result = run(words, check=False, env=env, timeout=900)
-    text = (folder / "report.md").read_text()
-    statuses = re.findall(r"^(passed|FAILED|SKIPPED) +([a-z-]+) ", text, re.MULTILINE)
-    return result, text, {phase: status for status, phase in statuses}
 
 
 @pytest.mark.slow
@@ -108,6 +96,18 @@ def test_a_crash_in_the_operations_is_placed(tiny_model, tmp_path):
     engine.chmod(0o755)
     _, text, statuses = run_gate(tmp_path, tiny_model, "--only=backend-ops", engine_program=engine)
     assert statuses["backend-ops"] == FAILED and "status 134 at rope" in text
+
+
+def test_an_interrupted_gate_reports_how_far_it_came(tiny_model, tmp_path):
+    engine = tmp_path / "engine"
+    engine.write_text(
+        '#!/bin/sh\n[ "$1" = --check-ops ] && printf "rope: " && kill $PPID && exec sleep 60\n'
+        f'exec "{BUILD}/roomd-engine" "$@"\n'
+    )
+    engine.chmod(0o755)
+    result, text, statuses = run_gate(tmp_path, tiny_model, engine_program=engine)
+    assert (result.returncode, statuses["speed"]) == (1, SKIPPED)
+    assert "it had reached case 1: rope" in text
 
 
 @pytest.fixture

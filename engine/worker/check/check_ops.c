@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "engine/worker/check/op_cases.h"
@@ -157,7 +158,7 @@ static void check_all(void *data)
                 cpu);
 }
 
-int check_ops_main(const char *backend_name, const char *pci)
+_Noreturn void check_ops_main(const char *backend_name, const char *pci)
 {
     struct fault fault;
     struct ops_check check = {0};
@@ -165,9 +166,10 @@ int check_ops_main(const char *backend_name, const char *pci)
     for (int backend = ENGINE_BACKEND_AUTO + 1; backend < ENGINE_BACKEND_COUNT; backend++)
         if (strcmp(engine_backend_name(backend), backend_name) == 0)
             check.device = backend_open(backend, pci, &fault);
-    if (!check.device || guard_run(check_all, &check, &fault) < 0) {
+    bool ran = check.device && guard_run(check_all, &check, &fault) == 0;
+    if (!ran)
         log_error("%s", fault.message);
-        return EXIT_FAILURE;
-    }
-    return check.wrong_count ? EXIT_FAILURE : EXIT_SUCCESS;
+    /* A GPU driver's exit handlers can crash after correct work. */
+    (void)fflush(stdout);
+    _exit(ran && !check.wrong_count ? EXIT_SUCCESS : EXIT_FAILURE);
 }

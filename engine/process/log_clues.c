@@ -35,15 +35,16 @@ static const char *const device_refusals[] = {
 };
 
 static const char *const other_refusals[] = {
+    "insufficient memory", "out of memory", "ErrorOutOfHostMemory",
+    "bad_alloc",           "MemoryError", /* Python */
+    "mem_buffer != NULL",
+};
+
+/* From libllama these mean memory. Another program may mean a port, a lock or a noexec mount. */
+static const char *const vague_refusals[] = {
     "failed to allocate",
     "unable to allocate",
-    "insufficient memory",
-    "out of memory",
     "cannot allocate",
-    "ErrorOutOfHostMemory",
-    "bad_alloc",
-    "MemoryError", /* Python */
-    "mem_buffer != NULL",
     "failed to map segment",            /* the dynamic loader */
     "cannot map zero-fill pages",       /* likewise */
     "Resource temporarily unavailable", /* no room for a thread's stack */
@@ -64,14 +65,27 @@ static bool mentions(const char *line, const char *const *phrases, size_t count)
     return false;
 }
 
+static bool is_plain_refusal(const char *line)
+{
+    return mentions(line, driver_refusals, COUNT_OF(driver_refusals)) ||
+           mentions(line, device_refusals, COUNT_OF(device_refusals)) ||
+           mentions(line, other_refusals, COUNT_OF(other_refusals));
+}
+
 bool log_clues_say_no_room(const char *line)
 {
     /* ggml goes on with ordinary memory. */
     if (strstr(line, "pinned memory"))
         return false;
-    return mentions(line, driver_refusals, COUNT_OF(driver_refusals)) ||
-           mentions(line, device_refusals, COUNT_OF(device_refusals)) ||
-           mentions(line, other_refusals, COUNT_OF(other_refusals));
+    return is_plain_refusal(line) || mentions(line, vague_refusals, COUNT_OF(vague_refusals));
+}
+
+bool log_clues_name_memory(const char *line)
+{
+    static const char *const subjects[] = {"memory", "buffer", "bytes", "MiB", "GiB", " MB", " GB"};
+    return log_clues_say_no_room(line) &&
+           (is_plain_refusal(line) ||
+            (strcasestr(line, "allocate") && mentions(line, subjects, COUNT_OF(subjects))));
 }
 
 /* "of size 1024" is in bytes; ggml's "MB" is 2^20 like its "MiB". */

@@ -10,6 +10,9 @@
 
 /* Whether one line tells of a refused allocation that the engine cannot do without. */
 bool log_clues_say_no_room(const char *line);
+/* The same, for a program that we do not know: only if the line leaves no doubt that it is memory
+ * that was refused, since a wrong guess evicts and refuses other models. */
+bool log_clues_name_memory(const char *line);
 
 /* What the output since the last sign of health says. Zero-initialise it. */
 struct log_clues {

@@ -275,6 +275,31 @@ def test_an_out_of_memory_exit_is_the_503(roomd):
     assert (error["bound_by"], error["over_budget_bytes"]) == ("allocator", 2048 * MIB)
 
 
+def test_a_vague_complaint_is_that_engines_failure_alone(roomd, tiny_model):
+    complaints = [
+        "flock: Resource temporarily unavailable",
+        "failed to allocate port 8000",
+        "libx.so: failed to map segment from shared object",
+    ]
+    config = "".join(
+        section(f"e{i}", command=f"sh -c 'echo {words} >&2; exit 1' ${{PORT}}")
+        for i, words in enumerate(complaints)
+    )
+    server = roomd(tiny_model, config=config)
+    load(server, "tiny").expect()
+    answers = [order(server, model=f"e{i}") for i in range(len(complaints))]
+    for answer, words in zip(answers, complaints, strict=True):
+        assert words in answer.read().expect(502)["error"]["message"]
+    server.post("/leases", {"name": "job", "host_bytes": 100 * MIB}).expect(201)
+    assert model(server, "tiny")["state"] == "ready"
+
+
+def test_an_allocation_that_names_its_size_is_the_503(roomd):
+    words = "alloc_tensor_range: failed to allocate CPU buffer of size 1048576"
+    error = refusal(order(roomd(config=section()), then="exit", say=words).read())
+    assert (error["bound_by"], error["over_budget_bytes"]) == ("allocator", MIB)
+
+
 def test_an_oom_kill_below_a_wrapper_is_the_503(roomd, tmp_path):
     machine = Machine(tmp_path / "root")
     command = "sh -c " + shlex.quote(f"{DOUBLE} ${{PORT}}; exit 1")

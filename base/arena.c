@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/account.h"
+
 struct arena_block {
     struct arena_block *next;
     max_align_t data[];
@@ -10,7 +12,7 @@ struct arena_block {
 
 void *arena_take(struct arena *arena, size_t size_bytes)
 {
-    struct arena_block *block = calloc(1, sizeof *block + size_bytes);
+    struct arena_block *block = account_calloc(1, sizeof *block + size_bytes);
     if (!block)
         return NULL;
     block->next = arena->blocks;
@@ -29,7 +31,7 @@ void arena_free(struct arena *arena)
 {
     while (arena->blocks) {
         struct arena_block *next = arena->blocks->next;
-        free(arena->blocks);
+        account_free(arena->blocks);
         arena->blocks = next;
     }
 }

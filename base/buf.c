@@ -5,8 +5,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/account.h"
+
 enum {
-    FIRST_CAPACITY_BYTES = 64
+    FIRST_CAPACITY_BYTES = 64,
+    /* Past this, growing only remaps pages, and unused room would still be charged. */
+    DOUBLING_MAX_BYTES = 1 << 20,
 };
 
 char *buf_reserve(struct buf *buf, size_t extra_bytes)
@@ -17,9 +21,11 @@ char *buf_reserve(struct buf *buf, size_t extra_bytes)
     }
     size_t wanted_bytes = buf->size_bytes + extra_bytes + 1;
     if (!buf->data || wanted_bytes > buf->capacity_bytes) {
-        size_t capacity_bytes = MAX(buf->capacity_bytes * 2, (size_t)FIRST_CAPACITY_BYTES);
+        size_t capacity_bytes = buf->capacity_bytes;
+        capacity_bytes += capacity_bytes < DOUBLING_MAX_BYTES ? capacity_bytes : capacity_bytes / 4;
+        capacity_bytes = MAX(capacity_bytes, (size_t)FIRST_CAPACITY_BYTES);
         capacity_bytes = MAX(capacity_bytes, wanted_bytes);
-        char *data = realloc(buf->data, capacity_bytes);
+        char *data = account_realloc(buf->data, capacity_bytes);
         if (!data) {
             buf->failed = true;
             return NULL;
@@ -102,6 +108,7 @@ char *buf_take(struct buf *buf)
     char *text = NULL;
     if (buf_reserve(buf, 0)) {
         text = buf->data;
+        account_disown(text);
         buf->data = NULL;
     }
     buf_free(buf);
@@ -110,6 +117,6 @@ char *buf_take(struct buf *buf)
 
 void buf_free(struct buf *buf)
 {
-    free(buf->data);
+    account_free(buf->data);
     *buf = (struct buf){0};
 }

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistr.h>
 
+#include "base/account.h"
 #include "base/units.h"
 
 /* A node, and the allocator's rounding of it, its key and its string. */
@@ -18,14 +19,14 @@ static _Thread_local bool allocation_failed;
 
 static void *allocate(size_t size_bytes)
 {
-    void *memory = malloc(size_bytes);
+    void *memory = account_malloc(size_bytes);
     allocation_failed |= !memory;
     return memory;
 }
 
 void json_init(void)
 {
-    cJSON_InitHooks(&(cJSON_Hooks){.malloc_fn = allocate, .free_fn = free});
+    cJSON_InitHooks(&(cJSON_Hooks){.malloc_fn = allocate, .free_fn = account_free});
 }
 
 static int reject(struct fault *fault, const char *what, size_t at_bytes)
@@ -181,6 +182,6 @@ void json_print(cJSON *tree, struct buf *out)
     else
         out->failed = true;
     allocation_failed = false;
-    free(text);
+    cJSON_free(text);
     cJSON_Delete(tree);
 }

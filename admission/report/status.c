@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "admission/report/report.h"
+#include "base/account.h"
 
 static void add_seconds(cJSON *object, const char *name, int64_t span_ms)
 {
@@ -135,6 +136,14 @@ static void add_waiting(cJSON *object, const struct admission_snapshot *snapshot
     }
 }
 
+static void add_daemon(cJSON *object)
+{
+    struct account_state account = account_read();
+    json_add_int(object, "held_bytes", account.held_bytes);
+    json_add_int(object, "pending_bytes", account.promised_bytes);
+    json_add_int(object, "ceiling_bytes", account.ceiling_bytes);
+}
+
 static void add_budget(cJSON *object, const struct admission_snapshot *snapshot)
 {
     const struct headroom *headroom = &snapshot->headroom;
@@ -147,6 +156,7 @@ static void add_budget(cJSON *object, const struct admission_snapshot *snapshot)
         add_model(json_append_object(models), snapshot, &snapshot->models[i],
                   model_status_is_charged(&snapshot->models[i]));
     add_leases(object, snapshot);
+    add_daemon(cJSON_AddObjectToObject(object, "daemon"));
     add_waiting(object, snapshot);
     report_lending(object, snapshot);
 }

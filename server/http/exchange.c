@@ -3,7 +3,8 @@
 #include <ctype.h>
 #include <errno.h>
 #include <microhttpd.h>
-#include <stdlib.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <string.h>
 
 #include "base/clock.h"
@@ -12,7 +13,8 @@
 #include "server/http/status_counts.h"
 
 enum {
-    STREAM_BLOCK_BYTES = 16384
+    STREAM_BLOCK_BYTES = 16384,
+    UNSENT_IN_KERNEL_BYTES = 128 << 10,
 };
 
 static const char JSON_TYPE[] = "application/json";
@@ -104,6 +106,10 @@ static void queue(struct exchange *exchange, unsigned status, const char *conten
     add_header(response, "Content-Type", content_type);
     add_header(response, "Cache-Control", "no-store");
     add_header(response, "X-Content-Type-Options", "nosniff");
+    /* Or the kernel takes megabytes of it, outside the account, if the client does not read. */
+    if (exchange->events.size_bytes > UNSENT_IN_KERNEL_BYTES)
+        setsockopt(exchange->client->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT,
+                   &(int){UNSENT_IN_KERNEL_BYTES}, sizeof(int));
     const char *origin = exchange_header(exchange, "Origin");
     if (access_shares_with(exchange->scope.access, origin)) {
         add_header(response, "Access-Control-Allow-Origin", origin);
@@ -130,14 +136,18 @@ static struct MHD_Response *fixed_response(const char *text)
 /* Takes over `body`. If that has failed, answers the request itself and returns NULL. */
 static struct MHD_Response *buffer_response(struct exchange *exchange, struct buf *body)
 {
-    size_t size_bytes = body->size_bytes;
-    allow_time_to_read(exchange, size_bytes);
-    char *data = buf_take(body);
+    allow_time_to_read(exchange, body->size_bytes);
+    /* The exchange keeps it, so that it stays charged until it has been sent. */
+    struct buf *kept = &exchange->events;
+    *kept = *body;
+    *body = (struct buf){0};
     struct MHD_Response *response =
-        data ? MHD_create_response_from_buffer(size_bytes, data, MHD_RESPMEM_MUST_FREE) : NULL;
+        kept->failed ? NULL
+                     : MHD_create_response_from_buffer(kept->size_bytes, (void *)buf_text(kept),
+                                                       MHD_RESPMEM_PERSISTENT);
     if (response)
         return response;
-    free(data);
+    buf_free(kept);
     response = fixed_response(PROBLEM_OUT_OF_MEMORY);
     add_header(response, "Retry-After", "1");
     queue(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, JSON_TYPE, response);
@@ -147,6 +157,13 @@ static struct MHD_Response *buffer_response(struct exchange *exchange, struct bu
 void exchange_send(struct exchange *exchange, unsigned status, const char *content_type,
                    struct buf *body)
 {
+    struct problem problem = {0};
+    if (body->failed && account_explain(&problem.fault)) {
+        buf_free(body);
+        json_take_failure();
+        exchange_fail(exchange, &problem);
+        return;
+    }
     queue(exchange, status, content_type, buffer_response(exchange, body));
 }
 
@@ -171,6 +188,7 @@ void exchange_send_json(struct exchange *exchange, unsigned status, cJSON *body)
 void exchange_fail(struct exchange *exchange, struct problem *problem)
 {
     problem_classify(problem);
+    account_exempt();
     struct buf text = {0};
     json_print(exchange->match.envelope(problem), &text);
     struct MHD_Response *response = buffer_response(exchange, &text);
@@ -206,6 +224,7 @@ static void refill(struct exchange *exchange)
     exchange->events_ended = !exchange->source.fill(exchange->source.owner, &exchange->events);
     if (exchange->events.failed) {
         buf_free(&exchange->events);
+        exchange->broken |= exchange->in_pieces;
         if (!exchange->broken)
             buf_printf(&exchange->events, "event: error\ndata: %s\n\n", PROBLEM_OUT_OF_MEMORY);
         exchange->events_ended = true;
@@ -243,6 +262,21 @@ void exchange_stream(struct exchange *exchange, struct event_source source)
 {
     queue(exchange, MHD_HTTP_OK, "text/event-stream; charset=utf-8",
           source_response(exchange, MHD_SIZE_UNKNOWN, source));
+}
+
+void exchange_send_pieces(struct exchange *exchange, struct event_source source)
+{
+    struct buf first = {0};
+    if (!source.fill(source.owner, &first) || first.failed) {
+        source.close(source.owner);
+        exchange_send(exchange, MHD_HTTP_OK, JSON_TYPE, &first);
+        return;
+    }
+    /* The status is about to go out, and each later piece only takes the place of this one. */
+    account_exempt();
+    exchange->events = first;
+    exchange->in_pieces = true;
+    queue(exchange, MHD_HTTP_OK, JSON_TYPE, source_response(exchange, MHD_SIZE_UNKNOWN, source));
 }
 
 void exchange_relay(struct exchange *exchange, unsigned status, const struct buf *headers,

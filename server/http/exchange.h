@@ -5,10 +5,11 @@
 
 #include <poll.h>
 
+#include "base/account.h"
 #include "server/http/route.h"
 #include "server/http/site.h"
 
-/* The source of a server-sent event stream. */
+/* The source of an answer that is sent in pieces, such as a stream of server-sent events. */
 struct event_source {
     /* Blocks until it has appended to `out`. Returns false when nothing will follow that. */
     bool (*fill)(void *owner, struct buf *out);
@@ -28,15 +29,15 @@ struct exchange {
     struct MHD_Connection *connection;
     struct connection *client;
     size_t received_bytes;
-    size_t charged_bytes;
+    struct account_share share;
     struct buf body;
     cJSON *tree;
     struct problem refusal; /* decided before the body ended */
     bool dispatched, answered, unread_body;
     struct event_source source;
-    struct buf events;
+    struct buf events; /* what has yet to be sent, of any kind of answer */
     size_t events_sent_bytes;
-    bool events_ended, broken;
+    bool events_ended, in_pieces, broken;
 };
 
 /* NULL if the request has none of that name. */
@@ -52,9 +53,6 @@ void exchange_list_query(const struct exchange *exchange, struct buf *out);
 struct buf *exchange_body(struct exchange *exchange);
 /* The body as JSON, owned by the exchange; an empty body is an empty object. Call it once. */
 const cJSON *exchange_json(struct exchange *exchange, struct fault *fault);
-/* Counts what is made from that JSON, and kept, among the bodies. FAULT_QUEUE_FULL if they have no
- * room for it. Call it once. */
-int exchange_charge_prompt(struct exchange *exchange, size_t size_bytes, struct fault *fault);
 
 enum {
     EXCHANGE_WAIT_MAX = 2
@@ -77,6 +75,9 @@ void exchange_send_json(struct exchange *exchange, unsigned status, cJSON *body)
 void exchange_fail(struct exchange *exchange, struct problem *problem);
 /* Sends 200; the source is read after the handler has returned. */
 void exchange_stream(struct exchange *exchange, struct event_source source);
+/* The same for JSON. If it takes only one piece, the source is closed before this returns. Should a
+ * later piece fail, the connection is closed. */
+void exchange_send_pieces(struct exchange *exchange, struct event_source source);
 /* The same for another server's answer. `headers` are as exchange_list_headers gives them, and
  * `size_bytes` is -1 if unknown. */
 void exchange_relay(struct exchange *exchange, unsigned status, const struct buf *headers,

@@ -69,6 +69,7 @@ static struct exchange *open_exchange(struct http *http, struct MHD_Connection *
     exchange->client = client;
     exchange->started_ms = clock_now_ms();
     client->idle_since_ms = CLOCK_NEVER;
+    account_enter(&exchange->share);
     return exchange;
 }
 
@@ -81,12 +82,14 @@ static void on_completed(void *owner, struct MHD_Connection *connection, void **
     if (!exchange)
         return;
     *context = NULL;
+    account_enter(&exchange->share);
     if (!exchange->answered)
         status_counts_add(exchange->match.route, STATUS_CLIENT_LEFT);
     if (exchange->source.close)
         exchange->source.close(exchange->source.owner);
     buf_free(&exchange->events);
     body_release(exchange);
+    account_close();
     http->busy_count -= exchange->dispatched;
     if (exchange->client->surplus)
         exchange->client->deadline_ms = clock_now_ms() + SURPLUS_TIMEOUT_MS;
@@ -172,8 +175,13 @@ static bool dispatch(struct http *http, struct exchange *exchange)
         exchange->client->deadline_ms = CLOCK_NEVER;
         exchange->dispatched = true;
         http->busy_count++;
+        /* What shows the daemon's state must answer when the account is full. */
+        if (exchange->received_bytes == 0)
+            account_exempt();
         exchange->match.route->handle(exchange);
     }
+    if (!exchange->source.close)
+        body_release(exchange);
     return exchange->answered;
 }
 
@@ -187,7 +195,7 @@ static bool on_headers(struct http *http, struct exchange *exchange, const char 
     uint64_t declared_bytes = length ? strtoull(length, NULL, 10) : 0;
     bool takes_body = !needs_no_key(exchange, method) &&
                       screen(http, exchange, method, path) == 0 &&
-                      body_check_size(declared_bytes, &exchange->refusal.fault) == 0;
+                      body_expect(declared_bytes, &exchange->refusal.fault) == 0;
     /* Answering now closes the connection, so it is only worth it to spare an upload. */
     if (takes_body || (declared_bytes == 0 && !exchange_header(exchange, "Transfer-Encoding")))
         return true;

@@ -2,6 +2,8 @@
 
 #include <stdarg.h>
 
+#include "base/account.h"
+
 static const char BAD_REQUEST[] = "invalid_request_error";
 static const char SERVER_ERROR[] = "server_error";
 
@@ -46,6 +48,9 @@ int problem_refuse(struct problem *problem, unsigned status, const char *code, c
 
 void problem_classify(struct problem *problem)
 {
+    /* Whatever the code that met the refusal made of it. */
+    if (!problem->status && account_explain(&problem->fault))
+        json_take_failure();
     enum fault_kind kind = problem->fault.kind;
     if (!problem->status)
         problem->status = CLASSES[kind].status;

@@ -58,7 +58,7 @@ struct answer {
     char id[25]; /* random hex, for the dialect to prefix */
     int64_t created_s;
     struct choice *choices;
-    int choice_count, finished_count;
+    int choice_count, finished_count, described_count;
     int64_t prompt_tokens, cached_tokens, prefilled_tokens, generated_tokens;
     int64_t drafted_tokens, accepted_tokens;
     double prefill_ms, generate_ms;

@@ -1,5 +1,31 @@
 #include "server/inference/dialect.h"
 
+#include <string.h>
+
+#include "base/account.h"
+
+/* The arguments of past calls are JSON inside strings, which the body's own limits did not see. A
+ * render parses them, and then copies the trees. */
+static int reserve_for_arguments(const cJSON *messages, struct fault *fault)
+{
+    size_t all_bytes = 0;
+    const cJSON *message = NULL;
+    cJSON_ArrayForEach (message, messages) {
+        const cJSON *calls = json_get(message, "tool_calls");
+        const cJSON *call = NULL;
+        cJSON_ArrayForEach (call, calls) {
+            const char *text = json_get_text(json_get(call, "function"), "arguments");
+            size_t tree_bytes = 0;
+            struct fault flaw;
+            if (json_check(text, strlen(text), &tree_bytes, &flaw) == 0)
+                all_bytes += 2 * tree_bytes;
+            else if (flaw.kind == FAULT_TOO_LARGE)
+                return fault_set(fault, flaw.kind, "a call's arguments: %s", flaw.message);
+        }
+    }
+    return account_reserve(all_bytes, fault);
+}
+
 int dialect_parse(const struct dialect *dialect, const cJSON *body, struct inference *out,
                   struct fault *fault)
 {
@@ -9,5 +35,25 @@ int dialect_parse(const struct dialect *dialect, const cJSON *body, struct infer
     dialect->parse(&root, out);
     if (json_take_failure())
         return fault_no_memory(fault);
-    return fields_ok(&root) ? 0 : -1;
+    return fields_ok(&root) ? reserve_for_arguments(out->conversation.messages, fault) : -1;
+}
+
+static void describe_next(void *owner, cJSON *list)
+{
+    struct answer *answer = owner;
+    if (answer->described_count < answer->choice_count)
+        answer->dialect->describe(&answer->choices[answer->described_count++],
+                                  json_append_object(list));
+}
+
+void dialect_open_whole(struct answer *answer, struct json_writer *out)
+{
+    const struct dialect *dialect = answer->dialect;
+    cJSON *body = dialect->whole(answer);
+    *out = (struct json_writer){
+        .tree = body,
+        .list = dialect->list_name ? json_get(body, dialect->list_name) : NULL,
+        .extend = describe_next,
+        .owner = answer,
+    };
 }

@@ -4,6 +4,7 @@
 #ifndef SERVER_INFERENCE_DIALECT_H
 #define SERVER_INFERENCE_DIALECT_H
 
+#include "base/json_writer.h"
 #include "server/http/exchange.h"
 #include "server/inference/answer.h"
 
@@ -15,6 +16,10 @@ struct dialect {
 
     /* The body of an unstreamed answer. */
     cJSON *(*whole)(const struct answer *answer);
+    /* Optional, for a long list: `whole` leaves its array `list_name` empty, and this fills in one
+     * choice's entry when that is about to be sent. */
+    const char *list_name;
+    void (*describe)(const struct choice *choice, cJSON *entry);
     /* Appends a token's JSON to choice->logprobs, before the token's parts arrive. Needed if
      * `parse` can ask for log-probabilities. */
     void (*logprob)(struct choice *choice, const struct engine_logprob *logprob);
@@ -41,5 +46,8 @@ struct dialect {
 /* Reads `body` into *out, which the caller frees in any case. */
 int dialect_parse(const struct dialect *dialect, const cJSON *body, struct inference *out,
                   struct fault *fault);
+
+/* Readies *out to write the body of an unstreamed answer, which must outlive it. */
+void dialect_open_whole(struct answer *answer, struct json_writer *out);
 
 #endif

@@ -1,8 +1,8 @@
 #include "server/inference/run.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 
+#include "base/account.h"
 #include "base/clock.h"
 #include "server/inference/dialect.h"
 #include "server/inference/model_hold.h"
@@ -10,8 +10,8 @@
 #include "server/inference/submit.h"
 
 enum {
-    EVENTS_PER_TURN = 64, /* between looks at the client and the ticket */
-    LARGE_REQUEST_BYTES = 1 << 20,
+    EVENTS_PER_TURN = 64,  /* between looks at the client and the ticket */
+    PIECE_BYTES = 1 << 20, /* of an unstreamed answer */
 };
 
 struct run {
@@ -20,6 +20,7 @@ struct run {
     struct inference request;
     struct submission job;
     struct answer answer;
+    struct json_writer whole;
     bool accepted, begun;
     bool events_ready; /* the job may have events that its descriptor does not show */
 };
@@ -45,6 +46,7 @@ static void free_run(void *owner)
     if (run->hold.spec && !run->hold.only_tokenizes)
         count(run);
     end(run, run->hold.stage);
+    json_writer_free(&run->whole);
     answer_free(&run->answer);
     submission_free(&run->job);
     inference_free(&run->request);
@@ -192,12 +194,12 @@ static bool await_stream(struct run *run)
             run->hold.problem.fault.kind == FAULT_TOO_LONG);
 }
 
-static void send_whole(struct run *run)
+static bool fill_whole(void *owner, struct buf *out)
 {
-    struct buf body = {0};
-    json_print(run->dialect->whole(&run->answer), &body);
-    body.failed |= run->answer.out_of_memory;
-    exchange_send(run->hold.exchange, 200, "application/json", &body);
+    struct run *run = owner;
+    bool more = json_writer_next(&run->whole, out, PIECE_BYTES);
+    out->failed |= run->answer.out_of_memory;
+    return more;
 }
 
 /* Prompts that come as token ids have a known length. The context is known too, unless it may
@@ -220,20 +222,14 @@ static int check_lengths(struct run *run, struct fault *fault)
     return 0;
 }
 
-/* Rendering can take tens of times a request's size for a moment, so large ones take turns. */
 static int prepare_job(struct run *run, struct fault *fault)
 {
-    static pthread_mutex_t large_turn = PTHREAD_MUTEX_INITIALIZER;
-    struct exchange *exchange = run->hold.exchange;
-    bool large = exchange->charged_bytes > LARGE_REQUEST_BYTES;
-    if (large)
-        pthread_mutex_lock(&large_turn);
-    int result = submission_prepare(&run->job, &run->request, run->hold.spec, fault);
-    if (large)
-        pthread_mutex_unlock(&large_turn);
-    if (result < 0 || check_lengths(run, fault) < 0)
+    if (submission_prepare(&run->job, &run->request, run->hold.spec, fault) < 0 ||
+        check_lengths(run, fault) < 0 ||
+        account_charge(submission_size_bytes(&run->job), fault) < 0)
         return -1;
-    return exchange_charge_prompt(exchange, submission_size_bytes(&run->job), fault);
+    account_settle();
+    return 0;
 }
 
 static int prepare(struct run *run)
@@ -273,9 +269,13 @@ void run_inference(struct exchange *exchange)
     }
     while (!model_hold_is_over(&run->hold))
         turn(run, CLOCK_NEVER, NULL);
-    if (run->hold.stage == STAGE_DONE)
-        send_whole(run);
-    else if (run->hold.stage == STAGE_FAILED)
+    if (run->hold.stage == STAGE_DONE) {
+        account_settle();
+        dialect_open_whole(&run->answer, &run->whole);
+        exchange_send_pieces(exchange, (struct event_source){fill_whole, free_run, run});
+        return;
+    }
+    if (run->hold.stage == STAGE_FAILED)
         exchange_fail(exchange, &run->hold.problem);
     free_run(run);
 }

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "base/account.h"
+
 struct setup *setup_create(struct config *config, const struct engine_device *device,
                            struct fault *fault)
 {
@@ -70,7 +72,9 @@ struct http_site server_site(struct server *server, const struct route *routes)
 struct model_spec *find_model(const struct exchange *exchange, const char *name,
                               struct fault *fault)
 {
+    struct account_share *share = account_enter(NULL);
     struct model_spec *spec = catalog_find(exchange_setup(exchange)->catalog, name, fault);
+    account_enter(share);
     if (!spec)
         COPY_TEXT(fault->param, "model");
     return spec;

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/account.h"
 #include "base/clock.h"
 #include "server/inference/model_hold.h"
 #include "server/proxy/events.h"
@@ -245,6 +246,7 @@ static int prepare_post(struct proxy *proxy, const struct model_field *field)
     exchange_list_headers(proxy->hold.exchange, field->is_form ? "" : "Content-Type", &all);
     headers_filter(&all, &proxy->headers);
     buf_free(&all);
+    account_settle();
     if (body->failed || proxy->headers.failed)
         return fault_no_memory(&proxy->hold.problem.fault);
     return headers_target(proxy->hold.exchange, &proxy->target, &proxy->hold.problem.fault);

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import wait_until
-from harness.answers import COMPLETIONS, chat, completion, engine_pid, error_of, frozen
+from harness.answers import COMPLETIONS, chat, completion, error_of
 from harness.client import Stream
 from harness.machine import MIB
 
@@ -87,18 +87,6 @@ def test_oversized_body_is_refused_before_it_is_sent(tiny_server):
     with tiny_server.connect() as client:
         client.sendall(head(1 << 40, "Expect: 100-continue"))
         assert client.recv(4096).startswith(b"HTTP/1.1 413")
-
-
-def test_ceiling_on_all_bodies(roomd, tiny_model):
-    server = roomd(tiny_model)
-    heavy = json.dumps(completion(padding=[0] * 1_900_000), separators=(",", ":")).encode()
-    with frozen(engine_pid(server)):
-        first, second = (server.send("POST", COMPLETIONS, heavy) for _ in range(2))
-        sockets = {stream.connection.sock: stream for stream in (first, second)}
-        refused = sockets.pop(select.select(list(sockets), [], [], 120)[0][0]).read()
-        assert "512" in error_of(refused, 429, "queue_full")["message"]
-        assert refused.headers["Retry-After"] == "1"
-    sockets.popitem()[1].read().expect()
 
 
 @pytest.mark.unsanitized

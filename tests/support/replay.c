@@ -38,10 +38,14 @@ static int play(struct answer *answer, const struct reply_rules *rules, const ch
         if (play_result(answer, i, rules, pieces, stream ? out : NULL, fault) < 0)
             return -1;
     }
-    if (stream)
+    if (stream) {
         dialect->end(answer, out);
-    else
-        json_print(dialect->whole(answer), out);
+    } else {
+        struct json_writer writer;
+        dialect_open_whole(answer, &writer);
+        json_writer_next(&writer, out, SIZE_MAX);
+        json_writer_free(&writer);
+    }
     return out->failed ? fault_no_memory(fault) : 0;
 }
 

@@ -57,19 +57,24 @@ static cJSON *describe_vector(const struct choice *choice, bool base64)
     return vector;
 }
 
+static void describe(const struct choice *choice, cJSON *entry)
+{
+    const char *encoding = json_get_text(choice->answer->request->body, "encoding_format");
+    json_add_text(entry, "object", "embedding");
+    json_add_int(entry, "index", choice->index);
+    json_attach(entry, "embedding", describe_vector(choice, strcmp(encoding, "base64") == 0));
+}
+
 static cJSON *whole(const struct answer *answer)
 {
-    const char *encoding = json_get_string(answer->request->body, "encoding_format");
-    bool base64 = encoding && strcmp(encoding, "base64") == 0;
     cJSON *body = openai_vector_list(answer);
-    cJSON *data = cJSON_AddArrayToObject(body, "data");
-    for (int i = 0; i < answer->choice_count; i++) {
-        cJSON *entry = json_append_object(data);
-        json_add_text(entry, "object", "embedding");
-        json_add_int(entry, "index", i);
-        json_attach(entry, "embedding", describe_vector(&answer->choices[i], base64));
-    }
+    cJSON_AddArrayToObject(body, "data");
     return body;
 }
 
-const struct dialect OPENAI_EMBEDDINGS = {.parse = parse, .whole = whole};
+const struct dialect OPENAI_EMBEDDINGS = {
+    .parse = parse,
+    .whole = whole,
+    .list_name = "data",
+    .describe = describe,
+};

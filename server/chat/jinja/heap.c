@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/account.h"
 #include "base/units.h"
 #include "server/chat/jinja/value.h"
 
@@ -11,7 +12,7 @@ void *heap_alloc(struct vm *vm, enum object_kind kind, size_t zeroed_bytes, size
     if (size_bytes > vm->heap_max_bytes - vm->heap_bytes)
         vm_fail_limit(vm, "memory");
     vm_charge(vm, 2);
-    struct object *object = malloc(size_bytes);
+    struct object *object = account_malloc(size_bytes);
     if (!object)
         vm_fail_no_memory(vm);
     memset(object, 0, zeroed_bytes);
@@ -110,7 +111,7 @@ void heap_collect(struct vm *vm)
         } else {
             *link = object->next;
             vm->heap_bytes -= object->size_bytes;
-            free(object);
+            account_free(object);
         }
     }
     vm_charge(vm, kept);
@@ -121,7 +122,7 @@ void heap_free(struct object *objects)
 {
     while (objects) {
         struct object *next = objects->next;
-        free(objects);
+        account_free(objects);
         objects = next;
     }
 }

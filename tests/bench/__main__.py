@@ -25,7 +25,16 @@ def parse_options():
     parser = argparse.ArgumentParser(prog="bench", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     parser.add_argument("--backend", choices=["auto", "cpu", *DEVICE_PREFIXES], default="auto")
-    parser.add_argument("--model", help="a GGUF file, or a shape: tiny, 0.6b or 8b")
+    parser.add_argument("--model", help="a GGUF file, or a shape: 8b, 27b, 35b-a3b, oss-20b, ...")
+    parser.add_argument("--template", type=Path, help="a chat template, for the chat workloads")
+    parser.add_argument("--servers", default="", help="run only the servers whose names match this")
+    parser.add_argument(
+        "--tuned",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE,...",
+        help="also run roomd with these settings, where a workload compares its defaults",
+    )
     parser.add_argument("--streams", type=int, nargs="+", help="numbers of requests at once")
     parser.add_argument("--threads", type=int, help="for both servers; else each one's default")
     parser.add_argument("--rounds", type=int, default=3)
@@ -51,10 +60,10 @@ def choose_device(backend):
     return "cpu", None, cpu[1] if cpu else os.uname().machine
 
 
-def run_case(case, rounds):
+def run_case(case, rounds, pattern):
     """Returns {metric: {server: [one value for each round]}}."""
     samples = {}
-    names = list(case.servers)
+    names = [name for name in case.servers if re.search(pattern, name)]
     for turn in range(rounds):
         # Reversing the order cancels a drift in the machine's speed.
         for name in names[:: -1 if turn % 2 else 1]:
@@ -118,7 +127,15 @@ def main():
     # Not in /tmp, which may be RAM: the 8B shape takes 4.3 GiB.
     with tempfile.TemporaryDirectory(dir=harness.BUILD) as folder:
         setup = Setup(
-            Path(folder), backend, device, None, options.threads, options.streams, options.quick
+            Path(folder),
+            backend,
+            device,
+            None,
+            options.threads,
+            options.streams,
+            options.quick,
+            options.template,
+            options.tuned,
         )
         if options.model:
             named = Path(options.model)
@@ -127,7 +144,9 @@ def main():
             )
         for name in options.names or WORKLOADS:
             for case in importlib.import_module(f"bench.workloads.{name}").cases(setup):
-                report["results"] += summarize(case.title, run_case(case, options.rounds))
+                report["results"] += summarize(
+                    case.title, run_case(case, options.rounds, options.servers)
+                )
                 (options.out / "results.json").write_text(json.dumps(report, indent=1) + "\n")
                 (options.out / "results.md").write_text(markdown(report))
     print(markdown(report))

@@ -35,6 +35,8 @@ class Setup:
     threads: int | None
     streams: list[int] | None
     quick: bool
+    template: Path | None
+    tuned: list[str]  # each is "key=value,key=value"
 
     def shaped_model(self, shape, **options):
         path = self.folder / ("-".join(map(str, [shape, *options.values()])) + ".gguf")
@@ -62,6 +64,15 @@ class Setup:
             return harness.Roomd(folder, **flags)
 
         return start
+
+    def roomds(self, model, **flags):
+        """roomd by its name in the results: as it comes, and with each set of tuned settings."""
+        return {"roomd": self.roomd(model, **flags)} | {
+            f"roomd {text}": self.roomd(
+                model, **flags | dict(pair.split("=") for pair in text.split(","))
+            )
+            for text in self.tuned
+        }
 
     def llama_server(self, model, **flags):
         flags = {"device": self.device or "none", "threads": self.threads, "alias": "bench"} | flags

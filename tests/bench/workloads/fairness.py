@@ -35,9 +35,7 @@ def cases(setup):
     model = setup.model()
     tokens = 16384 if setup.device and not setup.quick else 1024
     slots, context = STREAMS + 1, tokens + 1024
-    ours = {"parallel": slots, "speculation": "off"}
     servers = {
         BASELINE: setup.llama_server(model, parallel=slots, ctx_size=slots * context),
-        "roomd": setup.roomd(model, context=context + STREAMS * ANSWER_TOKENS, **ours),
-    }
+    } | setup.roomds(model)
     yield Case(f"{tokens} among {STREAMS} streams", servers, partial(measure, tokens))

@@ -40,18 +40,10 @@ def cases(setup):
         theirs = {"parallel": streams, "ctx_size": pool}  # naming --parallel gives split KV
         servers = {
             BASELINE: setup.llama_server(model, **theirs),
-            "roomd": setup.roomd(model, parallel=streams, context=pool),
-        }
+        } | setup.roomds(model)
         if setup.device:
             servers[f"{BASELINE} --backend-sampling --cache-ram 0"] = setup.llama_server(
                 model, backend_sampling=True, cache_ram=0, **theirs
-            )
-            servers["roomd --kv-layout split --speculation off"] = setup.roomd(
-                model,
-                parallel=streams,
-                context=CONTEXT_PER_STREAM,
-                kv_layout="split",
-                speculation="off",
             )
             servers["bare loop"] = partial(nullcontext, bare_loop)
         tokens = 16 if setup.quick else 128

@@ -17,9 +17,9 @@
 
 static const char usage[] =
     "usage: make_model [OPTION]... OUT.gguf\n"
-    "  --shape tiny|0.6b|8b    tiny is F32; the others are Q4_0 and --ascii\n"
-    "  --kind dense|swa|hybrid|recurrent   qwen3, gemma3, qwen35 or mamba\n"
-    "  --experts N             makes dense or hybrid a mixture of experts, of which 2 are used\n"
+    "  --shape tiny|0.6b|8b|27b|35b-a3b|oss-20b   tiny is F32; the others are Q4_0 and --ascii\n"
+    "  --kind dense|swa|hybrid|recurrent|oss   qwen3, gemma3, qwen35, mamba or gpt-oss\n"
+    "  --experts N             makes dense or hybrid a mixture of experts; oss must be one\n"
     "  --quantized             Q4_0 for the tiny shape too\n"
     "  --width N, --feed-forward N, --layers N, --vocab N   change the shape\n"
     "  --context N             the trained length\n"
@@ -46,38 +46,42 @@ enum {
     TOKEN_BYTES = 16,
     MAX_TENSORS = 4096,
     MAX_TEMPLATE_BYTES = 1 << 20,
-    WINDOW_TOKENS = 32,
-    EXPERTS_USED = 2,
     CONV_TAPS = 4,
-    STATE_SIZE = 32,
-    STATE_HEADS = 2,
-    STATE_WIDTH = STATE_SIZE * STATE_HEADS,
+    BLOCK_VALUES = 32, /* of Q4_0 */
 };
 
 enum kind {
     DENSE,
     SWA,
     HYBRID,
-    RECURRENT
+    RECURRENT,
+    OSS
 };
-static const char *const kind_names[] = {"dense", "swa", "hybrid", "recurrent"};
-static const char *const architectures[] = {"qwen3", "gemma3", "qwen35", "mamba"};
+static const char *const kind_names[] = {"dense", "swa", "hybrid", "recurrent", "oss"};
+static const char *const architectures[] = {"qwen3", "gemma3", "qwen35", "mamba", "gpt-oss"};
 
 struct shape {
     int width, feed_forward, layers, heads, kv_heads, head_size, vocab, context;
     enum ggml_type type;
+    enum kind kind;
+    int experts, experts_used, window_tokens;
+    int attention_interval; /* of a hybrid: every so many layers, one has attention */
+    int state_size, state_heads, state_groups;
 };
-static const char *const shape_names[] = {"tiny", "0.6b", "8b"};
+#define SMALL_KINDS DENSE, 0, 2, 32, 2, 32, 2, 2
+static const char *const shape_names[] = {"tiny", "0.6b", "8b", "27b", "35b-a3b", "oss-20b"};
 static const struct shape shapes[] = {
-    {64, 128, 2, 2, 1, 64, 512, 2048, GGML_TYPE_F32},
-    {1024, 3072, 28, 16, 8, 128, 151936, 40960, GGML_TYPE_Q4_0},
-    {4096, 12288, 36, 32, 8, 128, 151936, 40960, GGML_TYPE_Q4_0},
+    {64, 128, 2, 2, 1, 64, 512, 2048, GGML_TYPE_F32, SMALL_KINDS},
+    {1024, 3072, 28, 16, 8, 128, 151936, 40960, GGML_TYPE_Q4_0, SMALL_KINDS},
+    {4096, 12288, 36, 32, 8, 128, 151936, 40960, GGML_TYPE_Q4_0, SMALL_KINDS},
+    {5120, 17408, 64, 24, 4, 256, 248320, 262144, GGML_TYPE_Q4_0, HYBRID, 0, 0, 0, 4, 128, 48, 16},
+    {2048, 512, 40, 16, 2, 256, 248320, 262144, GGML_TYPE_Q4_0, HYBRID, 256, 8, 0, 4, 128, 32, 16},
+    {2880, 2880, 24, 64, 8, 64, 201088, 131072, GGML_TYPE_Q4_0, OSS, 32, 4, 128, 0, 0, 0, 0},
 };
 
 struct model {
     struct shape shape;
-    enum kind kind;
-    int seed, splits, experts;
+    int seed, splits;
     bool ascii;
     const char *template;
     struct ggml_context *headers; /* the tensors, without data */
@@ -101,7 +105,8 @@ static void add_stack(struct model *model, int layer, const char *name, int colu
                       int count)
 {
     require(model->tensor_count < MAX_TENSORS, "too many layers");
-    bool is_matrix = rows && strstr(name, ".weight") && columns >= STATE_SIZE;
+    bool is_matrix =
+        rows && strstr(name, ".weight") && columns >= BLOCK_VALUES && !strstr(name, "gate_inp");
     enum ggml_type type = is_matrix ? model->shape.type : GGML_TYPE_F32;
     struct ggml_tensor *tensor =
         ggml_new_tensor_3d(model->headers, type, columns, MAX(rows, 1), count);
@@ -118,27 +123,41 @@ static void add(struct model *model, int layer, const char *name, int columns, i
 static void add_attention(struct model *model, int layer)
 {
     const struct shape *s = &model->shape;
-    int gates = model->kind == HYBRID ? 2 : 1;
+    int gates = model->shape.kind == HYBRID ? 2 : 1;
     add(model, layer, "attn_q.weight", s->width, gates * s->heads * s->head_size);
     add(model, layer, "attn_k.weight", s->width, s->kv_heads * s->head_size);
     add(model, layer, "attn_v.weight", s->width, s->kv_heads * s->head_size);
     add(model, layer, "attn_output.weight", s->heads * s->head_size, s->width);
+    if (s->kind == OSS) {
+        add(model, layer, "attn_q.bias", s->heads * s->head_size, 0);
+        add(model, layer, "attn_k.bias", s->kv_heads * s->head_size, 0);
+        add(model, layer, "attn_v.bias", s->kv_heads * s->head_size, 0);
+        add(model, layer, "attn_output.bias", s->width, 0);
+        add(model, layer, "attn_sinks.weight", s->heads, 0);
+        return;
+    }
     add(model, layer, "attn_q_norm.weight", s->head_size, 0);
     add(model, layer, "attn_k_norm.weight", s->head_size, 0);
 }
 
+static int state_width(const struct shape *s)
+{
+    return s->state_size * s->state_heads;
+}
+
 static void add_delta_net(struct model *model, int layer)
 {
-    int width = model->shape.width;
-    add(model, layer, "attn_qkv.weight", width, 3 * STATE_WIDTH);
-    add(model, layer, "attn_gate.weight", width, STATE_WIDTH);
-    add(model, layer, "ssm_conv1d.weight", CONV_TAPS, 3 * STATE_WIDTH);
-    add(model, layer, "ssm_dt.bias", STATE_HEADS, 0);
-    add(model, layer, "ssm_a", STATE_HEADS, 0);
-    add(model, layer, "ssm_alpha.weight", width, STATE_HEADS);
-    add(model, layer, "ssm_beta.weight", width, STATE_HEADS);
-    add(model, layer, "ssm_norm.weight", STATE_SIZE, 0);
-    add(model, layer, "ssm_out.weight", STATE_WIDTH, width);
+    int width = model->shape.width, inner = state_width(&model->shape);
+    int convolved = inner + 2 * model->shape.state_groups * model->shape.state_size;
+    add(model, layer, "attn_qkv.weight", width, convolved);
+    add(model, layer, "attn_gate.weight", width, inner);
+    add(model, layer, "ssm_conv1d.weight", CONV_TAPS, convolved);
+    add(model, layer, "ssm_dt.bias", model->shape.state_heads, 0);
+    add(model, layer, "ssm_a", model->shape.state_heads, 0);
+    add(model, layer, "ssm_alpha.weight", width, model->shape.state_heads);
+    add(model, layer, "ssm_beta.weight", width, model->shape.state_heads);
+    add(model, layer, "ssm_norm.weight", model->shape.state_size, 0);
+    add(model, layer, "ssm_out.weight", inner, width);
 }
 
 static void add_mamba(struct model *model, int layer)
@@ -147,10 +166,11 @@ static void add_mamba(struct model *model, int layer)
     add(model, layer, "ssm_in.weight", model->shape.width, 2 * inner);
     add(model, layer, "ssm_conv1d.weight", CONV_TAPS, inner);
     add(model, layer, "ssm_conv1d.bias", inner, 0);
-    add(model, layer, "ssm_x.weight", inner, STATE_HEADS + 2 * STATE_SIZE);
-    add(model, layer, "ssm_dt.weight", STATE_HEADS, inner);
+    add(model, layer, "ssm_x.weight", inner,
+        model->shape.state_heads + 2 * model->shape.state_size);
+    add(model, layer, "ssm_dt.weight", model->shape.state_heads, inner);
     add(model, layer, "ssm_dt.bias", inner, 0);
-    add(model, layer, "ssm_a", STATE_SIZE, inner);
+    add(model, layer, "ssm_a", model->shape.state_size, inner);
     add(model, layer, "ssm_d", inner, 0);
     add(model, layer, "ssm_out.weight", inner, model->shape.width);
 }
@@ -158,11 +178,17 @@ static void add_mamba(struct model *model, int layer)
 static void add_experts(struct model *model, int layer)
 {
     int width = model->shape.width, inner = model->shape.feed_forward;
-    add(model, layer, "ffn_gate_inp.weight", width, model->experts);
-    add_stack(model, layer, "ffn_gate_exps.weight", width, inner, model->experts);
-    add_stack(model, layer, "ffn_up_exps.weight", width, inner, model->experts);
-    add_stack(model, layer, "ffn_down_exps.weight", inner, width, model->experts);
-    if (model->kind != HYBRID)
+    add(model, layer, "ffn_gate_inp.weight", width, model->shape.experts);
+    add_stack(model, layer, "ffn_gate_exps.weight", width, inner, model->shape.experts);
+    add_stack(model, layer, "ffn_up_exps.weight", width, inner, model->shape.experts);
+    add_stack(model, layer, "ffn_down_exps.weight", inner, width, model->shape.experts);
+    if (model->shape.kind == OSS) {
+        add(model, layer, "ffn_gate_inp.bias", model->shape.experts, 0);
+        add(model, layer, "ffn_gate_exps.bias", inner, model->shape.experts);
+        add(model, layer, "ffn_up_exps.bias", inner, model->shape.experts);
+        add(model, layer, "ffn_down_exps.bias", width, model->shape.experts);
+    }
+    if (model->shape.kind != HYBRID)
         return;
     add(model, layer, "ffn_gate_inp_shexp.weight", width, 0);
     add(model, layer, "ffn_gate_shexp.weight", width, inner);
@@ -174,21 +200,21 @@ static void add_layer(struct model *model, int layer)
 {
     const struct shape *s = &model->shape;
     add(model, layer, "attn_norm.weight", s->width, 0);
-    if (model->kind == RECURRENT) {
+    if (model->shape.kind == RECURRENT) {
         add_mamba(model, layer);
         return;
     }
-    if (model->kind == HYBRID && layer % 2 == 0)
+    if (model->shape.kind == HYBRID && (layer + 1) % s->attention_interval)
         add_delta_net(model, layer);
     else
         add_attention(model, layer);
-    if (model->kind != DENSE)
+    if (model->shape.kind != DENSE)
         add(model, layer, "post_attention_norm.weight", s->width, 0);
-    if (model->kind != HYBRID)
+    if (s->kind != HYBRID && s->kind != OSS)
         add(model, layer, "ffn_norm.weight", s->width, 0);
-    if (model->kind == SWA)
+    if (model->shape.kind == SWA)
         add(model, layer, "post_ffw_norm.weight", s->width, 0);
-    if (model->experts) {
+    if (model->shape.experts) {
         add_experts(model, layer);
         return;
     }
@@ -313,9 +339,9 @@ static void set_vocabulary(struct gguf_context *gguf, size_t count)
 
 static const char *architecture(const struct model *model)
 {
-    if (model->experts)
-        return model->kind == HYBRID ? "qwen35moe" : "qwen3moe";
-    return architectures[model->kind];
+    if (model->shape.experts && model->shape.kind != OSS)
+        return model->shape.kind == HYBRID ? "qwen35moe" : "qwen3moe";
+    return architectures[model->shape.kind];
 }
 
 /* The architecture's key for `name`. Valid until the next call. */
@@ -328,16 +354,17 @@ static const char *key(const struct model *model, const char *name)
 
 static void set_state_metadata(struct gguf_context *gguf, const struct model *model)
 {
-    int inner = model->kind == HYBRID ? STATE_WIDTH : 2 * model->shape.width;
+    int inner = model->shape.kind == HYBRID ? state_width(&model->shape) : 2 * model->shape.width;
     gguf_set_val_u32(gguf, key(model, "ssm.conv_kernel"), CONV_TAPS);
     gguf_set_val_u32(gguf, key(model, "ssm.inner_size"), inner);
-    gguf_set_val_u32(gguf, key(model, "ssm.state_size"), STATE_SIZE);
-    gguf_set_val_u32(gguf, key(model, "ssm.time_step_rank"), STATE_HEADS);
-    if (model->kind == HYBRID) {
+    gguf_set_val_u32(gguf, key(model, "ssm.state_size"), model->shape.state_size);
+    gguf_set_val_u32(gguf, key(model, "ssm.time_step_rank"), model->shape.state_heads);
+    if (model->shape.kind == HYBRID) {
         int32_t section = model->shape.head_size / 8;
         int32_t sections[] = {2 * section, section, section, 0};
-        gguf_set_val_u32(gguf, key(model, "ssm.group_count"), STATE_HEADS);
-        gguf_set_val_u32(gguf, key(model, "full_attention_interval"), 2);
+        gguf_set_val_u32(gguf, key(model, "ssm.group_count"), model->shape.state_groups);
+        gguf_set_val_u32(gguf, key(model, "full_attention_interval"),
+                         model->shape.attention_interval);
         gguf_set_arr_data(gguf, key(model, "rope.dimension_sections"), GGUF_TYPE_INT32, sections,
                           COUNT_OF(sections));
     }
@@ -351,24 +378,24 @@ static void set_metadata(struct gguf_context *gguf, const struct model *model)
     gguf_set_val_u32(gguf, key(model, "embedding_length"), s->width);
     gguf_set_val_u32(gguf, key(model, "block_count"), s->layers);
     gguf_set_val_f32(gguf, key(model, "attention.layer_norm_rms_epsilon"), 1e-6F);
-    if (model->kind != RECURRENT) {
+    if (model->shape.kind != RECURRENT) {
         gguf_set_val_u32(gguf, key(model, "feed_forward_length"), s->feed_forward);
         gguf_set_val_u32(gguf, key(model, "attention.head_count"), s->heads);
         gguf_set_val_u32(gguf, key(model, "attention.head_count_kv"), s->kv_heads);
         gguf_set_val_u32(gguf, key(model, "attention.key_length"), s->head_size);
         gguf_set_val_u32(gguf, key(model, "attention.value_length"), s->head_size);
     }
-    if (model->kind == SWA) {
-        gguf_set_val_u32(gguf, key(model, "attention.sliding_window"), WINDOW_TOKENS);
+    if (s->kind == SWA || s->kind == OSS) {
+        gguf_set_val_u32(gguf, key(model, "attention.sliding_window"), model->shape.window_tokens);
         gguf_set_val_u32(gguf, key(model, "attention.sliding_window_pattern"), 2);
     }
-    if (model->experts) {
-        gguf_set_val_u32(gguf, key(model, "expert_count"), model->experts);
-        gguf_set_val_u32(gguf, key(model, "expert_used_count"), EXPERTS_USED);
+    if (model->shape.experts) {
+        gguf_set_val_u32(gguf, key(model, "expert_count"), model->shape.experts);
+        gguf_set_val_u32(gguf, key(model, "expert_used_count"), model->shape.experts_used);
         gguf_set_val_u32(gguf, key(model, "expert_feed_forward_length"), s->feed_forward);
         gguf_set_val_u32(gguf, key(model, "expert_shared_feed_forward_length"), s->feed_forward);
     }
-    if (model->kind == HYBRID || model->kind == RECURRENT)
+    if (model->shape.kind == HYBRID || model->shape.kind == RECURRENT)
         set_state_metadata(gguf, model);
     set_vocabulary(gguf, s->vocab);
     if (*model->template)
@@ -431,12 +458,12 @@ static void set_option(struct model *model, int option, struct buf *template)
 {
     struct shape *s = &model->shape;
     int *const numbers[] = {&s->width,   &s->feed_forward, &s->layers,     &s->vocab,
-                            &s->context, &model->seed,     &model->splits, &model->experts};
+                            &s->context, &model->seed,     &model->splits, &model->shape.experts};
     if (option == 's') {
         *s = shapes[choice(optarg, shape_names, COUNT_OF(shape_names))];
         model->ascii |= s->type != GGML_TYPE_F32;
     } else if (option == 'k') {
-        model->kind = choice(optarg, kind_names, COUNT_OF(kind_names));
+        model->shape.kind = choice(optarg, kind_names, COUNT_OF(kind_names));
     } else if (option == 't') {
         require(file_read(optarg, MAX_TEMPLATE_BYTES, template) == 0, "cannot read the template");
         model->template = buf_text(template);
@@ -468,7 +495,8 @@ int main(int argc, char **argv)
     const char *suffix = strrchr(argv[optind], '.');
     require(suffix && strcmp(suffix, ".gguf") == 0 && model.splits > 0, usage);
     require(model.shape.vocab > FIRST_WORD, "the vocabulary needs more than 263 tokens");
-    require(!model.experts || model.kind == DENSE || model.kind == HYBRID, usage);
+    enum kind kind = model.shape.kind;
+    require(model.shape.experts ? kind != SWA && kind != RECURRENT : kind != OSS, usage);
 
     model.random = model.seed;
     model.headers = ggml_init((struct ggml_init_params){

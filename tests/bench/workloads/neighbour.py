@@ -1,0 +1,24 @@
+"""A short chat's speed alone, and then beside a 100K conversation that is idle."""
+
+from functools import partial
+
+from bench.case import Case
+from bench.workloads.prefill import first_tokens, prompt
+from bench.workloads.throughput import generate
+
+ANSWER_TOKENS = 128
+
+
+def measure(idle_tokens, server):
+    generate(server, 1, ANSWER_TOKENS // 4)  # loads the model and warms the kernels
+    alone = generate(server, 1, ANSWER_TOKENS)["tok/s"]
+    first_tokens(server, [prompt(1, idle_tokens)])
+    beside = generate(server, 1, ANSWER_TOKENS)["tok/s"]
+    return {"alone, tok/s": alone, "beside it, tok/s": beside, "% kept": 100 * beside / alone}
+
+
+def cases(setup):
+    large = setup.device and not setup.quick
+    model = setup.chosen_model or (setup.shaped_model("35b-a3b") if large else setup.model())
+    tokens = 100_000 if large else 1024
+    yield Case(f"{model.stem}, beside {tokens} idle", setup.roomds(model), partial(measure, tokens))

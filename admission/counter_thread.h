@@ -1,4 +1,5 @@
-/* Fills in samples on a thread of its own: reading a GPU process's accounts can block. */
+/* Fills in samples on a thread of its own. Any read can block, so each source and each process has
+ * a reader and a deadline: a sample always comes back, and says what was late. */
 #ifndef ADMISSION_COUNTER_THREAD_H
 #define ADMISSION_COUNTER_THREAD_H
 
@@ -12,7 +13,7 @@ struct counter_thread *counter_thread_start(const struct config *config,
                                             const struct engine_device *device,
                                             const struct mailbox *mailbox,
                                             struct readings *out_first, struct fault *fault);
-/* With no sample under way. Accepts NULL. */
+/* With no sample under way. What a blocked read still uses is not freed. Accepts NULL. */
 void counter_thread_stop(struct counter_thread *counters);
 const struct counted_gpu *counter_thread_gpu(const struct counter_thread *counters);
 

@@ -26,18 +26,18 @@ struct admission {
     struct core *core;
     struct config *reloaded; /* the one that the core borrows, or NULL for the first */
     struct sample sample;
-    int64_t sample_asked_ms; /* CLOCK_NEVER while none is under way */
+    bool sampling;
     bool quitting;
 
     atomic_int queued, max_queue;
     atomic_bool closed;
+    _Atomic int64_t beat_ms; /* when a sample was last taken in */
     /* Spec keys that the core has a plan for, by key modulo the size. It only saves a read. */
     _Atomic uint64_t planned_keys[PLANNED_KEYS_MAX];
 
     pthread_mutex_t health_lock;
     struct health health;
     struct history history;
-    int64_t beat_ms; /* when a real sample was last taken in */
 };
 
 struct ticket {

@@ -8,8 +8,6 @@
 
 enum {
     MESSAGES_AT_ONCE = 64,
-    SAMPLE_OVERDUE_MS = 5000,
-    BLIND_PERIOD_MS = 100,
     STUCK_AFTER_MS = 30000,
 };
 
@@ -35,67 +33,37 @@ static void on_leases_changed(struct core *core)
     store_put_leases(&((struct admission *)core->hooks.owner)->store, core);
 }
 
-static void publish_health(struct admission *admission, bool real_sample)
+/* If a reader has the lock, the next sample tells it. */
+static void publish_health(struct admission *admission)
 {
     struct budget budget = core_budget(admission->core, false);
-    pthread_mutex_lock(&admission->health_lock);
+    admission->beat_ms = admission->core->now_ms;
+    if (pthread_mutex_trylock(&admission->health_lock) != 0)
+        return;
     report_health(admission->core, &admission->health);
     history_add(&admission->history, admission->core->now_ms, budget_headroom(&budget));
-    if (real_sample)
-        admission->beat_ms = admission->core->now_ms;
     pthread_mutex_unlock(&admission->health_lock);
-}
-
-static void lose_sight(enum reading_state *state)
-{
-    if (*state == READING_OK)
-        *state = READING_UNREADABLE;
-}
-
-/* While the counter thread is blocked, deadlines still pass and nobody is left waiting for it. */
-static void sample_blind(struct admission *admission, int64_t now_ms)
-{
-    struct sample blind;
-    core_sample_begin(admission->core, &blind);
-    blind.readings = admission->core->readings;
-    blind.readings.runtime = (struct engine_memory){-1, -1};
-    lose_sight(&blind.readings.gtt.state);
-    lose_sight(&blind.readings.vram.state);
-    lose_sight(&blind.readings.host.state);
-    lose_sight(&blind.readings.cgroup.state);
-    core_sample_done(admission->core, &blind, now_ms);
-    publish_health(admission, false);
 }
 
 /* Returns when to be called again. */
 static int64_t keep_sampling(struct admission *admission, int64_t now_ms)
 {
-    struct core *core = admission->core;
-    if (admission->sample_asked_ms == CLOCK_NEVER) {
-        int64_t due_ms = core_sample_due_ms(core);
-        if (due_ms > now_ms)
-            return due_ms;
-        core_sample_begin(core, &admission->sample);
-        admission->sample_asked_ms = now_ms;
-        counter_thread_take(admission->counters, &admission->sample);
-    }
-    if (now_ms < admission->sample_asked_ms + SAMPLE_OVERDUE_MS)
-        return admission->sample_asked_ms + SAMPLE_OVERDUE_MS;
-    if (now_ms >= core->sampled_ms + BLIND_PERIOD_MS)
-        sample_blind(admission, now_ms);
-    return now_ms + BLIND_PERIOD_MS;
+    if (admission->sampling)
+        return CLOCK_NEVER;
+    int64_t due_ms = core_sample_due_ms(admission->core);
+    if (due_ms > now_ms)
+        return due_ms;
+    core_sample_begin(admission->core, &admission->sample);
+    admission->sampling = true;
+    counter_thread_take(admission->counters, &admission->sample);
+    return CLOCK_NEVER;
 }
 
 static void take_sample(struct admission *admission, int64_t now_ms)
 {
-    bool overtaken = admission->core->sampled_ms > admission->sample_asked_ms;
-    admission->sample_asked_ms = CLOCK_NEVER;
-    if (overtaken) {
-        admission->core->wants_sample = true;
-        return;
-    }
+    admission->sampling = false;
     core_sample_done(admission->core, &admission->sample, now_ms);
-    publish_health(admission, true);
+    publish_health(admission);
 }
 
 static void reconfigure(struct admission *admission, struct reconfiguration *change)
@@ -142,18 +110,17 @@ static void handle(struct admission *admission, const struct message *message, i
     }
 }
 
-/* An engine that will not exit turns stuck in time, and a blocked counter thread overdue. */
-static bool may_quit(const struct admission *admission, int64_t now_ms)
+/* An engine that will not exit turns stuck in time. */
+static bool may_quit(const struct admission *admission)
 {
     return admission->quitting && core_running_engines(admission->core) == 0 &&
-           (admission->sample_asked_ms == CLOCK_NEVER ||
-            now_ms >= admission->sample_asked_ms + SAMPLE_OVERDUE_MS);
+           !admission->sampling;
 }
 
 static void *run(void *argument)
 {
     struct admission *admission = argument;
-    while (!may_quit(admission, clock_now_ms())) {
+    while (!may_quit(admission)) {
         struct message messages[MESSAGES_AT_ONCE];
         int64_t wake_ms = keep_sampling(admission, clock_now_ms());
         size_t count = mailbox_receive(&admission->mailbox, wake_ms, messages, MESSAGES_AT_ONCE);
@@ -194,7 +161,7 @@ static int start(struct admission *admission, const struct engine_device *device
     if (!admission->core)
         return fault_no_memory(fault);
     store_restore_leases(&admission->store, admission->core);
-    publish_health(admission, true);
+    publish_health(admission);
     return thread_start(&admission->thread, "admission", 0, run, admission) ? fault_no_memory(fault)
                                                                             : 0;
 }
@@ -210,7 +177,6 @@ struct admission *admission_start(struct config *config, const struct engine_dev
     admission->config = config_ref(config);
     admission->max_queue = config->max_queue;
     admission->mailbox = (struct mailbox){-1, -1};
-    admission->sample_asked_ms = CLOCK_NEVER;
     pthread_mutex_init(&admission->health_lock, NULL);
     if (start(admission, device, fault) == 0)
         return admission;
@@ -262,12 +228,12 @@ void admission_stop(struct admission *admission)
     pthread_join(admission->thread, NULL);
     store_put_leases(&admission->store, admission->core);
     store_close(&admission->store);
-    bool in_use = admission->sample_asked_ms != CLOCK_NEVER;
+    bool in_use = false;
     for (size_t i = 0; i < admission->core->holder_count; i++)
         in_use |= holder_is_in(admission->core->holders[i], RUN_STUCK) ||
                   admission->core->holders[i]->kind == HOLDER_LENDER;
     if (in_use)
-        log_warn("stopping with an engine or a counter still blocked in the kernel");
+        log_warn("stopping with an engine still blocked in the kernel");
     else
         destroy(admission);
 }

@@ -19,7 +19,7 @@ void charge_add(struct charge *sum, const struct charge *part, int factor)
 static struct term_figures figures(enum reading_state state, int64_t total_bytes,
                                    int64_t free_bytes, int64_t reserve_bytes)
 {
-    if (state != READING_OK)
+    if (state != READING_OK && state != READING_LATE)
         return (struct term_figures){.state = state};
     return (struct term_figures){.state = state,
                                  .total_bytes = total_bytes,
@@ -41,7 +41,8 @@ static struct term_figures pool_figures(const struct readings *readings,
     int64_t free_bytes = total_bytes - pool->used_bytes;
     if (hip && readings->runtime.free_bytes >= 0)
         free_bytes = MIN(free_bytes, readings->runtime.free_bytes);
-    return figures(pool->state, total_bytes, free_bytes, reserve_bytes);
+    bool late = hip && readings->late[COUNTERS_RUNTIME];
+    return figures(late ? READING_LATE : pool->state, total_bytes, free_bytes, reserve_bytes);
 }
 
 static void add_device_terms(struct budget *budget, const struct budget_policy *policy)
@@ -53,9 +54,10 @@ static void add_device_terms(struct budget *budget, const struct budget_policy *
         budget->placement = budget->on_gpu ? PLACE_VRAM : PLACE_GTT;
         budget->vram_is_ram = policy->integrated;
         struct engine_memory runtime = readings->runtime;
+        enum reading_state state = runtime.free_bytes < 0 ? READING_UNREADABLE : READING_OK;
         if (budget->on_gpu)
             budget->terms[TERM_VRAM] =
-                figures(runtime.free_bytes < 0 ? READING_UNREADABLE : READING_OK,
+                figures(readings->late[COUNTERS_RUNTIME] ? READING_LATE : state,
                         MAX(runtime.total_bytes, runtime.free_bytes), runtime.free_bytes,
                         policy->gpu_reserve_bytes);
         return;
@@ -166,8 +168,19 @@ static void tighten(struct headroom *headroom, const struct budget *budget, enum
                     const struct charge *credit)
 {
     int64_t bytes = budget->terms[term].headroom_bytes + credit->bytes[term];
-    if (budget->terms[term].state == READING_OK && (!headroom->known || bytes < headroom->bytes))
-        *headroom = (struct headroom){true, bytes, term};
+    if (headroom->late || budget->terms[term].state == READING_LATE)
+        *headroom = (struct headroom){.late = true};
+    else if (budget->terms[term].state == READING_OK &&
+             (!headroom->known || bytes < headroom->bytes))
+        *headroom = (struct headroom){.known = true, .bytes = bytes, .bound_by = term};
+}
+
+bool budget_is_late(const struct budget *budget)
+{
+    bool late = false;
+    for (enum term term = 0; term < TERM_COUNT; term++)
+        late |= budget->terms[term].state == READING_LATE;
+    return late;
 }
 
 struct headroom budget_side_headroom(const struct budget *budget, enum side side,
@@ -193,9 +206,9 @@ struct headroom budget_headroom(const struct budget *budget)
     struct headroom headroom = budget_side_headroom(budget, SIDE_HOST, &no_credit);
     /* Every load has some host bytes, so a full host binds even a load in the carve-out. */
     bool host_is_full = headroom.known && headroom.bytes <= 0;
-    if (budget->on_gpu || budget->lease) {
+    if (!headroom.late && (budget->on_gpu || budget->lease)) {
         struct headroom device = budget_side_headroom(budget, SIDE_DEVICE, &no_credit);
-        if (device.known && (!host_is_full || device.bytes < headroom.bytes))
+        if (device.late || (device.known && (!host_is_full || device.bytes < headroom.bytes)))
             headroom = device;
     }
     tighten(&headroom, budget, TERM_LIMIT, &no_credit);
@@ -262,6 +275,8 @@ struct verdict budget_decide(const struct budget *budget, const struct demand *d
     for (enum term term = 0; term < TERM_ALLOCATOR; term++) {
         int64_t required_bytes = MAX(charge.bytes[term] - demand->owned.bytes[term], 0);
         verdict.required.bytes[term] = required_bytes;
+        if (required_bytes > 0 && budget->terms[term].state == READING_LATE)
+            return (struct verdict){.outcome = OUTCOME_LATE, .bound_by = term, .retryable = true};
         bool usable = budget->terms[term].state == READING_OK;
         asks |= required_bytes > 0 && (usable || term != TERM_LIMIT);
         if (required_bytes > 0 && usable)

@@ -56,7 +56,7 @@ struct ledger {
 };
 
 struct term_figures {
-    enum reading_state state; /* the rest holds only for READING_OK */
+    enum reading_state state; /* the rest holds only for READING_OK, and is out of date if late */
     int64_t total_bytes, free_bytes, reserve_bytes, pending_bytes, observed_bytes, leased_bytes;
     int64_t headroom_bytes; /* free - reserve - pending */
     int64_t ceiling_bytes;  /* the headroom if everyone else let go */
@@ -87,14 +87,17 @@ struct pools budget_place(const struct budget *budget, struct need need, int64_t
 struct charge budget_charge(const struct budget *budget, struct pools pools, bool lease);
 
 struct headroom {
-    bool known;
+    bool known; /* not if a term that bears on it is late */
     int64_t bytes;
     enum term bound_by;
+    bool late;
 };
 
 /* For more bytes on one side, by the counters alone, if `credit` came back. */
 struct headroom budget_side_headroom(const struct budget *budget, enum side side,
                                      const struct charge *credit);
+/* Whether any term is late. */
+bool budget_is_late(const struct budget *budget);
 /* For a new load, by every term. */
 struct headroom budget_headroom(const struct budget *budget);
 /* How far a side's cap is from lifting, if `credit` came back: 0 or less means that it has. */
@@ -117,6 +120,7 @@ enum outcome {
     OUTCOME_FITS,
     OUTCOME_NO_ROOM,
     OUTCOME_UNKNOWN, /* no usable term covers it */
+    OUTCOME_LATE,    /* a term that it is charged to is late, and is named by bound_by */
 };
 
 struct verdict {

@@ -36,6 +36,8 @@ struct core *core_create(const struct config *config, const struct engine_device
     core->now_ms = core->sampled_ms = now_ms;
     core->oom_kill_seen_ms = INT64_MIN;
     core->pressure_since_ms = CLOCK_NEVER;
+    for (enum term term = 0; term < TERM_COUNT; term++)
+        core->late_since_ms[term] = CLOCK_NEVER;
     TAILQ_INIT(&core->models);
     TAILQ_INIT(&core->requests);
     return core;
@@ -108,10 +110,8 @@ void core_sample_begin(struct core *core, struct sample *sample)
         /* Reading the accounts of a process that is stuck in the driver can block. */
         if (!(holder_is_live(holder) || holder_is_lending(holder)) || holder->pid == 0)
             continue;
-        sample->processes[sample->process_count].holder_serial = holder->serial;
-        sample->processes[sample->process_count].pid = holder->pid;
-        sample->processes[sample->process_count].keeper_pid = holder->keeper_pid;
-        sample->processes[sample->process_count++].found = false;
+        sample->processes[sample->process_count++] = (struct sampled_process){
+            .holder_serial = holder->serial, .pid = holder->pid, .keeper_pid = holder->keeper_pid};
     }
 }
 

@@ -106,15 +106,17 @@ struct request {
     bool follows; /* another request is making room for its model */
 };
 
+struct sampled_process {
+    int64_t holder_serial;
+    pid_t pid, keeper_pid;
+    bool found, late; /* never both */
+    struct process_usage usage;
+};
+
 struct sample {
     int64_t serial; /* everything with a smaller one happened before the sample began */
     size_t process_count;
-    struct {
-        int64_t holder_serial;
-        pid_t pid, keeper_pid;
-        bool found;
-        struct process_usage usage;
-    } processes[PROCESSES_MAX];
+    struct sampled_process processes[PROCESSES_MAX];
     struct readings readings; /* read after the processes, so that a race overcounts */
 };
 
@@ -138,6 +140,7 @@ struct core {
     int64_t serial;
     struct readings readings;
     int64_t sampled_ms;
+    int64_t late_since_ms[TERM_COUNT]; /* CLOCK_NEVER for a term that is not late */
     bool wants_sample;
     bool closed;
     bool keeps_leases; /* renewals may not get through, so none expires */

@@ -4,6 +4,7 @@
 
 #include "admission/budget/budget.h"
 #include "admission/core/request.h"
+#include "base/clock.h"
 
 enum holder_kind {
     HOLDER_ENGINE, /* has `run` */
@@ -72,6 +73,7 @@ struct holder {
     struct need reported_before_sample;
     struct need peak;
     struct charge in_counters; /* its part of them, as last seen, less what has come back since */
+    int64_t late_since_ms;     /* CLOCK_NEVER while its process's accounts are read in time */
 
     struct engine *engine; /* NULL for HOLDER_LEASE */
     pid_t pid, keeper_pid; /* as in engine_report */
@@ -97,6 +99,12 @@ static inline bool holder_is_lease(const struct holder *holder)
 static inline bool holder_is_lending(const struct holder *holder)
 {
     return holder->kind == HOLDER_LENDER && !holder->lease.server.stopping;
+}
+
+/* What it holds is not known, so all of its need is pending. */
+static inline bool holder_is_late(const struct holder *holder)
+{
+    return holder->late_since_ms != CLOCK_NEVER;
 }
 
 /* NULL for a lease. */

@@ -12,7 +12,8 @@
     events_add(&(core)->events, (core)->now_ms, kind, name, NULL, __VA_ARGS__)
 
 enum {
-    KILL_GRACE_MS = 2000 /* from SIGKILL until an engine counts as stuck */
+    KILL_GRACE_MS = 2000, /* from SIGKILL until an engine counts as stuck */
+    LATE_WAIT_MS = 5000,  /* for a late reading, from when it first was */
 };
 
 /* ---- ledger.c: who holds what ---- */
@@ -25,6 +26,9 @@ size_t ledger_lease_count(const struct core *core);
 struct charge ledger_refund(const struct budget *budget, const struct holder *holder);
 /* Takes in the readings, and what the sample saw of each holder. */
 void ledger_observe(struct core *core, const struct sample *sample);
+/* Whether the verdict rests on a late reading that may yet come, so that nobody is to be evicted
+ * or refused for it. */
+bool ledger_awaits_reading(const struct core *core, const struct verdict *verdict);
 
 /* ---- invariants.c ---- */
 
@@ -142,7 +146,7 @@ struct room room_offer(const struct core *core, const struct asker *asker);
 
 /* Words request->forecast as the request's fault, and records it. */
 void refusal_word(struct core *core, struct request *request, const char *name);
-/* The same, and fails the request. */
+/* The same, and fails the request, unless the forecast awaits a reading. */
 void refusal_send(struct core *core, struct request *request, const char *name);
 
 /* ---- loads.c, leases.c: one step for a waiting request, on a fresh sample ---- */

@@ -14,6 +14,7 @@ struct holder *ledger_add(struct core *core, enum holder_kind kind)
     holder->serial = ++core->serial;
     holder->kind = kind;
     holder->started_ms = core->now_ms;
+    holder->late_since_ms = CLOCK_NEVER;
     core->holders[core->holder_count++] = holder;
     return holder;
 }
@@ -50,10 +51,16 @@ static bool lives_elsewhere(const struct holder *holder)
     return holder->kind == HOLDER_LEASE;
 }
 
+static struct pools known_pools(const struct holder *holder)
+{
+    return holder_is_late(holder) ? (struct pools){0} : holder->observed;
+}
+
 /* Device bytes are one promise, wherever they turn out to land. */
 static struct pools pending_pools(const struct holder *holder)
 {
-    const struct pools *seen = &holder->observed;
+    struct pools known = known_pools(holder);
+    const struct pools *seen = &known;
     int64_t device_bytes = MAX(holder->need.device_bytes - seen->gtt_bytes - seen->vram_bytes, 0);
     int64_t vram_bytes = MAX(holder->placed.vram_bytes - seen->vram_bytes, 0);
     vram_bytes = MIN(vram_bytes, device_bytes);
@@ -67,7 +74,7 @@ static void count_holder(struct ledger *ledger, const struct budget *budget,
 {
     bool lease = holder_is_lease(holder);
     struct charge pending = budget_charge(budget, pending_pools(holder), lives_elsewhere(holder));
-    struct charge observed = budget_charge(budget, holder->observed, lives_elsewhere(holder));
+    struct charge observed = budget_charge(budget, known_pools(holder), lives_elsewhere(holder));
     pending.bytes[TERM_LIMIT] = need_total_bytes(holder->need);
     observed.bytes[TERM_LIMIT] = 0;
     charge_add(&ledger->pending, &pending, 1);
@@ -112,13 +119,42 @@ static struct pools reported_pools(const struct holder *holder)
         .host_bytes = MIN(holder->reported.host_bytes, holder->reported_before_sample.host_bytes)};
 }
 
+static const struct sampled_process *find_process(const struct sample *sample,
+                                                  const struct holder *holder)
+{
+    for (size_t i = 0; i < sample->process_count; i++)
+        if (sample->processes[i].holder_serial == holder->serial)
+            return &sample->processes[i];
+    return NULL;
+}
+
 static const struct process_usage *find_usage(const struct sample *sample,
                                               const struct holder *holder)
 {
-    for (size_t i = 0; i < sample->process_count; i++)
-        if (sample->processes[i].holder_serial == holder->serial && sample->processes[i].found)
-            return &sample->processes[i].usage;
-    return NULL;
+    const struct sampled_process *process = find_process(sample, holder);
+    return process && process->found ? &process->usage : NULL;
+}
+
+static void note_lateness(const struct core *core, int64_t *since_ms, bool late)
+{
+    *since_ms = late ? MIN(*since_ms, core->now_ms) : CLOCK_NEVER;
+}
+
+static bool is_recent(const struct core *core, int64_t since_ms)
+{
+    return since_ms != CLOCK_NEVER && core->now_ms - since_ms < LATE_WAIT_MS;
+}
+
+bool ledger_awaits_reading(const struct core *core, const struct verdict *verdict)
+{
+    if (verdict->outcome == OUTCOME_LATE)
+        return is_recent(core, core->late_since_ms[verdict->bound_by]);
+    /* What could never fit is no worse off for a process that is counted twice. */
+    bool may_be_wrong = verdict->outcome == OUTCOME_NO_ROOM && verdict->retryable;
+    for (size_t i = 0; may_be_wrong && i < core->holder_count; i++)
+        if (is_recent(core, core->holders[i]->late_since_ms))
+            return true;
+    return false;
 }
 
 static void observe(const struct budget *budget, struct holder *holder,
@@ -146,6 +182,8 @@ static void take_back(const struct budget *budget, struct holder *holder, struct
 {
     struct charge most = budget_charge(budget, holder->placed, false);
     for (int term = 0; term < TERM_LIMIT; term++) {
+        if (budget->terms[term].state == READING_LATE)
+            continue;
         int64_t *out_bytes = &holder->in_counters.bytes[term];
         int64_t unseen_bytes = holder->run.loaded ? 0 : MAX(most.bytes[term] - *out_bytes, 0);
         int64_t back_bytes = MAX(freed->bytes[term], -unseen_bytes);
@@ -161,9 +199,14 @@ void ledger_observe(struct core *core, const struct sample *sample)
     core->readings = sample->readings;
     struct budget now = core_budget(core, false);
     struct charge freed = {0};
-    for (int term = 0; term < TERM_ALLOCATOR; term++)
-        if (before.terms[term].state == READING_OK)
+    struct budget of_leases = core_budget(core, true);
+    for (int term = 0; term < TERM_ALLOCATOR; term++) {
+        if (before.terms[term].state == READING_OK || before.terms[term].state == READING_LATE)
             freed.bytes[term] = now.terms[term].free_bytes - before.terms[term].free_bytes;
+        note_lateness(core, &core->late_since_ms[term],
+                      now.terms[term].state == READING_LATE ||
+                          of_leases.terms[term].state == READING_LATE);
+    }
 
     /* An ending engine's pages leave its own accounts before they reach the counters, so it
      * keeps the figures that it was last seen with. */
@@ -172,8 +215,12 @@ void ledger_observe(struct core *core, const struct sample *sample)
     for (size_t i = 0; i < core->holder_count; i++) {
         struct holder *holder = core->holders[i];
         const struct process_usage *usage = find_usage(sample, holder);
+        const struct sampled_process *process = find_process(sample, holder);
+        if (process)
+            note_lateness(core, &holder->late_since_ms, process->late);
         if (holder_is_lease(holder)) {
-            observe(&now, holder, usage);
+            if (!holder_is_late(holder))
+                observe(&now, holder, usage);
         } else if (usage && holder_is_live(holder)) {
             charge_add(&freed, &holder->in_counters, -1);
             observe(&now, holder, usage);
@@ -184,7 +231,8 @@ void ledger_observe(struct core *core, const struct sample *sample)
     }
     for (size_t i = 0; i < core->holder_count; i++)
         if (holder_is_stopping(core->holders[i]) ||
-            (holder_is_live(core->holders[i]) && !find_usage(sample, core->holders[i])))
+            (holder_is_live(core->holders[i]) && !holder_is_late(core->holders[i]) &&
+             !find_usage(sample, core->holders[i])))
             ending[ending_count++] = core->holders[i];
     for (size_t i = 0; i < ending_count; i++)
         take_back(&now, ending[i], &freed);

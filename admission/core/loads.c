@@ -149,6 +149,11 @@ static void refuse_unplanned(struct core *core, struct request *request, const s
     refusal_send(core, request, asker->name);
 }
 
+static bool may_split(const struct model *model, const struct verdict *here)
+{
+    return here->outcome != OUTCOME_LATE && split_is_possible(model);
+}
+
 static void step_unplanned(struct core *core, struct request *request, struct set_aside *aside)
 {
     if (try_dry_run(core, request, aside))
@@ -161,7 +166,7 @@ static void step_unplanned(struct core *core, struct request *request, struct se
     enum room_outcome room = room_seek(core, request, &asker, aside, &verdict);
     if (room == ROOM_NOW)
         try_dry_run(core, request, &(struct set_aside){0});
-    else if (room == ROOM_NONE && split_is_possible(request->model))
+    else if (room == ROOM_NONE && may_split(request->model, &verdict))
         split_begin(core, request, aside);
     else if (room == ROOM_NONE)
         refuse_unplanned(core, request, &asker);
@@ -204,7 +209,7 @@ void loads_step(struct core *core, struct request *request, struct set_aside *as
     enum room_outcome room = room_seek(core, request, &asker, aside, &verdict);
     if (room == ROOM_NOW) {
         start(core, request, model->plan.dry_run.steps[step].context, asker.demand.need, &verdict);
-    } else if (room == ROOM_NONE && split_is_possible(model)) {
+    } else if (room == ROOM_NONE && may_split(model, &verdict)) {
         split_begin(core, request, aside);
     } else if (room == ROOM_NONE) {
         forecast_step(core, request, step, &asker);
@@ -255,7 +260,10 @@ void loads_step_plan(struct core *core, struct request *request, const struct se
     if (holder)
         asker.demand.owned = own_charge(core, holder);
     forecast_step(core, request, step, &asker);
-    request_finish(core, request);
+    if (request->forecast.verdict.outcome == OUTCOME_LATE)
+        refusal_send(core, request, asker.name);
+    else
+        request_finish(core, request);
 }
 
 static bool is_awaited(const struct core *core, const struct holder *holder)

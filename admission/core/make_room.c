@@ -262,6 +262,8 @@ enum room_outcome room_seek(struct core *core, struct request *request, const st
         charge_add(&soon, &aside->queued, -1);
 
     *out = decide_now(&budget, asker, soon);
+    if (ledger_awaits_reading(core, out))
+        return ROOM_WAIT;
     if (out->outcome != OUTCOME_NO_ROOM)
         return out->outcome == OUTCOME_FITS ? ROOM_NOW : ROOM_NONE;
     if (request->follows)

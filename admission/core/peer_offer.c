@@ -35,6 +35,8 @@ static int64_t layers_bytes(const struct budget *budget, struct room room)
 struct room room_offer(const struct core *core, const struct asker *asker)
 {
     struct budget budget = core_budget(core, false);
+    if (budget_is_late(&budget))
+        return (struct room){0};
     struct charge idle = room_idle_credit(core, &budget, asker);
     struct charge all = {0};
     for (int term = 0; term < TERM_ALLOCATOR; term++)

@@ -42,6 +42,11 @@ void refusal_word(struct core *core, struct request *request, const char *name)
                   "no memory counter that covers '%s' can be read, and memory_limit is not set; "
                   "/health names the counters",
                   name);
+    } else if (verdict->outcome == OUTCOME_LATE) {
+        fault_set(&request->fault, FAULT_BUDGET_UNKNOWN,
+                  "cannot tell whether '%s' has room: the counters of the %s term do not answer, "
+                  "as when the host is thrashing or the GPU driver is stuck",
+                  name, term_name(verdict->bound_by));
     } else {
         struct term_advice advice = budget_advise(&forecast->budget, verdict->bound_by);
         char evictable[64] = "";
@@ -67,6 +72,10 @@ void refusal_word(struct core *core, struct request *request, const char *name)
 
 void refusal_send(struct core *core, struct request *request, const char *name)
 {
+    if (ledger_awaits_reading(core, &request->forecast.verdict) && !request->holder) {
+        request->forecast = (struct forecast){0};
+        return;
+    }
     refusal_word(core, request, name);
     request_fail(core, request);
 }

@@ -1,4 +1,5 @@
-/* What the kernel says about memory. Unreadable is not zero, and zero is not unknown. */
+/* What the kernel says about memory. Unreadable is not zero, zero is not unknown, and late is not
+ * unreadable. */
 #ifndef ADMISSION_COUNTERS_COUNTERS_H
 #define ADMISSION_COUNTERS_COUNTERS_H
 
@@ -11,9 +12,23 @@ enum reading_state {
     READING_OK,
     READING_UNLIMITED,
     READING_UNREADABLE,
+    READING_LATE, /* its read has not returned, as on a thrashing host or under a stuck driver */
 };
 
-/* Figures hold only where the state is READING_OK. */
+/* What is read apart, because each can block by itself. */
+enum counter_source {
+    COUNTERS_GPU,
+    COUNTERS_HOST,
+    COUNTERS_CGROUP,
+    COUNTERS_KILLS,
+    COUNTERS_ZFS,
+    COUNTERS_RUNTIME, /* counters_read_source leaves it to the counter thread */
+    COUNTERS_SOURCE_COUNT
+};
+
+const char *counters_source_name(enum counter_source source);
+
+/* Figures hold only where the state is READING_OK. Late ones are as they were last read. */
 struct pool_reading {
     enum reading_state state;
     int64_t total_bytes, used_bytes;
@@ -41,6 +56,7 @@ struct readings {
     } cgroup;
     int64_t oom_kills;            /* only its rise means anything; -1 if unknown */
     struct engine_memory runtime; /* both -1 here: the counter thread adds the GPU runtime's view */
+    bool late[COUNTERS_SOURCE_COUNT];
 };
 
 /* The amdgpu device that the counters are bound to. */
@@ -60,8 +76,16 @@ struct counters *counters_open(const char *root, const char *pci, bool gpu_optio
 void counters_close(struct counters *counters);
 const struct counted_gpu *counters_gpu(const struct counters *counters);
 
-/* One thread at a time. */
+/* Reads every source, however long that takes. */
 void counters_read(struct counters *counters, struct readings *out);
+
+/* Or each source fills a part of its own. Different ones may be read at the same time. */
+extern const struct readings READINGS_NONE;
+void counters_read_source(struct counters *counters, enum counter_source source,
+                          struct readings *out_part);
+/* Puts a part of each source together. `late` says which of them are from an earlier time. */
+struct readings counters_combine(const struct readings parts[COUNTERS_SOURCE_COUNT],
+                                 const bool late[COUNTERS_SOURCE_COUNT]);
 
 /* What one process holds. Never read under `root`, except KFD's files. */
 struct process_usage {
@@ -71,7 +95,7 @@ struct process_usage {
     int64_t gtt_bytes, vram_bytes;
 };
 
-/* False if the process is gone or hidden. */
+/* On any thread. False if the process is gone or hidden. */
 bool counters_read_process(struct counters *counters, pid_t pid, struct process_usage *out);
 /* The same for all of its descendants together, each shared page once. False if there are none. */
 bool counters_read_tree(struct counters *counters, pid_t ancestor, struct process_usage *out);

@@ -28,13 +28,16 @@ static int64_t arc_statistic(const char *text, const char *name)
     return value;
 }
 
-/* Every Linux has meminfo, so a missing one is hidden from us rather than absent. */
-void host_read(const char *root, int64_t *cma_bytes, struct buf *scratch, struct readings *out)
+void host_read_zfs(const char *root, struct buf *scratch, struct readings *out)
 {
     (void)source_load(scratch, root, "proc/spl/kstat/zfs/arcstats");
     out->host.zfs_arc_bytes = arc_statistic(buf_text(scratch), "size");
     out->host.zfs_arc_max_bytes = arc_statistic(buf_text(scratch), "c_max");
+}
 
+/* Every Linux has meminfo, so a missing one is hidden from us rather than absent. */
+void host_read(const char *root, int64_t *cma_bytes, struct buf *scratch, struct readings *out)
+{
     (void)source_load(scratch, root, "proc/meminfo");
     const char *text = buf_text(scratch);
     int64_t total_bytes = source_number(text, "MemTotal", SOURCE_KB);

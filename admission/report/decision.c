@@ -28,7 +28,8 @@ const char *report_reading_state(enum reading_state state)
     static const char *const names[] = {[READING_ABSENT] = "absent",
                                         [READING_OK] = "ok",
                                         [READING_UNLIMITED] = "unlimited",
-                                        [READING_UNREADABLE] = "unreadable"};
+                                        [READING_UNREADABLE] = "unreadable",
+                                        [READING_LATE] = "late"};
     return names[state];
 }
 

@@ -21,6 +21,14 @@ void report_health(const struct core *core, struct health *out)
     for (enum term term = 0; term < TERM_COUNT; term++)
         if (budget.terms[term].state == READING_UNREADABLE)
             health_add(out, "the counters of the %s term cannot be read", term_name(term));
+    for (enum counter_source source = 0; source < COUNTERS_SOURCE_COUNT; source++)
+        if (core->readings.late[source])
+            health_add(out, "a read of %s has not returned", counters_source_name(source));
+    for (size_t i = 0; i < core->holder_count; i++)
+        if (holder_is_late(core->holders[i]) && !holder_is_returning(core->holders[i]) &&
+            !holder_has_exited(core->holders[i]))
+            health_add(out, "a read of the memory of '%s' (pid %d) has not returned",
+                       holder_name(core->holders[i]), (int)core->holders[i]->pid);
     for (size_t i = 0; i < core->holder_count; i++)
         if (holder_is_in(core->holders[i], RUN_STUCK))
             health_add(out, "the engine of '%s' (pid %d) cannot be killed",

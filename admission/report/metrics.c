@@ -60,7 +60,7 @@ static double term_gauge(const struct budget *budget, enum term term, size_t gau
 static void write_terms(struct buf *out, const struct admission_snapshot *snapshot)
 {
     static const enum reading_state STATES[] = {READING_OK, READING_UNLIMITED, READING_ABSENT,
-                                                READING_UNREADABLE};
+                                                READING_UNREADABLE, READING_LATE};
     const struct budget *budget = &snapshot->budget;
     const struct headroom *headroom = &snapshot->headroom;
     add_if_known(metric_gauge(out, "roomd_headroom_bytes", "Headroom now for a new model."), NULL,

@@ -35,7 +35,8 @@ int engine_doctor(struct buf *out, struct fault *fault);
 struct gpu_memory;
 
 struct gpu_memory *gpu_memory_open(const struct engine_device *device);
-/* Waits at most 200 ms. Both figures are -1 while the process starts, hangs or restarts. */
+/* Blocks until the process answers or ends; one that hangs is killed after 30 s. Both figures are
+ * -1 if it ended, and until it is due to start again. */
 struct engine_memory gpu_memory_read(struct gpu_memory *monitor);
 void gpu_memory_close(struct gpu_memory *monitor);
 

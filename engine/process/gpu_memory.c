@@ -7,7 +7,6 @@
 #include "engine/process/child.h"
 
 enum {
-    ANSWER_WAIT_MS = 200,
     HANG_MS = 30000,
     RESTART_PAUSE_MS = 5000,
     EXIT_WAIT_MS = 1000,
@@ -17,7 +16,6 @@ struct gpu_memory {
     struct engine_device device;
     struct child child;
     bool running;
-    int64_t asked_ms;   /* when the unanswered question went out, or 0 */
     int64_t restart_ms; /* the earliest next start */
 };
 
@@ -28,7 +26,6 @@ static void ask(struct gpu_memory *monitor)
                                                               .backend = monitor->device.backend,
                                                               .pci = monitor->device.pci,
                                                           }});
-    monitor->asked_ms = clock_now_ms();
 }
 
 static void start(struct gpu_memory *monitor)
@@ -37,7 +34,6 @@ static void start(struct gpu_memory *monitor)
         return;
     struct fault fault;
     monitor->restart_ms = clock_now_ms() + RESTART_PAUSE_MS;
-    monitor->asked_ms = 0;
     monitor->running = child_start(&monitor->child, "gpu-memory", NULL, -1, &fault) == 0;
     if (!monitor->running)
         log_debug("gpu-memory: %s", fault.message);
@@ -53,29 +49,24 @@ struct gpu_memory *gpu_memory_open(const struct engine_device *device)
 
 struct engine_memory gpu_memory_read(struct gpu_memory *monitor)
 {
-    int64_t deadline_ms = clock_now_ms() + ANSWER_WAIT_MS;
     if (!monitor->running)
         start(monitor);
+    if (monitor->running)
+        ask(monitor);
+    int64_t deadline_ms = clock_now_ms() + HANG_MS;
     while (monitor->running) {
-        /* The answer to an earlier call's question is out of date. */
-        bool fresh = !monitor->asked_ms;
-        if (fresh)
-            ask(monitor);
         struct control_message message;
         enum child_news news = child_wait(&monitor->child, -1, deadline_ms, &message);
-        if (news == CHILD_MESSAGE && message.kind == CONTROL_MEMORY) {
-            monitor->asked_ms = 0;
-            if (fresh)
-                return message.memory;
-        } else if (news == CHILD_FAILED) {
+        if (news == CHILD_MESSAGE && message.kind == CONTROL_MEMORY)
+            return message.memory;
+        if (news == CHILD_FAILED) {
             log_debug("gpu-memory: %s", message.failed.message);
         } else if (news == CHILD_EXITED) {
             child_close(&monitor->child);
             monitor->running = false;
         } else if (news == CHILD_LATE) {
-            if (clock_now_ms() - monitor->asked_ms > HANG_MS)
-                child_kill(&monitor->child);
-            break;
+            child_kill(&monitor->child);
+            deadline_ms = CLOCK_NEVER;
         }
     }
     return (struct engine_memory){-1, -1};

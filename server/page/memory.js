@@ -49,7 +49,7 @@ export function showMemory({ headroom_bytes, bound_by, terms }) {
   syncRows($("#terms"), rows, ({ name }) => name, template("#term-row"), fillTerm);
 
   const notes = all.map(({ name, term }) => {
-    if (term.state === "unreadable") return `${name} is unreadable`;
+    if (["unreadable", "late"].includes(term.state)) return `${name} is ${term.state}`;
     return "refused_bytes" in term && `the allocator refused a need of ${size(term.refused_bytes)}`;
   });
   put($("#term-notes"), join(...notes), "warn");

@@ -24,6 +24,12 @@ PLANTED_BUGS = {
         ";",
         "over-commit|wrong figure",
     ),
+    "a late term drops out": (
+        "budget/budget.c",
+        "if (required_bytes > 0 && budget->terms[term].state == READING_LATE)",
+        "if (false)",
+        "admission on a late counter",
+    ),
     "memory is credited before it is back": (
         "core/make_room.c",
         "soon.bytes[term] = MIN(soon.bytes[term], 0);",

@@ -125,6 +125,11 @@ void sim_request_changed(struct core *core, struct request *request)
         request->holder->engine->last_used_ms = world.now_ms;
     if (request->state == TICKET_FAILED && request->fault.kind == FAULT_NO_ROOM)
         oracle_refused(request);
+    if (request->state == TICKET_FAILED && request->fault.kind == FAULT_BUDGET_UNKNOWN) {
+        if (!world_is_late())
+            violation("refusal of what fits", "%s", request->fault.message);
+        world.tally.late_refusals++;
+    }
     const struct lease_request *lease = &request->ask.lease;
     if (request->state != TICKET_DONE || !is_leaser(client) || lease->device_bytes < 0)
         return;

@@ -61,6 +61,27 @@ static struct readings read_counters(void)
         .runtime = {-1, -1}};
 }
 
+bool world_is_late(void)
+{
+    return world.sample_began_ms < world.late_until_ms;
+}
+
+/* A late source keeps the figures that it last had. */
+static struct readings read_in_time(void)
+{
+    struct readings now = read_counters();
+    if (world_is_late() && world.late_source == COUNTERS_GPU) {
+        now.gtt = world.core->readings.gtt;
+        now.gtt.state = READING_LATE;
+    } else if (world_is_late() && world.late_source == COUNTERS_HOST) {
+        now.host = world.core->readings.host;
+        now.host.state = READING_LATE;
+    }
+    if (world_is_late())
+        world.outsiders_ms = world.now_ms;
+    return now;
+}
+
 static void read_processes(struct sample *sample)
 {
     for (size_t i = 0; i < sample->process_count; i++)
@@ -69,7 +90,10 @@ static void read_processes(struct sample *sample)
             if (engine->pid != sample->processes[i].pid || engine->phase >= PHASE_FREEING ||
                 engine->phase == PHASE_UNUSED)
                 continue;
-            sample->processes[i].found = true;
+            sample->processes[i].late =
+                world_is_late() && world.late_source == COUNTERS_SOURCE_COUNT && engine->pid % 2;
+            sample->processes[i].found = !sample->processes[i].late;
+            world.tally.late_processes += sample->processes[i].late;
             sample->processes[i].usage =
                 (struct process_usage){.host_bytes = engine->actual.host_bytes,
                                        .device_known = true,
@@ -88,7 +112,7 @@ static void step_sample(void)
     } else if (world.sample_stage == 2) {
         read_processes(&world.sample);
     } else if (world.sample_stage == 3) {
-        world.sample.readings = read_counters();
+        world.sample.readings = read_in_time();
     } else {
         world.tally.samples++;
         oracle_before_pass();
@@ -115,6 +139,12 @@ static void step_neighbour(void)
 {
     if (chance(4))
         reload();
+    if (chance(10) && world.now_ms > world.late_until_ms + 1000) {
+        static const enum counter_source sources[] = {COUNTERS_GPU, COUNTERS_HOST,
+                                                      COUNTERS_SOURCE_COUNT};
+        world.late_source = sources[pick(0, 2)];
+        world.late_until_ms = world.now_ms + pick(1, 20000);
+    }
     world.neighbour = (struct need){0};
     int64_t free_bytes = MAX(RAM_BYTES - need_total_bytes(world_used()), 0);
     if (chance(12))
@@ -265,9 +295,9 @@ int main(int argc, char **argv)
            ", \"crashed\": %" PRId64 ", \"allocations_refused\": %" PRId64 ", \"leased\": %" PRId64
            ", \"exact_refusals\": %" PRId64 ", \"exact_evictions\": %" PRId64
            ", \"vocabularies\": %" PRId64 ", \"shared_grants\": %" PRId64 ", \"reloads\": %" PRId64
-           "}\n",
+           ", \"late_refusals\": %" PRId64 ", \"late_processes\": %" PRId64 "}\n",
            t->events, t->samples, t->granted, t->refused, t->cancelled, t->evicted, t->crashed,
            t->allocations_refused, t->leased, t->exact_refusals, t->exact_evictions,
-           t->vocabularies, t->shared_grants, t->reloads);
+           t->vocabularies, t->shared_grants, t->reloads, t->late_refusals, t->late_processes);
     return 0;
 }

@@ -71,6 +71,9 @@ static int64_t excess_bytes(struct need ours, struct need other, bool on_device)
 
 void oracle_admitted(bool on_device)
 {
+    const struct readings *read = &world.sample.readings;
+    if (read->host.state == READING_LATE || (on_device && read->gtt.state == READING_LATE))
+        violation("admission on a late counter", "of source %d", (int)world.late_source);
     int64_t over_bytes = excess_bytes(promises(false), leaving(), on_device);
     if (over_bytes > 0)
         violation("over-commit", "%" PRId64 " bytes", over_bytes);
@@ -147,7 +150,7 @@ static int32_t priority_of(const struct request *request)
 /* True if the core's view may rightly differ from the world's. */
 static bool is_blurred(void)
 {
-    bool blurred = world.changed_ms >= world.sample_began_ms ||
+    bool blurred = world.changed_ms >= world.sample_began_ms || world_is_late() ||
                    world.core->caps[SIDE_DEVICE].active || world.core->caps[SIDE_HOST].active;
     for (size_t i = SIM_CLIENTS; i < COUNT_OF(world.clients); i++)
         blurred |= world.clients[i].dead;

@@ -69,7 +69,7 @@ struct client {
 struct tally {
     int64_t events, samples, granted, refused, cancelled, evicted, crashed, allocations_refused;
     int64_t leased, exact_refusals, exact_evictions, vocabularies;
-    int64_t shared_grants, reloads;
+    int64_t shared_grants, reloads, late_refusals, late_processes;
 };
 
 struct world {
@@ -92,8 +92,10 @@ struct world {
     int sample_stage; /* 0: none; 1: processes next; 2: counters next; 3: to be handed back */
     int64_t sample_next_ms;
     struct need neighbour_when_read;
-    int64_t changed_ms;   /* when any memory last moved */
-    int64_t outsiders_ms; /* when a neighbour's or a lease's last did */
+    int64_t late_until_ms;
+    enum counter_source late_source; /* COUNTERS_SOURCE_COUNT for half of the processes */
+    int64_t changed_ms;              /* when any memory last moved */
+    int64_t outsiders_ms;            /* when a neighbour's or a lease's last did */
     int64_t sample_began_ms;
 
     struct engine *evicted[ENGINES_MAX]; /* during the current pass */
@@ -106,6 +108,8 @@ extern struct world world;
 /* From `low` to `high`, both included. */
 int64_t pick(int64_t low, int64_t high);
 bool chance(int one_in);
+/* Whether the last sample had something late in it, or the next will. */
+bool world_is_late(void);
 /* What really sits in GTT and in ordinary RAM. */
 struct need world_used(void);
 

@@ -146,6 +146,25 @@ static void a_cgroup_covers_host_bytes_only(void **state)
     assert_refused(ask(&box, 0, 32 * GIB), TERM_CGROUP, GIB);
 }
 
+static void late_is_not_unreadable(void **state)
+{
+    (void)state;
+    struct box box = strix_halo(0, 100);
+    box.policy.memory_limit_bytes = 100 * GIB;
+    box.readings.late[COUNTERS_RUNTIME] = true;
+    assert_int_equal(ask(&box, GIB, 1).outcome, OUTCOME_LATE);
+    assert_fits(ask(&box, 0, GIB));
+    struct budget budget = budget_of(&box);
+    assert_false(budget_headroom(&budget).known);
+
+    /* Where the runtime's view is the only one. */
+    box.readings.gtt.state = box.readings.vram.state = READING_ABSENT;
+    assert_int_equal(ask(&box, GIB, 1).outcome, OUTCOME_LATE);
+    box.readings.host.state = READING_LATE;
+    assert_int_equal(ask(&box, 0, 1).outcome, OUTCOME_LATE);
+    assert_fits(ask(&box, 0, 0));
+}
+
 static void unreadable_is_not_zero(void **state)
 {
     (void)state;
@@ -256,6 +275,7 @@ int main(void)
         cmocka_unit_test(another_gpu_is_budgeted_by_its_runtime),
         cmocka_unit_test(a_cgroup_covers_host_bytes_only),
         cmocka_unit_test(unreadable_is_not_zero),
+        cmocka_unit_test(late_is_not_unreadable),
         cmocka_unit_test(the_default_host_reserve_is_bounded),
         cmocka_unit_test(the_allocator_cap_lifts_with_headroom),
         cmocka_unit_test(n_more_bytes_admit_it_and_fewer_do_not),

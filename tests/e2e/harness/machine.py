@@ -10,6 +10,7 @@
 Sizes are bytes; meminfo rounds them down to KiB. Each file is replaced atomically.
 """
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -82,6 +83,24 @@ class Machine(Figures):
         """Reading it fails, even for root."""
         self._unreadable.add(self.root / path)
         self._put(self.root / path)
+
+    @contextlib.contextmanager
+    def blocked(self, path):
+        """Meanwhile, reading it does not return. The read then gives what the file had at first."""
+        path = self.root / path
+        fifo, draft = (path.with_name(f".{path.name}.{end}") for end in ("fifo", "new"))
+        os.mkfifo(fifo)
+        writer = os.open(fifo, os.O_RDWR)
+        text = self._texts[path]
+        os.link(fifo, draft)
+        draft.replace(path)
+        try:
+            yield
+        finally:
+            self._put(path)
+            os.write(writer, text.encode())
+            os.close(writer)
+            fifo.unlink()
 
     def restore(self, path):
         self._unreadable.discard(self.root / path)

@@ -1,0 +1,53 @@
+/* An LD_PRELOAD library in which a disk hangs. While the file that STALL names exists, opening or
+ * syncing a path that contains that file's text does not return. Each call that is held up leaves
+ * a file called STALL.held. */
+#include <fcntl.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static int plain_open(const char *path, int flags, mode_t mode)
+{
+    return (int)syscall(SYS_openat, AT_FDCWD, path, flags, mode);
+}
+
+static void hold_up(const char *path)
+{
+    const char *control = getenv("STALL");
+    char part[PATH_MAX] = "";
+    int fd = control ? plain_open(control, O_RDONLY | O_CLOEXEC, 0) : -1;
+    if (fd < 0)
+        return;
+    ssize_t size_bytes = read(fd, part, sizeof part - 1);
+    close(fd);
+    if (size_bytes <= 0 || !strstr(path, part))
+        return;
+    (void)snprintf(part, sizeof part, "%s.held", control);
+    close(plain_open(part, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+    while (access(control, F_OK) == 0)
+        usleep(10000);
+}
+
+int open(const char *path, int flags, ...)
+{
+    va_list args;
+    va_start(args, flags);
+    mode_t mode = flags & (O_CREAT | O_TMPFILE) ? va_arg(args, mode_t) : 0;
+    va_end(args);
+    hold_up(path);
+    return plain_open(path, flags, mode);
+}
+
+int fsync(int fd)
+{
+    char link[64];
+    char path[PATH_MAX] = "";
+    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    if (readlink(link, path, sizeof path - 1) > 0)
+        hold_up(path);
+    return (int)syscall(SYS_fsync, fd);
+}

@@ -1,0 +1,157 @@
+"""Reads and writes that do not return: nothing is admitted on them, and nothing else stops."""
+
+import contextlib
+import os
+import shutil
+import signal
+
+import pytest
+
+from harness import BUILD, wait_until
+from harness.driver import SCRIPTED
+from harness.machine import GIB, MIB, Machine
+from harness.room import ask, budget, events, lease, load, loaded, model, plan, refusal
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return Machine(tmp_path / "root")
+
+
+@pytest.fixture
+def start(roomd, machine):
+    usual = {"probe_root": machine, "host_reserve": 0, "gpu_reserve": 0, "memory_limit": "50G"}
+    return lambda *files, **flags: roomd(*files, **usual | flags)
+
+
+def reasons(server):
+    """Why it is degraded. It must be serving, or systemd's watchdog would end it."""
+    return " ".join(server.get("/health").expect()["reasons"])
+
+
+def assert_unknown(response, term):
+    error = response.expect(503)["error"]
+    assert error["code"] == "budget_unknown" and f"the {term} term" in error["message"]
+    assert response.headers["Retry-After"] == "5"
+
+
+@pytest.mark.parametrize("path", ["proc/vmstat", "proc/spl/kstat/zfs/arcstats"])
+def test_a_stuck_file_does_not_stop_the_others_being_read(machine, start, tiny_model, path):
+    machine.set_zfs_arc(GIB, limit=GIB)
+    server = start(tiny_model)
+    plan(server, "tiny")
+    with machine.blocked(path):
+        wait_until(lambda: "has not returned" in reasons(server))
+        machine.set(available=10 * MIB)
+        assert refusal(load(server, "tiny"))["headroom_bytes"] == 10 * MIB
+        machine.set(available=GIB)
+        load(server, "tiny").expect()
+    wait_until(lambda: not reasons(server))
+
+
+def test_nothing_is_admitted_or_evicted_on_a_late_term(machine, start, tiny_model, make_model):
+    gpu, group = machine.add_gpu(), machine.add_cgroup()
+    server = start(tiny_model, make_model("other"), make_model("unplanned"))
+    plan(server, "other")
+    load(server, "tiny").expect()
+    held = lease(server, host=GIB).expect(201)
+
+    with machine.blocked(gpu.counter("gtt_used")):
+        with machine.blocked(group.limit_file):
+            assert_unknown(load(server, "other"), "cgroup")
+            assert_unknown(lease(server, device=1), "gtt")
+            lease(server, host=1).expect(201)  # which is charged to neither
+        with machine.blocked(machine.meminfo):
+            assert_unknown(ask(server, "other").read(), "host")
+            assert_unknown(load(server, "unplanned"), "host")
+            assert_unknown(server.get("/models/other/plan"), "host")
+            assert_unknown(lease(server, host=1), "host")
+            now = budget(server)
+            assert now["terms"]["host"] == {"state": "late", "headroom_bytes": None}
+            assert now["headroom_bytes"] is None and "/proc/meminfo" in reasons(server)
+            ask(server, "tiny").read().expect()
+            server.request("PUT", f"/leases/{held['id']}", {}).expect()
+    assert loaded(server) == {"tiny"} and len(server.children()) == 1
+    wait_until(lambda: not reasons(server))
+    load(server, "other").expect()
+
+
+def test_a_short_stall_is_waited_out_and_what_it_read_is_not_used(machine, start):
+    server = start()
+    body = {"name": "job", "host_bytes": GIB, "ttl_seconds": 60}
+    with machine.blocked(machine.meminfo):
+        waiting = server.send("POST", "/leases", body)
+        wait_until(lambda: budget(server)["waiting"] and reasons(server))
+        machine.set(available=MIB)
+    assert refusal(waiting.read())["headroom_bytes"] == MIB
+
+
+def test_a_late_process_counts_as_all_pending(machine, start, tiny_model, make_model):
+    gpu = machine.add_gpu()
+    server = start(tiny_model, make_model("other"), pinned=True)
+    stuck, other = (load(server, name).expect() for name in ("tiny", "other"))
+    gpu.charge(stuck["pid"], 0)
+    with machine.blocked(f"sys/class/kfd/kfd/proc/{stuck['pid']}/vram_{gpu.gpu_id}"):
+        wait_until(lambda: f"'tiny' (pid {stuck['pid']})" in reasons(server))
+        now = budget(server)
+        [seen] = [entry["held_host_bytes"] for entry in now["models"] if entry["id"] == "other"]
+        host = now["terms"]["host"]
+        assert host["held_bytes"] == seen > 0
+        assert host["pending_bytes"] == stuck["required_bytes"] + other["required_bytes"] - seen
+        lease(server, host=GIB).expect(201)
+        server.post("/models/tiny/unload").expect()
+        assert not reasons(server)
+        server.stop()
+
+
+def test_a_runtime_that_does_not_answer_is_late(start, tmp_path):
+    """On a GPU without amdgpu's counters, it is the only view of the device."""
+    script = tmp_path / "engine"
+    script.write_text(
+        '#!/bin/sh\n[ -e "$0.tried" ] && export SCRIPT_cuda="hello;gpu_memory"\n'
+        f': >"$0.tried"\nexec "{SCRIPTED}"\n'
+    )
+    script.chmod(0o755)
+    server = start(
+        backend="cuda", engine_program=script, env={"SCRIPT_cuda": "hello;device;working"}
+    )
+    [monitor] = server.children()
+    os.kill(monitor, signal.SIGSTOP)
+    try:
+        wait_until(lambda: budget(server)["terms"]["vram"]["state"] == "late")
+    finally:
+        os.kill(monitor, signal.SIGCONT)
+    wait_until(lambda: budget(server)["terms"]["vram"]["state"] == "ok")
+
+
+def test_it_starts_and_stops_beside_a_stuck_file(machine, start):
+    with machine.blocked(machine.meminfo):
+        server = start()
+        assert budget(server)["terms"]["host"]["state"] == "late"
+        server.stop()
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("stalled", ["leases.json", "/plans/", "slow.gguf"])
+def test_admission_goes_on_beside_a_hung_disk(start, tiny_model, make_model, tmp_path, stalled):
+    """The state's writer, a plan's reader, and a reader of a header, which holds its lock."""
+    control = tmp_path / "stall"
+    slow = shutil.copy(tiny_model, tmp_path / "slow.gguf")
+    env = {"LD_PRELOAD": str(BUILD / "tests/doubles/stall.so"), "STALL": str(control)}
+    server = start(tiny_model, slow, env=env)
+    plan(server, "tiny")
+    with contextlib.ExitStack() as stack:
+        control.write_text(stalled)
+        stack.callback(control.unlink)
+        make_model("slow", seed=2).replace(slow)
+        body = {"name": "job", "host_bytes": 1, "ttl_seconds": 60}
+        held_up = [ask(server, "slow"), server.send("POST", "/leases", body)]
+        wait_until(control.with_suffix(".held").exists)
+
+        ask(server, "tiny").read().expect()
+        refusal(lease(server, host=51 * GIB))
+        server.post("/models/tiny/unload").expect()
+        assert "tiny" in [event["name"] for event in events(server, "unloaded")]
+        assert not reasons(server)
+    assert [answer.read().status for answer in held_up] == [200, 201]
+    assert model(server, "slow")["state"] == "ready"

@@ -43,7 +43,7 @@ struct model_settings {
     int64_t idle_ttl_ms; /* 0: stay */
     bool save_conversations;
     int32_t priority;
-    int64_t max_wait_ms;
+    int64_t max_wait_ms, max_pause_ms;
     int32_t batch_size, ubatch_size, threads, threads_batch; /* 0: the engine's choice */
     char *load_mode;                                         /* auto, buffered, direct */
     char *flash_attention;                                   /* auto, on, off */

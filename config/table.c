@@ -124,6 +124,8 @@ const struct setting settings_table[] = {
      .help = "Models of lower priority give way first"},
     {"max_wait", MODEL(max_wait_ms), DURATION(0), DEFAULT("30s"),
      .help = "How long a request waits for room that a busy model holds"},
+    {"max_pause", MODEL(max_pause_ms), .type = SETTING_DURATION, .min = 10, .max = 3600000,
+     DEFAULT("1s"), .help = "The longest that running answers wait while a prompt is read"},
     {"batch_size", MODEL(batch_size), INT(0, 1 << 20), DEFAULT_WORD("auto", 0),
      .help = "Tokens in one batch"},
     {"ubatch_size", MODEL(ubatch_size), INT(0, 1 << 20), DEFAULT_WORD("auto", 0),

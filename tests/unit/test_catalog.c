@@ -419,6 +419,7 @@ static void every_setting_is_in_the_keys_that_it_should_be(void **state)
         {"parallel", "9", CHANGES_LOAD},
         {"batch_size", "9", CHANGES_LOAD},
         {"ubatch_size", "9", CHANGES_LOAD},
+        {"max_pause", "9", CHANGES_LOAD},
         {"threads", "9", CHANGES_LOAD},
         {"threads_batch", "9", CHANGES_LOAD},
         {"load_mode", "direct", CHANGES_LOAD},

@@ -79,6 +79,18 @@ static struct sequence *next_prompt(const struct batch_plan *plan,
     return best;
 }
 
+static int32_t most_prompt_tokens(const struct batch_plan *plan, const struct scheduler *scheduler,
+                                  const struct prefill_size *prefill)
+{
+    const struct sequence *first = next_prompt(plan, scheduler);
+    if (!first)
+        return 0;
+    int32_t left = left_tokens(scheduler->cache, first);
+    bool is_short = first->run.count - first->cached_tokens <= prefill->ubatch_tokens;
+    return prefill_size_tokens(
+        prefill, (struct prefill_step){plan->tokens, is_short ? left : 0, first->run.count - left});
+}
+
 static void add_sequences(struct batch_plan *plan, struct scheduler *scheduler,
                           const struct prefill_size *prefill)
 {
@@ -91,7 +103,8 @@ static void add_sequences(struct batch_plan *plan, struct scheduler *scheduler,
             add_part(plan, cache, sequence, 1);
     }
     int32_t decoding = plan->tokens;
-    int32_t most_tokens = MIN(decoding + prefill_size_tokens(prefill, decoding), plan->tokens_max);
+    int32_t most_tokens =
+        MIN(decoding + most_prompt_tokens(plan, scheduler, prefill), plan->tokens_max);
     /* While libllama finds cells for a later micro-batch, it drops window cells that an earlier
      * one still needs. So under a window, no prompt's tokens may spread over two: a step is one
      * micro-batch, and has one prompt where libllama would cut several to equal lengths. */
@@ -142,6 +155,16 @@ static void fill_gaps(struct batch_plan *plan, const struct cache *cache, int32_
         }
         gap = slot + 1;
     }
+}
+
+struct prefill_step batch_plan_step(const struct batch_plan *plan, int32_t slot_count)
+{
+    int64_t depths = 0;
+    for (int32_t slot = 0; slot < slot_count; slot++)
+        if (plan->parts[slot].tokens > 1)
+            depths += (int64_t)plan->parts[slot].first * plan->parts[slot].tokens;
+    return (struct prefill_step){plan->tokens - plan->prefill_tokens, plan->prefill_tokens,
+                                 (int32_t)(depths / MAX(plan->prefill_tokens, 1))};
 }
 
 void batch_plan_make(struct batch_plan *plan, struct scheduler *scheduler,

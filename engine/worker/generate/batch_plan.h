@@ -26,5 +26,7 @@ struct batch_plan {
  * must. No tokens means that nothing can run. */
 void batch_plan_make(struct batch_plan *plan, struct scheduler *scheduler,
                      const struct prefill_size *prefill);
+/* What the cost of a planned step without drafts depends on. */
+struct prefill_step batch_plan_step(const struct batch_plan *plan, int32_t slot_count);
 
 #endif

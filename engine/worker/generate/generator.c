@@ -89,6 +89,9 @@ struct generator *generator_create(const struct serve_setup *setup, const struct
         generator_free(generator);
         return NULL;
     }
+    generator->prefill.max_pause_ms = setup->options->max_pause_ms;
+    generator->prefill.has_experts = sizes_has_experts(llama_get_model(context));
+    generator->prefill.answers_apart = generator->cache.split || !generator->cache.rewinds;
     return generator;
 }
 
@@ -210,7 +213,8 @@ static enum step_result compute(struct generator *generator, struct fault *fault
         enum batch_result result = batch_run(&generator->batch, fault);
         if (result == BATCH_DONE) {
             if (!drafts)
-                prefill_size_note(&generator->prefill, generator->plan.prefill_tokens,
+                prefill_size_note(&generator->prefill,
+                                  batch_plan_step(&generator->plan, generator->cache.slot_count),
                                   clock_now_us() - start_us);
             return STEP_WORKED;
         }

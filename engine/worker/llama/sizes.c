@@ -103,6 +103,11 @@ static int64_t architecture_number(const struct llama_model *model, const char *
     return strtoll(architecture_value(model, name).text, NULL, 10);
 }
 
+bool sizes_has_experts(const struct llama_model *model)
+{
+    return architecture_number(model, "expert_count") > 1;
+}
+
 /* Roughly one checkpoint, as if every layer kept state; 0 if the header does not tell. A wrong
  * guess only changes how many checkpoints fit. */
 static double state_bytes(const struct llama_model *model)

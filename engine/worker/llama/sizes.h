@@ -23,6 +23,7 @@ int64_t sizes_checkpoint_bytes(const struct llama_model *model,
 int64_t sizes_saving_bytes(const struct llama_model *model, enum ggml_type type, int64_t tokens);
 /* Whether the context is past the model's original one, where some switch their RoPE factors. */
 bool sizes_passes_original_context(const struct llama_context *context);
+bool sizes_has_experts(const struct llama_model *model);
 /* NULL, or why no job but counting tokens can run on this model. */
 const char *sizes_unsupported(const struct llama_model *model);
 #endif

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "admission/internal.h"
+#include "base/account.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
@@ -34,9 +35,26 @@ static void on_leases_changed(struct core *core)
 }
 
 /* If a reader has the lock, the next sample tells it. */
+/* What the daemon itself could still take. That includes host_reserve, so that a model that was
+ * admitted can also be served. */
+static int64_t spare_bytes(const struct budget *budget)
+{
+    static const enum term terms[] = {TERM_HOST, TERM_CGROUP};
+    int64_t bytes = INT64_MAX;
+    for (size_t i = 0; i < COUNT_OF(terms); i++) {
+        const struct term_figures *term = &budget->terms[terms[i]];
+        if (term->state == READING_LATE)
+            return 0;
+        if (term->state == READING_OK)
+            bytes = MIN(bytes, term->headroom_bytes + term->reserve_bytes);
+    }
+    return bytes;
+}
+
 static void publish_health(struct admission *admission)
 {
     struct budget budget = core_budget(admission->core, false);
+    account_follow(spare_bytes(&budget));
     admission->beat_ms = admission->core->now_ms;
     if (pthread_mutex_trylock(&admission->health_lock) != 0)
         return;
@@ -54,6 +72,7 @@ static int64_t keep_sampling(struct admission *admission, int64_t now_ms)
     if (due_ms > now_ms)
         return due_ms;
     core_sample_begin(admission->core, &admission->sample);
+    admission->sample.daemon_pending_bytes = account_read().promised_bytes;
     admission->sampling = true;
     counter_thread_take(admission->counters, &admission->sample);
     return CLOCK_NEVER;

@@ -96,6 +96,7 @@ static size_t cost_bytes(void *block)
 void *account_realloc(void *block, size_t size_bytes)
 {
     struct account_share *share = current;
+    size_bytes = MAX(size_bytes, 1);
     if (!share)
         return realloc(block, size_bytes);
     size_t old_bytes = cost_bytes(block);

@@ -19,7 +19,10 @@ static cJSON *detach_item(struct json_writer *writer)
 
 static void leave(struct json_writer *writer, struct buf *out)
 {
-    buf_putc(out, cJSON_IsArray(writer->open[--writer->depth]) ? ']' : '}');
+    const cJSON *container = writer->open[--writer->depth];
+    buf_putc(out, cJSON_IsArray(container) ? ']' : '}');
+    if (container == writer->list)
+        writer->list = NULL;
     if (writer->depth > 0)
         cJSON_Delete(detach_item(writer));
     else
@@ -59,15 +62,13 @@ static void continue_raw(struct json_writer *writer, struct buf *out, size_t roo
 static void step(struct json_writer *writer, struct buf *out, size_t room_bytes)
 {
     cJSON *parent = writer->open[writer->depth - 1];
-    if (parent == writer->list && !parent->child)
+    if (writer->list && parent == writer->list && !parent->child)
         writer->extend(writer->owner, parent);
     if (writer->raw_rest) {
         continue_raw(writer, out, room_bytes);
     } else if (parent->child) {
         begin_item(writer, parent, out);
     } else {
-        if (parent == writer->list)
-            writer->list = NULL;
         leave(writer, out);
     }
 }

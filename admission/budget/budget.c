@@ -129,6 +129,7 @@ struct budget budget_compute(const struct budget_policy *policy, const struct re
         term->pending_bytes = ledger->pending.bytes[i];
         term->observed_bytes = ledger->observed.bytes[i];
         term->leased_bytes = ledger->leased.bytes[i];
+        term->daemon_bytes = ledger->daemon.bytes[i];
         term->headroom_bytes = term->free_bytes - term->reserve_bytes - term->pending_bytes;
     }
     add_allocator_term(&budget);

@@ -52,12 +52,14 @@ struct ledger {
     struct charge pending;  /* promised and not in the counters; for TERM_LIMIT, all of it */
     struct charge observed; /* promised and in the counters */
     struct charge leased;   /* the leases' part of both */
+    struct charge daemon;   /* the daemon's own part of `pending` */
     struct allocator_cap caps[SIDE_COUNT];
 };
 
 struct term_figures {
     enum reading_state state; /* the rest holds only for READING_OK, and is out of date if late */
     int64_t total_bytes, free_bytes, reserve_bytes, pending_bytes, observed_bytes, leased_bytes;
+    int64_t daemon_bytes;
     int64_t headroom_bytes; /* free - reserve - pending */
     int64_t ceiling_bytes;  /* the headroom if everyone else let go */
 };

@@ -117,7 +117,8 @@ struct sample {
     int64_t serial; /* everything with a smaller one happened before the sample began */
     size_t process_count;
     struct sampled_process processes[PROCESSES_MAX];
-    struct readings readings; /* read after the processes, so that a race overcounts */
+    int64_t daemon_pending_bytes; /* set aside for requests, and perhaps not yet in the counters */
+    struct readings readings;     /* read after the processes, so that a race overcounts */
 };
 
 /* None of these may call back into the core. */
@@ -139,6 +140,7 @@ struct core {
     int64_t now_ms;
     int64_t serial;
     struct readings readings;
+    int64_t daemon_pending_bytes; /* of the latest sample */
     int64_t sampled_ms;
     int64_t late_since_ms[TERM_COUNT]; /* CLOCK_NEVER for a term that is not late */
     bool wants_sample;

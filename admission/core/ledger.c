@@ -91,6 +91,9 @@ struct budget core_budget(const struct core *core, bool lease)
     for (size_t i = 0; i < core->holder_count; i++)
         if (!holder_has_exited(core->holders[i]))
             count_holder(&ledger, &empty, core->holders[i]);
+    /* memory_limit is for models and leases alone. */
+    ledger.daemon.bytes[TERM_HOST] = ledger.daemon.bytes[TERM_CGROUP] = core->daemon_pending_bytes;
+    charge_add(&ledger.pending, &ledger.daemon, 1);
     memcpy(ledger.caps, core->caps, sizeof ledger.caps);
     return budget_compute(&core->policy, &core->readings, &ledger, lease);
 }
@@ -197,6 +200,7 @@ void ledger_observe(struct core *core, const struct sample *sample)
 {
     struct budget before = core_budget(core, false);
     core->readings = sample->readings;
+    core->daemon_pending_bytes = sample->daemon_pending_bytes;
     struct budget now = core_budget(core, false);
     struct charge freed = {0};
     struct budget of_leases = core_budget(core, true);

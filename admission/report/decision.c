@@ -47,7 +47,8 @@ int64_t report_size_bytes(const struct budget *budget, enum term term)
 
 int64_t report_model_bytes(const struct term_figures *figures)
 {
-    return figures->pending_bytes + figures->observed_bytes - figures->leased_bytes;
+    return figures->pending_bytes + figures->observed_bytes - figures->leased_bytes -
+           figures->daemon_bytes;
 }
 
 int64_t report_unowned_bytes(const struct term_figures *figures)

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "base/account.h"
 #include "base/text.h"
 #include "server/inference/dialect.h"
 
@@ -24,7 +25,7 @@ int answer_init(struct answer *answer, const struct dialect *dialect,
         .request = request,
         .state = calloc(1, MAX(dialect->state_bytes, 1)),
         .created_s = time(NULL),
-        .choices = calloc((size_t)MAX(count, 1), sizeof *answer->choices),
+        .choices = account_calloc((size_t)MAX(count, 1), sizeof *answer->choices),
     };
     if (!answer->state || !answer->choices)
         return fault_no_memory(fault);
@@ -41,7 +42,7 @@ static void free_choice(struct choice *choice)
         struct segment *segment = choice->first;
         choice->first = segment->next;
         buf_free(&segment->text);
-        free(segment);
+        account_free(segment);
     }
     for (size_t i = 0; i < LOGPROB_LISTS_MAX; i++)
         buf_free(&choice->logprobs[i]);
@@ -54,7 +55,7 @@ void answer_free(struct answer *answer)
 {
     for (int i = 0; i < answer->choice_count; i++)
         free_choice(&answer->choices[i]);
-    free(answer->choices);
+    account_free(answer->choices);
     free(answer->state);
 }
 
@@ -68,7 +69,7 @@ static void hold(struct answer *answer, struct buf *buf, const void *data, size_
 static struct segment *open_segment(struct choice *choice, enum segment_kind kind, const char *name)
 {
     size_t name_bytes = strlen(name) + 1;
-    struct segment *segment = calloc(1, sizeof *segment + name_bytes);
+    struct segment *segment = account_calloc(1, sizeof *segment + name_bytes);
     if (!segment)
         return NULL;
     choice->answer->held_bytes += sizeof *segment + name_bytes;

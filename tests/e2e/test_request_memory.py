@@ -1,25 +1,29 @@
 """The account that bodies, trees, renders and unsent answers share, and the daemon's real size."""
 
 import contextlib
+import json
 import re
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from harness import wait_until
 from harness.answers import CHAT, COMPLETIONS, chat, completion, engine_pid, error_of, frozen
-from harness.greed import calls_with_values, wide_embedding
-from harness.machine import MIB
+from harness.greed import WIDE, calls_with_values, greedy_requests, wide_embedding
+from harness.machine import GIB, MIB, Machine
+from harness.room import load
 
 EMBEDDINGS = "/v1/embeddings"
-WIDTH = 4096
 # Shows the calls, so that their arguments are parsed.
 TEMPLATE = "{% for m in messages %}{{ m.content }}{{ m.tool_calls }}{% endfor %}"
 
 
 @pytest.fixture(scope="module")
 def wide_model(make_model):
-    return make_model("wide", width=WIDTH, layers=1, feed_forward=32)
+    return make_model("wide", **WIDE)
 
 
 @pytest.fixture
@@ -74,6 +78,15 @@ def test_large_requests_leave_room_for_small_ones(start):
     server.post(COMPLETIONS, large).expect()
 
 
+def test_leases_and_monitoring_outlast_a_full_account(start):
+    server = start()
+    lease = server.post("/leases", {"name": "a", "host_bytes": MIB}).expect(201)
+    with filled(server, 30 * MIB, 4 * MIB, MIB // 2, MIB // 16):
+        server.request("PUT", f"/leases/{lease['id']}", {"ttl_seconds": 100}).expect()
+        held = re.search(r"\nroomd_daemon_held_bytes (\d+)", server.get("/metrics").text)
+        assert 510 * MIB < int(held[1]) < 513 * MIB
+
+
 def test_a_waiting_request_is_charged_for_its_tree(start):
     server = start()
     with frozen(engine_pid(server)):
@@ -104,6 +117,37 @@ def test_the_values_in_calls_arguments_count_with_the_body(start):
     server.post(CHAT, calls_with_values(3, 10)).expect()
 
 
+def test_the_ceiling_follows_the_room_that_the_host_has(start, tmp_path):
+    machine = Machine(tmp_path / "root")
+    server = start(probe_root=machine, host_reserve="1GiB", memory_limit="3MiB")
+
+    def await_ceiling(size_bytes):
+        wait_until(lambda: abs(account(server)["ceiling_bytes"] - size_bytes) < MIB, "the ceiling")
+
+    await_ceiling(512 * MIB)
+    machine.set(available=300 * MIB)
+    await_ceiling(150 * MIB)
+    machine.set(available=0)
+    await_ceiling(64 * MIB)
+    refused = server.post(COMPLETIONS, completion(padding="x" * 30 * MIB))
+    assert "while memory is short" in error_of(refused, 429, "queue_full")["message"]
+
+
+def test_room_for_a_body_is_not_given_to_a_lease_too(start, tmp_path):
+    machine = Machine(tmp_path / "root", available=2 * GIB)
+    server = start(probe_root=machine, host_reserve=0, memory_limit=2 * GIB)
+    everything = {"name": "all", "host_bytes": 2 * GIB}
+    client, status = announce(server, 30 * MIB)
+    with client:
+        assert status == 100
+        error = server.post("/leases", everything).expect(503)["error"]
+        assert (error["bound_by"], error["over_budget_bytes"]) == ("host", 60 * MIB)
+        assert error["terms"]["host"]["model_bytes"] == 0
+        assert error["terms"]["limit"]["headroom_bytes"] == 2 * GIB
+    wait_until(lambda: account(server)["pending_bytes"] == 0, "the room to come back")
+    server.post("/leases", everything | {"padding": "x" * 4 * MIB}).expect(201)
+
+
 @pytest.mark.parametrize(
     "inputs", [256, pytest.param(2048, marks=[pytest.mark.slow, pytest.mark.unsanitized])]
 )
@@ -111,15 +155,48 @@ def test_unread_answers_are_held_as_vectors_and_written_in_pieces(start, inputs)
     server = start()
     answers = [server.send("POST", EMBEDDINGS, wide_embedding(inputs)) for _ in range(5)]
     assert [answer.status for answer in answers] == [200] * 5
-    vectors_bytes = 5 * inputs * WIDTH * 4
+    vectors_bytes = 5 * inputs * WIDE["width"] * 4
     assert vectors_bytes < account(server)["held_bytes"] < vectors_bytes + 16 * MIB
     if inputs == 2048:
         assert peak_bytes(server) < vectors_bytes + 40 * MIB
     data = answers[0].read().expect()["data"]
     assert [(each["index"], len(each["embedding"])) for each in data] == [
-        (index, WIDTH) for index in range(inputs)
+        (index, WIDE["width"]) for index in range(inputs)
     ]
     for answer in answers:
         answer.close()
     wait_until(lambda: account(server)["held_bytes"] < MIB, "the room to come back")
     assert server.post(EMBEDDINGS, wide_embedding(1)).headers["Content-Length"]
+
+
+@pytest.mark.slow
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(
+    ("available_bytes", "ceiling_bytes"), [(GIB * 100, 512 * MIB), (0, 64 * MIB)]
+)
+def test_500_greedy_clients_stay_within_the_ceiling(
+    start, tmp_path, available_bytes, ceiling_bytes
+):
+    machine = Machine(tmp_path / "root")
+    server = start(probe_root=machine)
+    for name in ("tiny", "wide"):
+        load(server, name).expect()
+    machine.set(available=available_bytes)
+    wait_until(lambda: account(server)["ceiling_bytes"] == ceiling_bytes, "the ceiling")
+    requests = [(path, json.dumps(body).encode()) for path, body in greedy_requests()]
+    together = threading.Barrier(500)
+
+    def ask(index):
+        together.wait()
+        answer = server.send("POST", *requests[index % len(requests)], timeout_s=300)
+        return answer, answer.status
+
+    with ThreadPoolExecutor(500) as pool:
+        answers, statuses = zip(*pool.map(ask, range(500)), strict=True)
+    server.post(COMPLETIONS, completion()).expect()
+    for answer in answers:
+        answer.close()
+    print(Counter(statuses), f"peak {peak_bytes(server) / MIB:.0f} MiB")
+    assert {200, 429} <= set(statuses) <= {200, 413, 429}
+    # Each connection also has a stack and a buffer.
+    assert peak_bytes(server) < ceiling_bytes + 64 * MIB

@@ -1,16 +1,20 @@
 """One guest for all the tests of the service, with the package installed."""
 
+import json
 import shutil
 
 import pytest
 
 from harness import BUILD, DEPS, REAL_MODEL, write_model
+from harness.greed import WIDE, greedy_requests
 from vm.guest import PAYLOAD, Guest, prepare_package
 
 SETTINGS = """
 [roomd]
 host_reserve = 16MiB
 context = 512
+[model wide]
+pooling = mean
 [model big]
 context = 16384
 """
@@ -22,6 +26,9 @@ def booted(tmp_path_factory):
     prepare_package(BUILD, payload)
     shutil.copy(REAL_MODEL, payload / "big.gguf")
     write_model(payload / "tiny.gguf", ascii=True)
+    write_model(payload / "wide.gguf", **WIDE)
+    for index, (_, body) in enumerate(greedy_requests()):
+        (payload / f"greedy{index}.json").write_text(json.dumps(body))
     # llama-server's launcher looks for the runtime relative to itself.
     shutil.copytree(DEPS / "runtime", payload / "deps/runtime", symlinks=True)
     (payload / "build").mkdir()

@@ -4,10 +4,12 @@ really run out."""
 import contextlib
 import json
 import re
+from collections import Counter
 
 import pytest
 
 from harness.answers import COMPLETIONS, completion
+from harness.greed import greedy_requests
 from vm.guest import PAYLOAD
 
 MIB = 1 << 20
@@ -108,6 +110,25 @@ def test_the_watchdog_spares_a_healthy_daemon_and_replaces_a_frozen_one(guest):
 def test_refusal_under_memory_max(guest):
     override(guest, f"MemoryMax={TIGHT_MIB}M")
     assert_refused_and_unharmed(guest, "cgroup")
+
+
+def test_500_greedy_clients_under_memory_max(guest):
+    override(guest, "MemoryMax=512M")
+    for name in ("tiny", "wide"):
+        guest.request(f"/models/{name}/load", {}).expect()
+    kills, pid = guest.oom_kills(), guest.show("MainPID")
+    curl = "curl -s -X POST -Z --parallel-immediate --parallel-max 100 -w '%{http_code}\\n'"
+    hundreds = [
+        f"{curl} -T {PAYLOAD}/greedy{index}.json -o /dev/null '127.0.0.1:8151{path}?[1-100]' &"
+        for index, (path, _) in enumerate(greedy_requests())
+    ]
+    script = " ".join(hundreds)
+    statuses = Counter(guest.run(f"({script} wait) 2>/dev/null | cat").split())
+    print(statuses)
+    assert statuses.total() == 500
+    assert {"200", "429"} <= statuses.keys() <= {"200", "413", "429"}
+    assert (guest.oom_kills(), guest.show("MainPID")) == (kills, pid)
+    guest.request(COMPLETIONS, completion()).expect()
 
 
 def test_refusal_beside_a_neighbour(guest):

@@ -1,6 +1,7 @@
 /* The routes that show the whole box: /budget, its history and /metrics. */
 #include <string.h>
 
+#include "base/account.h"
 #include "base/log_queue.h"
 #include "base/prometheus.h"
 #include "base/version.h"
@@ -34,6 +35,16 @@ static void write_health(struct buf *out, struct admission *admission)
     out->failed |= json_take_failure();
 }
 
+static void write_account(struct buf *out)
+{
+    struct account_state account = account_read();
+    metric_add(metric_gauge(out, "roomd_daemon_held_bytes",
+                            "Memory that the daemon holds for the requests under way."),
+               NULL, account.held_bytes);
+    metric_add(metric_gauge(out, "roomd_daemon_ceiling_bytes", "The most that it may hold now."),
+               NULL, account.ceiling_bytes);
+}
+
 static void send_metrics(struct exchange *exchange, unsigned status, struct ticket *ticket)
 {
     const struct admission_snapshot *snapshot = ticket_snapshot(ticket);
@@ -48,6 +59,7 @@ static void send_metrics(struct exchange *exchange, unsigned status, struct tick
         report_metrics(snapshot, &out);
     else
         out.failed = true;
+    write_account(&out);
     status_counts_write(&out);
     traffic_write(&out);
     exchange_send(exchange, status, "text/plain; version=0.0.4; charset=utf-8", &out);

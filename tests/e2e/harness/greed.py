@@ -3,6 +3,9 @@
 from .answers import CHAT, COMPLETIONS, chat, completion
 from .machine import MIB
 
+# For write_model. With `pooling = mean`, it gives large embeddings for little work.
+WIDE = {"width": 4096, "layers": 1, "feed_forward": 32}
+
 
 def wide_embedding(inputs):
     return {"model": "wide", "input": [[65]] * inputs}

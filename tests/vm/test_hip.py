@@ -1,0 +1,54 @@
+"""The package with the HIP runtime, under its hardened unit, on a made-up gfx1151."""
+
+import shutil
+
+import pytest
+
+from harness import BUILD, write_model
+from harness.answers import COMPLETIONS, completion
+from harness.gpu_double import GpuDouble
+from harness.machine import GIB
+from vm.guest import PAYLOAD, Guest, prepare_package
+
+TREE = "/var/lib/roomd/gpu"  # the double writes here, and the unit lets it write nowhere else
+
+
+@pytest.fixture
+def guest(tmp_path):
+    payload = tmp_path / "payload"
+    GpuDouble(payload / "gpu", pool=2 * GIB)
+    prepare_package(BUILD / "hip", payload)
+    shutil.copy(BUILD / "hip/tests/doubles/gpu.so", payload)
+    write_model(payload / "tiny.gguf", ascii=True)
+    guest = Guest(tmp_path, payload, memory_mib=3072)
+    try:
+        guest.boot()
+        yield guest
+        print(guest.run("journalctl --unit roomd --no-pager"))
+    finally:
+        guest.close()
+
+
+def test_the_installed_service_serves_on_hip(guest):
+    guest.run(f"""
+        mkdir -p /run/systemd/system/roomd.service.d
+        printf '[Service]\\nEnvironment=LD_PRELOAD={PAYLOAD}/gpu.so GPU_DOUBLE={TREE}\\n' \\
+            >/run/systemd/system/roomd.service.d/gpu.conf
+        dpkg --unpack {PAYLOAD}/roomd.deb
+        systemd-sysusers roomd.conf
+        install -D {PAYLOAD}/tiny.gguf /var/lib/roomd/models/tiny.gguf
+        cp -a {PAYLOAD}/gpu {TREE}
+        chown -R roomd: /var/lib/roomd
+        dpkg --configure roomd
+    """)
+    assert guest.show("ActiveState") == "active"
+    device = guest.request("/budget").expect()["device"]
+    assert (device["backend"], device["architecture"]) == ("hip", "gfx1151")
+
+    # The long prompt goes through rocBLAS.
+    guest.request(COMPLETIONS, completion(prompt="0123456789" * 20)).expect()
+    entry = guest.request("/models/tiny/load", {}).expect()
+    assert entry["device_layers"] == entry["layers"]
+    engine = f"/proc/{entry['pid']}"
+    guest.run(f"grep -P 'Seccomp:\\t2' {engine}/status; grep -P 'NoNewPrivs:\\t1' {engine}/status")
+    guest.run(f"grep /usr/libexec/roomd/runtime/.*/libamdhip64 {engine}/maps")

@@ -2,7 +2,7 @@
 #ifndef CONFIG_CHECKS_H
 #define CONFIG_CHECKS_H
 
-#include "config/settings.h"
+#include "config/setting_lookup.h"
 
 /* Gives "127.0.0.1:8151" or "[::1]:8151": always numeric, always with a port. */
 setting_check check_listen;

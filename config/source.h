@@ -4,7 +4,7 @@
 
 #include "base/arena.h"
 #include "config/config.h"
-#include "config/settings.h"
+#include "config/setting_lookup.h"
 
 enum {
     CONFIG_FORMAT_VERSION = 1

@@ -3,7 +3,7 @@
 #include "base/units.h"
 #include "config/checks.h"
 #include "config/config.h"
-#include "config/settings.h"
+#include "config/setting_lookup.h"
 
 #define DAEMON(field) .scope = SCOPE_DAEMON, .offset = offsetof(struct config, field)
 #define AT_START(field) DAEMON(field), .needs_restart = true

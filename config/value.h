@@ -3,7 +3,7 @@
 #define CONFIG_VALUE_H
 
 #include "base/arena.h"
-#include "config/settings.h"
+#include "config/setting_lookup.h"
 
 /* Checks `text` and stores it in `owner`, the struct of the setting's scope. A list grows, into a
  * new array. A relative path starts from `folder`, or from the working directory if that is NULL.

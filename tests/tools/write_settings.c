@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "config/settings.h"
+#include "config/setting_lookup.h"
 
 #define MARKER "<!-- `make settings` writes this table from config/table.c: "
 

@@ -12,7 +12,7 @@
 #include "admission/catalog/keys.h"
 #include "base/buf.h"
 #include "base/log.h"
-#include "config/settings.h"
+#include "config/setting_lookup.h"
 #include "tests/support/sandbox.h"
 
 #define catalog_test(function) cmocka_unit_test_setup_teardown(function, sandbox_enter, leave)

@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "base/units.h"
 #include "config/config.h"
-#include "config/settings.h"
+#include "config/setting_lookup.h"
 #include "tests/support/sandbox.h"
 
 #define FLAGS(...) ((char *[]){"roomd", __VA_ARGS__, NULL})

@@ -1,8 +1,8 @@
 /* The table of settings. A new setting is one row in table.c and one field in config.h. Then run
  * `make settings`, which writes the row into config/roomd.conf and docs/configuration.md. Never
  * edit those rows by hand; after a merge conflict in them, take either side and run it again. */
-#ifndef CONFIG_SETTINGS_H
-#define CONFIG_SETTINGS_H
+#ifndef CONFIG_SETTING_LOOKUP_H
+#define CONFIG_SETTING_LOOKUP_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -1,4 +1,4 @@
-#include "config/settings.h"
+#include "config/setting_lookup.h"
 
 #include <ctype.h>
 #include <string.h>

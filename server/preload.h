@@ -2,7 +2,7 @@
 #ifndef SERVER_PRELOAD_H
 #define SERVER_PRELOAD_H
 
-#include "server/inference/setup.h"
+#include "server/inference/live_config.h"
 
 struct preload {
     struct admission *admission;

@@ -3,7 +3,7 @@
 #define SERVER_RELOAD_H
 
 #include "server/http/listener.h"
-#include "server/inference/setup.h"
+#include "server/inference/live_config.h"
 
 /* What the daemon started with, which no reload changes. */
 struct origin {

@@ -3,7 +3,7 @@
 #ifndef SERVER_INFERENCE_MODEL_HOLD_H
 #define SERVER_INFERENCE_MODEL_HOLD_H
 
-#include "server/inference/setup.h"
+#include "server/inference/live_config.h"
 #include "server/inference/traffic.h"
 
 enum stage {

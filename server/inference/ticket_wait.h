@@ -2,7 +2,7 @@
 #ifndef SERVER_INFERENCE_TICKET_WAIT_H
 #define SERVER_INFERENCE_TICKET_WAIT_H
 
-#include "server/inference/setup.h"
+#include "server/inference/live_config.h"
 
 /* Returns DONE or FAILED, or another state if the client left first. */
 enum ticket_state await_ticket(struct exchange *exchange, struct ticket *ticket);

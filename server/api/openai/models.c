@@ -1,6 +1,6 @@
 /* /v1/models, from the catalog alone, so that it never waits for a load. */
 #include "server/api/openai/openai.h"
-#include "server/inference/setup.h"
+#include "server/inference/live_config.h"
 
 static cJSON *describe(const struct model_spec *spec)
 {

@@ -1,6 +1,6 @@
 /* What every request shares: admission, and the settings in force when the request arrived. */
-#ifndef SERVER_INFERENCE_SETUP_H
-#define SERVER_INFERENCE_SETUP_H
+#ifndef SERVER_INFERENCE_LIVE_CONFIG_H
+#define SERVER_INFERENCE_LIVE_CONFIG_H
 
 #include <pthread.h>
 #include <stdatomic.h>

@@ -1,4 +1,4 @@
-#include "server/inference/setup.h"
+#include "server/inference/live_config.h"
 
 #include <stdlib.h>
 

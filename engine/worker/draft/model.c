@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "engine/worker/draft/tally.h"
+#include "engine/worker/draft/hit_rate.h"
 #include "engine/worker/kv/snapshot.h"
 #include "engine/worker/llama/sizes.h"
 

@@ -3,8 +3,8 @@
 #ifndef ENGINE_WORKER_DRAFT_NGRAM_H
 #define ENGINE_WORKER_DRAFT_NGRAM_H
 
+#include "engine/worker/draft/hit_rate.h"
 #include "engine/worker/draft/source.h"
-#include "engine/worker/draft/tally.h"
 
 extern const struct draft_source_ops draft_ngram_ops;
 

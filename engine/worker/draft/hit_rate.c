@@ -1,4 +1,4 @@
-#include "engine/worker/draft/tally.h"
+#include "engine/worker/draft/hit_rate.h"
 
 enum {
     TALLY_MEMORY = 128,

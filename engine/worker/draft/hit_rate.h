@@ -1,6 +1,6 @@
 /* How often a source's recent guesses were right. */
-#ifndef ENGINE_WORKER_DRAFT_TALLY_H
-#define ENGINE_WORKER_DRAFT_TALLY_H
+#ifndef ENGINE_WORKER_DRAFT_HIT_RATE_H
+#define ENGINE_WORKER_DRAFT_HIT_RATE_H
 
 #include <stdbool.h>
 

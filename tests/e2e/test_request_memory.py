@@ -172,13 +172,13 @@ def test_unread_answers_are_held_as_vectors_and_written_in_pieces(start, inputs)
 @pytest.mark.slow
 @pytest.mark.unsanitized
 @pytest.mark.parametrize(
-    ("available_bytes", "ceiling_bytes"), [(GIB * 100, 512 * MIB), (0, 64 * MIB)]
+    ("available_bytes", "ceiling_bytes"), [(GIB * 100, 512 * MIB), (64 * MIB, 64 * MIB)]
 )
 def test_500_greedy_clients_stay_within_the_ceiling(
     start, tmp_path, available_bytes, ceiling_bytes
 ):
     machine = Machine(tmp_path / "root")
-    server = start(probe_root=machine)
+    server = start(probe_root=machine, host_reserve=0)
     for name in ("tiny", "wide"):
         load(server, name).expect()
     machine.set(available=available_bytes)

@@ -27,19 +27,15 @@ static void unload_unwanted(struct core *core, struct holder *holder)
     engines_stop(core, holder);
 }
 
-/* A vocabulary, or else the model that was least recently used. */
 static struct holder *least_wanted(const struct core *core)
 {
-    struct holder *oldest = NULL;
+    struct holder *first = NULL;
     for (size_t i = 0; i < core->holder_count; i++) {
         struct holder *holder = core->holders[i];
-        if (room_is_idle(holder) && holder_is_vocabulary(holder))
-            return holder;
-        if (room_is_idle(holder) &&
-            (!oldest || holder->run.last_used_ms < oldest->run.last_used_ms))
-            oldest = holder;
+        if (room_is_idle(holder) && (!first || room_goes_before(holder, first)))
+            first = holder;
     }
-    return oldest;
+    return first;
 }
 
 static void shed_caches(struct core *core, int64_t eaten_bytes)

@@ -141,7 +141,9 @@ static void step_load(struct core *core, struct request *request, struct set_asi
     const struct request *leader = find_leader(core, request);
     request->follows = leader != request;
     if (request->follows && request->deadline_ms == CLOCK_NEVER)
-        request->deadline_ms = core->now_ms + request_settings(request)->max_wait_ms;
+        request->deadline_ms = core->now_ms + request_max_wait_ms(request);
+    if (request->follows && leader->state == TICKET_QUEUED)
+        request_queue(core, request);
     if (!request->follows || (core->now_ms >= request->deadline_ms &&
                               request_settings(request) != request_settings(leader)))
         loads_step(core, request, aside);
@@ -181,7 +183,7 @@ static void pass_over_queue(struct core *core, const struct sample *sample)
         if (!holder_is_engine(holder))
             continue;
         holder->run.was_draining = holder->run.draining;
-        holder->run.draining = false;
+        holder->run.draining = holder->run.serves_meanwhile = false;
     }
     struct set_aside aside = {0};
     for (struct request *request = TAILQ_FIRST(&core->requests), *next;
@@ -201,6 +203,7 @@ void core_sample_done(struct core *core, const struct sample *sample, int64_t no
     leases_expire(core);
     lending_review(core);
     engines_review(core, sample);
+    dry_run_loan_review(core);
     engine_failure_lift_caps(core);
     pass_over_queue(core, sample);
     auto_unload_run(core);

@@ -38,7 +38,10 @@ struct engine_run {
     enum engine_stop_mode stop_mode;
     int grants;
     int64_t ready_ms, last_used_ms;
-    bool draining, was_draining;          /* takes no new requests, for one that waits */
+    bool draining, was_draining; /* takes no new requests, for one that waits */
+    bool serves_meanwhile; /* although it drains: that one has a long answer to wait for anyway */
+    int64_t borrower;      /* the serial of the dry run that it lends to, or 0 */
+    struct charge lent;
     const struct engine_failure *suspect; /* a SIGKILL, until a sample shows whose it was */
     int64_t suspect_serial;
     int64_t admitted_headroom_bytes[SIDE_COUNT];
@@ -134,6 +137,13 @@ static inline bool holder_is_planning(const struct holder *holder)
 static inline bool holder_is_starting(const struct holder *holder)
 {
     return holder_is_planning(holder) || holder_is_in(holder, RUN_LOADING);
+}
+
+/* Ready, but new requests have to wait. */
+static inline bool holder_is_closed(const struct holder *holder)
+{
+    return holder_is_in(holder, RUN_READY) &&
+           (holder->run.borrower || (holder->run.draining && !holder->run.serves_meanwhile));
 }
 
 /* It has not been told to stop. */

@@ -12,8 +12,9 @@
     events_add(&(core)->events, (core)->now_ms, kind, name, NULL, __VA_ARGS__)
 
 enum {
-    KILL_GRACE_MS = 2000, /* from SIGKILL until an engine counts as stuck */
-    LATE_WAIT_MS = 5000,  /* for a late reading, from when it first was */
+    KILL_GRACE_MS = 2000,  /* from SIGKILL until an engine counts as stuck */
+    AUTO_WAIT_MS = 300000, /* max_wait = auto, for the room of a model that is answering */
+    LATE_WAIT_MS = 5000,   /* for a late reading, from when it first was */
 };
 
 /* ---- ledger.c: who holds what ---- */
@@ -24,6 +25,8 @@ void ledger_remove(struct core *core, struct holder *holder);
 size_t ledger_lease_count(const struct core *core);
 /* The headroom that its leaving would give. */
 struct charge ledger_refund(const struct budget *budget, const struct holder *holder);
+/* What it was promised and does not hold. */
+struct charge ledger_unused(const struct budget *budget, const struct holder *holder);
 /* Takes in the readings, and what the sample saw of each holder. */
 void ledger_observe(struct core *core, const struct sample *sample);
 /* Whether the verdict rests on a late reading that may yet come, so that nobody is to be evicted
@@ -79,6 +82,11 @@ void engine_failure_lift_caps(struct core *core);
 bool request_loads(const struct request *request);
 /* Those of the name that it asked for, as they are now. */
 const struct model_settings *request_settings(const struct request *request);
+/* How long it waits for room that a busy model holds. */
+int64_t request_max_wait_ms(const struct request *request);
+bool request_waits_by_default(const struct request *request);
+/* It waits for answers under way, which its client may have to be told. */
+void request_queue(struct core *core, struct request *request);
 void request_finish(struct core *core, struct request *request);
 /* With request->fault filled. */
 void request_fail(struct core *core, struct request *request);
@@ -126,6 +134,11 @@ void room_forecast_as_is(const struct core *core, const struct asker *asker, str
 /* The same for one whose allocation was just refused, so that this side has a cap. */
 void room_forecast_refused(const struct core *core, const struct asker *asker, enum side side,
                            struct forecast *out);
+/* The same for one whose model is loaded, but promised to a request before it. */
+void room_forecast_behind(const struct core *core, const struct asker *asker,
+                          const struct set_aside *aside, struct forecast *out);
+/* The order of eviction, for any two engines. */
+bool room_goes_before(const struct holder *one, const struct holder *other);
 /* Ready, unused and not pinned. */
 bool room_is_idle(const struct holder *holder);
 /* Idle, and not protected from the asker. */
@@ -136,6 +149,16 @@ struct charge room_idle_credit(const struct core *core, const struct budget *bud
                                const struct asker *asker);
 /* The headroom that engines which are ending will give. */
 struct charge room_returning(const struct core *core, const struct budget *budget);
+
+/* ---- dry_run_loan.c: room for a dry run that evicts nothing ---- */
+
+/* Has idle models lend what the asker is short of, if they can. The caller then starts the dry run
+ * at once, and calls dry_run_loan_review. */
+bool dry_run_loan_raise(struct core *core, const struct asker *asker, const struct set_aside *aside,
+                        struct verdict *out);
+bool dry_run_loan_is_owed(const struct core *core, const struct holder *borrower);
+/* Gives back what no dry run is using. */
+void dry_run_loan_review(struct core *core);
 
 /* ---- peer_offer.c ---- */
 

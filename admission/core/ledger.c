@@ -77,6 +77,8 @@ static void count_holder(struct ledger *ledger, const struct budget *budget,
     struct charge observed = budget_charge(budget, known_pools(holder), lives_elsewhere(holder));
     pending.bytes[TERM_LIMIT] = need_total_bytes(holder->need);
     observed.bytes[TERM_LIMIT] = 0;
+    if (holder_is_engine(holder))
+        charge_add(&pending, &holder->run.lent, -1);
     charge_add(&ledger->pending, &pending, 1);
     charge_add(&ledger->observed, &observed, 1);
     charge_add(&ledger->leased, &pending, lease);
@@ -96,6 +98,11 @@ struct budget core_budget(const struct core *core, bool lease)
     charge_add(&ledger.pending, &ledger.daemon, 1);
     memcpy(ledger.caps, core->caps, sizeof ledger.caps);
     return budget_compute(&core->policy, &core->readings, &ledger, lease);
+}
+
+struct charge ledger_unused(const struct budget *budget, const struct holder *holder)
+{
+    return budget_charge(budget, pending_pools(holder), lives_elsewhere(holder));
 }
 
 struct charge ledger_refund(const struct budget *budget, const struct holder *holder)

@@ -1,6 +1,11 @@
 /* Requests to load, plan or unload a model. */
 #include "admission/core/internal.h"
 
+enum {
+    AUTO_REST_WAIT_MS = 30000, /* max_wait = auto, for an engine that rests after a crash */
+    UNLOADING_RETRY_S = 5,
+};
+
 static struct asker asker_of(const struct model *model, const char *id,
                              const struct model_settings *settings, struct need need)
 {
@@ -8,7 +13,8 @@ static struct asker asker_of(const struct model *model, const char *id,
                           .demand.need = need,
                           .model = model,
                           .priority = settings->priority,
-                          .max_wait_ms = settings->max_wait_ms};
+                          .max_wait_ms =
+                              settings->max_wait_ms < 0 ? AUTO_WAIT_MS : settings->max_wait_ms};
 }
 
 struct asker loads_asker(const struct request *request, struct need need)
@@ -106,8 +112,9 @@ static bool is_held_off(struct core *core, struct request *request)
     if (core->now_ms >= model->retry_at_ms)
         return false;
     bool crashed = model->failure.kind != FAULT_BAD_FILE && model->failure.kind != FAULT_INVALID;
+    int64_t wait_ms = request_settings(request)->max_wait_ms;
     if (crashed &&
-        model->retry_at_ms <= request->arrived_ms + request_settings(request)->max_wait_ms)
+        model->retry_at_ms <= request->arrived_ms + (wait_ms < 0 ? AUTO_REST_WAIT_MS : wait_ms))
         return true;
     request->fault = model->failure;
     if (crashed) {
@@ -121,14 +128,16 @@ static bool is_held_off(struct core *core, struct request *request)
     return true;
 }
 
-/* Starts the dry run if it has room as things are. */
+/* Starts the dry run if it has room as things are, or can borrow it. */
 static bool try_dry_run(struct core *core, struct request *request, const struct set_aside *aside)
 {
     struct asker asker = loads_asker(request, request->model->spec->dry_run);
     struct verdict verdict = room_as_is(core, &asker, aside);
-    if (verdict.outcome == OUTCOME_FITS)
-        start(core, request, 0, asker.demand.need, &verdict);
-    return verdict.outcome == OUTCOME_FITS;
+    if (verdict.outcome != OUTCOME_FITS && !dry_run_loan_raise(core, &asker, aside, &verdict))
+        return false;
+    start(core, request, 0, asker.demand.need, &verdict);
+    dry_run_loan_review(core);
+    return true;
 }
 
 /* The least that the files say it will need, and no less than its dry run. */
@@ -179,10 +188,34 @@ static void step_planned(struct core *core, struct request *request, const struc
     struct asker asker = loads_asker(request, model_need(model, 0));
     asker.demand.owned = own_charge(core, model->holder);
     struct verdict verdict = room_as_is(core, &asker, aside);
-    if (verdict.outcome == OUTCOME_FITS)
+    if (verdict.outcome == OUTCOME_FITS && !dry_run_loan_is_owed(core, model->holder))
         start(core, request, model->plan.dry_run.steps[0].context, asker.demand.need, &verdict);
     else
         engines_stop(core, model->holder);
+}
+
+/* By default it waits for as long as whoever is draining its model. */
+static void wait_behind_drain(struct core *core, struct request *request,
+                              const struct set_aside *aside)
+{
+    const struct holder *holder = request->model->holder;
+    if (!holder->run.draining)
+        return;
+    request_queue(core, request);
+    if (request_waits_by_default(request) ||
+        core->now_ms < request->arrived_ms + request_max_wait_ms(request))
+        return;
+    struct asker asker = loads_asker(request, holder->need);
+    room_forecast_behind(core, &asker, aside, &request->forecast);
+    if (request->forecast.verdict.outcome != OUTCOME_FITS) {
+        refusal_send(core, request, asker.name);
+        return;
+    }
+    fault_set(&request->fault, FAULT_QUEUE_FULL,
+              "'%s' is finishing its answers to be unloaded, which takes longer than max_wait",
+              asker.name);
+    request->retry_after_s = UNLOADING_RETRY_S;
+    request_fail(core, request);
 }
 
 void loads_step(struct core *core, struct request *request, struct set_aside *aside)
@@ -193,8 +226,8 @@ void loads_step(struct core *core, struct request *request, struct set_aside *as
             split_step(core, request, aside);
         else if (model->holder->run.state == RUN_PLANNED)
             step_planned(core, request, aside);
-        else
-            request_join(core, request);
+        else if (!request_join(core, request))
+            wait_behind_drain(core, request, aside);
         return;
     }
     if (is_held_off(core, request))
@@ -304,6 +337,7 @@ void loads_step_unload(struct core *core, struct request *request)
         if (holder->run.state == RUN_STOPPING)
             continue;
         holder->run.draining = true;
+        holder->run.serves_meanwhile = false;
         if (holder->run.grants == 0 && !is_awaited(core, holder)) {
             note(core, EVENT_UNLOADING, id, "unloading '%s', as asked", id);
             engines_stop(core, holder);

@@ -3,6 +3,10 @@
 
 #include "admission/core/internal.h"
 
+enum {
+    BRIEF_DRAIN_MS = 5000
+};
+
 struct victims {
     struct holder *holders[ENGINES_MAX];
     size_t count;
@@ -40,21 +44,27 @@ bool room_may_evict(const struct core *core, const struct holder *holder, const 
     return room_is_idle(holder) && !protection(core, holder, asker);
 }
 
-/* Vocabularies; then idle models, least recently used first; then those already draining, so that
- * the choice among busy ones holds still until they are done. */
+/* Vocabularies; then idle models; then those already draining, so that the choice among busy ones
+ * holds still until they are done. Among equals, the lowest priority and the least recently used.
+ */
+bool room_goes_before(const struct holder *one, const struct holder *other)
+{
+    if (holder_is_vocabulary(one) != holder_is_vocabulary(other))
+        return holder_is_vocabulary(one);
+    if (room_is_idle(one) != room_is_idle(other))
+        return room_is_idle(one);
+    if (one->run.was_draining != other->run.was_draining)
+        return one->run.was_draining;
+    if (one->run.model->residency.priority != other->run.model->residency.priority)
+        return one->run.model->residency.priority < other->run.model->residency.priority;
+    if (one->run.last_used_ms != other->run.last_used_ms)
+        return one->run.last_used_ms < other->run.last_used_ms;
+    return one->serial < other->serial;
+}
+
 static int compare_victims(const void *left, const void *right)
 {
-    const struct holder *a = *(struct holder *const *)left;
-    const struct holder *b = *(struct holder *const *)right;
-    if (holder_is_vocabulary(a) != holder_is_vocabulary(b))
-        return holder_is_vocabulary(a) ? -1 : 1;
-    if (room_is_idle(a) != room_is_idle(b))
-        return room_is_idle(a) ? -1 : 1;
-    if (a->run.was_draining != b->run.was_draining)
-        return a->run.was_draining ? -1 : 1;
-    if (a->run.last_used_ms != b->run.last_used_ms)
-        return a->run.last_used_ms < b->run.last_used_ms ? -1 : 1;
-    return a->serial < b->serial ? -1 : 1;
+    return room_goes_before(*(struct holder *const *)left, *(struct holder *const *)right) ? -1 : 1;
 }
 
 static struct victims gather(const struct core *core, const struct budget *budget,
@@ -193,12 +203,31 @@ static void evict(struct core *core, const struct victims *victims, const struct
     }
 }
 
+/* While a request waits out a long answer that began before it, the victims may as well serve
+ * others. That ends with the answer or with half of the wait, so they cannot keep it out. */
+static bool may_serve_meanwhile(const struct core *core, const struct request *request,
+                                const struct victims *victims)
+{
+    int64_t waited_ms = core->now_ms - request->arrived_ms;
+    if (!request_waits_by_default(request) || waited_ms < BRIEF_DRAIN_MS ||
+        waited_ms >= AUTO_WAIT_MS / 2)
+        return false;
+    for (const struct request *earlier = TAILQ_FIRST(&core->requests); earlier != request;
+         earlier = TAILQ_NEXT(earlier, link))
+        for (size_t i = 0; earlier->granted && i < victims->count; i++)
+            if (earlier->holder == victims->holders[i])
+                return true;
+    return false;
+}
+
 /* Stops new requests to the victims, and keeps the headroom that is needed beside theirs. */
 static void drain(const struct victims *victims, const struct charge *required,
-                  struct set_aside *aside)
+                  bool serve_meanwhile, struct set_aside *aside)
 {
-    for (size_t i = 0; i < victims->count; i++)
+    for (size_t i = 0; i < victims->count; i++) {
         victims->holders[i]->run.draining = true;
+        victims->holders[i]->run.serves_meanwhile = serve_meanwhile;
+    }
     for (int term = 0; term < TERM_COUNT; term++)
         aside->held_back.bytes[term] += MAX(required->bytes[term] - victims->refund.bytes[term], 0);
 }
@@ -281,15 +310,17 @@ enum room_outcome room_seek(struct core *core, struct request *request, const st
     victims = gather(core, &budget, asker, REACH_BUSY);
     if (patient && choose(&budget, asker, &soon, &victims)) {
         struct verdict then = decide(&budget, asker, soon, &victims.refund);
-        drain(&victims, &then.required, aside);
+        drain(&victims, &then.required, may_serve_meanwhile(core, request, &victims), aside);
+        request_queue(core, request);
         return ROOM_WAIT;
     }
     if (queues)
         queue_behind_leases(core, &budget, request, asker, aside);
-    if ((patient && may_fit_later(core, &budget, asker)) ||
-        fits_shortly(core, &budget, asker, deadline_ms))
+    if (patient && may_fit_later(core, &budget, asker)) {
+        request_queue(core, request);
         return ROOM_WAIT;
-    return ROOM_NONE;
+    }
+    return fits_shortly(core, &budget, asker, deadline_ms) ? ROOM_WAIT : ROOM_NONE;
 }
 
 /* NULL if it holds nothing any more. */
@@ -360,6 +391,19 @@ void room_forecast_as_is(const struct core *core, const struct asker *asker, str
     out->budget = core_budget(core, asker->lease);
     out->verdict = budget_decide(&out->budget, &asker->demand, &(struct charge){0});
     name_all_holders(core, asker, out);
+}
+
+void room_forecast_behind(const struct core *core, const struct asker *asker,
+                          const struct set_aside *aside, struct forecast *out)
+{
+    out->budget = core_budget(core, asker->lease);
+    for (enum term term = 0; term < TERM_ALLOCATOR; term++) {
+        out->budget.terms[term].pending_bytes += aside->held_back.bytes[term];
+        out->budget.terms[term].headroom_bytes -= aside->held_back.bytes[term];
+    }
+    out->verdict = budget_decide(&out->budget, &asker->demand, &(struct charge){0});
+    out->is_estimate = true;
+    name_all_holders(core, &(struct asker){.priority = asker->priority}, out);
 }
 
 void room_forecast_refused(const struct core *core, const struct asker *asker, enum side side,

@@ -51,6 +51,7 @@ struct admission_request {
 
 enum ticket_state {
     TICKET_WAITING,
+    TICKET_QUEUED,   /* with max_wait = auto, behind answers that may take minutes */
     TICKET_ADMITTED, /* its model has room and is loading */
     TICKET_GRANTED,  /* to use or tokenize. Becomes TICKET_FAILED if the engine dies or hangs */
     TICKET_DONE,

@@ -30,6 +30,23 @@ const struct model_settings *request_settings(const struct request *request)
     return name ? name->spec->settings : request->ask.spec->settings;
 }
 
+bool request_waits_by_default(const struct request *request)
+{
+    return request_loads(request) && request_settings(request)->max_wait_ms < 0;
+}
+
+int64_t request_max_wait_ms(const struct request *request)
+{
+    int64_t max_wait_ms = request_settings(request)->max_wait_ms;
+    return max_wait_ms < 0 ? AUTO_WAIT_MS : max_wait_ms;
+}
+
+void request_queue(struct core *core, struct request *request)
+{
+    if (request->state == TICKET_WAITING && request_waits_by_default(request))
+        set_state(core, request, TICKET_QUEUED);
+}
+
 void request_finish(struct core *core, struct request *request)
 {
     unlist(core, request);
@@ -53,7 +70,7 @@ bool request_join(struct core *core, struct request *request)
     if (!holder || holder->run.state == RUN_PLANNED ||
         (!loads && (holder->run.state != RUN_PLANNING || holder->run.split)))
         return false;
-    if (holder->run.state == RUN_READY && holder->run.draining)
+    if (holder_is_closed(holder))
         return false;
     /* A load takes far longer than opening a vocabulary. */
     if (request->ask.kind == REQUEST_TOKENIZE && holder->run.state != RUN_READY &&
@@ -144,7 +161,7 @@ void core_withdraw(struct core *core, struct request *request, int64_t now_ms)
 {
     core->now_ms = now_ms;
     /* One that only waited may have been holding others up. */
-    core->wants_sample |= request->state == TICKET_WAITING;
+    core->wants_sample |= request->state == TICKET_WAITING || request->state == TICKET_QUEUED;
     unlist(core, request);
     if (request->granted) {
         struct holder *holder = request->holder;

@@ -124,8 +124,7 @@ static bool evict_for_peer(struct core *core, const struct holder *refused, cons
         if (!holder_is_split(holder) || !room_may_evict(core, holder, &asker))
             continue;
         for (char **url = holder->run.launched->settings->peers.items; *url; url++)
-            if (strcmp(*url, peer) == 0 &&
-                (!victim || holder->run.last_used_ms < victim->run.last_used_ms))
+            if (strcmp(*url, peer) == 0 && (!victim || room_goes_before(holder, victim)))
                 victim = holder;
     }
     if (!victim)

@@ -63,12 +63,39 @@ def test_the_least_recently_used_idle_model_goes(start):
     assert "peak" in events(server, "unloaded")[0]["message"]
 
 
+def test_the_lowest_priority_goes_first(start, tmp_path):
+    config = "[model a]\npriority = 10\n[model b]\npriority = -10\n[model c]\npriority = 10\n"
+    machine = Machine(tmp_path / "root")
+    server = start(2, config=config, planned="c", probe_root=machine, host_reserve="1G")
+    for name in "abc":
+        load(server, name).expect()
+    assert loaded(server) == {"a", "c"}
+
+    server = start(2, config=config, probe_root=machine, host_reserve="1G")
+    for name in "ab":
+        load(server, name).expect()
+    machine.set(available=GIB - MIB)
+    assert wait_until(lambda: events(server, "evicting"))[0]["name"] == "b"
+
+
 def test_a_plan_without_room_for_its_dry_run_names_every_holder(start):
-    server = start(2)
+    server = start(2, pinned=True)
     for name in "ab":
         load(server, name).expect()
     holders = refusal(server.get("/models/c/plan"))["holders"]
     assert {entry["name"] for entry in holders} == loaded(server) == {"a", "b"}
+
+
+def test_a_dry_run_on_a_full_host_borrows_from_idle_models(start, make_model, tmp_path):
+    shutil.copy(make_model("huge", layers=96, context=32768), tmp_path / "huge.gguf")
+    server = start(2)
+    for name in "ab":
+        load(server, name).expect()
+    assert not refusal(load(server, "huge"))["over_budget_is_estimate"]
+    assert [entry["name"] for entry in plan(server, "c")["would_evict"]] == ["a"]
+    for name in "ab":
+        ask(server, name).read().expect()
+    assert not events(server, "evicting")
 
 
 def test_nothing_is_evicted_unless_that_makes_it_fit(start, need):
@@ -87,7 +114,7 @@ def test_nothing_is_evicted_unless_that_makes_it_fit(start, need):
 
 
 def test_a_busy_model_drains_and_its_queue_is_served_together(start):
-    server = start(1, planned="b")
+    server = start(1, planned="b", max_wait=100)
     with busy(server, "a"):
         first = ask(server, "b")
         wait_until(lambda: model(server, "a")["state"] == "draining")
@@ -110,6 +137,34 @@ def test_the_wait_ends_in_a_refusal_and_others_keep_serving(start):
         assert error["retryable"]
         assert {"a": "busy"}.items() <= {h["name"]: h["why"] for h in error["holders"]}.items()
         wait_until(lambda: model(server, "a")["state"] == "ready")
+
+
+def test_a_request_behind_a_drain_keeps_to_its_own_max_wait(start):
+    server = start(1, config="[model a]\nmax_wait = 0.2\n[model b]\nmax_wait = 100", planned="b")
+    with busy(server, "a"):
+        waiting = ask(server, "b")
+        wait_until(lambda: model(server, "a")["state"] == "draining")
+        assert refusal(ask(server, "a").read())["retryable"]
+    waiting.read().expect()
+
+    server = start(9, max_wait=0)
+    with busy(server, "a"):
+        unload = server.send("POST", "/models/a/unload")
+        wait_until(lambda: model(server, "a")["state"] == "draining")
+        assert "max_wait" in ask(server, "a").read().expect(429)["error"]["message"]
+    unload.read().expect()
+
+
+def test_by_default_a_long_answer_is_waited_out_and_its_model_serves_on(start):
+    server = start(1, planned="b", header_wait=0.2, heartbeat=0.2)
+    with busy(server, "a"):
+        waiting = ask(server, "b", stream=True)
+        assert next(iter(waiting)).comment == "heartbeat"
+        other = ask(server, "a")
+        wait_until(lambda: model(server, "a")["requests"] == 2)
+    other.read().expect()
+    assert waiting.chunks()[-1]["choices"][0]["finish_reason"]
+    assert [event["name"] for event in events(server, "ready")] == ["a", "b"]
 
 
 def test_a_waiter_that_leaves_ends_the_drain(start):

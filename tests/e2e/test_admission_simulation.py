@@ -30,6 +30,12 @@ PLANTED_BUGS = {
         "if (false)",
         "admission on a late counter",
     ),
+    "a model that has lent its room takes requests": (
+        "core/requests.c",
+        "if (holder_is_closed(holder))",
+        "if (holder_is_closed(holder) && !holder->run.borrower)",
+        "over-commit",
+    ),
     "memory is credited before it is back": (
         "core/make_room.c",
         "soon.bytes[term] = MIN(soon.bytes[term], 0);",

@@ -118,7 +118,7 @@ void sim_request_changed(struct core *core, struct request *request)
         if (request->ask.kind == REQUEST_TOKENIZE)
             client->next_ms = world.now_ms + pick(1, 200);
         world.tally.granted++;
-    } else if (request->state != TICKET_ADMITTED) {
+    } else if (request->state > TICKET_GRANTED) {
         client->next_ms = world.now_ms + pick(0, 2);
     }
     if (request->state == TICKET_DONE && request->ask.kind == REQUEST_LOAD)

@@ -135,10 +135,21 @@ static void reload(void)
     core_reconfigure(world.core, &world.config, entries, count);
 }
 
+/* As new files would, so that dry runs also happen on a full host. */
+static void forget_plans(void)
+{
+    struct model *model;
+    TAILQ_FOREACH (model, &world.core->models, link)
+        if (model->users == 0)
+            model->plan.dry_run.step_count = 0;
+}
+
 static void step_neighbour(void)
 {
     if (chance(4))
         reload();
+    if (chance(2))
+        forget_plans();
     if (chance(10) && world.now_ms > world.late_until_ms + 1000) {
         static const enum counter_source sources[] = {COUNTERS_GPU, COUNTERS_HOST,
                                                       COUNTERS_SOURCE_COUNT};
@@ -191,7 +202,9 @@ static void build_model(int index)
     model->settings = (struct model_settings){.pinned = index == 2,
                                               .priority = index == 1 ? 1 : -(index == 5),
                                               .idle_ttl_ms = index == 4 ? 20000 : 0,
-                                              .max_wait_ms = index == 3 ? 0 : 30000};
+                                              .max_wait_ms = index == 3  ? 0
+                                                             : index % 2 ? 30000
+                                                                         : -1};
     model->spec =
         (struct model_spec){.key = (uint64_t)index,
                             .settings = &model->settings,
@@ -253,7 +266,7 @@ static void build_world(uint64_t seed)
                                    .release_timeout_ms = 5000,
                                    .priority_hold_ms = 20000};
     world.device = (struct engine_device){
-        .backend = ENGINE_BACKEND_HIP, .integrated = true, .dry_run = {200 * MIB, 400 * MIB}};
+        .backend = ENGINE_BACKEND_HIP, .integrated = true, .dry_run = {900 * MIB, 400 * MIB}};
     for (int i = 0; i < SIM_LOADS; i++)
         build_model(i);
     for (int i = SIM_LOADS; i < SIM_MODELS; i++)
@@ -295,9 +308,11 @@ int main(int argc, char **argv)
            ", \"crashed\": %" PRId64 ", \"allocations_refused\": %" PRId64 ", \"leased\": %" PRId64
            ", \"exact_refusals\": %" PRId64 ", \"exact_evictions\": %" PRId64
            ", \"vocabularies\": %" PRId64 ", \"shared_grants\": %" PRId64 ", \"reloads\": %" PRId64
-           ", \"late_refusals\": %" PRId64 ", \"late_processes\": %" PRId64 "}\n",
+           ", \"late_refusals\": %" PRId64 ", \"late_processes\": %" PRId64 ", \"loans\": %" PRId64
+           "}\n",
            t->events, t->samples, t->granted, t->refused, t->cancelled, t->evicted, t->crashed,
            t->allocations_refused, t->leased, t->exact_refusals, t->exact_evictions,
-           t->vocabularies, t->shared_grants, t->reloads, t->late_refusals, t->late_processes);
+           t->vocabularies, t->shared_grants, t->reloads, t->late_refusals, t->late_processes,
+           t->loans);
     return 0;
 }

@@ -7,7 +7,7 @@
 #include "tests/sim/sim.h"
 
 enum {
-    ANSWER_WITHIN_MS = 300000,
+    ANSWER_WITHIN_MS = 900000,
     SETTLED_AFTER_MS = 10000,
 };
 
@@ -74,7 +74,19 @@ void oracle_admitted(bool on_device)
     const struct readings *read = &world.sample.readings;
     if (read->host.state == READING_LATE || (on_device && read->gtt.state == READING_LATE))
         violation("admission on a late counter", "of source %d", (int)world.late_source);
-    int64_t over_bytes = excess_bytes(promises(false), leaving(), on_device);
+    /* An engine that takes no requests cannot grow. */
+    struct need ours = promises(false);
+    bool borrowed = false;
+    for (const struct engine *engine = world.engines; engine < world.engines + ENGINES_MAX;
+         engine++) {
+        if (engine->phase != PHASE_READY || !engine->owner->run.borrower)
+            continue;
+        add(&ours, engine->promised, -1);
+        add(&ours, engine->actual, 1);
+        borrowed = true;
+    }
+    world.tally.loans += borrowed;
+    int64_t over_bytes = excess_bytes(ours, leaving(), on_device);
     if (over_bytes > 0)
         violation("over-commit", "%" PRId64 " bytes", over_bytes);
 }
@@ -247,6 +259,14 @@ void oracle_after_pass(void)
             add(&charged, world.engines[i].promised, 1);
     int64_t extra_bytes =
         core_budget(world.core, false).terms[TERM_LIMIT].pending_bytes - need_total_bytes(charged);
+    for (size_t i = 0; i < world.core->holder_count; i++) {
+        const struct holder *holder = world.core->holders[i];
+        if (!holder_is_running(holder) || !holder->run.borrower)
+            continue;
+        extra_bytes += holder->run.lent.bytes[TERM_LIMIT];
+        if (holder->engine->users > 0)
+            violation("over-commit", "%s answers with room that it lent", holder_name(holder));
+    }
     if (extra_bytes != 0)
         violation(extra_bytes > 0 ? "leaked reservation" : "over-commit",
                   "the ledger is off by %" PRId64 " bytes", extra_bytes);

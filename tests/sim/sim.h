@@ -69,7 +69,7 @@ struct client {
 struct tally {
     int64_t events, samples, granted, refused, cancelled, evicted, crashed, allocations_refused;
     int64_t leased, exact_refusals, exact_evictions, vocabularies;
-    int64_t shared_grants, reloads, late_refusals, late_processes;
+    int64_t shared_grants, reloads, late_refusals, late_processes, loans;
 };
 
 struct world {

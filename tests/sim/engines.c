@@ -127,7 +127,8 @@ void sim_engine_step(struct engine *engine)
     switch (engine->phase) {
     case PHASE_STARTING:
         engine->actual.host_bytes = 30 * MIB;
-        enter(engine, engine->context ? PHASE_LOADING : PHASE_PLANNING, pick(50, 400));
+        enter(engine, engine->context ? PHASE_LOADING : PHASE_PLANNING,
+              pick(50, engine->context ? 400 : 10000));
         report(engine, ENGINE_STARTED);
         break;
     case PHASE_PLANNING:

@@ -76,6 +76,8 @@ uint64_t key_of_load(const struct model_spec *spec, const struct model_files *fi
         key = mix_options(mix_text(key, runtime), &spec->options, KEYS_LOAD);
     if (!spec->command)
         return mix_number(key, spec->options.saving.state_dir != NULL);
+    /* A server may pick its model by each request's name, and then holds one for each name. */
+    key = mix_text(key, *settings->upstream_model ? settings->upstream_model : spec->id);
     const int64_t numbers[] = {settings->device_bytes, settings->host_bytes, spec->options.context};
     return XXH3_64bits_withSeed(numbers, sizeof numbers, mix_list(key, &settings->command));
 }

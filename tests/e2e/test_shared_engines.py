@@ -221,7 +221,12 @@ def test_a_stored_plan_serves_a_name_that_never_asked(roomd, tiny_model):
     assert not events(server, "planned")
 
 
-def test_equal_commands_share_an_external_engine(roomd):
-    server = roomd(config=section("a") + section("b") + section("c", host_bytes="65M"))
-    found = {name: load(server, name).expect()["pid"] for name in "abc"}
-    assert found["a"] == found["b"] != found["c"]
+def test_equal_commands_share_an_external_engine_only_for_one_upstream_model(roomd):
+    config = section("a") + section("b", upstream_model="a")
+    config += section("c", upstream_model="a", host_bytes="65M")
+    config += section("d") + section("e", upstream_model="other")
+    server = roomd(config=config)
+    found = {name: load(server, name).expect()["pid"] for name in "abcde"}
+    assert found["a"] == found["b"]
+    assert len(set(found.values())) == 4
+    assert [model(server, name)["host_bytes"] for name in "ade"] == [64 * MIB] * 3

@@ -214,7 +214,7 @@ static void take_exit(struct builtin_engine *builtin)
     int status = builtin->child.wait_status;
     int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     builtin->engine.failure.killed = signal == SIGKILL;
-    log_clues_describe_exit(status, fault);
+    child_describe_exit(&builtin->child, fault);
     if (choked_on_file(builtin, signal))
         fault_set(fault, FAULT_BAD_FILE, "%s is damaged or unsupported: %s while reading it",
                   engine_file_path(&builtin->engine.launch.options->files, ENGINE_FILE_WEIGHTS),

@@ -62,6 +62,12 @@ int child_start(struct child *child, const char *name, const char *const *enviro
     return spawn_explain(error, "roomd-engine", fault);
 }
 
+void child_describe_exit(struct child *child, struct fault *out)
+{
+    log_clues_describe_exit(child->wait_status, out);
+    child->clues.last[0] = '\0';
+}
+
 void child_send(struct child *child, const struct control_message *message)
 {
     control_put(&child->outbox, message);

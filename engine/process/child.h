@@ -48,6 +48,9 @@ enum child_news child_wait(struct child *child, int wake_fd, int64_t deadline_ms
 void child_kill(struct child *child);
 /* Kills it and waits for that, until `deadline_ms`. True once it is gone. */
 bool child_end(struct child *child, int64_t deadline_ms);
+/* Words an exit that the child did not announce. Only an error can explain one, so this takes its
+ * last warning out of the clues. */
+void child_describe_exit(struct child *child, struct fault *out);
 void child_close(struct child *child);
 
 #endif

@@ -31,7 +31,7 @@ static int await_verdict(struct child *child, int64_t timeout_ms, struct engine_
     if (news == CHILD_FAILED)
         failure.fault = message.failed;
     else if (news == CHILD_EXITED)
-        log_clues_describe_exit(child->wait_status, &failure.fault);
+        child_describe_exit(child, &failure.fault);
     else
         fault_set(&failure.fault, FAULT_TIMEOUT, "its trial hung for %.1f s",
                   (double)timeout_ms / 1000);

@@ -131,6 +131,22 @@ def test_a_frozen_or_killed_engine_fails(tiny_model, sent, killed):
     assert (failure["fault"], failure["killed"]) == ("engine", killed)
 
 
+@pytest.mark.parametrize(
+    ("level", "end", "message"),
+    [
+        ("warning", "kill -KILL $$", "the engine died of SIGKILL"),
+        ("warning", "exit 3", "the engine exited with status 3"),
+        ("error", "exit 3", "the engine exited with status 3: its words"),
+    ],
+)
+def test_only_an_error_is_quoted_as_the_cause_of_a_death(tiny_model, tmp_path, level, end, message):
+    script = tmp_path / "roomd-engine"
+    script.write_text(f"#!/bin/sh\necho '{level}: its words' >&2\n{end}\n")
+    script.chmod(0o755)
+    with Driver(path=tiny_model, load_context=512, beside=script) as engine:
+        assert engine.failure()["message"] == message
+
+
 def limited(folder, limit_mib):
     script = folder / "limited"
     command = f'"{BUILD}/roomd-engine"'

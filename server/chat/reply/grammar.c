@@ -71,7 +71,8 @@ static void choose_syntax(struct grammar_builder *builder)
     syntax->before_text = before_value_rule(builder, tags->open, padding);
     syntax->before_json =
         before_value_rule(builder, tags->open_json ? tags->open_json : tags->open, padding);
-    syntax->after_value =
+    syntax->between_members = gbnf_empty(&builder->gbnf);
+    syntax->after_text = syntax->after_json =
         gbnf_rulef(&builder->gbnf, "%s r%d", padding, marker_rule(builder, tags->close));
 }
 

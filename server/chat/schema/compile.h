@@ -13,10 +13,12 @@ struct schema_syntax {
     int raw_text;
     /* Every string is raw, between two of `raw_end`; keys are bare and sorted; no white space. */
     bool raw_quotes;
-    /* Or only the outer object differs, if these rules are set. It has no braces or commas, and a
-     * member is: before_name, the name, before_text and a raw string or before_json and any other
-     * value, after_value. */
-    int before_name, before_text, before_json, after_value;
+    /* Or only the outer object differs, if these rules are set. It has no braces, and a member is:
+     * before_name, the name, and then a raw string between before_text and after_text, or any other
+     * value between before_json and after_json. */
+    int before_name, before_text, after_text, before_json, after_json, between_members;
+    int after_name;    /* if set, a member ends with its name again, and this */
+    bool json_strings; /* a member's string may also be JSON, and is only that without `raw_end` */
 };
 
 struct schema_source {

@@ -86,9 +86,10 @@ static int member_rule(struct object_schema *object, struct buf *key, const char
     int value = value_rule(compiler, &terms, object->inner);
     if (value == GBNF_NEVER || key_rule == GBNF_NEVER)
         return GBNF_NEVER;
+    if (object->tagged && syntax->after_name)
+        value = gbnf_rulef(compiler->gbnf, "r%d r%d r%d", value, key_rule, syntax->after_name);
     if (object->tagged)
-        return gbnf_rulef(compiler->gbnf, "r%d r%d r%d r%d", syntax->before_name, key_rule, value,
-                          syntax->after_value);
+        return gbnf_rulef(compiler->gbnf, "r%d r%d r%d", syntax->before_name, key_rule, value);
     return gbnf_rulef(compiler->gbnf, "r%d \":\" %sr%d", key_rule,
                       syntax->raw_quotes ? "" : "\" \"? ", value);
 }
@@ -257,7 +258,7 @@ int object_rule(struct compiler *compiler, const struct terms *terms, struct con
         compiler_relax(compiler, terms_with(terms, "propertyNames"), "propertyNames");
     for (size_t i = 0; i < object.count; i++)
         object.members[i].rule = declared_rule(&object, object.members[i].name);
-    object.comma = object.tagged ? gbnf_empty(compiler->gbnf)
+    object.comma = object.tagged ? compiler->syntax->between_members
                                  : gbnf_rulef(compiler->gbnf, "\",\" r%d", compiler->space);
     struct ending all = all_members(&object);
     int members = all.members;

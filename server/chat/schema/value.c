@@ -113,12 +113,15 @@ static void add_listed(struct compiler *compiler, const struct terms *terms, boo
          value = value == last ? NULL : value->next) {
         if (!may_offer(compiler, terms, value))
             continue;
-        bool raw = tagged && cJSON_IsString(value);
-        gbnf_or(raw ? &out->raw : &out->json);
-        if (raw)
+        bool raw = tagged && cJSON_IsString(value) && compiler->syntax->raw_end;
+        if (raw) {
+            gbnf_or(&out->raw);
             gbnf_literal(&out->raw, value->valuestring, strlen(value->valuestring));
-        else
+        }
+        if (!raw || compiler->syntax->json_strings) {
+            gbnf_or(&out->json);
             add_constant(compiler, &out->json, value);
+        }
     }
 }
 
@@ -200,11 +203,13 @@ static void add_string(struct compiler *compiler, const struct terms *terms, boo
                        struct alternatives *out)
 {
     bool raw_quotes = compiler->syntax->raw_quotes;
-    int text = text_rule(compiler, terms, tagged || raw_quotes);
-    if (tagged || text == GBNF_NEVER) {
-        gbnf_or_rule(&out->raw, text);
+    if (tagged && compiler->syntax->raw_end)
+        gbnf_or_rule(&out->raw, text_rule(compiler, terms, true));
+    if (tagged && !compiler->syntax->json_strings)
         return;
-    }
+    int text = text_rule(compiler, terms, raw_quotes);
+    if (text == GBNF_NEVER)
+        return;
     const char *quote = raw_quotes ? compiler->syntax->raw_end : "\"";
     gbnf_or(&out->json);
     gbnf_literal(&out->json, quote, strlen(quote));
@@ -255,10 +260,12 @@ int plain_rule(struct compiler *compiler, const struct terms *terms, struct cont
         return json;
     struct buf body = {0};
     if (json != GBNF_NEVER)
-        buf_printf(&body, "r%d r%d", compiler->syntax->before_json, json);
+        buf_printf(&body, "r%d r%d r%d", compiler->syntax->before_json, json,
+                   compiler->syntax->after_json);
     if (raw != GBNF_NEVER) {
         gbnf_or(&body);
-        buf_printf(&body, "r%d r%d", compiler->syntax->before_text, raw);
+        buf_printf(&body, "r%d r%d r%d", compiler->syntax->before_text, raw,
+                   compiler->syntax->after_text);
     }
     return gbnf_rule(compiler->gbnf, &body);
 }

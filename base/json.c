@@ -10,9 +10,10 @@
 #include "base/account.h"
 #include "base/units.h"
 
-/* A node, and the allocator's rounding of it, its key and its string. */
 enum {
-    NODE_COST_BYTES = 144
+    /* A node, and the allocator's rounding of it, its key and its string. */
+    NODE_COST_BYTES = 144,
+    ESCAPE_BYTES = 6,
 };
 
 static _Thread_local bool allocation_failed;
@@ -83,12 +84,35 @@ int json_check(const char *text, size_t size_bytes, size_t *out_tree_bytes, stru
     return 0;
 }
 
-void json_replace_nuls(char *text, size_t size_bytes)
+/* The code unit of the \u escape at `at`, or -1. */
+static long escaped_unit(const char *text, size_t size_bytes, size_t at)
 {
-    static const char nul[] = {'u', '0', '0', '0', '0'}, mark[] = {'u', 'f', 'f', 'f', 'd'};
-    for (size_t i = 0; i + sizeof nul < size_bytes; i++)
-        if (text[i] == '\\' && memcmp(text + ++i, nul, sizeof nul) == 0)
+    char digits[5] = {0};
+    if (at + ESCAPE_BYTES > size_bytes || text[at] != '\\' || text[at + 1] != 'u')
+        return -1;
+    memcpy(digits, text + at + 2, 4);
+    return strspn(digits, "0123456789abcdefABCDEF") == 4 ? strtol(digits, NULL, 16) : -1;
+}
+
+static bool is_half(long unit, long first)
+{
+    return unit >= first && unit < first + 0x400;
+}
+
+void json_mend_escapes(char *text, size_t size_bytes)
+{
+    static const char mark[ESCAPE_BYTES] = {'\\', 'u', 'f', 'f', 'f', 'd'};
+    for (size_t i = 0; i < size_bytes; i++) {
+        if (text[i] != '\\')
+            continue;
+        long unit = escaped_unit(text, size_bytes, i);
+        bool high = is_half(unit, 0xd800);
+        if (high && is_half(escaped_unit(text, size_bytes, i + ESCAPE_BYTES), 0xdc00))
+            i += ESCAPE_BYTES;
+        else if (unit == 0 || high || is_half(unit, 0xdc00))
             memcpy(text + i, mark, sizeof mark);
+        i++;
+    }
 }
 
 cJSON *json_parse(const char *text, size_t size_bytes, struct fault *fault)

@@ -24,8 +24,9 @@ void json_init(void);
  */
 int json_check(const char *text, size_t size_bytes, size_t *out_tree_bytes, struct fault *fault);
 
-/* Rewrites each \u0000 as \ufffd, in place, since a C string cannot hold the first. */
-void json_replace_nuls(char *text, size_t size_bytes);
+/* Rewrites each \u0000 as \ufffd, in place, since a C string cannot hold the first. So too half a
+ * surrogate pair, which is left where a client has cut a text in UTF-16. */
+void json_mend_escapes(char *text, size_t size_bytes);
 
 /* json_check, then the parse. text[size_bytes] must be NUL. The caller owns the result. */
 cJSON *json_parse(const char *text, size_t size_bytes, struct fault *fault);

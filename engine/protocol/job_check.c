@@ -70,8 +70,10 @@ int engine_job_check_length(const struct engine_job *job, size_t index, int64_t 
     const char *param = engine_job_prompts_param(job);
     if (tokens + (job->task == ENGINE_TASK_GENERATE) <= context)
         return 0;
+    /* LangChain looks for the first four words, and LiteLLM for "this model's ... is". */
     fault_set(fault, FAULT_TOO_LONG,
-              "the prompt has %s%" PRId64 " tokens, but the model's context is %d tokens%s",
+              "prompt is too long: it has %s%" PRId64 " tokens, and this model's maximum context "
+              "length is %d tokens%s; see the model's `context` setting",
               estimated ? "about " : "", tokens, context,
               tokens == context ? ", answer included" : "");
     if (index > 0)

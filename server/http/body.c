@@ -37,7 +37,7 @@ const cJSON *exchange_json(struct exchange *exchange, struct fault *fault)
     if (body->size_bytes == 0)
         buf_puts(body, "{}");
     /* An agent resends a tool's output with every request, so a refusal would end its session. */
-    json_replace_nuls(body->data, body->size_bytes);
+    json_mend_escapes(body->data, body->size_bytes);
     size_t tree_bytes = 0;
     if (body->failed)
         fault_no_memory(fault);

@@ -246,7 +246,9 @@ def test_overflow_has_the_words_that_claude_code_knows(server, answer):
         answer(server.anthropic, messages=messages)
     error = anthropic.types.ErrorResponse.model_validate(raised.value.body).error
     assert error.type == "invalid_request_error"
-    assert error.message == f"prompt is too long: {tokens} tokens > 2048 maximum"
+    assert error.message.startswith(f"prompt is too long: {tokens} tokens > 2048 maximum")
+    assert "this model's maximum context length is 2048 tokens" in error.message
+    assert "`context` setting" in error.message
 
 
 def test_refusals_in_anthropics_envelope(roomd, tiny_model, tmp_path):

@@ -120,7 +120,7 @@ BROKEN = {"type": "json_schema", "json_schema": {"name": "s", "schema": {"$ref":
         (CHAT, {"messages": HI, "model": "bare"}, 422, "cannot read chat_template"),
         (CHAT, {"messages": HI, "model": "all-MiniLM-L6-v2"}, 400, "a model for embeddings"),
         ("/v1/completions", {"prompt": [1, 512]}, 400, "vocabulary, 0 to 511"),
-        ("/v1/completions", {"prompt": [1] * 2048}, 400, "context is 2048 tokens, answer"),
+        ("/v1/completions", {"prompt": [1] * 2048}, 400, "length is 2048 tokens, answer"),
         ("/v1/embeddings", {"input": "a"}, 400, "not for embeddings"),
         (
             "/v1/embeddings",

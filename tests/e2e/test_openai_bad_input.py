@@ -20,7 +20,6 @@ def still_serving(tiny_server):
         (b'{"model": "tiny", "prompt": ', "unexpected end"),
         (b'{"model": "tiny", "prompt": "a"} x', "unexpected text"),
         (b'{"model": "tiny", "prompt": "\xff"}', "invalid UTF-8"),
-        (b'{"model": "tiny", "prompt": "\\ud800"}', "surrogate"),
         (b'{"x": ' + b"[" * 64 + b"]" * 64 + b"}", "64 levels"),
         (b"[]", "JSON object"),
         (b"", "'model' is required"),
@@ -34,6 +33,24 @@ def test_a_nul_character_is_replaced(tiny_server):
     body = completion(prompt="a\0\0b \\u0000 \\\0", echo=True, max_tokens=0)
     [choice] = tiny_server.post(COMPLETIONS, body).expect()["choices"]
     assert choice["text"] == body["prompt"].replace("\0", "\ufffd")
+
+
+def test_half_a_surrogate_pair_is_replaced(tiny_server):
+    cut = "\ud83d|\ude00|\ud83d\U0001f600|\\ud83d|\ude00\ud83dé|\ud83d"
+    [choice] = tiny_server.post(
+        COMPLETIONS, completion(prompt=cut, echo=True, max_tokens=0)
+    ).expect()["choices"]
+    assert choice["text"] == "?|?|?\U0001f600|\\ud83d|??é|?".replace("?", "\ufffd")
+
+
+@pytest.mark.parametrize("prompt", ["A" * 2999, [1] * 3000], ids=["text", "tokens"])
+def test_overflow_has_the_words_that_litellm_and_langchain_know(tiny_server, prompt):
+    answer = tiny_server.post(COMPLETIONS, completion(prompt=prompt))
+    error = error_of(answer, 400, "context_length_exceeded")
+    assert "`context` setting" in error["message"] and error["message"].startswith(
+        f"prompt is too long: it has {error['prompt_tokens']} tokens, "
+        "and this model's maximum context length is 2048 tokens"
+    )
 
 
 def check_blamed(server, path, body, param):

@@ -26,12 +26,14 @@ cJSON *messages_envelope(const struct problem *problem)
     worded.type = error_type(problem);
     int64_t tokens = 0;
     int64_t context = 0;
-    /* Claude Code compacts its conversation on these exact words. A prompt that just fills the
-     * context leaves no room for the answer, so the maximum is then one less. */
+    /* Claude Code compacts its conversation on the words up to "maximum". A prompt that just fills
+     * the context leaves no room for the answer, so the maximum is then one less. */
     if (json_to_int(json_get(problem->figures, "prompt_tokens"), &tokens) &&
         json_to_int(json_get(problem->figures, "context_length"), &context))
-        fault_set(&worded.fault, FAULT_TOO_LONG, "prompt is too long: %lld tokens > %lld maximum",
-                  (long long)tokens, (long long)MIN(context, tokens - 1));
+        fault_set(&worded.fault, FAULT_TOO_LONG,
+                  "prompt is too long: %lld tokens > %lld maximum; this model's maximum context "
+                  "length is %lld tokens; see the model's `context` setting",
+                  (long long)tokens, (long long)MIN(context, tokens - 1), (long long)context);
     COPY_TEXT(worded.fault.param, problem->fault.param);
     cJSON *body = cJSON_CreateObject();
     json_add_text(body, "type", "error");

@@ -103,6 +103,7 @@ static struct value import(struct vm *vm, const cJSON *item)
 struct rendering {
     const struct jinja_template *template;
     const cJSON *variables;
+    struct jinja_watch watch;
     struct jinja_output *out;
 };
 
@@ -112,7 +113,8 @@ static void render(struct vm *vm, void *context)
     /* Some real templates scan the whole conversation once for each message. */
     int64_t paired = cJSON_GetArraySize(json_get(rendering->variables, "messages"));
     paired = MIN(paired, PAIRED_MESSAGES_MAX);
-    vm->steps_left += STEPS_PER_MESSAGE_PAIR * paired * paired;
+    vm->spare_steps += STEPS_PER_MESSAGE_PAIR * paired * paired;
+    vm->watch = rendering->watch;
 
     struct dict *scope = execute_scope(vm, import(vm, rendering->variables).dict);
     struct str *text = heap_pin(vm, str_new(vm));
@@ -132,12 +134,18 @@ static void render(struct vm *vm, void *context)
     *rendering->out = out;
 }
 
-int jinja_render(const struct jinja_template *template, const cJSON *variables,
-                 struct jinja_output *out, struct fault *fault)
+int jinja_render_watched(const struct jinja_template *template, const cJSON *variables,
+                         struct jinja_watch watch, struct jinja_output *out, struct fault *fault)
 {
     struct vm vm;
-    struct rendering rendering = {template, variables, out};
+    struct rendering rendering = {template, variables, watch, out};
     int result = vm_run(&vm, measure(variables), render, &rendering, fault);
     heap_free(vm.objects);
     return result;
+}
+
+int jinja_render(const struct jinja_template *template, const cJSON *variables,
+                 struct jinja_output *out, struct fault *fault)
+{
+    return jinja_render_watched(template, variables, (struct jinja_watch){0}, out, fault);
 }

@@ -25,4 +25,14 @@ struct jinja_output {
 int jinja_render(const struct jinja_template *template, const cJSON *variables,
                  struct jinja_output *out, struct fault *fault);
 
+/* Zero-initialised, it never cancels. */
+struct jinja_watch {
+    bool (*cancelled)(void *owner); /* asked every few milliseconds of work */
+    void *owner;
+};
+
+/* The same, but FAULT_CANCELLED once `watch` says so. */
+int jinja_render_watched(const struct jinja_template *template, const cJSON *variables,
+                         struct jinja_watch watch, struct jinja_output *out, struct fault *fault);
+
 #endif

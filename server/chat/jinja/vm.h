@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #include "base/fault.h"
+#include "server/chat/jinja/jinja.h"
 
 enum object_kind {
     OBJECT_BYTES,
@@ -33,7 +34,9 @@ struct vm {
     struct fault *fault;
     int line;
     uintptr_t stack_base;
-    int64_t steps_left;
+    int64_t steps_left;  /* until the next look at `watch` */
+    int64_t spare_steps; /* the rest of the limit */
+    struct jinja_watch watch;
     size_t str_max_bytes, heap_max_bytes;
 
     struct object *objects;
@@ -53,12 +56,15 @@ _Noreturn void vm_fail(struct vm *vm, const char *format, ...) PRINTF_LIKE(2, 3)
 _Noreturn void vm_fail_limit(struct vm *vm, const char *limit);
 _Noreturn void vm_fail_no_memory(struct vm *vm);
 
+/* Fails if the steps are used up or the work is cancelled. */
+void vm_take_steps(struct vm *vm);
+
 /* A step is about as much work as evaluating one node. */
 static inline void vm_charge(struct vm *vm, size_t steps)
 {
     vm->steps_left -= (int64_t)steps;
     if (vm->steps_left < 0)
-        vm_fail_limit(vm, "step");
+        vm_take_steps(vm);
 }
 
 /* For bytes that are copied or compared in bulk. */

@@ -27,7 +27,8 @@ every_template = pytest.mark.parametrize("path", template_paths(), ids=lambda pa
 
 def is_broken(source):
     """Some published templates fail in Jinja2 on the plainest chat. Those must say why here too."""
-    if oracle(source, PLAIN) is not None:
+    reasoned = [message | {"reasoning_content": ""} for message in CHAT]
+    if oracle(source, PLAIN | {"messages": reasoned}) is not None:
         return False
     assert "failed: line " in ask_one(template=source, messages=CHAT)["error"]
     return True
@@ -172,6 +173,73 @@ def test_parallel_calls_are_split_and_results_follow_their_calls():
 def test_arguments_that_are_not_an_object_are_kept():
     text = prompt("json_calls", CHAT + tool_round('{"city": "Os', "a"))
     assert r'"arguments": {"arguments": "{\"city\": \"Os"}' in text
+
+
+def test_half_a_surrogate_pair_in_arguments_is_replaced():
+    text = prompt("json_calls", CHAT + tool_round(r'{"city": "Os\ud83d"}', "a"))
+    assert '"arguments": {"city": "Os\ufffd"}' in text
+
+
+def test_calls_keep_their_form_where_empty_messages_are_refused():
+    asking, result = tool_round('{"n": 1}', "a")
+    called = '[ASSISTANT][CALL]weather[ARGS]{"n": 1}</s>'
+    assert prompt("strict_turns", [*CHAT, asking, result]).endswith(
+        f"{called}[TOOL]sunny a</s>[ASSISTANT]"
+    )
+    text = prompt("strict_turns", [*CHAT, asking, result | {"content": ""}, says("user", "Go")])
+    assert text.endswith(f"{called}[TOOL] </s>[ASSISTANT] </s>[USER]Go</s>[ASSISTANT]")
+
+
+def test_calls_become_text_only_in_the_conversations_that_are_refused():
+    source = own_template("strict_turns").replace("loop.previtem.role ==", "messages[2].role ==")
+    source = source.replace("not loop.first and messages", "loop.index > 3 and messages")
+    messages = [says("user", "U"), *tool_round("{}", "a"), says("user", "V")]
+    assert "[CALL]weather" in ask_one(template=source, messages=messages[:3])["text"]
+    assert "Tool call: weather" in ask_one(template=source, messages=messages)["text"]
+
+
+def test_reasoning_becomes_a_typed_part():
+    text = prompt("strict_turns", CHAT + tool_round("{}", "a", reasoning_content="Why"))
+    assert "[ASSISTANT]Hello</s>" in text and "[ASSISTANT][THINK]Why[/THINK][CALL]" in text
+
+
+def test_answers_get_empty_reasoning_where_that_is_required():
+    assert "<|assistant|>Hello<|end|><|user|>Weather?" in prompt("task_reasoning", CHAT)
+
+
+REMINDER = "<system-reminder>Be brief</system-reminder>"
+
+
+@pytest.mark.parametrize(
+    ("note", "stays"),
+    [
+        (says("system", "Be brief"), True),
+        (says("user", f"{REMINDER}\n\n{REMINDER}\n"), True),
+        (says("user", f"{REMINDER}Stop{REMINDER}"), False),
+    ],
+)
+def test_a_note_after_results_does_not_end_the_task(note, stays):
+    first = [*CHAT, *tool_round("{}", "a", "b", reasoning_content="Why"), note]
+    text = prompt("task_reasoning", first)
+    assert ("<think>Why</think>" in text) == stays
+    assert (f"sunny a<|end|><|tool|>sunny b\n\n{note['content']}<|end|>" in text) == stays
+    assert (
+        prompt("task_reasoning", [*first, *tool_round("{}", "c"), note]).startswith(text) == stays
+    )
+
+
+@every_template
+def test_notes_after_results_keep_the_tasks_reasoning(path):
+    if is_broken(path.read_text()):
+        return
+    task = [says("user", "U"), *tool_round("{}", "a", reasoning_content="Wherefore")]
+    plain, noted = ask(
+        {"template": path.read_text(), "messages": messages, "tools": [WEATHER]}
+        for messages in (task, [*task, says("system", "Be brief")])
+    )
+    assert "Be brief" in noted["text"]
+    if "Tool call: " not in plain["text"]:
+        assert "Wherefore" in noted["text"] or "Wherefore" not in plain["text"]
 
 
 def test_tool_choice_none_hides_the_tools():

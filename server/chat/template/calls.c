@@ -13,7 +13,9 @@ enum {
 /* Results leave `items` as they are matched; all before `first` have. */
 struct waiting {
     const cJSON **items;
-    size_t first, count;
+    size_t first, count, left;
+    const cJSON *notes;
+    size_t note_count;
 };
 
 static const char *call_field(const cJSON *call, const char *name)
@@ -37,6 +39,18 @@ static void add_id(struct turns *turns, cJSON *parent, const char *name, const c
     tree_put(turns->tree, parent, name, cJSON_CreateString(brief));
 }
 
+static cJSON *parse_arguments(struct tree *tree, const char *text)
+{
+    struct buf mended = {0};
+    buf_puts(&mended, text);
+    json_mend_escapes(mended.data, mended.size_bytes);
+    struct fault fault;
+    cJSON *parsed = json_parse(buf_text(&mended), mended.size_bytes, &fault);
+    tree->failed |= mended.failed || (!parsed && fault.kind == FAULT_NO_MEMORY);
+    buf_free(&mended);
+    return parsed;
+}
+
 /* Text that is no JSON object, such as a call that was cut short, becomes the one argument. */
 static void add_arguments(struct turns *turns, cJSON *function, const char *text)
 {
@@ -46,9 +60,7 @@ static void add_arguments(struct turns *turns, cJSON *function, const char *text
         tree_borrow_text(turns->tree, function, "arguments", text);
         return;
     }
-    struct fault fault;
-    cJSON *parsed = json_parse(text, strlen(text), &fault);
-    turns->tree->failed |= !parsed && fault.kind == FAULT_NO_MEMORY;
+    cJSON *parsed = parse_arguments(turns->tree, text);
     if (!cJSON_IsObject(parsed)) {
         cJSON_Delete(parsed);
         parsed = cJSON_CreateObject();
@@ -79,10 +91,20 @@ static const cJSON *take_result(struct waiting *waiting, const cJSON *call)
         const char *id = json_get_text(result, "tool_call_id");
         if (result && (!*id || strcmp(id, wanted) == 0)) {
             waiting->items[i] = NULL;
+            waiting->left--;
             return result;
         }
     }
     return NULL;
+}
+
+/* Does nothing before the last result. */
+static void add_notes(struct turns *turns, struct waiting *waiting)
+{
+    for (; !waiting->left && waiting->note_count; waiting->note_count--) {
+        passage_add(&turns->content, json_get_string(waiting->notes, "content"));
+        waiting->notes = waiting->notes->next;
+    }
 }
 
 /* One message with the calls from `first` up to `end`, then their results in the same order. */
@@ -96,22 +118,28 @@ static void add_round(struct turns *turns, const cJSON *first, const cJSON *end,
         const cJSON *result = take_result(waiting, call);
         if (!result)
             continue;
-        cJSON *message = turns_add_result(turns, json_get_string(result, "content"));
+        passage_add(&turns->content, json_get_string(result, "content"));
+        add_notes(turns, waiting);
+        cJSON *message = turns_add_result(turns);
         add_id(turns, message, "tool_call_id", call);
         tree_borrow_text(turns->tree, message, "name", call_field(call, "name"));
     }
 }
 
-void calls_add(struct turns *turns, const cJSON *calls, const cJSON *results, size_t result_count)
+void calls_add(struct turns *turns, const cJSON *calls, const cJSON *results, size_t result_count,
+               size_t note_count)
 {
     struct waiting waiting = {.items = calloc(result_count + 1, sizeof(cJSON *)),
-                              .count = result_count};
+                              .count = result_count,
+                              .left = result_count,
+                              .note_count = note_count};
     if (!waiting.items) {
         turns->tree->failed = true;
         return;
     }
     for (size_t i = 0; i < result_count; i++, results = results->next)
         waiting.items[i] = results;
+    waiting.notes = results;
 
     for (const cJSON *call = calls ? calls->child : NULL, *next; call; call = next) {
         next = turns->quirks & (QUIRK_CALLS_AS_TEXT | QUIRK_SINGLE_CALLS) ? call->next : NULL;
@@ -132,5 +160,7 @@ void calls_add(struct turns *turns, const cJSON *calls, const cJSON *results, si
         buf_printf(passage_open(&turns->content), "Tool result:\n%s",
                    json_get_text(waiting.items[i], "content"));
     }
+    waiting.left = 0;
+    add_notes(turns, &waiting);
     free(waiting.items);
 }

@@ -5,7 +5,9 @@
 #include "server/chat/template/turns.h"
 
 /* Adds `calls` to the open assistant message, then the `result_count` tool messages that start at
- * `results`. `calls` may be NULL: a result that answers no call becomes the user's text. */
-void calls_add(struct turns *turns, const cJSON *calls, const cJSON *results, size_t result_count);
+ * `results`. `calls` may be NULL: a result that answers no call becomes the user's text. The
+ * text of the next `note_count` messages joins the last result. */
+void calls_add(struct turns *turns, const cJSON *calls, const cJSON *results, size_t result_count,
+               size_t note_count);
 
 #endif

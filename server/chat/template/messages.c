@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/text.h"
 #include "server/chat/template/calls.h"
 
 static enum role role_of(const cJSON *message)
@@ -72,6 +73,29 @@ static void add_tool_list(struct turns *turns, const cJSON *tools)
     }
 }
 
+/* Whether the agent says it, and not the person. */
+static bool is_note(const cJSON *message)
+{
+    if (role_of(message) != ROLE_USER)
+        return role_of(message) == ROLE_SYSTEM;
+    const char *text = json_get_text(message, "content");
+    do {
+        text += strspn(text, " \n");
+        text = text_starts_with(text, NOTE_OPEN) ? strstr(text, NOTE_CLOSE) : NULL;
+        if (!text)
+            return false;
+        text += strlen(NOTE_CLOSE);
+    } while (text[strspn(text, " \n")]);
+    return true;
+}
+
+/* As a user's turn, a note would end the task: its reasoning would go, or an answer be made up. */
+static bool joins_result(const struct turns *turns, const cJSON *message)
+{
+    return (turns->quirks & (QUIRK_NOTES_IN_RESULTS | QUIRK_ANSWER_RESULTS)) &&
+           turns_as_user(turns, role_of(message)) && is_note(message);
+}
+
 /* Adds `message` and the tool messages that follow it. Returns the next one. */
 static const cJSON *add_group(struct turns *turns, const cJSON *message, const cJSON *continued)
 {
@@ -86,8 +110,11 @@ static const cJSON *add_group(struct turns *turns, const cJSON *message, const c
     size_t result_count = 0;
     for (; next && role_of(next) == ROLE_TOOL; next = next->next)
         result_count++;
+    size_t note_count = 0;
+    for (; result_count > 0 && joins_result(turns, next); next = next->next)
+        note_count++;
     if (result_count > 0 || calls_of(message))
-        calls_add(turns, calls_of(message), results, result_count);
+        calls_add(turns, calls_of(message), results, result_count, note_count);
     return next;
 }
 

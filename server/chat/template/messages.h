@@ -9,6 +9,10 @@
  * so the prompt is cut here and the text appended. U+FDD0 is reserved for such private use. */
 #define MESSAGES_CONTINUE_MARK "\xef\xb7\x90here\xef\xb7\x90"
 
+/* What agents put around their own notes, where those must travel as a user's text. */
+#define NOTE_OPEN "<system-reminder>"
+#define NOTE_CLOSE "</system-reminder>"
+
 /* The message that the answer continues, or NULL. */
 const cJSON *messages_continued(const struct conversation *conversation);
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/chat/template/messages.h"
 #include "server/chat/template/variables.h"
 
 /* Trial conversations. Every "Zq<letter>" in the messages must reach the prompt. */
@@ -17,6 +18,7 @@
 #define USER SAYS("user", "Zqa")
 #define ANSWER SAYS("assistant", "Zqb")
 #define USER_AGAIN SAYS("user", "Zqc")
+#define REMINDER SAYS("user", NOTE_OPEN "Zqn" NOTE_CLOSE)
 #define ROUND(fields) USER "," CALLS(fields, CALL("a", "Zqd")) "," RESULT("a", "Zqe")
 #define NO_TEXT "\"content\":\"\""
 #define TOOL(fields) "[{\"type\":\"function\",\"function\":{\"name\":" fields "}}]"
@@ -26,7 +28,7 @@
          "\"description\":\"A topic\"}},\"required\":[\"topic\"]}")
 
 enum {
-    REMEDIES_MAX = 6
+    REMEDIES_MAX = 8
 };
 
 struct trial {
@@ -37,13 +39,20 @@ struct trial {
     unsigned otherwise;
     bool in_order;  /* the markers must keep their order */
     bool needs_cue; /* add_generation_prompt must change the prompt */
+    /* Few conversations are like it. If the template refuses it, only those get calls as text. */
+    bool rare;
 };
 
 /* Each builds on what the earlier ones found. */
 static const struct trial trials[] = {
     {.messages = "[" USER "," ANSWER "," USER_AGAIN "]",
      .remedies = {QUIRK_EMPTY_TOOLS, QUIRK_TYPED_PARTS, QUIRK_FUNCTIONS_TEXT,
-                  QUIRK_EMPTY_TOOLS | QUIRK_TYPED_PARTS}},
+                  QUIRK_EMPTY_TOOLS | QUIRK_TYPED_PARTS, QUIRK_ALWAYS_REASONING,
+                  QUIRK_ALWAYS_REASONING | QUIRK_THINKING_FIELD,
+                  QUIRK_ALWAYS_REASONING | QUIRK_REASONING_FIELD}},
+    {.messages = "[" USER "," SAYS("assistant", "") "," USER_AGAIN "]",
+     .remedies = {QUIRK_FILL_EMPTY}},
+    {.messages = "[" SAYS("user", "") "," ANSWER "," USER "]", .remedies = {QUIRK_FILL_EMPTY}},
     {.messages = "[" SYSTEM "," USER "]",
      .remedies = {QUIRK_TYPED_PARTS, QUIRK_SYSTEM_AS_USER | QUIRK_MERGE_USERS}},
     {.messages = "[" USER "," USER_AGAIN "]", .remedies = {QUIRK_MERGE_USERS}},
@@ -61,20 +70,29 @@ static const struct trial trials[] = {
      .tools = FULL_TOOL("find"),
      .remedies = {QUIRK_STRING_ARGUMENTS, QUIRK_SHORT_IDS, QUIRK_NULL_CONTENT,
                   QUIRK_SHORT_IDS | QUIRK_STRING_ARGUMENTS,
-                  QUIRK_NULL_CONTENT | QUIRK_STRING_ARGUMENTS, QUIRK_CALLS_AS_TEXT}},
+                  QUIRK_NULL_CONTENT | QUIRK_STRING_ARGUMENTS, QUIRK_ALWAYS_REASONING,
+                  QUIRK_CALLS_AS_TEXT}},
+    {.messages = "[" USER "," CALLS(NO_TEXT, CALL("a", "Zqd")) "," RESULT("a", "") "]",
+     .tools = FULL_TOOL("find"),
+     .remedies = {QUIRK_FILL_EMPTY}},
     {.messages = "[" USER "," CALLS(NO_TEXT, CALL("a", "Zqd") "," CALL("b", "Zqg")) "," RESULT(
          "a", "Zqe") "," RESULT("b", "Zqh") "]",
      .tools = FULL_TOOL("find"),
-     .remedies = {QUIRK_SINGLE_CALLS, QUIRK_CALLS_AS_TEXT}},
+     .remedies = {QUIRK_SINGLE_CALLS, QUIRK_CALLS_AS_TEXT},
+     .rare = true},
     {.messages = "[" ROUND(NO_TEXT) "," USER_AGAIN "]",
      .tools = FULL_TOOL("find"),
-     .remedies = {QUIRK_ANSWER_RESULTS, QUIRK_CALLS_AS_TEXT}},
+     .remedies = {QUIRK_ANSWER_RESULTS, QUIRK_CALLS_AS_TEXT},
+     .rare = true},
     {.messages = "[" SYSTEM "," ROUND(NO_TEXT) "]",
      .tools = FULL_TOOL("find"),
      .remedies = {QUIRK_SYSTEM_FADES}},
     {.messages = "[" ROUND(NO_TEXT ",\"reasoning_content\":\"Zqr\"") "]",
      .tools = FULL_TOOL("find"),
-     .remedies = {QUIRK_THINKING_FIELD, QUIRK_REASONING_FIELD}},
+     .remedies = {QUIRK_THINKING_FIELD, QUIRK_REASONING_FIELD, QUIRK_THINKING_PART}},
+    {.messages = "[" ROUND(NO_TEXT ",\"reasoning_content\":\"Zqr\"") "," REMINDER "]",
+     .tools = FULL_TOOL("find"),
+     .remedies = {QUIRK_NOTES_IN_RESULTS}},
     {.messages = "[" ROUND("\"content\":\"Looking\",\"reasoning_content\":\"Why\"") "]",
      .tools = FULL_TOOL("find"),
      .remedies = {QUIRK_TEXT_AS_REASONING}},
@@ -98,6 +116,7 @@ static char *render(struct examiner *examiner, const struct trial *trial, unsign
     struct fault *fault = &examiner->fault;
     if (gave_up(examiner))
         return NULL;
+    fault->kind = FAULT_NONE;
     cJSON *messages = json_parse(trial->messages, strlen(trial->messages), fault);
     cJSON *tools = trial->tools ? json_parse(trial->tools, strlen(trial->tools), fault) : NULL;
     struct conversation conversation = {.messages = messages, .tools = tools};
@@ -134,7 +153,8 @@ static bool passes(struct examiner *examiner, const struct trial *trial, unsigne
     bool passed = text && shows_markers(text, trial->messages, trial->in_order) &&
                   shows_markers(text, trial->tools, false);
     /* Python's quotes mean that the template printed an object where it wanted text. */
-    passed = passed && !strstr(text, "'text': 'Zq") && !strstr(text, "'topic': 'Zq");
+    passed = passed && !strstr(text, "'text': 'Zq") && !strstr(text, "'topic': 'Zq") &&
+             !strstr(text, ": 'Zqr") && !strstr(text, ": \"Zqr");
     if (passed && trial->needs_cue) {
         char *uncued = render(examiner, trial, quirks, false);
         passed = !uncued || strcmp(text, uncued) != 0;
@@ -148,9 +168,13 @@ static unsigned find_remedy(struct examiner *examiner, const struct trial *trial
 {
     if (passes(examiner, trial, quirks))
         return 0;
-    for (size_t i = 0; i < REMEDIES_MAX && trial->remedies[i]; i++)
+    bool refused = examiner->fault.kind == FAULT_INVALID;
+    for (size_t i = 0; i < REMEDIES_MAX && trial->remedies[i]; i++) {
+        if (trial->rare && refused && trial->remedies[i] == QUIRK_CALLS_AS_TEXT)
+            break;
         if (passes(examiner, trial, quirks | trial->remedies[i]))
             return trial->remedies[i];
+    }
     return trial->otherwise;
 }
 

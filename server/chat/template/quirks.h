@@ -26,9 +26,13 @@ enum quirk {
     QUIRK_TEXT_AS_REASONING = 1 << 17, /* where a message with calls has both */
     QUIRK_FULL_TOOLS = 1 << 18,        /* a tool always has a description and parameters */
     QUIRK_TOOLS_AS_TEXT = 1 << 19,     /* listed in the system message */
+    QUIRK_THINKING_PART = 1 << 20,     /* reasoning is a typed part of the content */
+    QUIRK_ALWAYS_REASONING = 1 << 21,  /* an assistant's message has it, if only as "" */
+    QUIRK_FILL_EMPTY = 1 << 22,        /* a message with no text and no calls gets a space */
+    QUIRK_NOTES_IN_RESULTS = 1 << 23,  /* a note after results joins the last, as no user's turn */
     /* Never found ahead: only tried when a real conversation is refused. */
-    QUIRK_FULL_PARAMETERS = 1 << 20, /* a parameter always has a description */
-    QUIRK_BREAK_TAGS = 1 << 21,      /* "<|" in an assistant's text gets a zero-width space */
+    QUIRK_FULL_PARAMETERS = 1 << 24, /* a parameter always has a description */
+    QUIRK_BREAK_TAGS = 1 << 25,      /* "<|" in an assistant's text gets a zero-width space */
 };
 
 /* Fails only when memory runs out. */

@@ -71,22 +71,39 @@ static cJSON *new_message(struct turns *turns)
     return message;
 }
 
-static cJSON *write_message(struct turns *turns)
+static void add_part(struct turns *turns, cJSON *parts, const char *type, struct passage *passage)
 {
-    struct tree *tree = turns->tree;
-    cJSON *message = new_message(turns);
-    if (turns->quirks & QUIRK_TYPED_PARTS) {
-        cJSON *parts = tree_put(tree, message, "content", cJSON_CreateArray());
-        cJSON *part = tree_put(tree, parts, NULL, cJSON_CreateObject());
-        tree_borrow_word(tree, part, "type", "text");
-        put_passage(turns, part, "text", &turns->content);
-    } else {
+    cJSON *part = tree_put(turns->tree, parts, NULL, cJSON_CreateObject());
+    tree_borrow_word(turns->tree, part, "type", type);
+    put_passage(turns, part, type, passage);
+}
+
+static void write_content(struct turns *turns, cJSON *message)
+{
+    bool thinks = (turns->quirks & QUIRK_THINKING_PART) && !passage_is_empty(&turns->reasoning);
+    if (!thinks && !(turns->quirks & QUIRK_TYPED_PARTS)) {
         put_passage(turns, message, "content", &turns->content);
+        return;
     }
-    tree_borrow_text(tree, message, "name", turns->name);
-    const char *field = turns->quirks & QUIRK_THINKING_FIELD ? "thinking" : "reasoning_content";
-    if (!passage_is_empty(&turns->reasoning))
-        put_passage(turns, message, turns->quirks & QUIRK_REASONING_FIELD ? "reasoning" : field,
+    cJSON *parts = tree_put(turns->tree, message, "content", cJSON_CreateArray());
+    if (thinks)
+        add_part(turns, parts, "thinking", &turns->reasoning);
+    if (!thinks || !passage_is_empty(&turns->content))
+        add_part(turns, parts, "text", &turns->content);
+}
+
+static cJSON *write_message(struct turns *turns, bool with_calls)
+{
+    unsigned quirks = turns->quirks;
+    cJSON *message = new_message(turns);
+    if ((quirks & QUIRK_FILL_EMPTY) && !with_calls && passage_is_empty(&turns->content))
+        passage_add(&turns->content, " ");
+    write_content(turns, message);
+    tree_borrow_text(turns->tree, message, "name", turns->name);
+    const char *field = quirks & QUIRK_THINKING_FIELD ? "thinking" : "reasoning_content";
+    if (!passage_is_empty(&turns->reasoning) ||
+        (turns->role == ROLE_ASSISTANT && (quirks & QUIRK_ALWAYS_REASONING)))
+        put_passage(turns, message, quirks & QUIRK_REASONING_FIELD ? "reasoning" : field,
                     &turns->reasoning);
     turns->name = NULL;
     turns->open = false;
@@ -96,15 +113,25 @@ static cJSON *write_message(struct turns *turns)
 void turns_end(struct turns *turns)
 {
     if (turns->open)
-        write_message(turns);
+        write_message(turns, false);
+}
+
+static bool is_at_start(const struct turns *turns)
+{
+    return !turns->seen_user && turns->role <= ROLE_SYSTEM;
+}
+
+bool turns_as_user(const struct turns *turns, enum role role)
+{
+    unsigned moves = QUIRK_SYSTEM_AS_USER | (is_at_start(turns) ? 0 : QUIRK_LATE_SYSTEM_AS_USER);
+    return role == ROLE_USER || (role == ROLE_SYSTEM && (turns->quirks & moves));
 }
 
 void turns_begin(struct turns *turns, enum role role, const char *name)
 {
     unsigned quirks = turns->quirks;
-    bool at_start = !turns->seen_user && turns->role <= ROLE_SYSTEM;
-    if (role == ROLE_SYSTEM &&
-        (quirks & (QUIRK_SYSTEM_AS_USER | (at_start ? 0 : QUIRK_LATE_SYSTEM_AS_USER))))
+    bool at_start = is_at_start(turns);
+    if (turns_as_user(turns, role))
         role = ROLE_USER;
     if (role == turns->role && turns->open && (role != ROLE_USER || (quirks & QUIRK_MERGE_USERS)))
         return;
@@ -128,16 +155,15 @@ cJSON *turns_end_with_calls(struct turns *turns)
     }
     bool null_content = turns->quirks & QUIRK_NULL_CONTENT;
     if (null_content && !passage_is_empty(&turns->content))
-        write_message(turns);
-    cJSON *message = write_message(turns);
+        write_message(turns, false);
+    cJSON *message = write_message(turns, true);
     if (null_content)
         tree_put(turns->tree, message, "content", cJSON_CreateNull());
     turns->role = ROLE_TOOL;
     return tree_put(turns->tree, message, "tool_calls", cJSON_CreateArray());
 }
 
-cJSON *turns_add_result(struct turns *turns, const char *content)
+cJSON *turns_add_result(struct turns *turns)
 {
-    passage_add(&turns->content, content);
-    return write_message(turns);
+    return write_message(turns, false);
 }

@@ -33,6 +33,8 @@ struct turns {
     struct passage content, reasoning;
 };
 
+/* Whether a message of this role reaches the template as a user's. */
+bool turns_as_user(const struct turns *turns, enum role role);
 /* Starts a message, or carries on the latest where the two must merge. Not for ROLE_TOOL. */
 void turns_begin(struct turns *turns, enum role role, const char *name);
 /* `text` may be NULL, and must outlive the tree. */
@@ -42,8 +44,8 @@ struct buf *passage_open(struct passage *passage);
 
 /* Ends the open assistant message, and returns its empty "tool_calls" array. */
 cJSON *turns_end_with_calls(struct turns *turns);
-/* Adds a tool message, and returns it. */
-cJSON *turns_add_result(struct turns *turns, const char *content);
+/* Adds a tool message of the text in `content`, and returns it. */
+cJSON *turns_add_result(struct turns *turns);
 void turns_end(struct turns *turns);
 
 #endif

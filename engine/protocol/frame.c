@@ -35,6 +35,7 @@ static void lay_job(struct codec *codec, void *message)
     struct engine_job *job = message;
     CODEC_ENUM(codec, job->task, ENGINE_TASK_COUNT);
     CODEC_LIST(codec, job->prompts, job->prompt_count, ENGINE_PROMPTS_MAX, lay_prompt);
+    CODEC_ENUM(codec, job->last_speaker, ENGINE_SPEAKER_COUNT);
     codec_int(codec, &job->choices, 0, ENGINE_CHOICES_MAX);
     codec_int(codec, &job->max_tokens, -1, INT32_MAX);
     CODEC_PLAIN(codec, job->sampling);

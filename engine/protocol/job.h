@@ -34,6 +34,14 @@ struct engine_bias {
     float bias; /* -100 or less bans the token */
 };
 
+/* Of a chat's last message, which tells where later requests may return to. */
+enum engine_speaker {
+    ENGINE_SPEAKER_UNKNOWN,
+    ENGINE_SPEAKER_USER,
+    ENGINE_SPEAKER_TOOL,
+    ENGINE_SPEAKER_COUNT
+};
+
 struct engine_job {
     enum engine_task task;
     /* Text gets the model's BOS and EOS, where it uses them and the text does not have them.
@@ -42,6 +50,7 @@ struct engine_job {
     size_t prompt_count;
 
     /* The rest is for ENGINE_TASK_GENERATE. Result index = prompt index x choices + choice. */
+    enum engine_speaker last_speaker;
     int32_t choices;
     int32_t max_tokens; /* -1: until the context is full */
     struct sampling sampling;

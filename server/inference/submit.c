@@ -59,6 +59,14 @@ static int constrain(struct submission *job, const char *source, struct fault *f
     return 0;
 }
 
+static enum engine_speaker last_speaker(const cJSON *messages)
+{
+    const char *role = messages->child ? json_get_text(messages->child->prev, "role") : NULL;
+    if (role && !strcmp(role, "user"))
+        return ENGINE_SPEAKER_USER;
+    return role && !strcmp(role, "tool") ? ENGINE_SPEAKER_TOOL : ENGINE_SPEAKER_UNKNOWN;
+}
+
 static int render(struct submission *job, const struct model_spec *spec, const char *source,
                   struct fault *fault)
 {
@@ -79,6 +87,7 @@ static int render(struct submission *job, const struct model_spec *spec, const c
                                            .literal_count = prompt.literal_count};
     job->work.prompts = &job->rendered;
     job->work.prompt_count = 1;
+    job->work.last_speaker = last_speaker(job->conversation.messages);
     return constrain(job, source, fault);
 }
 

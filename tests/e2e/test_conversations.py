@@ -233,7 +233,7 @@ def test_a_damaged_file_costs_a_prefill(start, plain):
     sound = path.read_bytes()
     end = len(sound)
     # The state, a checkpoint, the last token, a count and the version; then other lengths.
-    spoiled = [flip(sound, at) for at in (20, end - 2000, end - 108, end - 40, end - 4)]
+    spoiled = [flip(sound, at) for at in (20, end - 2000, end - 148, end - 40, end - 4)]
     for data in [*spoiled, sound[: end // 2], b"", sound + b"\0"]:
         for other in files(pair.server):
             other.unlink()
@@ -246,12 +246,12 @@ def test_a_damaged_file_costs_a_prefill(start, plain):
 
 def as_version_1(data):
     """What e96bcc5 wrote for the same text: the same body, and a shorter footer."""
-    footer = struct.Struct("=2Q5q4i2Q12sI")
-    key, _, *sizes, _, _, first, second, tokens, prompt, body_hash, _, magic, version = (
-        footer.unpack(data[-footer.size :])
+    footer = struct.Struct("=2Q7q10i2Q12sI")
+    key, _, state, *_, tokens, prompt, body_hash, _, magic, version = footer.unpack(
+        data[-footer.size :]
     )
     assert version == 2
-    fields = struct.pack("=Q3q4iQ", key, *sizes, first, second, tokens, prompt, body_hash)
+    fields = struct.pack("=Q3q4iQ", key, state, 0, 0, 0, 0, tokens, prompt, body_hash)
     xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
     xxh3.restype = ctypes.c_uint64
     checksum = xxh3(fields, ctypes.c_size_t(len(fields)))

@@ -6,7 +6,6 @@
 #include "engine/worker/kv/reuse.h"
 
 enum {
-    CHECKPOINT_LEAST_TOKENS = 32,
     GAP_MAX_SLOTS = 8,
     FILLER_SLACK_TOKENS = 256,
 };
@@ -29,12 +28,10 @@ static int32_t next_checkpoint(const struct cache *cache, const struct sequence 
 {
     if (cache_rewinds_freely(cache))
         return 0;
-    int32_t tail = token_run_edge(&sequence->run, sequence->prompt_count - CHECKPOINT_TAIL_TOKENS);
-    if (tail <= held || tail - sequence->cached_tokens < CHECKPOINT_LEAST_TOKENS)
-        tail = 0;
-    if (sequence->branch_count > held && (!tail || sequence->branch_count < tail))
+    int32_t point = resume_points_next(&sequence->resume_points, held);
+    if (sequence->branch_count > held && (!point || sequence->branch_count < point))
         return sequence->branch_count;
-    return tail;
+    return point;
 }
 
 static void add_part(struct batch_plan *plan, const struct cache *cache,
@@ -51,7 +48,9 @@ static void add_part(struct batch_plan *plan, const struct cache *cache,
     *part = (struct batch_part){.first = held,
                                 .tokens = end - held,
                                 .outputs = MAX(0, end - first_output),
-                                .checkpoint = checkpoint && end == checkpoint};
+                                .checkpoint = checkpoint && end == checkpoint,
+                                .anchor = sequence->resume_points.anchors ||
+                                          end == sequence->branch_count};
     plan->tokens += part->tokens;
     plan->outputs += part->outputs;
 }

@@ -10,9 +10,11 @@
 #include "engine/worker/generate/speculator.h"
 #include "engine/worker/kv/reuse.h"
 #include "engine/worker/llama/sizes.h"
+#include "engine/worker/llama/time_use.h"
 
 enum {
-    LOGITS_PER_HELPER = 200000 /* scanning fewer takes less time than waking a thread */
+    LOGITS_PER_HELPER = 200000, /* scanning fewer takes less time than waking a thread */
+    TAIL_TOKENS_MAX = 32,
 };
 
 /* The rows of logits that one sequence got from a step. */
@@ -176,7 +178,9 @@ static void note_in_cache(struct generator *generator)
         else if (part->tokens && !part->drafts)
             cache_extend(cache, slot, &generator->scheduler.running[slot]->run,
                          part->first + part->tokens);
-        if (part->checkpoint)
+        if (part->checkpoint && part->anchor)
+            cache_anchor(cache, slot);
+        else if (part->checkpoint)
             cache_checkpoint(cache, slot);
     }
 }
@@ -200,6 +204,15 @@ static bool ease_memory(struct generator *generator)
     return true;
 }
 
+static enum time_use kind_of_step(const struct batch_plan *plan, int32_t drafts)
+{
+    if (!plan->prefill_tokens)
+        return drafts ? TIME_USE_DRAFTED : TIME_USE_ANSWERS;
+    if (plan->prefill_tokens <= TAIL_TOKENS_MAX)
+        return TIME_USE_TAILS;
+    return plan->tokens > plan->prefill_tokens ? TIME_USE_MIXED : TIME_USE_PROMPTS;
+}
+
 static enum step_result compute(struct generator *generator, struct fault *fault)
 {
     generator->plan.tokens_max = generator->batch.capacity;
@@ -207,7 +220,9 @@ static enum step_result compute(struct generator *generator, struct fault *fault
         batch_plan_make(&generator->plan, &generator->scheduler, &generator->prefill);
         if (!generator->plan.tokens)
             return STEP_BLOCKED;
+        time_use_begin(TIME_USE_DRAFTING);
         int32_t drafts = speculator_plan(generator->speculator, most_drafts);
+        time_use_begin(kind_of_step(&generator->plan, drafts));
         fill_batch(generator);
         int64_t start_us = clock_now_us();
         enum batch_result result = batch_run(&generator->batch, fault);
@@ -232,15 +247,21 @@ enum step_result generator_step(struct generator *generator, struct job_list *ar
         scheduler_add(scheduler, job);
     }
     scheduler_reap(scheduler);
-    if (!scheduler->running_count && TAILQ_EMPTY(&scheduler->waiting))
+    if (!scheduler->running_count && TAILQ_EMPTY(&scheduler->waiting)) {
+        time_use_report();
         return STEP_IDLE;
+    }
+    time_use_begin(TIME_USE_SCHEDULING);
     if (scheduler_admit(scheduler, fault))
         return STEP_FAILED;
     enum step_result result = compute(generator, fault);
     if (result == STEP_WORKED) {
         note_in_cache(generator);
+        time_use_begin(TIME_USE_SAMPLING);
         sample(generator);
+        time_use_resume(TIME_USE_DRAFTING);
         speculator_settle(generator->speculator);
+        time_use_resume(TIME_USE_SCHEDULING);
     }
     return result;
 }

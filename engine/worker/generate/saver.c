@@ -13,6 +13,7 @@
 #include "engine/worker/kv/state_dir.h"
 #include "engine/worker/kv/state_file.h"
 #include "engine/worker/llama/sizes.h"
+#include "engine/worker/llama/time_use.h"
 
 /* A file is written and read whole, so what it gains must also be some part of its length. */
 enum {
@@ -208,7 +209,9 @@ static void save(struct saver *saver, int32_t slot, int64_t size_bytes)
 {
     int32_t count = saver->cache->slots[slot].run.count;
     int64_t start_us = clock_now_us();
+    enum time_use before = time_use_begin(TIME_USE_SAVES);
     int result = write_file(saver, slot, size_bytes);
+    time_use_resume(before);
     if (result < 0) {
         report_failure(saver, slot, size_bytes, -result);
         saver->retry_at_ms = clock_now_ms() + RETRY_AFTER_MS;
@@ -304,7 +307,9 @@ int saver_prepare(struct saver *saver, const struct sequence *sequence, bool may
     save_displaced(saver, placement->slot, &sequence->run, count);
     if (!found.resumed)
         return 0;
+    enum time_use before = time_use_begin(TIME_USE_RESTORES);
     int result = restore(saver, &found, placement, fault);
+    time_use_resume(before);
     state_file_close(&found.file);
     return result;
 }
@@ -372,6 +377,7 @@ int saver_attach(struct scheduler *scheduler, const struct prefill_size *prefill
     };
     state_dir_open(&saver->dir, saving->state_dir, saving->quota_bytes);
     scheduler->saver = saver;
+    scheduler->cache->checkpoints.dir = &saver->dir;
     scheduler->cache->before_trim = save_before_loss;
     scheduler->cache->trim_data = saver;
     return 0;
@@ -379,5 +385,7 @@ int saver_attach(struct scheduler *scheduler, const struct prefill_size *prefill
 
 void saver_free(struct saver *saver)
 {
+    if (saver) /* some may be in its folder */
+        checkpoints_clear(&saver->cache->checkpoints);
     free(saver);
 }

@@ -199,6 +199,31 @@ static bool fits(const struct scheduler *scheduler, const struct sequence *seque
     return MAX(cells - shared, window_cells) <= cache->pool_cells;
 }
 
+static enum resume_kind kind_of_start(const struct cache *cache, const struct sequence *sequence,
+                                      const struct slot_choice *placement)
+{
+    int32_t earlier = cache->slots[placement->source].prompt_count;
+    if (sequence->job->last_speaker == ENGINE_SPEAKER_USER || !placement->reused ||
+        !reuse_continues(earlier, placement->matched))
+        return RESUME_OPENS;
+    /* Only a chat is known to go on as it did. */
+    return sequence->job->last_speaker == ENGINE_SPEAKER_TOOL && placement->matched >= earlier - 1
+               ? RESUME_EXTENDS
+               : RESUME_REWRITES;
+}
+
+static void plan_checkpoints(struct cache *cache, struct sequence *sequence, enum resume_kind kind)
+{
+    int32_t held = cache->slots[sequence->slot].run.count;
+    const struct checkpoint *latest = checkpoints_find(&cache->checkpoints, &sequence->run, held);
+    struct resume_points *points = &sequence->resume_points;
+    *points = resume_points_find(
+        &sequence->run, sequence->vocab,
+        (struct resume_start){sequence->prompt_count, held, latest ? latest->count : 0, kind});
+    if (points->count && points->counts[0] == held && !cache->copy_pending)
+        cache_anchor(cache, sequence->slot);
+}
+
 static int seat(struct scheduler *scheduler, struct sequence *sequence,
                 struct slot_choice *placement, struct fault *fault)
 {
@@ -214,13 +239,16 @@ static int seat(struct scheduler *scheduler, struct sequence *sequence,
     bool first_time = !sequence->own_tokens;
     if (first_time && sequence_start(sequence, &sequence->failure) == 0)
         enqueue_next_result(scheduler, sequence->job, sequence->order + 1);
+    enum resume_kind kind = kind_of_start(cache, sequence, placement);
     if (cache_take(cache, placement, sequence->prompt_count, fault))
         return -1;
+    if (!cache_rewinds_freely(cache))
+        plan_checkpoints(cache, sequence, kind);
     int32_t held = cache->slots[placement->slot].run.count;
     if (first_time)
         sequence->cached_tokens = held;
     /* Two requests have parted here, so a third may. */
-    if (placement->matched - held >= reuse_least_tokens(cache))
+    if (kind == RESUME_OPENS && placement->matched - held >= reuse_least_tokens(cache))
         sequence->branch_count = placement->matched;
     return 0;
 }

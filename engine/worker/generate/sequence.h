@@ -4,6 +4,7 @@
 #define ENGINE_WORKER_GENERATE_SEQUENCE_H
 
 #include "engine/worker/draft/source.h"
+#include "engine/worker/generate/resume_points.h"
 #include "engine/worker/jobs/job.h"
 #include "engine/worker/sample/grammar.h"
 #include "engine/worker/text/stop_filter.h"
@@ -34,6 +35,7 @@ struct sequence {
     int32_t branch_count;     /* 0, or where its tokens part from those of another request */
     int64_t stalled_since_ms; /* 0 while its reader keeps up */
     int32_t charged_tokens;
+    struct resume_points resume_points;
 };
 
 /* Borrows the job's prompt, so it costs little while it waits. NULL without memory. */

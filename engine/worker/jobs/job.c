@@ -85,6 +85,7 @@ static int take_generation(struct job *job, const struct engine_job *request,
     job->top_logprobs = request->top_logprobs;
     job->ignore_eos = request->ignore_eos;
     job->show_control = request->show_control;
+    job->last_speaker = request->last_speaker;
     job->echo = request->echo;
     job->sampling = request->sampling;
     sampling_fill(&job->sampling, &rules->sampling);

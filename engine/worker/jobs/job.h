@@ -46,6 +46,7 @@ struct job {
     int32_t choices, max_tokens, top_logprobs;
     struct sampling sampling;
     uint64_t seed;
+    enum engine_speaker last_speaker;
     bool ignore_eos, show_control, echo;
     struct engine_bias *biases; /* with the bans that ignore_eos and the model imply */
     size_t bias_count;

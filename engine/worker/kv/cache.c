@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "engine/worker/llama/sizes.h"
+#include "engine/worker/llama/time_use.h"
 
 /* Any token will do where only its cell matters. */
 static const llama_token any_token = 0;
@@ -16,6 +17,17 @@ static int warm_up(struct cache *cache, struct fault *fault)
     cache->rewinds = cache->rewinds && llama_memory_seq_rm(cache->memory, 0, 1, -1);
     llama_memory_seq_rm(cache->memory, 0, -1, -1);
     return 0;
+}
+
+/* A conversation counts less with each round of requests that had no use for it. */
+static void appraise_checkpoints(void *data)
+{
+    struct cache *cache = data;
+    for (int32_t i = 0; i < cache->slot_count; i++) {
+        const struct slot *slot = &cache->slots[i];
+        double rounds = slot->busy ? 0 : (double)(cache->clock - slot->used_at) / cache->slot_count;
+        checkpoints_credit(&cache->checkpoints, &slot->run, 1 / (1 + rounds));
+    }
 }
 
 int cache_init(struct cache *cache, struct llama_context *context, struct batch *batch,
@@ -36,7 +48,9 @@ int cache_init(struct cache *cache, struct llama_context *context, struct batch 
         .slots = calloc(slot_count, sizeof *cache->slots),
         .shared = calloc(slot_count * slot_count, sizeof *cache->shared),
         .checkpoints = {.context = context,
-                        .ceiling_bytes = (size_t)sizes_checkpoint_bytes(model, options)},
+                        .ceiling_bytes = (size_t)sizes_checkpoint_bytes(model, options),
+                        .appraise = appraise_checkpoints,
+                        .appraise_data = cache},
     };
     if (!cache->slots || !cache->shared)
         return fault_no_memory(fault);
@@ -153,10 +167,12 @@ static void copy(struct cache *cache, int32_t slot, int32_t source)
 
 static void restore(struct cache *cache, int32_t slot, int32_t count)
 {
+    enum time_use before = time_use_begin(TIME_USE_REWINDS);
     struct checkpoint *checkpoint =
         checkpoints_find(&cache->checkpoints, &cache->slots[slot].run, count);
     bool restored = checkpoint && checkpoints_restore(&cache->checkpoints, checkpoint, slot);
     cut(cache, slot, restored ? checkpoint->count : 0);
+    time_use_resume(before);
 }
 
 void cache_rewind(struct cache *cache, int32_t slot, int32_t count)
@@ -218,11 +234,21 @@ void cache_extend(struct cache *cache, int32_t slot, const struct token_run *run
     cache->copy_pending = false;
 }
 
-void cache_checkpoint(struct cache *cache, int32_t slot)
+static void keep_state(struct cache *cache, int32_t slot, bool anchor)
 {
     const struct token_run *run = &cache->slots[slot].run;
     if (run->count && token_run_edge(run, run->count) == run->count)
-        checkpoints_save(&cache->checkpoints, slot, run);
+        checkpoints_save(&cache->checkpoints, slot, run, anchor);
+}
+
+void cache_checkpoint(struct cache *cache, int32_t slot)
+{
+    keep_state(cache, slot, false);
+}
+
+void cache_anchor(struct cache *cache, int32_t slot)
+{
+    keep_state(cache, slot, true);
 }
 
 bool cache_awaits_copy(const struct cache *cache, int32_t slot)

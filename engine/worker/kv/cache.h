@@ -73,6 +73,8 @@ void cache_truncate(struct cache *cache, int32_t slot, int32_t count);
 void cache_rewind(struct cache *cache, int32_t slot, int32_t count);
 /* Lets later requests resume from the slot's present end, unless that is inside a span. */
 void cache_checkpoint(struct cache *cache, int32_t slot);
+/* Likewise, where requests may return from far ahead. */
+void cache_anchor(struct cache *cache, int32_t slot);
 
 /* Whether an idle slot may hold a copy that libllama has yet to make. */
 bool cache_awaits_copy(const struct cache *cache, int32_t slot);

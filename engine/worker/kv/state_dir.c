@@ -68,7 +68,6 @@ static void count_temp(struct census *census, int dir_fd, const char *name)
     } else {
         int64_t size_bytes = strtoll(name + strlen(TEMP_PREFIX), NULL, 10);
         census->temp_bytes += MIN(MAX(size_bytes, 0), SIZE_MAX_BYTES);
-        census->count++;
     }
     close(fd);
 }

@@ -55,17 +55,6 @@ static int hash_body(const struct state_file *file, const struct cache *cache,
                          note_work, out);
 }
 
-/* The earliest, which other conversations may share, and the one where the next turn resumes. */
-static void choose_checkpoints(struct cache *cache, const struct slot *slot,
-                               const struct checkpoint *out[STATE_FILE_CHECKPOINTS_MAX])
-{
-    out[0] = NULL;
-    out[1] = checkpoints_find(&cache->checkpoints, &slot->run, slot->run.count - 1);
-    for (const struct checkpoint *at = out[1];
-         at && (at = checkpoints_find(&cache->checkpoints, &slot->run, at->count - 1));)
-        out[0] = at;
-}
-
 static struct state_file_footer describe(struct cache *cache, int32_t slot, uint64_t key,
                                          const struct checkpoint *out[STATE_FILE_CHECKPOINTS_MAX])
 {
@@ -76,10 +65,12 @@ static struct state_file_footer describe(struct cache *cache, int32_t slot, uint
                                        .prompt_count = MIN(from->prompt_count, from->run.count),
                                        .magic = MAGIC,
                                        .version = VERSION};
-    choose_checkpoints(cache, from, out);
-    for (size_t i = 0; i < STATE_FILE_CHECKPOINTS_MAX; i++) {
-        footer.checkpoint_counts[i] = out[i] ? out[i]->count : 0;
-        footer.section_bytes[STATE_FILE_CHECKPOINTS + i] = out[i] ? (int64_t)out[i]->size_bytes : 0;
+    size_t count =
+        checkpoints_choose(&cache->checkpoints, &from->run, out, STATE_FILE_CHECKPOINTS_MAX);
+    for (size_t i = 0; i < count; i++) {
+        footer.checkpoint_counts[i] = out[i]->count;
+        footer.anchors[i] = out[i]->anchor;
+        footer.section_bytes[STATE_FILE_CHECKPOINTS + i] = (int64_t)out[i]->size_bytes;
     }
     footer.section_bytes[STATE_FILE_TOKENS] = tokens_bytes(from->run.count);
     footer.section_bytes[STATE_FILE_SPANS] =
@@ -103,16 +94,17 @@ static int append_rest(struct state_file *file, const struct cache *cache, int32
     /* libllama does not notice when its last write fails. */
     if (lseek(file->fd, 0, SEEK_END) != footer->section_bytes[STATE_FILE_STATE])
         return -ENOSPC;
-    const void *sections[STATE_FILE_SECTION_COUNT] = {
-        [STATE_FILE_TOKENS] = cache->slots[slot].run.tokens,
-        [STATE_FILE_SPANS] = cache->slots[slot].run.spans,
-    };
-    for (size_t i = 0; i < STATE_FILE_CHECKPOINTS_MAX; i++)
-        sections[STATE_FILE_CHECKPOINTS + i] = checkpoints[i] ? checkpoints[i]->data : NULL;
+    const struct token_run *run = &cache->slots[slot].run;
     int result = 0;
-    for (size_t i = 0; i < STATE_FILE_SECTION_COUNT && !result; i++)
-        if (sections[i])
-            result = file_write_all(file->fd, sections[i], (size_t)footer->section_bytes[i]);
+    for (size_t i = 0; i < STATE_FILE_CHECKPOINTS_MAX && footer->checkpoint_counts[i] && !result;
+         i++)
+        result = checkpoints_write(checkpoints[i], file->fd);
+    if (!result)
+        result =
+            file_write_all(file->fd, run->tokens, (size_t)footer->section_bytes[STATE_FILE_TOKENS]);
+    if (!result)
+        result =
+            file_write_all(file->fd, run->spans, (size_t)footer->section_bytes[STATE_FILE_SPANS]);
     if (!result)
         result = hash_body(file, cache, note_work, &footer->body_hash);
     footer->footer_hash = hash_footer(footer);
@@ -242,18 +234,24 @@ static bool read_checkpoint(uint8_t *out, size_t size_bytes, void *data)
     return read_section(source->file, source->section, out);
 }
 
-/* Where the store has room for only one, the one that is needed now goes in last. */
+static void load_checkpoint(const struct state_file *file, struct cache *cache, int32_t slot,
+                            size_t index)
+{
+    const struct state_file_footer *footer = &file->footer;
+    struct checkpoint_source source = {file, STATE_FILE_CHECKPOINTS + index};
+    checkpoints_add(&cache->checkpoints, &cache->slots[slot].run, footer->checkpoint_counts[index],
+                    footer->anchors[index], (size_t)footer->section_bytes[source.section],
+                    read_checkpoint, &source);
+}
+
+/* Each may push out those before it, so the one that is needed now goes in last. */
 static void load_checkpoints(const struct state_file *file, struct cache *cache, int32_t slot,
                              int32_t wanted)
 {
-    const struct state_file_footer *footer = &file->footer;
-    size_t first = footer->checkpoint_counts[0] == wanted;
-    for (size_t turn = 0; turn < STATE_FILE_CHECKPOINTS_MAX; turn++) {
-        size_t i = (first + turn) % STATE_FILE_CHECKPOINTS_MAX;
-        struct checkpoint_source source = {file, STATE_FILE_CHECKPOINTS + i};
-        checkpoints_add(&cache->checkpoints, &cache->slots[slot].run, footer->checkpoint_counts[i],
-                        (size_t)footer->section_bytes[source.section], read_checkpoint, &source);
-    }
+    for (int needed = 0; needed < 2; needed++)
+        for (size_t i = STATE_FILE_CHECKPOINTS_MAX; i-- > 0;)
+            if ((file->footer.checkpoint_counts[i] == wanted) == needed)
+                load_checkpoint(file, cache, slot, i);
 }
 
 bool state_file_load(const struct state_file *file, struct cache *cache, int32_t slot,

@@ -6,7 +6,7 @@
 #include "engine/worker/kv/cache.h"
 
 enum {
-    STATE_FILE_CHECKPOINTS_MAX = 2
+    STATE_FILE_CHECKPOINTS_MAX = 4
 };
 
 /* In the file's order. */
@@ -21,7 +21,8 @@ enum state_file_section {
 struct state_file_footer {
     uint64_t key, namespace_id;
     int64_t section_bytes[STATE_FILE_SECTION_COUNT];
-    int32_t checkpoint_counts[STATE_FILE_CHECKPOINTS_MAX]; /* 0 for none */
+    int32_t checkpoint_counts[STATE_FILE_CHECKPOINTS_MAX]; /* the latest first; 0 for none */
+    int32_t anchors[STATE_FILE_CHECKPOINTS_MAX];           /* 1 for those that are */
     int32_t token_count, prompt_count;
     uint64_t body_hash;
     uint64_t footer_hash; /* of the fields above */

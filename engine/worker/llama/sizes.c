@@ -19,6 +19,9 @@ enum {
     CHECKPOINTS_BASE_BYTES = 48 << 20,
     CHECKPOINTS_PER_SLOT = 3,
     WEIGHTS_PER_CHECKPOINT_BYTE = 25,
+    /* More slots than these are for agents, and each brings its states, up to a larger share. */
+    FEW_SLOTS = 4,
+    WEIGHTS_PER_CHECKPOINT_BYTE_LEAST = 4,
     SAVING_BASE_BYTES = 6 << 20, /* the checksum's buffers, or a layer's recurrent state */
     USUAL_KV_HEADS = 8,
     USUAL_HEAD_WIDTH = 128,
@@ -133,6 +136,8 @@ int64_t sizes_checkpoint_bytes(const struct llama_model *model,
     double one_bytes = MIN(state_bytes(model), (double)llama_model_size(model));
     double share_bytes =
         CHECKPOINTS_BASE_BYTES + (double)llama_model_size(model) / WEIGHTS_PER_CHECKPOINT_BYTE;
+    share_bytes += MIN(one_bytes * CHECKPOINTS_PER_SLOT * MAX(parallel_of(options) - FEW_SLOTS, 0),
+                       (double)llama_model_size(model) / WEIGHTS_PER_CHECKPOINT_BYTE_LEAST);
     if (one_bytes)
         share_bytes = MIN(share_bytes, CHECKPOINTS_BASE_BYTES +
                                            one_bytes * CHECKPOINTS_PER_SLOT * parallel_of(options));

@@ -6,12 +6,15 @@ result follows."""
 import itertools
 import json
 import random
+import re
 import string
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
+import harness
 from bench.case import BASELINE, Case
 
 TURNS = 6
@@ -84,6 +87,15 @@ def cached(usage):
     return usage["prompt_tokens_details"]["cached_tokens"]
 
 
+def time_uses(log):
+    """What the engine's thread spent its time on, which roomd logs at the debug level."""
+    totals = Counter()
+    for line in re.findall("time since idle: (.*)", log):
+        for use, times, taken_ms in re.findall(r"(\w+) (\d+) in ([\d.]+) ms", line):
+            totals.update({f"{use}, times": int(times), f"{use}, ms": float(taken_ms)})
+    return totals
+
+
 def measure(agents, scale, server):
     # Loads the model, and warms the kernels of each batch shape.
     warming = {"role": "system", "content": "Warm up."}
@@ -92,6 +104,8 @@ def measure(agents, scale, server):
     )
 
     system = {"role": "system", "content": text("system", SYSTEM_TOKENS * scale)}
+    is_roomd = isinstance(server, harness.Roomd)
+    before = time_uses(server.log) if is_roomd else Counter()
     start_s = time.perf_counter()
     usages = run_agents(server, TOOLS, system, scale, TURNS, range(agents))
     taken_s = time.perf_counter() - start_s
@@ -111,7 +125,7 @@ def measure(agents, scale, server):
         "seconds": taken_s,
         "tokens prefilled": prefilled,
         "% of the least prefill": 100 * prefilled / least,
-    }
+    } | (time_uses(server.log) - before if is_roomd else {})
 
 
 def cases(setup):
@@ -136,6 +150,6 @@ def cases(setup):
             servers = {
                 BASELINE: setup.llama_server(model, cache_ram=0, **theirs),
                 f"{BASELINE} with its RAM cache": setup.llama_server(model, **theirs),
-            } | setup.roomds(model, chat_template=template)
+            } | setup.roomds(model, chat_template=template, log_level="debug")
             scale = 1 if large else 0.1
             yield Case(f"{model.stem}, {agents} agents", servers, partial(measure, agents, scale))

@@ -88,7 +88,7 @@ static int32_t ask(const char *layout)
 static void checkpoint_at(int32_t slot, int32_t count)
 {
     prefill(slot, count);
-    cache_checkpoint(&cache, slot);
+    cache_anchor(&cache, slot);
 }
 
 static void a_picture_takes_more_cells_than_positions(void **state)

@@ -106,6 +106,7 @@ static void queue(struct exchange *exchange, unsigned status, const char *conten
     add_header(response, "Content-Type", content_type);
     add_header(response, "Cache-Control", "no-store");
     add_header(response, "X-Content-Type-Options", "nosniff");
+    add_header(response, "X-Roomd-Ignored", *exchange->ignored ? exchange->ignored : NULL);
     /* Or the kernel takes megabytes of it, outside the account, if the client does not read. */
     if (exchange->events.size_bytes > UNSENT_IN_KERNEL_BYTES)
         setsockopt(exchange->client->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT,
@@ -113,7 +114,8 @@ static void queue(struct exchange *exchange, unsigned status, const char *conten
     const char *origin = exchange_header(exchange, "Origin");
     if (access_shares_with(exchange->scope.access, origin)) {
         add_header(response, "Access-Control-Allow-Origin", origin);
-        add_header(response, "Access-Control-Expose-Headers", "Retry-After, x-should-retry");
+        add_header(response, "Access-Control-Expose-Headers",
+                   "Retry-After, x-should-retry, X-Roomd-Ignored");
         add_header(response, "Vary", "Origin");
     }
     if (connection_is_closing(exchange->client))

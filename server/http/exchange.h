@@ -18,12 +18,17 @@ struct event_source {
     void *owner;
 };
 
+enum {
+    EXCHANGE_IGNORED_BYTES = 256
+};
+
 struct exchange {
     const struct route *routes;
     struct http_scope scope;
     struct route_match match;
     const char *path; /* decoded, without the query */
     int64_t started_ms;
+    char ignored[EXCHANGE_IGNORED_BYTES]; /* the header X-Roomd-Ignored, unless it is "" */
 
     /* The rest is for server/http alone. */
     struct MHD_Connection *connection;

@@ -31,11 +31,15 @@ int dialect_parse(const struct dialect *dialect, const cJSON *body, struct infer
 {
     inference_init(out, body);
     struct fields root = fields_root(body, fault);
+    root.ignored = &out->ignored;
     out->model = field_name(&root, "model");
     dialect->parse(&root, out);
     if (json_take_failure())
         return fault_no_memory(fault);
-    return fields_ok(&root) ? reserve_for_arguments(out->conversation.messages, fault) : -1;
+    if (!fields_ok(&root))
+        return -1;
+    ignored_add_unread(&out->ignored, body);
+    return reserve_for_arguments(out->conversation.messages, fault);
 }
 
 static void describe_next(void *owner, cJSON *list)

@@ -5,6 +5,8 @@
 #include <stdarg.h>
 #include <string.h>
 
+#include "server/inference/ignored.h"
+
 bool fields_ok(const struct fields *fields)
 {
     return fields->fault->kind == FAULT_NONE;
@@ -42,10 +44,30 @@ void fields_no_memory(const struct fields *fields)
         fault_no_memory(fields->fault);
 }
 
+void fields_skip(const struct fields *item)
+{
+    struct fault path = {0};
+    for (; item->parent; item = item->parent)
+        prepend_step(&path, item->name, item->index);
+    if (item->ignored)
+        ignored_add(item->ignored, path.param);
+}
+
+const cJSON *field_item(const struct fields *fields, const char *name)
+{
+    const cJSON *item = json_get(fields->object, name);
+    const struct fields *outer = fields;
+    while (outer->parent && outer->index < 0)
+        outer = outer->parent;
+    if (outer->ignored)
+        ignored_note_read(outer->ignored, fields->object, item);
+    return item;
+}
+
 static const cJSON *typed(const struct fields *fields, const char *name,
                           cJSON_bool (*has_type)(const cJSON *), const char *type)
 {
-    const cJSON *item = json_get(fields->object, name);
+    const cJSON *item = field_item(fields, name);
     if (!item || has_type(item))
         return item;
     fields_refuse(fields, name, "must be %s", type);
@@ -64,8 +86,8 @@ struct fields fields_root(const cJSON *body, struct fault *fault)
 
 struct fields fields_child(const struct fields *parent, const char *name)
 {
-    return (struct fields){typed(parent, name, cJSON_IsObject, "an object"), parent->fault, parent,
-                           name, -1};
+    return (struct fields){
+        typed(parent, name, cJSON_IsObject, "an object"), parent->fault, parent, name, -1, NULL};
 }
 
 static void move_to(struct fields *item, const cJSON *element)
@@ -79,7 +101,7 @@ static void move_to(struct fields *item, const cJSON *element)
 struct fields fields_first(const struct fields *parent, const char *name)
 {
     const cJSON *array = field_array(parent, name);
-    struct fields item = {NULL, parent->fault, parent, name, -1};
+    struct fields item = {NULL, parent->fault, parent, name, -1, NULL};
     move_to(&item, array ? array->child : NULL);
     return item;
 }
@@ -107,7 +129,7 @@ bool field_bool(const struct fields *fields, const char *name, bool unset)
 
 double field_number(const struct fields *fields, const char *name, double min, double max)
 {
-    const cJSON *item = json_get(fields->object, name);
+    const cJSON *item = field_item(fields, name);
     if (cJSON_IsNumber(item) && item->valuedouble >= min && item->valuedouble <= max)
         return item->valuedouble;
     if (item)
@@ -118,7 +140,7 @@ double field_number(const struct fields *fields, const char *name, double min, d
 int64_t field_int(const struct fields *fields, const char *name, int64_t min, int64_t max,
                   int64_t unset)
 {
-    const cJSON *item = json_get(fields->object, name);
+    const cJSON *item = field_item(fields, name);
     int64_t value = 0;
     if (json_to_int(item, &value) && value >= min && value <= max)
         return value;
@@ -147,7 +169,7 @@ int field_choice(const struct fields *fields, const char *name, const char *cons
 
 const char *field_required(const struct fields *fields, const char *name)
 {
-    if (!json_get(fields->object, name))
+    if (!field_item(fields, name))
         fields_refuse(fields, name, "is required");
     return name;
 }

@@ -11,7 +11,8 @@ struct fields {
     struct fault *fault;
     const struct fields *parent;
     const char *name;
-    int index; /* in the array `name`, or -1 */
+    int index;               /* in the array `name`, or -1 */
+    struct ignored *ignored; /* NULL, or in the root: is told what is read outside arrays */
 };
 
 /* Empties `fault`. */
@@ -29,6 +30,11 @@ bool fields_ok(const struct fields *fields);
 void fields_refuse(const struct fields *fields, const char *name, const char *format, ...)
     PRINTF_LIKE(3, 4);
 void fields_no_memory(const struct fields *fields);
+/* Notes that the object, an array's element, has no effect. */
+void fields_skip(const struct fields *item);
+
+/* As json_get, but the member counts as read. So it does in each of the calls below. */
+const cJSON *field_item(const struct fields *fields, const char *name);
 
 /* Each returns `unset`, NULL or NAN for a field that is absent or wrong. */
 const char *field_string(const struct fields *fields, const char *name);

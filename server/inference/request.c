@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "server/inference/past_reasoning.h"
 
 void inference_init(struct inference *request, const cJSON *body)
 {
@@ -126,20 +127,25 @@ static const char *part_text(const struct fields *part)
 const char *inference_read_text(struct inference *request, const struct fields *fields,
                                 const char *name)
 {
-    const cJSON *content = json_get(fields->object, name);
+    const cJSON *content = field_item(fields, name);
     if (cJSON_IsString(content))
         return content->valuestring;
     if (content && !cJSON_IsArray(content))
         fields_refuse(fields, name, "must be a string or an array of parts");
     size_t size_bytes = 0;
     for (struct fields part = fields_first(fields, name); part.object; fields_next(&part))
-        size_bytes += strlen(part_text(&part)) + 1;
+        size_bytes += part_is_reasoning(&part) ? 0 : strlen(part_text(&part)) + 1;
     char *joined = size_bytes ? inference_alloc(request, fields, size_bytes, 1) : NULL;
     if (!joined)
         return "";
     char *end = joined;
-    for (struct fields part = fields_first(fields, name); part.object; fields_next(&part))
-        end = stpcpy(part.index ? stpcpy(end, "\n") : end, part_text(&part));
+    const char *separator = "";
+    for (struct fields part = fields_first(fields, name); part.object; fields_next(&part)) {
+        if (part_is_reasoning(&part))
+            continue;
+        end = stpcpy(stpcpy(end, separator), part_text(&part));
+        separator = "\n";
+    }
     return joined;
 }
 

@@ -7,6 +7,7 @@
 #include "engine/engine.h"
 #include "server/chat/template/conversation.h"
 #include "server/inference/fields.h"
+#include "server/inference/ignored.h"
 
 struct inference {
     const cJSON *body;
@@ -26,6 +27,8 @@ struct inference {
 
     size_t dimensions; /* of each embedding; 0 for the model's own */
     const void *notes; /* what the dialect keeps for its answer, from inference_alloc */
+
+    struct ignored ignored;
 
     /* What it owns. */
     cJSON *messages, *tools;
@@ -56,7 +59,7 @@ void inference_choose_tool(struct inference *request, const struct fields *root,
 /* ---- Reading ---- */
 
 /* A string, or an array of text parts, which are joined by newlines. Refuses images and other
- * media. Never NULL; lives as long as the request. */
+ * media, and skips reasoning. Never NULL; lives as long as the request. */
 const char *inference_read_text(struct inference *request, const struct fields *fields,
                                 const char *name);
 /* A string, a token array, or an array of either, into `job.prompts`. Required. */

@@ -229,6 +229,8 @@ static int prepare_job(struct run *run, struct fault *fault)
         account_charge(submission_size_bytes(&run->job), fault) < 0)
         return -1;
     account_settle();
+    if (!run->hold.only_tokenizes)
+        ignored_report(&run->request.ignored, run->hold.exchange, run->hold.spec->id, NULL);
     return 0;
 }
 

@@ -17,7 +17,7 @@ static bool is_blank(const cJSON *item)
 
 void inference_refuse_option(const struct fields *fields, const char *name, double neutral)
 {
-    const cJSON *item = json_get(fields->object, name);
+    const cJSON *item = field_item(fields, name);
     if (!item || is_blank(item) || (cJSON_IsNumber(item) && item->valuedouble == neutral))
         return;
     fields_refuse(fields, name, "is not supported, and ignoring it would change the answer");
@@ -25,7 +25,7 @@ void inference_refuse_option(const struct fields *fields, const char *name, doub
 
 static void read_seed(struct engine_job *job, const struct fields *fields)
 {
-    const cJSON *item = json_get(fields->object, "seed");
+    const cJSON *item = field_item(fields, "seed");
     if (!item)
         return;
     /* Past 2^53 the parser has rounded it, but always the same way. */
@@ -64,7 +64,7 @@ static bool read_bias(const cJSON *entry, struct engine_bias *out)
 
 static void read_biases(struct inference *request, const struct fields *fields)
 {
-    const cJSON *entries = json_get(fields->object, "logit_bias");
+    const cJSON *entries = field_item(fields, "logit_bias");
     if (!entries)
         return;
     size_t count = (size_t)cJSON_GetArraySize(entries);
@@ -93,7 +93,7 @@ static double read_number(const struct fields *fields, const char *name,
 static double read_parameter(const struct fields *fields,
                              const struct sampling_parameter *parameter)
 {
-    if (parameter->takes_blank && is_blank(json_get(fields->object, parameter->name)))
+    if (parameter->takes_blank && is_blank(field_item(fields, parameter->name)))
         return NAN;
     double value = read_number(fields, parameter->name, parameter);
     for (size_t i = 0; i < COUNT_OF(parameter->synonyms); i++)
@@ -119,12 +119,12 @@ void inference_read_max_tokens(struct inference *request, const struct fields *f
 {
     int64_t count = field_int(fields, name, -1, INT64_C(1) << 53, request->job.max_tokens);
     request->job.max_tokens = (int32_t)MIN(count, INT32_MAX);
-    request->has_max_tokens |= json_get(fields->object, name) != NULL;
+    request->has_max_tokens |= field_item(fields, name) != NULL;
 }
 
 void inference_read_stops(struct inference *request, const struct fields *fields, const char *name)
 {
-    const cJSON *given = json_get(fields->object, name);
+    const cJSON *given = field_item(fields, name);
     const char **stops =
         given ? inference_alloc(request, fields, ENGINE_STOPS_MAX, sizeof *stops) : NULL;
     if (!stops)

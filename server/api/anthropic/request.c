@@ -64,7 +64,7 @@ static void read_block(struct message_builder *builder, const struct fields *blo
 static void read_content(struct message_builder *builder, const struct fields *owner,
                          const char *name, const char *role)
 {
-    const char *text = json_get_string(owner->object, name);
+    const char *text = cJSON_GetStringValue(field_item(owner, name));
     if (text) {
         add_text(builder, role, text);
         return;
@@ -106,6 +106,8 @@ static void read_tools(const struct fields *body, struct inference *request)
         const char *type = field_string(&tool, "type");
         if (!type || strcmp(type, "custom") == 0)
             inference_add_tool(request, field_name(&tool, "name"), &tool, "input_schema");
+        else
+            fields_skip(&tool);
     }
     struct fields choice = fields_child(body, "tool_choice");
     if (!choice.object)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "server/api/openai/openai.h"
+#include "server/inference/past_reasoning.h"
 
 static const char *const ROLES[] = {"system", "developer", "user", "assistant", "tool", NULL};
 static const char *const FUNCTION_ONLY[] = {"function", NULL};
@@ -14,11 +15,13 @@ static void copy_string(cJSON *message, const char *name, const char *text)
         json_attach(message, name, cJSON_CreateStringReference(text));
 }
 
-static void read_assistant(const struct fields *given, cJSON *message)
+static void read_assistant(const struct fields *given, cJSON *message, struct inference *request)
 {
-    const char *reasoning = field_string(given, "reasoning_content");
-    copy_string(message, "reasoning_content",
-                reasoning ? reasoning : json_get_string(given->object, "reasoning"));
+    copy_string(message, "reasoning_content", inference_read_reasoning(request, given));
+    /* Mistral's, DeepSeek's and Kimi's clients mark the message itself. */
+    if (!given->object->next)
+        request->conversation.continue_last =
+            field_bool(given, "prefix", false) || field_bool(given, "partial", false);
     for (struct fields call = fields_first(given, "tool_calls"); call.object; fields_next(&call)) {
         field_choice(&call, "type", FUNCTION_ONLY, 0);
         struct fields function = fields_child(&call, field_required(&call, "function"));
@@ -43,7 +46,7 @@ static const char *read_messages(const struct fields *body, struct inference *re
         copy_string(message, "name", field_string(&given, "name"));
         copy_string(message, "tool_call_id", field_string(&given, "tool_call_id"));
         if (assistant)
-            read_assistant(&given, message);
+            read_assistant(&given, message, request);
     }
     if (!role[0])
         fields_refuse(body, "messages", "must hold at least one message");
@@ -159,7 +162,7 @@ void openai_chat_parse(const struct fields *body, struct inference *request)
     read_logprobs(body, &request->job);
     conversation->template_kwargs = fields_child(body, "chat_template_kwargs").object;
     conversation->reasoning_effort = field_string(body, "reasoning_effort");
-    conversation->continue_last = field_bool(body, "continue_final_message", false);
+    conversation->continue_last |= field_bool(body, "continue_final_message", false);
     if (conversation->continue_last && strcmp(last_role, "assistant") != 0)
         fields_refuse(body, "continue_final_message",
                       "needs the last message to be an assistant's");

@@ -12,7 +12,7 @@ static void parse(const struct fields *body, struct inference *request)
     inference_read_prompts(request, body, "prompt");
     openai_read_options(body, request);
     job->echo = field_bool(body, "echo", false);
-    const cJSON *logprobs = json_get(body->object, "logprobs");
+    const cJSON *logprobs = field_item(body, "logprobs");
     if (cJSON_IsBool(logprobs))
         job->top_logprobs = cJSON_IsTrue(logprobs) ? 0 : -1;
     else

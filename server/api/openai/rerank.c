@@ -48,8 +48,9 @@ static void parse(const struct fields *body, struct inference *request)
         const char *text =
             cJSON_IsString(document) ? document->valuestring : json_get_string(document, "text");
         if (!text) {
-            fields_refuse(&(struct fields){NULL, body->fault, body, "documents", (int)next - 1},
-                          NULL, "must be a string, or an object with a string 'text'");
+            fields_refuse(
+                &(struct fields){NULL, body->fault, body, "documents", (int)next - 1, NULL}, NULL,
+                "must be a string, or an object with a string 'text'");
             return;
         }
         prompts[next] = literal_prompt(text, &ranking->literals[next]);

@@ -5,6 +5,7 @@
 #include "server/api/responses/responses.h"
 #include "server/api/responses/tools.h"
 #include "server/inference/message_builder.h"
+#include "server/inference/past_reasoning.h"
 
 static const char NO_STATE[] = "roomd stores no responses, so send the whole history in 'input'";
 
@@ -15,6 +16,7 @@ static void read_message(struct message_builder *builder, const struct fields *i
     int role = field_choice(item, field_required(item, "role"), ROLES, 0);
     const char *text = inference_read_text(builder->request, item, field_required(item, "content"));
     if (role == 0) {
+        message_builder_add_reasoning(builder, inference_read_reasoning(builder->request, item));
         message_builder_add_text(builder, ROLES[role], text);
         return;
     }

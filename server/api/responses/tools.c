@@ -115,6 +115,8 @@ static void offer_tools(struct tool_offer *offer, const struct fields *owner,
             offer_tool(offer, &tool, namespace_name, custom);
         else if (strcmp(type, "namespace") == 0)
             offer_tools(offer, &tool, read_bounded(&tool, "name"));
+        else
+            fields_skip(&tool);
     }
 }
 

@@ -10,8 +10,9 @@
 
 struct admission;
 
-/* Binds the counters, restores the stored leases and starts the thread. */
-struct admission *admission_start(struct config *config, const struct engine_device *device,
+/* Binds the counters, restores the stored leases and starts the thread. Sets the device's
+ * capacity_bytes, which a catalog needs. */
+struct admission *admission_start(struct config *config, struct engine_device *device,
                                   struct fault *fault);
 /* Tickets opened after this are decided under `config`. An engine whose model is not in `catalog`,
  * or would now start otherwise, ends once it is idle. Reads the disk. A failure changes nothing.
@@ -34,6 +35,9 @@ void admission_stop(struct admission *admission);
 cJSON *admission_health(struct admission *admission, bool *out_serving);
 /* The body of /budget/history, likewise. */
 cJSON *admission_history(struct admission *admission);
+
+/* The context of the model's engine or, without one, its largest, likewise. */
+int32_t admission_context(struct admission *admission, const struct model_spec *spec);
 
 struct ticket;
 

@@ -15,6 +15,16 @@ enum {
     PLANNED_KEYS_MAX = 256
 };
 
+enum {
+    CONTEXTS_MAX = 4 * ENGINES_MAX
+};
+
+/* Of a model that has another than its spec's. */
+struct context_in_force {
+    uint64_t key;
+    int32_t context;
+};
+
 struct admission {
     struct config *config; /* the first; the store borrows its folder */
     struct mailbox mailbox;
@@ -38,6 +48,8 @@ struct admission {
     pthread_mutex_t health_lock;
     struct health health;
     struct history history;
+    struct context_in_force contexts[CONTEXTS_MAX];
+    size_t context_count;
 };
 
 struct ticket {

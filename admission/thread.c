@@ -34,7 +34,26 @@ static void on_leases_changed(struct core *core)
     store_put_leases(&((struct admission *)core->hooks.owner)->store, core);
 }
 
-/* If a reader has the lock, the next sample tells it. */
+static void note_context(struct admission *admission, const struct model *model, int32_t context)
+{
+    if (context != model->spec->options.context && admission->context_count < CONTEXTS_MAX)
+        admission->contexts[admission->context_count++] =
+            (struct context_in_force){model->spec->key, context};
+}
+
+static void list_contexts(struct admission *admission)
+{
+    admission->context_count = 0;
+    const struct model *model;
+    TAILQ_FOREACH (model, &admission->core->models, link) {
+        size_t step = MAX(model_first_step(model), model->reshape.step);
+        if (model->holder && !holder_is_dry_run(model->holder))
+            note_context(admission, model, model->holder->run.context);
+        else if (model->plan.dry_run.step_count > 0)
+            note_context(admission, model, model->plan.dry_run.steps[step].context);
+    }
+}
+
 /* What the daemon itself could still take. That includes host_reserve, so that a model that was
  * admitted can also be served. */
 static int64_t spare_bytes(const struct budget *budget)
@@ -56,9 +75,11 @@ static void publish_health(struct admission *admission)
     struct budget budget = core_budget(admission->core, false);
     account_follow(spare_bytes(&budget));
     admission->beat_ms = admission->core->now_ms;
+    /* If a reader has the lock, the next sample tells it. */
     if (pthread_mutex_trylock(&admission->health_lock) != 0)
         return;
     report_health(admission->core, &admission->health);
+    list_contexts(admission);
     history_add(&admission->history, admission->core->now_ms, budget_headroom(&budget));
     pthread_mutex_unlock(&admission->health_lock);
 }
@@ -160,8 +181,7 @@ static void destroy(struct admission *admission)
     free(admission);
 }
 
-static int start(struct admission *admission, const struct engine_device *device,
-                 struct fault *fault)
+static int start(struct admission *admission, struct engine_device *device, struct fault *fault)
 {
     struct readings first;
     if (store_open(&admission->store, admission->config->state_dir, fault) < 0 ||
@@ -179,13 +199,15 @@ static int start(struct admission *admission, const struct engine_device *device
     admission->core = core_create(admission->config, device, &first, &hooks, clock_now_ms());
     if (!admission->core)
         return fault_no_memory(fault);
+    struct budget budget = core_budget(admission->core, false);
+    device->capacity_bytes = budget_capacity_bytes(&budget);
     store_restore_leases(&admission->store, admission->core);
     publish_health(admission);
     return thread_start(&admission->thread, "admission", 0, run, admission) ? fault_no_memory(fault)
                                                                             : 0;
 }
 
-struct admission *admission_start(struct config *config, const struct engine_device *device,
+struct admission *admission_start(struct config *config, struct engine_device *device,
                                   struct fault *fault)
 {
     struct admission *admission = calloc(1, sizeof *admission);
@@ -276,6 +298,17 @@ cJSON *admission_health(struct admission *admission, bool *out_serving)
     for (size_t i = 0; i < health.reason_count; i++)
         json_add_text(reasons, NULL, health.reasons[i]);
     return object;
+}
+
+int32_t admission_context(struct admission *admission, const struct model_spec *spec)
+{
+    int32_t context = spec->options.context;
+    pthread_mutex_lock(&admission->health_lock);
+    for (size_t i = 0; i < admission->context_count; i++)
+        if (admission->contexts[i].key == spec->key)
+            context = admission->contexts[i].context;
+    pthread_mutex_unlock(&admission->health_lock);
+    return context;
 }
 
 cJSON *admission_history(struct admission *admission)

@@ -24,6 +24,10 @@ struct text_list {
     size_t count;
 };
 
+enum {
+    CONTEXT_TRAINED = -1
+};
+
 /* Text is never NULL: "" is unset. A choice is stored in lower case. */
 struct model_settings {
     char *name; /* of its [model NAME] section; "" for the defaults */
@@ -34,10 +38,10 @@ struct model_settings {
     char *ready_path;
     int64_t ready_timeout_ms;
     char *upstream_model;
-    int32_t context;     /* 0: the trained length, up to 32,768 */
+    int32_t context;     /* 0: auto; or CONTEXT_TRAINED */
     int32_t min_context; /* 0: never shrink */
-    int32_t parallel;
-    char *kv_layout; /* unified, split */
+    int32_t parallel;    /* 0: auto */
+    char *kv_layout;     /* auto, unified, split */
     char *kv_type;
     bool pinned, preload;
     int64_t idle_ttl_ms; /* 0: stay */

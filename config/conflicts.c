@@ -26,7 +26,7 @@ static int check_model(const struct model_settings *model, const struct source *
         {"ubatch_size", "batch_size", model->ubatch_size, model->batch_size},
     };
     for (size_t i = 0; i < COUNT_OF(pairs); i++) {
-        if (!pairs[i].bound || pairs[i].value <= pairs[i].bound)
+        if (pairs[i].bound <= 0 || pairs[i].value <= pairs[i].bound)
             continue;
         fault_set(fault, FAULT_INVALID, "%d is more than %s, which is %d%s%s", pairs[i].value,
                   pairs[i].bound_key, pairs[i].bound, *model->name ? " for " : "", model->name);

@@ -49,6 +49,8 @@ struct setting {
     double min, max;  /* of a number, in the field's unit */
     const char *word; /* accepted in place of a number; stores `word_value` */
     double word_value;
+    const char *other_word; /* likewise, where there is a `word` */
+    double other_word_value;
     const char *choices; /* "a, b, c" */
     enum setting_list list;
     setting_check *check;

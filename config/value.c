@@ -78,6 +78,10 @@ static int parse_number(const struct setting *setting, const char *text, double 
         *out = setting->word_value;
         return 0;
     }
+    if (setting->other_word && strcasecmp(text, setting->other_word) == 0) {
+        *out = setting->other_word_value;
+        return 0;
+    }
     if (setting->type == SETTING_SIZE || setting->type == SETTING_DURATION) {
         int64_t amount = 0;
         if ((setting->type == SETTING_SIZE ? size_parse : duration_parse)(text, &amount, fault) < 0)
@@ -97,10 +101,14 @@ static int store_number(const struct setting *setting, void *field, const char *
                         struct fault *fault)
 {
     double number = 0;
-    if (parse_number(setting, text, &number, fault) < 0)
+    if (parse_number(setting, text, &number, fault) < 0) {
+        if (setting->other_word)
+            return fault_set(fault, fault->kind, "%s (or '%s' or '%s')", fault->message,
+                             setting->word, setting->other_word);
         return setting->word
                    ? fault_set(fault, fault->kind, "%s (or '%s')", fault->message, setting->word)
                    : -1;
+    }
     if (setting->type == SETTING_INT)
         *(int32_t *)field = (int32_t)number;
     else if (setting->type == SETTING_SIZE || setting->type == SETTING_DURATION)

@@ -62,21 +62,18 @@ static int find_device(const struct config *config, struct engine_device *out, s
 
 static int serve(struct origin *origin, struct config *config, struct fault *fault)
 {
-    const struct engine_device *device = &origin->device;
+    struct engine_device *device = &origin->device;
     struct listeners *listeners = &origin->listeners;
     struct server server = {.lock = PTHREAD_MUTEX_INITIALIZER};
     struct http *http = NULL;
     int signal_fd = lifecycle_catch_signals(fault);
     if (signal_fd < 0)
         return -1;
-    struct setup *setup = setup_create(config, device, fault);
-    if (setup)
-        server.admission = admission_start(config, device, fault);
-    if (server.admission) {
+    server.admission = admission_start(config, device, fault);
+    struct setup *setup = server.admission ? setup_create(config, device, fault) : NULL;
+    if (setup) {
         server_install(&server, setup);
         http = http_start(server_site(&server, API_ROUTES), listeners, fault);
-    } else {
-        setup_unref(setup);
     }
     int result = -1;
     if (http) {

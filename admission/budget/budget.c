@@ -176,6 +176,26 @@ static void tighten(struct headroom *headroom, const struct budget *budget, enum
         *headroom = (struct headroom){.known = true, .bytes = bytes, .bound_by = term};
 }
 
+/* 0 stands for no bound. */
+static int64_t least_known(int64_t one_bytes, int64_t other_bytes)
+{
+    return one_bytes && other_bytes ? MIN(one_bytes, other_bytes) : MAX(one_bytes, other_bytes);
+}
+
+int64_t budget_capacity_bytes(const struct budget *budget)
+{
+    const struct term_figures *terms = budget->terms;
+    int64_t ram_bytes = terms[TERM_HOST].total_bytes;
+    if (!budget->on_gpu) {
+        bool limited = terms[TERM_CGROUP].state == READING_OK;
+        return least_known(ram_bytes, limited ? terms[TERM_CGROUP].ceiling_bytes : 0);
+    }
+    if (budget->vram_is_ram)
+        return least_known(terms[TERM_VRAM].total_bytes, ram_bytes);
+    int64_t gtt_bytes = terms[TERM_GTT].total_bytes;
+    return terms[TERM_VRAM].total_bytes + (gtt_bytes ? least_known(gtt_bytes, ram_bytes) : 0);
+}
+
 bool budget_is_late(const struct budget *budget)
 {
     bool late = false;

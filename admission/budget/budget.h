@@ -98,6 +98,9 @@ struct headroom {
 /* For more bytes on one side, by the counters alone, if `credit` came back. */
 struct headroom budget_side_headroom(const struct budget *budget, enum side side,
                                      const struct charge *credit);
+/* The size of the memory that models' buffers lie in, whoever uses it now and without
+ * memory_limit, or 0 if no counter tells. */
+int64_t budget_capacity_bytes(const struct budget *budget);
 /* Whether any term is late. */
 bool budget_is_late(const struct budget *budget);
 /* For a new load, by every term. */

@@ -4,6 +4,7 @@
 #define ADMISSION_CATALOG_CATALOG_H
 
 #include "admission/catalog/model_info.h"
+#include "admission/catalog/shapes.h"
 #include "config/config.h"
 #include "engine/engine.h"
 
@@ -22,7 +23,10 @@ struct model_spec {
     uint64_t key;
     const struct model_settings *settings;
     int64_t generation;                   /* of the config that it was made from */
-    struct engine_options options;        /* with the context and pooling resolved */
+    struct engine_options options;        /* with its largest shape, and the pooling resolved */
+    const struct engine_options *smaller; /* the same for each of options.smaller */
+    struct allowance allowance;
+    int64_t extra_limit_bytes;            /* a shape that is planned to add more is never taken */
     const struct engine_command *command; /* NULL unless an external engine serves it */
     struct need dry_run;                  /* what making its plan takes */
     int64_t tensor_bytes;                 /* a lower bound on its need */
@@ -30,6 +34,28 @@ struct model_spec {
     int64_t created_s;                    /* Unix time */
     bool what_if;                         /* from model_spec_what_if: only for REQUEST_PLAN */
 };
+
+/* The step of its plan that has its basic shape: what it needs when it takes no extra. */
+static inline size_t model_spec_basic_step(const struct model_spec *spec)
+{
+    return spec->options.smaller_count;
+}
+
+/* What to start an engine with, for a step of its plan. */
+static inline const struct engine_options *model_spec_options(const struct model_spec *spec,
+                                                              size_t step)
+{
+    size_t shape = step < model_spec_basic_step(spec) ? step : model_spec_basic_step(spec);
+    return shape ? &spec->smaller[shape - 1] : &spec->options;
+}
+
+/* Whether this context passes the trained length, with no setting that says how to stretch it. */
+static inline bool model_spec_is_stretched(const struct model_spec *spec, int32_t context)
+{
+    const struct engine_options *options = &spec->options;
+    return !spec->command && spec->info.trained_context && context > spec->info.trained_context &&
+           !options->rope_freq_scale && !options->rope_freq_base && !options->yarn_orig_context;
+}
 
 struct catalog;
 

@@ -26,6 +26,9 @@ static const struct {
     {".attention.key_length", FIELD(info.key_width)},
     {".attention.value_length", FIELD(info.value_width)},
     {".attention.sliding_window", FIELD(info.window_tokens)},
+    {".attention.sliding_window_pattern", FIELD(window_period)},
+    {".ssm.inner_size", FIELD(state_width)},
+    {".ssm.state_size", FIELD(state_size)},
     {".expert_count", FIELD(info.experts)},
     {".expert_used_count", FIELD(info.used_experts)},
     {".pooling_type", FIELD(info.stated_pooling)},
@@ -64,6 +67,14 @@ static const struct {
 } default_tokens[] = {
     {"llama", 1, 2},       {"plamo2", 1, 2},       {"plamo3", 1, 2},        {"gpt2", 11, 11},
     {"hybriddna", 11, 11}, {"whitespace", 11, 11}, {"bert", 101, NO_TOKEN}, {"t5", NO_TOKEN, 1},
+};
+
+/* One layer in so many has no window, where the file does not say. In other models it is 2. */
+static const struct {
+    const char *architecture;
+    int32_t period;
+} window_periods[] = {
+    {"gemma3", 6}, {"gemma3n", 5}, {"cohere2", 4}, {"exaone4", 4}, {"olmo2", 4},
 };
 
 /* By general.file_type. */
@@ -148,20 +159,33 @@ static void on_pair(void *owner, const char *key, const struct gguf_value *value
         on_text(owner, key, value);
     else if (value->kind == GGUF_TEXTS)
         on_texts(owner, key, value);
+    else if (value->kind == GGUF_NUMBERS && value->place.size_bytes == value->count &&
+             equals(strchrnul(key, '.'), ".attention.sliding_window_pattern"))
+        ((struct info_reader *)owner)->window_flags = value->place;
     else
         on_number(owner, key, value->number);
 }
 
-/* No key says which layers are recurrent, but their tensors' names do. */
-static void note_layer(struct info_reader *reader, const char *name)
+/* No key says which layers are recurrent and which attend, but their tensors' names do. */
+static void note_layer(struct info_reader *reader, const char *name, int64_t elements)
 {
     static const char *const recurrent_parts[] = {".ssm_", ".time_mix_", ".shortconv."};
     if (!text_starts_with(name, "blk."))
         return;
     char *part = NULL;
     unsigned long layer = strtoul(name + strlen("blk."), &part, 10);
-    for (size_t i = 0; i < COUNT_OF(recurrent_parts) && layer < INFO_LAYERS_MAX; i++)
+    if (layer >= INFO_LAYERS_MAX)
+        return;
+    for (size_t i = 0; i < COUNT_OF(recurrent_parts); i++)
         reader->recurrent[layer] |= text_starts_with(part, recurrent_parts[i]);
+    bool latent = equals(part, ".attn_kv_a_mqa.weight");
+    if (latent || equals(part, ".attn_k.weight")) {
+        reader->caches[layer] = latent ? CACHES_LATENT : CACHES_PROJECTION;
+        reader->projection_elements[layer] = elements;
+    } else if (!reader->caches[layer] && text_starts_with(part, ".attn_") &&
+               !strstr(part, "norm")) {
+        reader->caches[layer] = CACHES_HEADS;
+    }
 }
 
 static void on_tensor(void *owner, const char *name, const char *type, uint64_t elements)
@@ -174,7 +198,7 @@ static void on_tensor(void *owner, const char *name, const char *type, uint64_t 
         i++;
     reader->types[i].name = type;
     reader->types[i].elements += added;
-    note_layer(reader, name);
+    note_layer(reader, name, added);
 }
 
 const struct gguf_visitor *info_reader_begin(struct info_reader *reader)
@@ -216,6 +240,53 @@ static void settle_sizes(const struct info_reader *reader, struct model_info *in
         info->recurrent_layers += reader->recurrent[layer];
     if (!info->quantization)
         info->quantization = commonest_type(reader);
+}
+
+static double cached_values(const struct info_reader *reader, int32_t layer)
+{
+    const struct model_info *info = &reader->info;
+    double width = (double)reader->projection_elements[layer] / MAX(info->embedding_width, 1);
+    if (reader->caches[layer] == CACHES_PROJECTION || reader->caches[layer] == CACHES_LATENT)
+        return reader->caches[layer] == CACHES_LATENT ? width : 2 * width;
+    if (reader->caches[layer] == CACHES_NOTHING || reader->recurrent[layer])
+        return 0;
+    return (double)info->kv_heads * ((double)info->key_width + info->value_width);
+}
+
+static int32_t window_period(const struct info_reader *reader)
+{
+    for (size_t i = 0; !reader->window_period && i < COUNT_OF(window_periods); i++)
+        if (equals(reader->info.architecture, window_periods[i].architecture))
+            return window_periods[i].period;
+    return reader->window_period ? reader->window_period : 2;
+}
+
+static int64_t whole_count(double count)
+{
+    return (int64_t)MIN(count, (double)SIZE_MAX_BYTES);
+}
+
+static int settle_caches(struct info_reader *reader, const char *path, struct fault *fault)
+{
+    struct model_info *info = &reader->info;
+    struct gguf_place place = reader->window_flags;
+    struct buf flags = {0};
+    place.size_bytes = MIN(place.size_bytes, INFO_LAYERS_MAX);
+    int result = place.size_bytes ? gguf_read_text(path, place, &flags, fault) : 0;
+    int32_t period = window_period(reader);
+    double lasting = 0;
+    double in_window = 0;
+    for (int32_t layer = 0; layer < MIN(info->layers, INFO_LAYERS_MAX); layer++) {
+        bool slides =
+            (size_t)layer < flags.size_bytes ? flags.data[layer] != 0 : (layer + 1) % period != 0;
+        *(slides && info->window_tokens ? &in_window : &lasting) += cached_values(reader, layer);
+    }
+    buf_free(&flags);
+    info->lasting_values = whole_count(lasting);
+    info->window_values = whole_count(in_window);
+    info->state_values =
+        whole_count((double)reader->state_width * reader->state_size * info->recurrent_layers);
+    return result;
 }
 
 /* Diffusion models attend both ways, as encoders do, yet are for generating. */
@@ -288,7 +359,8 @@ int info_reader_end(struct info_reader *reader, const char *path, struct model_i
     info->is_encoder = is_encoder(info);
     settle_sizes(reader, info);
     settle_tokens(reader, info);
-    if (spell(reader, path, info->tokens[TOKEN_BOS], info->bos_text, fault) < 0 ||
+    if (settle_caches(reader, path, fault) < 0 ||
+        spell(reader, path, info->tokens[TOKEN_BOS], info->bos_text, fault) < 0 ||
         spell(reader, path, info->tokens[TOKEN_EOS], info->eos_text, fault) < 0 ||
         hash_template(path, &info->chat_template, fault) < 0 ||
         hash_template(path, &info->tool_template, fault) < 0)

@@ -17,7 +17,16 @@ struct info_reader {
     struct gguf_place vocabulary;
     int32_t stated_tokens[SPECIAL_TOKEN_COUNT], spelled_tokens[SPECIAL_TOKEN_COUNT];
     int32_t stated_token_count;
+    int32_t state_width, state_size, window_period;
+    struct gguf_place window_flags; /* a byte for each layer */
     bool recurrent[INFO_LAYERS_MAX];
+    enum {
+        CACHES_NOTHING,
+        CACHES_HEADS,      /* as the keys of the header say */
+        CACHES_PROJECTION, /* the output of a matrix, as the key and as the value */
+        CACHES_LATENT,     /* the same, once */
+    } caches[INFO_LAYERS_MAX];
+    int64_t projection_elements[INFO_LAYERS_MAX];
     struct {
         const char *name;
         int64_t elements;

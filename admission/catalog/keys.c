@@ -64,6 +64,16 @@ static uint64_t mix_options(uint64_t key, const struct engine_options *options,
     return XXH3_64bits_withSeed(hashes, sizeof hashes, key);
 }
 
+static uint64_t mix_smaller_shapes(uint64_t key, const struct engine_options *options)
+{
+    for (size_t i = 0; i < options->smaller_count; i++) {
+#define FIELD(c_type, type, name) key = mix_number(key, options->smaller[i].name);
+        ENGINE_SHAPE_FIELDS(FIELD)
+#undef FIELD
+    }
+    return key;
+}
+
 uint64_t key_of_load(const struct model_spec *spec, const struct model_files *files,
                      const char *runtime)
 {
@@ -75,7 +85,8 @@ uint64_t key_of_load(const struct model_spec *spec, const struct model_files *fi
     if (!settings_declare_need(settings))
         key = mix_options(mix_text(key, runtime), &spec->options, KEYS_LOAD);
     if (!spec->command)
-        return mix_number(key, spec->options.saving.state_dir != NULL);
+        return mix_number(mix_smaller_shapes(key, &spec->options),
+                          spec->options.saving.state_dir != NULL);
     /* A server may pick its model by each request's name, and then holds one for each name. */
     key = mix_text(key, *settings->upstream_model ? settings->upstream_model : spec->id);
     const int64_t numbers[] = {settings->device_bytes, settings->host_bytes, spec->options.context};

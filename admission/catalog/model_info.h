@@ -53,6 +53,11 @@ struct model_info {
     int32_t window_tokens; /* of sliding-window attention */
     int32_t experts, used_experts;
 
+    /* Estimates, in numbers over all layers. */
+    int64_t lasting_values; /* cached for each token of the context */
+    int64_t window_values;  /* cached for each token of the sliding window */
+    int64_t state_values;   /* of one sequence's recurrent state */
+
     /* Read through model_info_pooling. */
     int32_t stated_pooling, class_labels;
     bool is_encoder;

@@ -8,12 +8,11 @@
 #include <xxhash.h>
 
 #include "admission/catalog/keys.h"
+#include "admission/catalog/shapes.h"
 
 enum {
-    DRY_RUN_COVERED_CELLS = 1 << 20,
     DRY_RUN_BYTES_PER_CELL = 64,
-    AUTO_CONTEXT_MAX = 32768,
-    UNTRAINED_CONTEXT = 4096, /* for a file that gives no length */
+    EXTRA_SLACK_BYTES = 256 << 20,
 };
 
 struct owned_spec {
@@ -22,7 +21,9 @@ struct owned_spec {
     struct config *config;
     struct model_spec *original; /* that a what-if borrows its texts and settings from */
     struct engine_command command;
-    char pci[PCI_ADDRESS_BYTES];
+    struct engine_options smaller[ENGINE_SMALLER_SHAPES_MAX];
+    struct engine_device device;
+    int64_t memory_bytes;
     char paths[]; /* one after another */
 };
 
@@ -45,14 +46,6 @@ void model_files_add(struct model_files *files, size_t index, const char *path,
     }
 }
 
-static int32_t context_of(const struct model_settings *settings, const struct model_files *files)
-{
-    if (settings->context)
-        return settings->context;
-    int32_t trained = files->info.trained_context;
-    return trained ? MIN(trained, AUTO_CONTEXT_MAX) : UNTRAINED_CONTEXT;
-}
-
 /* The page cache makes a swap back quick. But on an APU, a large model's copy there only competes
  * with the GPU's for the same RAM. */
 static bool reads_directly(const struct model_settings *settings, const struct model_files *files,
@@ -65,21 +58,43 @@ static bool reads_directly(const struct model_settings *settings, const struct m
 }
 
 static void set_options(struct owned_spec *owned, const struct model_settings *settings,
-                        const struct model_files *files, const struct engine_device *device)
+                        const struct model_files *files, struct engine_shape shape)
 {
+    const struct engine_device *device = &owned->device;
     struct engine_options *options = &owned->spec.options;
 #define OPTION(type, name, keys, value) options->name = (value);
 #include "engine/protocol/options.def"
 
-    /* The spec outlives `device` and `files`. */
-    COPY_TEXT(owned->pci, options->pci);
-    options->pci = owned->pci;
+    /* The spec outlives `files`. */
     options->files = files->list;
     char *end = owned->paths;
     for (size_t i = 0; i < files->list.count; i++) {
         options->files.items[i].path = end;
         end = stpcpy(end, files->list.items[i].path) + 1;
     }
+}
+
+static void set_shapes(struct model_spec *spec, const struct shapes *shapes)
+{
+    spec->options = engine_options_with(spec->options, shapes->items[0]);
+    for (size_t i = 1; i < shapes->count; i++)
+        spec->options.smaller[spec->options.smaller_count++] = shapes->items[i];
+    spec->allowance = shapes->allowance;
+    /* The shapes were chosen on estimates. */
+    spec->extra_limit_bytes = shapes->allowance.bytes / 4 * 5 + EXTRA_SLACK_BYTES;
+}
+
+/* A shape with another layout has saved conversations of its own. */
+static void set_smaller_options(struct owned_spec *owned, const struct model_files *files)
+{
+    const struct engine_options *options = &owned->spec.options;
+    struct model_spec shaped = owned->spec;
+    for (size_t i = 0; i < options->smaller_count; i++) {
+        shaped.options = engine_options_with(*options, options->smaller[i]);
+        shaped.options.saving.key = key_of_state(&shaped, files, owned->device.runtime);
+        owned->smaller[i] = shaped.options;
+    }
+    owned->spec.smaller = owned->smaller;
 }
 
 static void add_command(struct owned_spec *owned, const struct model_settings *settings)
@@ -94,7 +109,7 @@ static void add_command(struct owned_spec *owned, const struct model_settings *s
     if (!settings_declare_need(settings))
         return;
     owned->spec.dry_run = (struct need){0};
-    if (!settings->context)
+    if (settings->context <= 0)
         owned->spec.options.context = CONTEXT_UNKNOWN;
 }
 
@@ -116,28 +131,36 @@ struct model_spec *spec_create(const char *id, const struct model_files *files,
     COPY_TEXT(spec->id, id);
     spec->settings = settings;
     spec->generation = config->generation;
-    set_options(owned, settings, files, device);
+    owned->device = *device;
+    int64_t limit_bytes = config->memory_limit_bytes;
+    owned->memory_bytes = device->capacity_bytes;
+    if (limit_bytes >= 0 && (!owned->memory_bytes || limit_bytes < owned->memory_bytes))
+        owned->memory_bytes = limit_bytes;
+    spec->info = files->info;
+    struct shapes shapes = shapes_choose(settings, &spec->info, device, owned->memory_bytes);
+    set_options(owned, settings, files, shapes.items[0]);
+    set_shapes(spec, &shapes);
     if (settings->save_conversations && config->save_quota_bytes)
         spec->options.saving =
             (struct engine_saving){config->state_dir, key_of_state(spec, files, device->runtime),
                                    config->save_quota_bytes, config->save_timeout_ms};
     spec->tensor_bytes = files->tensor_bytes;
-    spec->info = files->info;
     spec->created_s = files->modified_s;
     spec->dry_run = device->dry_run;
     /* A dry run really allocates a record for each cell. The usual ceiling covers most contexts. */
-    int64_t cells =
-        (int64_t)spec->options.context * (spec->options.kv_per_slot ? settings->parallel : 1);
+    int64_t cells = engine_shape_cells(shapes.items[0]);
     spec->dry_run.host_bytes += MAX(cells - DRY_RUN_COVERED_CELLS, 0) * DRY_RUN_BYTES_PER_CELL;
     if (settings->command.count)
         add_command(owned, settings);
+    set_smaller_options(owned, files);
     spec->key = key_of_load(spec, files, device->runtime);
     return spec;
 }
 
 struct model_spec *model_spec_what_if(struct model_spec *spec, int32_t context, struct fault *fault)
 {
-    if (context == spec->options.context && !spec->options.min_context)
+    if (context == spec->options.context && !spec->options.min_context &&
+        (spec->settings->context || !spec->options.smaller_count))
         return model_spec_ref(spec);
     struct owned_spec *owned = calloc(1, sizeof *owned);
     if (!owned) {
@@ -148,7 +171,15 @@ struct model_spec *model_spec_what_if(struct model_spec *spec, int32_t context, 
     owned->original = model_spec_ref(spec);
     owned->spec = *spec;
     owned->spec.what_if = true;
-    owned->spec.options.context = context;
+    struct model_settings settings = *spec->settings;
+    settings.context = context;
+    const struct owned_spec *original = (struct owned_spec *)spec;
+    struct shapes shapes =
+        shapes_choose(&settings, &spec->info, &original->device, original->memory_bytes);
+    set_shapes(&owned->spec, &shapes);
+    for (size_t i = 1; i < shapes.count; i++)
+        owned->smaller[i - 1] = engine_options_with(owned->spec.options, shapes.items[i]);
+    owned->spec.smaller = owned->smaller;
     owned->spec.options.min_context = 0;
     owned->spec.key = XXH3_64bits_withSeed(&context, sizeof context, spec->key);
     return &owned->spec;

@@ -55,7 +55,7 @@ void core_reconfigure(struct core *core, const struct config *config,
 void core_free(struct core *core)
 {
     core->closed = true;
-    restart_pinned_run(core);
+    restart_run(core);
     for (size_t i = core->holder_count; i-- > 0;) {
         struct holder *holder = core->holders[i];
         if (holder_is_lease(holder)) {
@@ -185,7 +185,7 @@ static void pass_over_queue(struct core *core, const struct sample *sample)
         holder->run.was_draining = holder->run.draining;
         holder->run.draining = holder->run.serves_meanwhile = false;
     }
-    struct set_aside aside = {0};
+    struct set_aside aside = {.promised = reshape_kept(core)};
     for (struct request *request = TAILQ_FIRST(&core->requests), *next;
          request && request->serial < sample->serial; request = next) {
         next = TAILQ_NEXT(request, link);
@@ -207,7 +207,8 @@ void core_sample_done(struct core *core, const struct sample *sample, int64_t no
     engine_failure_lift_caps(core);
     pass_over_queue(core, sample);
     auto_unload_run(core);
-    restart_pinned_run(core);
+    reshape_regrow(core);
+    restart_run(core);
     /* Last, so that they show what this pass decided. */
     for (struct request *request = TAILQ_FIRST(&core->requests), *next;
          request && request->serial < sample->serial; request = next) {

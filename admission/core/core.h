@@ -40,6 +40,15 @@ struct residency {
     int64_t idle_ttl_ms; /* 0: for ever */
 };
 
+/* A model between two shapes: its engine has been told to end, and the next has not started. */
+struct reshape {
+    bool pending;
+    bool refused;       /* the last shape was, by the allocator */
+    size_t step;        /* the largest shape that it may take */
+    struct charge kept; /* for that one */
+    int64_t last_used_ms;
+};
+
 /* One load, with one plan and at most one live engine: a new spec key makes a new one. */
 struct model {
     TAILQ_ENTRY(model) link;
@@ -61,6 +70,7 @@ struct model {
     bool lost;               /* its engine died while ready, and nobody has unloaded it since */
     struct request *restart; /* the core's own request to load it again, or NULL */
     int64_t revive_at_ms;
+    struct reshape reshape;
     struct vocabulary_name vocabulary; /* "" unless the record is of that alone */
 };
 
@@ -70,6 +80,13 @@ struct named_holder {
     const char *why; /* a literal */
 };
 
+/* Steps of a model's plan. */
+struct shape_forecast {
+    size_t step;
+    size_t first_step; /* that it takes when there is room */
+    int64_t extra_bytes;
+};
+
 /* One decision, whole. Everything that shows a refusal or a plan prints this. */
 struct forecast {
     struct budget budget;
@@ -77,6 +94,7 @@ struct forecast {
     bool is_estimate;
     int32_t fits_with_context; /* 0 for none */
     struct engine_plan_step step;
+    struct shape_forecast shape;
     struct need raise;
     /* Who holds the room or, for a plan that fits, who would be evicted. */
     struct named_holder holders[NAMED_HOLDERS_MAX];
@@ -202,5 +220,7 @@ size_t core_running_engines(const struct core *core);
 const char *holder_name(const struct holder *holder);
 /* What a step of the model's plan takes, with the raise. */
 struct need model_need(const struct model *model, size_t step);
+/* The largest shape that a planned model may take. */
+size_t model_first_step(const struct model *model);
 
 #endif

@@ -62,7 +62,7 @@ void engine_failure_handle(struct core *core, struct holder *holder,
     bool no_room = oom_killed || failure->fault.kind == FAULT_NO_ROOM;
     struct forecast forecast = {0};
     model->failure = failure->fault;
-    model->lost |= holder->run.loaded != NULL;
+    model->lost |= holder->run.loaded || holder->run.reshaped;
     if (oom_killed)
         fault_set(&model->failure, FAULT_NO_ROOM, "the kernel killed it for lack of memory");
     note(core, EVENT_FAILED, id, "the engine of '%s' failed: %s", id, model->failure.message);
@@ -70,12 +70,20 @@ void engine_failure_handle(struct core *core, struct holder *holder,
         learn_cap(core, holder, failure, &forecast);
     else
         back_off(core, holder);
+    /* A smaller shape may yet fit, and those who wait for the load go on waiting for that. */
+    bool again = no_room && !holder->run.loaded && reshape_has_extra(holder) && !model->holder;
+    if (again) {
+        reshape_begin(core, holder, holder->run.step + 1);
+        model->reshape.refused = true;
+    }
 
     for (struct request *request = TAILQ_FIRST(&core->requests), *next; request; request = next) {
         next = TAILQ_NEXT(request, link);
         if (request->holder != holder)
             continue;
-        if (no_room) {
+        if (again) {
+            request->holder = NULL;
+        } else if (no_room) {
             request->forecast = forecast;
             refusal_send(core, request, request->ask.spec->id);
         } else {

@@ -22,22 +22,23 @@ static struct context_words at_context(int32_t context)
     return words;
 }
 
-static int launch(struct core *core, struct model *model, int32_t context, bool split,
+static int launch(struct core *core, struct model *model, struct engine_order order,
                   struct fault *fault)
 {
     if (core->holder_count - ledger_lease_count(core) >= ENGINES_MAX)
         return fault_set(fault, FAULT_QUEUE_FULL, "%d engines are running, which is the most",
                          ENGINES_MAX);
-    struct engine_peering peering = split ? split_peering(core, model) : (struct engine_peering){0};
+    struct engine_peering peering =
+        order.split ? split_peering(core, model) : (struct engine_peering){0};
     struct holder *holder = ledger_add(core, HOLDER_ENGINE);
     if (!holder)
         return fault_no_memory(fault);
     holder->engine = engine_start(&(struct engine_launch){
         .name = model->spec->id,
-        .options = &model->spec->options,
+        .options = model_spec_options(model->spec, order.step),
         .command = model->spec->command,
         .environment = (const char *const *)model->spec->settings->environment.items,
-        .load_context = context,
+        .load_context = order.context,
         .vocabulary_only = *model->vocabulary.text,
         .load_timeout_ms = core->config->load_timeout_ms,
         .decode_timeout_ms = core->config->decode_timeout_ms,
@@ -54,15 +55,32 @@ static int launch(struct core *core, struct model *model, int32_t context, bool 
                                       .model = model,
                                       .launched = model_spec_ref(model->spec),
                                       .vocabulary_only = *model->vocabulary.text,
-                                      .split = split};
+                                      .split = order.split,
+                                      .step = order.step,
+                                      .reshaped = model->reshape.pending,
+                                      .shape_was_refused = model->reshape.refused};
     model->users++;
     model->holder = holder;
     return 0;
 }
 
-int engines_start(struct core *core, struct request *request, int32_t context, bool split,
-                  struct need need, const struct verdict *verdict)
+static void note_loading(struct core *core, const struct holder *holder, const char *id)
 {
+    const struct model_spec *spec = holder->run.launched;
+    int32_t context = holder->run.context;
+    note(core, EVENT_LOADING, id, "loading '%s'%s: needs %s", id, at_context(context).text,
+         size_format(need_total_bytes(holder->need)).text);
+    if (model_spec_is_stretched(spec, context))
+        log_warn("'%s' was trained for %d tokens, and its answers will degrade past that: set "
+                 "context = max in place of %d, or stretch it with the RoPE settings",
+                 id, spec->info.trained_context, context);
+}
+
+int engines_start(struct core *core, struct request *request, struct engine_order order,
+                  const struct verdict *verdict)
+{
+    int32_t context = order.context;
+    struct need need = order.need;
     assert(verdict->outcome == OUTCOME_FITS);
     struct model *model = request->model;
     const char *id = request->ask.spec->id;
@@ -77,7 +95,7 @@ int engines_start(struct core *core, struct request *request, int32_t context, b
         own = ledger_refund(&budget, model->holder);
         engine_load(model->holder->engine, context);
     } else {
-        launch(core, model, context, split, &request->fault);
+        launch(core, model, order, &request->fault);
     }
     struct holder *holder = model->holder;
     if (!holder)
@@ -86,12 +104,11 @@ int engines_start(struct core *core, struct request *request, int32_t context, b
     holder->run.context = context;
     holder->need = need;
     holder->placed = verdict->placed;
-    holder->run.last_used_ms = core->now_ms;
+    holder->run.last_used_ms = holder->run.reshaped ? model->reshape.last_used_ms : core->now_ms;
     for (enum side side = 0; side < SIDE_COUNT; side++)
         holder->run.admitted_headroom_bytes[side] = budget_side_headroom(&budget, side, &own).bytes;
     if (context && !holder_is_vocabulary(holder))
-        note(core, EVENT_LOADING, id, "loading '%s'%s: needs %s", id, at_context(context).text,
-             size_format(need_total_bytes(need)).text);
+        note_loading(core, holder, id);
     requests_join_all(core, holder);
     return 0;
 }
@@ -186,10 +203,11 @@ static void on_planned(struct core *core, struct holder *holder, const struct en
     cover_dry_run(&model->plan.dry_run, model->spec->dry_run);
     model->failure.kind = FAULT_NONE;
     holder->run.state = RUN_PLANNED;
-    struct need need = model_need(model, 0);
+    size_t step = model_first_step(model);
+    struct need need = model_need(model, step);
     note(core, EVENT_PLANNED, model_id(model), "'%s' needs %s device and %s host%s",
          model_id(model), size_format(need.device_bytes).text, size_format(need.host_bytes).text,
-         at_context(plan->steps[0].context).text);
+         at_context(plan->steps[step].context).text);
     core->hooks.plan_changed(core, model);
     requests_join_all(core, holder);
 }
@@ -215,7 +233,9 @@ static void on_ready(struct core *core, struct holder *holder, const struct engi
     holder->run.loaded = loaded;
     holder->reported = loaded->buffers;
     holder->run.progress = 1;
-    holder->run.ready_ms = holder->run.last_used_ms = core->now_ms;
+    holder->run.ready_ms = holder->run.cramped_ms = core->now_ms;
+    if (!holder->run.reshaped)
+        holder->run.last_used_ms = core->now_ms;
     holder->run.model->failure.kind = FAULT_NONE;
     holder->run.model->lost = false;
     holder->run.model->revive_at_ms = 0;

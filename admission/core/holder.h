@@ -31,7 +31,11 @@ struct engine_run {
     struct model *model;
     struct model_spec *launched; /* the engine borrows its options */
     const struct engine_model *loaded;
-    int32_t context; /* 0 until it is told to load */
+    int32_t context;        /* 0 until it is told to load */
+    size_t step;            /* of its model's plan */
+    bool reshaped;          /* it takes the place of an engine in another shape */
+    bool shape_was_refused; /* the allocator refused that one, so it never grows back */
+    int64_t cramped_ms;     /* when a larger shape last had no room */
     float progress;
     bool vocabulary_only;
     bool failed;

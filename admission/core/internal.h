@@ -57,13 +57,22 @@ bool model_is_shared(const struct model *model);
 void models_review(struct core *core, const struct catalog_entry *entries, size_t entry_count);
 /* The steps of its plan that it may load with. */
 size_t model_step_count(const struct model *model);
+/* What a step of its plan needs beyond the basic shape. */
+int64_t model_extra_bytes(const struct model *model, size_t step);
 
 /* ---- engines.c: an engine's life cycle ---- */
 
-/* Reserves the verdict's room, and starts an engine or moves a planned one on. A context of 0
- * only plans. A failure is in request->fault. */
-int engines_start(struct core *core, struct request *request, int32_t context, bool split,
-                  struct need need, const struct verdict *verdict);
+struct engine_order {
+    int32_t context; /* 0 only plans */
+    size_t step;     /* whose shape it has */
+    bool split;
+    struct need need;
+};
+
+/* Reserves the verdict's room, and starts an engine or moves a planned one on. A failure is in
+ * request->fault. */
+int engines_start(struct core *core, struct request *request, struct engine_order order,
+                  const struct verdict *verdict);
 void engines_stop(struct core *core, struct holder *holder);
 /* Frees an engine's entry once nothing needs it. */
 void engines_collect(struct core *core, struct holder *holder);
@@ -124,7 +133,11 @@ struct verdict room_with_idle(const struct core *core, const struct asker *asker
 /* The decision with nothing evicted, after what is set aside. */
 struct verdict room_as_is(const struct core *core, const struct asker *asker,
                           const struct set_aside *aside);
-/* Evicts or drains for the request where that will make it fit. Sets *out on ROOM_NOW. */
+/* The headroom that is coming back or that idle models would give up for the asker, after what is
+ * set aside. */
+struct charge room_made_for(const struct core *core, const struct budget *budget,
+                            const struct asker *asker, const struct set_aside *aside);
+/* Shrinks, evicts or drains for the request where that will make it fit. Sets *out on ROOM_NOW. */
 enum room_outcome room_seek(struct core *core, struct request *request, const struct asker *asker,
                             struct set_aside *aside, struct verdict *out);
 /* Fills in the decision of room_with_idle, and who holds the room or would be evicted. */
@@ -159,6 +172,21 @@ bool dry_run_loan_raise(struct core *core, const struct asker *asker, const stru
 bool dry_run_loan_is_owed(const struct core *core, const struct holder *borrower);
 /* Gives back what no dry run is using. */
 void dry_run_loan_review(struct core *core);
+
+/* ---- reshape.c: another shape for a loaded model ---- */
+
+/* Whether it could make room by taking a smaller shape. */
+bool reshape_has_extra(const struct holder *holder);
+/* The headroom that it would give by taking this step. */
+struct charge reshape_refund(const struct budget *budget, const struct holder *holder, size_t step);
+/* Ends the engine, and has its model loaded again at this step or a smaller one. */
+void reshape_begin(struct core *core, struct holder *holder, size_t step);
+/* Lets go of the room that was kept for it, if any. `aside` is NULL outside a pass. */
+void reshape_end(struct model *model, struct set_aside *aside);
+/* The room that is kept for all such models. */
+struct charge reshape_kept(const struct core *core);
+/* Gives idle models the larger shapes that have had room for a while. */
+void reshape_regrow(struct core *core);
 
 /* ---- peer_offer.c ---- */
 
@@ -230,8 +258,8 @@ void lending_review(struct core *core);
 
 void auto_unload_run(struct core *core);
 
-/* ---- restart_pinned.c: loading a pinned, preloaded model again ---- */
+/* ---- restart.c: loading a model again that nobody asks for ---- */
 
-void restart_pinned_run(struct core *core);
+void restart_run(struct core *core);
 
 #endif

@@ -56,11 +56,23 @@ static bool fits_with_idle(const struct core *core, const struct request *reques
     return room_with_idle(core, &asker).outcome == OUTCOME_FITS;
 }
 
-/* The largest context that can be had without waiting for a busy model, else the smallest. */
-static size_t choose_step(const struct core *core, const struct request *request)
+/* Only the basic shape makes others give way, and a larger one takes what is then left over.
+ * Below it, the largest context that needs no wait for a busy model, else the smallest. */
+static size_t choose_step(const struct core *core, const struct request *request,
+                          const struct set_aside *aside)
 {
-    size_t step = 0;
-    while (step + 1 < model_step_count(request->model) && !fits_with_idle(core, request, step))
+    const struct model *model = request->model;
+    size_t basic = model_spec_basic_step(model->spec);
+    struct budget budget = core_budget(core, false);
+    struct asker asker = step_asker(core, request, basic);
+    struct charge credit = room_made_for(core, &budget, &asker, aside);
+    size_t step = MAX(model_first_step(model), model->reshape.step);
+    for (; step < basic; step++) {
+        asker.demand.need = model_need(model, step);
+        if (budget_decide(&budget, &asker.demand, &credit).outcome == OUTCOME_FITS)
+            return step;
+    }
+    while (step + 1 < model_step_count(model) && !fits_with_idle(core, request, step))
         step++;
     return step;
 }
@@ -73,6 +85,8 @@ static void forecast_step(const struct core *core, struct request *request, size
     const struct engine_plan *plan = &model->plan.dry_run;
     room_forecast(core, asker, out);
     out->step = plan->steps[step];
+    out->shape =
+        (struct shape_forecast){step, model_first_step(model), model_extra_bytes(model, step)};
     out->raise = model->plan.raise;
     out->is_estimate = out->verdict.bound_by == TERM_ALLOCATOR;
     if (out->verdict.outcome != OUTCOME_NO_ROOM)
@@ -82,18 +96,30 @@ static void forecast_step(const struct core *core, struct request *request, size
             out->fits_with_context = plan->steps[step].context;
 }
 
-static void start(struct core *core, struct request *request, int32_t context, struct need need,
+static void start(struct core *core, struct request *request, struct engine_order order,
                   const struct verdict *verdict)
 {
-    if (engines_start(core, request, context, false, need, verdict) < 0)
+    if (engines_start(core, request, order, verdict) < 0)
         request_fail(core, request);
+}
+
+static struct engine_order order_of(const struct model *model, size_t step)
+{
+    return (struct engine_order){.context = model->plan.dry_run.steps[step].context,
+                                 .step = step,
+                                 .need = model_need(model, step)};
 }
 
 /* A new engine would miss the conversations that this one has yet to write. */
 static bool saves_for(const struct holder *holder, const struct model *model)
 {
-    return holder_is_stopping(holder) && holder->run.stop_mode != ENGINE_STOP_MODE_DROP &&
-           holder->run.launched->options.saving.key == model->spec->options.saving.key;
+    if (!holder_is_stopping(holder) || holder->run.stop_mode == ENGINE_STOP_MODE_DROP)
+        return false;
+    uint64_t key = model_spec_options(holder->run.launched, holder->run.step)->saving.key;
+    for (size_t step = 0; step <= model_spec_basic_step(model->spec); step++)
+        if (model_spec_options(model->spec, step)->saving.key == key)
+            return true;
+    return false;
 }
 
 /* True if the request must not start an engine now. */
@@ -135,7 +161,7 @@ static bool try_dry_run(struct core *core, struct request *request, const struct
     struct verdict verdict = room_as_is(core, &asker, aside);
     if (verdict.outcome != OUTCOME_FITS && !dry_run_loan_raise(core, &asker, aside, &verdict))
         return false;
-    start(core, request, 0, asker.demand.need, &verdict);
+    start(core, request, (struct engine_order){.need = asker.demand.need}, &verdict);
     dry_run_loan_review(core);
     return true;
 }
@@ -188,8 +214,9 @@ static void step_planned(struct core *core, struct request *request, const struc
     struct asker asker = loads_asker(request, model_need(model, 0));
     asker.demand.owned = own_charge(core, model->holder);
     struct verdict verdict = room_as_is(core, &asker, aside);
-    if (verdict.outcome == OUTCOME_FITS && !dry_run_loan_is_owed(core, model->holder))
-        start(core, request, model->plan.dry_run.steps[0].context, asker.demand.need, &verdict);
+    if (verdict.outcome == OUTCOME_FITS && model_first_step(model) == 0 &&
+        !dry_run_loan_is_owed(core, model->holder))
+        start(core, request, order_of(model, 0), &verdict);
     else
         engines_stop(core, model->holder);
 }
@@ -218,6 +245,36 @@ static void wait_behind_drain(struct core *core, struct request *request,
     request_fail(core, request);
 }
 
+static bool is_memory_returning(const struct core *core)
+{
+    for (size_t i = 0; i < core->holder_count; i++)
+        if (holder_is_returning(core->holders[i]))
+            return true;
+    return false;
+}
+
+/* The room that was kept for a model is for its own requests, in whatever place they stand. If
+ * other programs have taken it, the model is one more that is not loaded. */
+static void step_reshaping(struct core *core, struct request *request, struct set_aside *aside)
+{
+    struct model *model = request->model;
+    /* Whoever it made room for goes first. */
+    if (request == model->restart && is_memory_returning(core))
+        return;
+    struct set_aside others = *aside;
+    charge_add(&others.promised, &model->reshape.kept, -1);
+    size_t step = choose_step(core, request, &others);
+    struct asker asker = loads_asker(request, model_need(model, step));
+    struct verdict verdict = room_as_is(core, &asker, &others);
+    if (verdict.outcome == OUTCOME_FITS)
+        start(core, request, order_of(model, step), &verdict);
+    else if (is_memory_returning(core) || ledger_awaits_reading(core, &verdict))
+        return;
+    else
+        model->lost = true;
+    reshape_end(model, aside);
+}
+
 void loads_step(struct core *core, struct request *request, struct set_aside *aside)
 {
     struct model *model = request->model;
@@ -236,12 +293,18 @@ void loads_step(struct core *core, struct request *request, struct set_aside *as
         step_unplanned(core, request, aside);
         return;
     }
-    size_t step = choose_step(core, request);
+    if (model->reshape.pending) {
+        step_reshaping(core, request, aside);
+        return;
+    }
+    if (request == model->restart && !model->lost)
+        return;
+    size_t step = choose_step(core, request, aside);
     struct asker asker = loads_asker(request, model_need(model, step));
     struct verdict verdict;
     enum room_outcome room = room_seek(core, request, &asker, aside, &verdict);
     if (room == ROOM_NOW) {
-        start(core, request, model->plan.dry_run.steps[step].context, asker.demand.need, &verdict);
+        start(core, request, order_of(model, step), &verdict);
     } else if (room == ROOM_NONE && may_split(model, &verdict)) {
         split_begin(core, request, aside);
     } else if (room == ROOM_NONE) {
@@ -285,10 +348,9 @@ void loads_step_plan(struct core *core, struct request *request, const struct se
         if (holder_is_of(core->holders[i], model) && holder_is_dry_run(core->holders[i]) &&
             holder_is_running(core->holders[i]))
             return; /* The figures are only right once its own dry run is gone. */
-    size_t step = holder ? 0 : choose_step(core, request);
-    while (holder && step + 1 < plan->step_count &&
-           plan->steps[step].context != holder->run.context)
-        step++;
+    if (model->reshape.pending)
+        return; /* nor until it has its next shape */
+    size_t step = holder ? holder->run.step : choose_step(core, request, aside);
     struct asker asker = step_asker(core, request, step);
     if (holder)
         asker.demand.owned = own_charge(core, holder);
@@ -319,8 +381,12 @@ void loads_step_unload(struct core *core, struct request *request)
     const struct model_spec *spec = request->ask.spec;
     const char *id = spec ? spec->id : request->ask.model_id;
     struct model *model;
-    TAILQ_FOREACH (model, &core->models, link)
-        model->lost &= !is_meant(model, spec, id);
+    TAILQ_FOREACH (model, &core->models, link) {
+        if (!is_meant(model, spec, id))
+            continue;
+        model->lost = false;
+        reshape_end(model, NULL);
+    }
     bool pending = false;
     for (size_t i = 0; i < core->holder_count; i++) {
         struct holder *holder = core->holders[i];

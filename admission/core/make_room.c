@@ -7,8 +7,16 @@ enum {
     BRIEF_DRAIN_MS = 5000
 };
 
+/* An engine gives way in two parts: its extra, by shrinking, and then the rest, by leaving. */
+struct victim {
+    struct holder *holder;
+    bool shrinks;
+    size_t step; /* that it shrinks to */
+    struct charge refund;
+};
+
 struct victims {
-    struct holder *holders[ENGINES_MAX];
+    struct victim items[2 * ENGINES_MAX];
     size_t count;
     struct charge refund;
 };
@@ -17,6 +25,7 @@ enum reach {
     REACH_IDLE = 1,  /* and vocabularies, whose work is brief: no model is evicted in their place */
     REACH_BUSY = 2,  /* also models that are answering or loading */
     REACH_TAKEN = 4, /* also models that an earlier request is draining */
+    REACH_LATER = 8, /* also the extras of busy models that may not be drained */
 };
 
 bool room_is_idle(const struct holder *holder)
@@ -64,7 +73,22 @@ bool room_goes_before(const struct holder *one, const struct holder *other)
 
 static int compare_victims(const void *left, const void *right)
 {
-    return room_goes_before(*(struct holder *const *)left, *(struct holder *const *)right) ? -1 : 1;
+    const struct victim *one = left, *other = right;
+    if (one->shrinks != other->shrinks && !holder_is_vocabulary(one->holder) &&
+        !holder_is_vocabulary(other->holder))
+        return one->shrinks ? -1 : 1;
+    return room_goes_before(one->holder, other->holder) ? -1 : 1;
+}
+
+static bool is_unused(const struct holder *holder)
+{
+    return holder_is_in(holder, RUN_READY) && holder->run.grants == 0;
+}
+
+static void add_victim(struct victims *victims, struct victim victim)
+{
+    charge_add(&victims->refund, &victim.refund, 1);
+    victims->items[victims->count++] = victim;
 }
 
 static struct victims gather(const struct core *core, const struct budget *budget,
@@ -74,12 +98,21 @@ static struct victims gather(const struct core *core, const struct budget *budge
     for (size_t i = 0; i < core->holder_count; i++) {
         struct holder *holder = core->holders[i];
         if (!holder_is_live(holder) || holder->run.model == asker->model ||
-            protection(core, holder, asker) || (holder->run.draining && !(reach & REACH_TAKEN)) ||
-            (!room_is_idle(holder) && !holder_is_vocabulary(holder) && !(reach & REACH_BUSY)))
+            (holder->run.draining && !(reach & REACH_TAKEN)))
             continue;
+        bool leaves =
+            !protection(core, holder, asker) &&
+            (room_is_idle(holder) || holder_is_vocabulary(holder) || (reach & REACH_BUSY));
         struct charge refund = ledger_refund(budget, holder);
-        charge_add(&all.refund, &refund, 1);
-        all.holders[all.count++] = holder;
+        /* Nothing protects an extra, but a protected model is not drained for it. */
+        if (reshape_has_extra(holder) && (leaves || is_unused(holder) || (reach & REACH_LATER))) {
+            size_t basic = model_spec_basic_step(holder->run.launched);
+            struct charge extra = reshape_refund(budget, holder, basic);
+            add_victim(&all, (struct victim){holder, true, basic, extra});
+            charge_add(&refund, &extra, -1);
+        }
+        if (leaves)
+            add_victim(&all, (struct victim){.holder = holder, .refund = refund});
     }
     return all;
 }
@@ -97,23 +130,52 @@ static bool fits(const struct budget *budget, const struct asker *asker, struct 
     return decide(budget, asker, credit, more_credit).outcome == OUTCOME_FITS;
 }
 
-/* If all the victims make it fit, spares each one that is not needed, the most wanted first. */
+/* Has the victim give only `less`, if the asker still fits then. */
+static bool spare(const struct budget *budget, const struct asker *asker,
+                  const struct charge *credit, struct victims *victims, struct victim *victim,
+                  struct charge less)
+{
+    struct charge without = victims->refund;
+    charge_add(&without, &victim->refund, -1);
+    charge_add(&without, &less, 1);
+    if (!fits(budget, asker, *credit, &without))
+        return false;
+    victims->refund = without;
+    victim->refund = less;
+    return true;
+}
+
+static bool leaves_anyway(const struct victims *victims, const struct victim *victim)
+{
+    for (size_t i = 0; victim->shrinks && i < victims->count; i++)
+        if (victims->items[i].holder == victim->holder && !victims->items[i].shrinks)
+            return true;
+    return false;
+}
+
+/* If all the victims make it fit, spares each one that is not needed, the most wanted first. That
+ * leaves at most one entry for an engine, and each that shrinks as large as it can be. */
 static bool choose(const struct budget *budget, const struct asker *asker,
                    const struct charge *credit, struct victims *victims)
 {
     if (!fits(budget, asker, *credit, &victims->refund))
         return false;
-    qsort((void *)victims->holders, victims->count, sizeof(struct holder *), compare_victims);
+    qsort(victims->items, victims->count, sizeof *victims->items, compare_victims);
     for (size_t i = victims->count; i-- > 0;) {
-        struct charge without = victims->refund;
-        struct charge refund = ledger_refund(budget, victims->holders[i]);
-        charge_add(&without, &refund, -1);
-        if (!fits(budget, asker, *credit, &without))
+        struct victim *victim = &victims->items[i];
+        if (!leaves_anyway(victims, victim) &&
+            !spare(budget, asker, credit, victims, victim, (struct charge){0}))
             continue;
-        victims->refund = without;
         victims->count--;
         for (size_t j = i; j < victims->count; j++)
-            victims->holders[j] = victims->holders[j + 1];
+            victims->items[j] = victims->items[j + 1];
+    }
+    for (size_t i = victims->count; i-- > 0;) {
+        struct victim *victim = &victims->items[i];
+        while (victim->shrinks && victim->step - 1 > victim->holder->run.step &&
+               spare(budget, asker, credit, victims, victim,
+                     reshape_refund(budget, victim->holder, victim->step - 1)))
+            victim->step--;
     }
     return true;
 }
@@ -174,6 +236,16 @@ static struct charge credit_soon(const struct core *core, const struct budget *b
     return credit;
 }
 
+struct charge room_made_for(const struct core *core, const struct budget *budget,
+                            const struct asker *asker, const struct set_aside *aside)
+{
+    struct charge credit = credit_soon(core, budget, aside);
+    struct victims victims = gather(core, budget, asker, REACH_IDLE);
+    if (choose(budget, asker, &credit, &victims))
+        charge_add(&credit, &victims.refund, 1);
+    return credit;
+}
+
 static struct verdict decide_now(const struct budget *budget, const struct asker *asker,
                                  struct charge soon)
 {
@@ -189,10 +261,27 @@ struct verdict room_as_is(const struct core *core, const struct asker *asker,
     return decide_now(&budget, asker, credit_soon(core, &budget, aside));
 }
 
-static void evict(struct core *core, const struct victims *victims, const struct asker *asker)
+static void shrink(struct core *core, const struct victim *victim, const struct asker *asker,
+                   struct set_aside *aside)
+{
+    struct holder *holder = victim->holder;
+    const struct model *model = holder->run.model;
+    note(core, EVENT_UNLOADING, holder_name(holder),
+         "reloading '%s' in a smaller shape, with context %d, to make room for '%s'",
+         holder_name(holder), model->plan.dry_run.steps[victim->step].context, asker->name);
+    reshape_begin(core, holder, victim->step);
+    charge_add(&aside->promised, &model->reshape.kept, 1);
+}
+
+static void evict(struct core *core, const struct victims *victims, const struct asker *asker,
+                  struct set_aside *aside)
 {
     for (size_t i = 0; i < victims->count; i++) {
-        struct holder *holder = victims->holders[i];
+        struct holder *holder = victims->items[i].holder;
+        if (victims->items[i].shrinks) {
+            shrink(core, &victims->items[i], asker, aside);
+            continue;
+        }
         if (!room_is_idle(holder)) {
             holder->run.draining = true; /* a vocabulary, which a later pass finds idle */
             continue;
@@ -215,7 +304,7 @@ static bool may_serve_meanwhile(const struct core *core, const struct request *r
     for (const struct request *earlier = TAILQ_FIRST(&core->requests); earlier != request;
          earlier = TAILQ_NEXT(earlier, link))
         for (size_t i = 0; earlier->granted && i < victims->count; i++)
-            if (earlier->holder == victims->holders[i])
+            if (earlier->holder == victims->items[i].holder)
                 return true;
     return false;
 }
@@ -225,8 +314,8 @@ static void drain(const struct victims *victims, const struct charge *required,
                   bool serve_meanwhile, struct set_aside *aside)
 {
     for (size_t i = 0; i < victims->count; i++) {
-        victims->holders[i]->run.draining = true;
-        victims->holders[i]->run.serves_meanwhile = serve_meanwhile;
+        victims->items[i].holder->run.draining = true;
+        victims->items[i].holder->run.serves_meanwhile = serve_meanwhile;
     }
     for (int term = 0; term < TERM_COUNT; term++)
         aside->held_back.bytes[term] += MAX(required->bytes[term] - victims->refund.bytes[term], 0);
@@ -252,7 +341,7 @@ static void queue_behind_leases(const struct core *core, const struct budget *bu
 {
     struct charge earlier = {0};
     struct charge rest = room_returning(core, budget);
-    struct victims models = gather(core, budget, asker, REACH_BUSY | REACH_TAKEN);
+    struct victims models = gather(core, budget, asker, REACH_BUSY | REACH_TAKEN | REACH_LATER);
     charge_add(&rest, &models.refund, 1);
     for (size_t i = 0; i < core->holder_count; i++) {
         const struct holder *holder = core->holders[i];
@@ -272,7 +361,7 @@ static bool may_fit_later(const struct core *core, const struct budget *budget,
     /* A lease that asked to wait also waits for other leases and other programs. */
     if (asker->lease)
         return budget_decide(budget, &asker->demand, &(struct charge){0}).retryable;
-    struct victims all = gather(core, budget, asker, REACH_BUSY | REACH_TAKEN);
+    struct victims all = gather(core, budget, asker, REACH_BUSY | REACH_TAKEN | REACH_LATER);
     return fits(budget, asker, room_returning(core, budget), &all.refund);
 }
 
@@ -302,7 +391,7 @@ enum room_outcome room_seek(struct core *core, struct request *request, const st
     if (choose(&budget, asker, &soon, &victims)) {
         struct verdict then = decide(&budget, asker, soon, &victims.refund);
         charge_add(&aside->promised, &then.required, 1);
-        evict(core, &victims, asker);
+        evict(core, &victims, asker, aside);
         return ROOM_WAIT;
     }
 
@@ -380,7 +469,7 @@ void room_forecast(const struct core *core, const struct asker *asker, struct fo
         struct charge returning = room_returning(core, budget);
         choose(budget, asker, &returning, &idle);
         for (size_t i = 0; i < idle.count; i++)
-            name_holder(out, idle.holders[i], "idle");
+            name_holder(out, idle.items[i].holder, idle.items[i].shrinks ? "shrinks" : "idle");
         return;
     }
     name_all_holders(core, asker, out);

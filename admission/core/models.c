@@ -278,10 +278,26 @@ size_t model_step_count(const struct model *model)
 {
     const struct engine_plan *plan = &model->plan.dry_run;
     int32_t min_context = model->spec->options.min_context;
-    size_t count = 1;
+    size_t count = model_spec_basic_step(model->spec) + 1;
     while (min_context > 0 && count < plan->step_count && plan->steps[count].context >= min_context)
         count++;
     return count;
+}
+
+int64_t model_extra_bytes(const struct model *model, size_t step)
+{
+    const struct engine_plan_step *steps = model->plan.dry_run.steps;
+    size_t basic = model_spec_basic_step(model->spec);
+    return MAX(need_total_bytes(steps[step].total) - need_total_bytes(steps[basic].total), 0);
+}
+
+size_t model_first_step(const struct model *model)
+{
+    size_t step = 0;
+    while (step < model_spec_basic_step(model->spec) &&
+           model_extra_bytes(model, step) > model->spec->extra_limit_bytes)
+        step++;
+    return step;
 }
 
 struct need model_need(const struct model *model, size_t step)

@@ -38,6 +38,10 @@ static int32_t spread_retry_s(const struct core *core, bool retryable)
 static void seek(struct core *core, struct request *request, const struct asker *asker,
                  int32_t context, struct set_aside *aside)
 {
+    struct engine_order order = {.context = context,
+                                 .step = model_spec_basic_step(request->model->spec),
+                                 .split = true,
+                                 .need = asker->demand.need};
     struct verdict verdict;
     enum room_outcome room = room_seek(core, request, asker, aside, &verdict);
     if (room == ROOM_NONE) {
@@ -47,8 +51,7 @@ static void seek(struct core *core, struct request *request, const struct asker 
         refusal_word(core, request, asker->name);
         request->retry_after_s = spread_retry_s(core, request->forecast.verdict.retryable);
         request_fail(core, request);
-    } else if (room == ROOM_NOW &&
-               engines_start(core, request, context, true, asker->demand.need, &verdict) < 0) {
+    } else if (room == ROOM_NOW && engines_start(core, request, order, &verdict) < 0) {
         request_fail(core, request);
     }
 }
@@ -102,6 +105,7 @@ void split_step_plan(struct core *core, struct request *request)
     struct asker asker = local_part(core, request);
     room_forecast(core, &asker, &request->forecast);
     request->forecast.step = *holder->run.split_step;
+    request->forecast.shape.step = request->forecast.shape.first_step = holder->run.step;
     request_finish(core, request);
 }
 

@@ -44,7 +44,8 @@ static void start(struct core *core, struct request *request, struct need need,
         return;
     }
     move_to(core, request, vocabulary);
-    if (engines_start(core, request, CONTEXT_UNKNOWN, false, need, verdict) < 0)
+    struct engine_order order = {.context = CONTEXT_UNKNOWN, .need = need};
+    if (engines_start(core, request, order, verdict) < 0)
         request_fail(core, request);
 }
 

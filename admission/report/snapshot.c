@@ -127,7 +127,7 @@ static void take_model(struct snapshot_taker *taker, const struct model *model)
                                   .name_count = count > 1 ? count : 0,
                                   .pinned = model->residency.pinned,
                                   .planned = model->plan.dry_run.step_count > 0,
-                                  .plan = model_need(model, 0),
+                                  .plan = model_need(model, model_first_step(model)),
                                   .last_peak = model->last_peak};
     if (common.state == MODEL_STATE_FAILED)
         common.error = take_text(taker, model->failure.message);

@@ -77,6 +77,16 @@ static void print_verdict(struct screen *screen, const cJSON *plan, bool fits)
     }
 }
 
+static void print_shape(struct screen *screen, const cJSON *shape)
+{
+    if (!shape)
+        return;
+    screen_words(screen, STYLE_PLAIN, "It has parallel %s, kv_layout %s and ubatch_size %s. %s",
+                 count_of(shape, "parallel").text, json_get_text(shape, "kv_layout"),
+                 count_of(shape, "ubatch_size").text, json_get_text(shape, "reason"));
+    screen_end_line(screen);
+}
+
 static int print_plan(struct query *query, const cJSON *plan, bool fits)
 {
     struct screen *screen = &query->screen;
@@ -88,6 +98,7 @@ static int print_plan(struct query *query, const cJSON *plan, bool fits)
     screen_end_line(screen);
     int code = print_breakdown(query, plan);
     screen_end_line(screen);
+    print_shape(screen, json_get(plan, "shape"));
     print_verdict(screen, plan, fits);
     return code;
 }

@@ -32,6 +32,16 @@ static void lay_files(struct codec *codec, struct engine_files *files)
 #define LAY_TEXT(field) codec_optional_text(codec, &(field))
 #define LAY_BACKEND(field) CODEC_ENUM(codec, field, ENGINE_BACKEND_COUNT)
 
+static void lay_smaller(struct codec *codec, struct engine_options *options)
+{
+    codec_count(codec, &options->smaller_count, ENGINE_SMALLER_SHAPES_MAX);
+    for (size_t i = 0; i < options->smaller_count; i++) {
+#define FIELD(c_type, type, name) LAY_##type(options->smaller[i].name);
+        ENGINE_SHAPE_FIELDS(FIELD)
+#undef FIELD
+    }
+}
+
 static void lay_options(struct codec *codec, struct engine_options *options)
 {
     lay_files(codec, &options->files);
@@ -39,6 +49,7 @@ static void lay_options(struct codec *codec, struct engine_options *options)
 #include "engine/protocol/options.def"
     if (!codec->out && !options->pci)
         options->pci = "";
+    lay_smaller(codec, options);
     codec_optional_text(codec, &options->saving.state_dir);
     CODEC_PLAIN(codec, options->saving.key);
     CODEC_PLAIN(codec, options->saving.quota_bytes);

@@ -44,6 +44,8 @@ struct engine_device {
     struct need dry_run;  /* a ceiling for an engine that only plans */
     struct need lender;   /* an RPC server that holds nothing yet */
     char rpc_runtime[96]; /* the same on hosts that can share a model */
+    /* Admission's figure, not the probe's: what models can ever have on it, or 0 if unknown. */
+    int64_t capacity_bytes;
 };
 
 #endif

@@ -8,9 +8,10 @@
 
 #include "engine/protocol/device.h"
 #include "engine/protocol/files.h"
+#include "engine/protocol/shape.h"
 
 enum {
-    ENGINE_PLAN_STEPS_MAX = 16,
+    ENGINE_PLAN_STEPS_MAX = 16 + ENGINE_SMALLER_SHAPES_MAX,
     ENGINE_SMALLEST_HALVED_CONTEXT = 2048,
     ENGINE_PEERS_MAX = 4,
     RPC_ENDPOINT_BYTES = 24, /* "192.168.100.200:65535" */
@@ -62,6 +63,10 @@ struct engine_options {
 #define OPTION(type, name, keys, value) OPTION_TYPE_##type name;
 #include "engine/protocol/options.def"
 
+    /* What to plan besides the shape above, largest first. The last of all is the basic one. */
+    struct engine_shape smaller[ENGINE_SMALLER_SHAPES_MAX];
+    size_t smaller_count;
+
     /* The rest says where it runs. An option of the model is a row of the table, never one here. */
     struct engine_saving saving;
     struct engine_split split;
@@ -69,6 +74,29 @@ struct engine_options {
      * load_context but 0, and its engine_model has only `rpc_port`. */
     const char *lend_address;
 };
+
+/* The shape that a step of their plan has, or has halved the context of. */
+static inline struct engine_shape engine_options_shape(const struct engine_options *options,
+                                                       size_t step)
+{
+    size_t index = step < options->smaller_count ? step : options->smaller_count;
+    if (index > 0)
+        return options->smaller[index - 1];
+#define FIELD(c_type, type, name) .name = options->name,
+    return (struct engine_shape){ENGINE_SHAPE_FIELDS(FIELD)};
+#undef FIELD
+}
+
+/* The same options with this shape alone. */
+static inline struct engine_options engine_options_with(struct engine_options options,
+                                                        struct engine_shape shape)
+{
+#define FIELD(c_type, type, name) options.name = shape.name;
+    ENGINE_SHAPE_FIELDS(FIELD)
+#undef FIELD
+    options.smaller_count = 0;
+    return options;
+}
 
 /* A peer's part of a split model. */
 struct engine_share {
@@ -78,7 +106,7 @@ struct engine_share {
     struct need total;
 };
 
-/* What one context size takes on this host. The parts add up to `total`. */
+/* What one shape takes on this host. The parts add up to `total`. */
 struct engine_plan_step {
     int32_t context;
     struct need total;
@@ -87,7 +115,8 @@ struct engine_plan_step {
     struct engine_share shares[ENGINE_PEERS_MAX];
 };
 
-/* Largest first: the wanted context, its halves down to 2,048, and min_context in its place. */
+/* Largest first: each shape; then the basic one with its context halved down to 2,048, and with
+ * min_context in its place. */
 struct engine_plan {
     struct engine_plan_step steps[ENGINE_PLAN_STEPS_MAX];
     size_t step_count;

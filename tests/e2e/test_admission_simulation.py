@@ -72,6 +72,24 @@ PLANTED_BUGS = {
         "if (choose(&budget, asker, &soon, &victims) || victims.count) {",
         "pointless eviction",
     ),
+    "an idle model is evicted where it could shrink": (
+        "core/reshape.c",
+        "holder->run.step < model_spec_basic_step(holder->run.launched);",
+        "false;",
+        "pointless eviction|wrong figure|refusal of what fits",
+    ),
+    "a model evicts for its extra": (
+        "core/loads.c",
+        "room_made_for(core, &budget, &asker, aside);",
+        "room_idle_credit(core, &budget, &asker);",
+        "pointless eviction",
+    ),
+    "no room is kept for a model that shrinks": (
+        "core/core.c",
+        "{.promised = reshape_kept(core)};",
+        "{0};",
+        "over-commit",
+    ),
     "what is in use is also pending": (
         "core/ledger.c",
         "holder->need.device_bytes - seen->gtt_bytes - seen->vram_bytes",

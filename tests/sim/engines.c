@@ -26,12 +26,13 @@ static void promise(struct engine *engine, int32_t context)
 {
     engine->context = context;
     engine->promised = world.device.dry_run;
-    for (int i = 0; i < SIM_STEPS; i++)
+    for (size_t i = 0; i < engine->model->plan.step_count; i++)
         if (engine->model->plan.steps[i].context == context)
             engine->promised = engine->model->plan.steps[i].total;
     if (engine->vocabulary_only)
         engine->promised = engine_vocabulary_need(engine->model->spec.info.token_count, 0);
     oracle_admitted(!engine->vocabulary_only);
+    oracle_left_kept_room(engine);
 }
 
 struct engine *engine_start(const struct engine_launch *launch)
@@ -44,8 +45,10 @@ struct engine *engine_start(const struct engine_launch *launch)
         .owner = launch->owner, .pid = ++last_pid, .vocabulary_only = launch->vocabulary_only};
     world.tally.vocabularies += launch->vocabulary_only;
     for (int i = 0; i < SIM_MODELS; i++)
-        if (launch->options == &world.models[i].spec.options)
-            engine->model = &world.models[i];
+        for (size_t step = 0; step <= SIM_LARGER_SHAPES; step++)
+            if (launch->options == model_spec_options(&world.models[i].spec, step))
+                engine->model = &world.models[i];
+    world.tally.smaller_loads += launch->options != &engine->model->spec.options;
     oracle_started(engine);
     enter(engine, PHASE_STARTING, pick(1, 5));
     promise(engine, launch->load_context);
@@ -116,7 +119,8 @@ static void load_more(struct engine *engine)
         enter(engine, PHASE_LOADING, pick(10, 800));
     } else {
         engine->loaded.buffers.device_bytes = engine->actual.device_bytes;
-        engine->last_used_ms = world.now_ms;
+        engine->last_used_ms =
+            engine->owner->run.reshaped ? engine->owner->run.last_used_ms : world.now_ms;
         enter(engine, PHASE_READY, pick(1000, 1200000));
         report(engine, ENGINE_READY);
     }

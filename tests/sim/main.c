@@ -213,13 +213,23 @@ static void build_model(int index)
                             .info.token_count = 10000000, /* absurd, so that its room matters */
                             .tensor_bytes = weights_gib[index] * GIB};
     (void)snprintf(model->spec.id, sizeof model->spec.id, "model%d", index);
-    model->plan.step_count = SIM_STEPS;
+    int larger = index == 3 || index == 5 ? 0 : SIM_LARGER_SHAPES;
+    model->spec.options.smaller_count = (size_t)larger;
+    model->spec.smaller = model->smaller;
+    model->spec.extra_limit_bytes = 12 * GIB;
+    model->plan.step_count = (size_t)larger + SIM_STEPS;
     int64_t kv_bytes = pick(GIB, 12 * GIB);
     int64_t host_bytes = pick(500 * MIB, 2 * GIB);
     for (int i = 0; i < SIM_STEPS; i++)
-        model->plan.steps[i] = (struct engine_plan_step){
+        model->plan.steps[larger + i] = (struct engine_plan_step){
             .context = 32768 >> i,
             .total = {model->spec.tensor_bytes + (kv_bytes >> i), host_bytes}};
+    int64_t extra_bytes = pick(6 * GIB, 14 * GIB);
+    for (int i = 0; i < larger; i++)
+        model->plan.steps[i] = (struct engine_plan_step){
+            .context = 32768 << (larger - i),
+            .total = need_add(model->plan.steps[larger].total,
+                              (struct need){extra_bytes >> i, 300 * MIB >> i})};
 }
 
 /* Another name for a load, which differs from the first in how long it would keep it. */
@@ -239,6 +249,7 @@ static void build_second_name(int index)
     *model = world.models[names[index - SIM_LOADS].load];
     model->settings = names[index - SIM_LOADS].settings;
     model->spec.settings = &model->settings;
+    model->spec.smaller = model->smaller;
     (void)snprintf(model->spec.id, sizeof model->spec.id, "model%d", index);
 }
 
@@ -309,10 +320,11 @@ int main(int argc, char **argv)
            ", \"exact_refusals\": %" PRId64 ", \"exact_evictions\": %" PRId64
            ", \"vocabularies\": %" PRId64 ", \"shared_grants\": %" PRId64 ", \"reloads\": %" PRId64
            ", \"late_refusals\": %" PRId64 ", \"late_processes\": %" PRId64 ", \"loans\": %" PRId64
-           "}\n",
+           ", \"shrunk\": %" PRId64 ", \"regrown\": %" PRId64 ", \"smaller_loads\": %" PRId64
+           ", \"kept_rooms\": %" PRId64 "}\n",
            t->events, t->samples, t->granted, t->refused, t->cancelled, t->evicted, t->crashed,
            t->allocations_refused, t->leased, t->exact_refusals, t->exact_evictions,
            t->vocabularies, t->shared_grants, t->reloads, t->late_refusals, t->late_processes,
-           t->loans);
+           t->loans, t->shrunk, t->regrown, t->smaller_loads, t->kept_rooms);
     return 0;
 }

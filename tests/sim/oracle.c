@@ -130,6 +130,9 @@ void oracle_stopped(struct engine *engine)
     const struct events *events = &world.core->events;
     if (engine->users > 0)
         violation("cut off", "%s was answering", engine->model->spec.id);
+    const struct reshape *reshape = &engine->owner->run.model->reshape;
+    world.tally.shrunk += reshape->pending && reshape->step > engine->owner->run.step;
+    world.tally.regrown += reshape->pending && reshape->step < engine->owner->run.step;
     const struct event *last = &events->ring[(events->count - 1) % EVENTS_MAX];
     if (last->kind != EVENT_EVICTING || last->at_ms != world.now_ms ||
         strcmp(last->name, holder_name(engine->owner)) != 0)
@@ -140,15 +143,46 @@ void oracle_stopped(struct engine *engine)
     world.tally.evicted++;
 }
 
-/* The least that would serve a request, or the most that it may ask for. */
+static struct need basic_need(const struct sim_model *model)
+{
+    return model->plan.steps[model->spec.options.smaller_count].total;
+}
+
+/* What it has beyond its basic shape, and must give up when it is idle. */
+static struct need idle_extra(const struct engine *engine)
+{
+    struct need extra = {0};
+    if (engine->phase != PHASE_READY || engine->users > 0 || engine->vocabulary_only ||
+        engine->promised.device_bytes <= basic_need(engine->model).device_bytes)
+        return extra;
+    add(&extra, engine->promised, 1);
+    add(&extra, basic_need(engine->model), -1);
+    return extra;
+}
+
+/* Of the models between two shapes, other than `but`: their next shapes, or their basic ones. */
+static struct need between_shapes(const struct sim_model *but, bool basic)
+{
+    struct need sum = {0};
+    const struct model *model;
+    TAILQ_FOREACH (model, &world.core->models, link) {
+        const struct sim_model *own = (const struct sim_model *)model->spec;
+        if (model->reshape.pending && (!but || own->spec.key != but->spec.key))
+            add(&sum, basic ? basic_need(own) : own->plan.steps[model->reshape.step].total, 1);
+    }
+    return sum;
+}
+
+/* The least that would serve a request, or the most that it may evict for. */
 static struct need need_of(const struct request *request, bool most)
 {
     const struct sim_model *model = (const struct sim_model *)request->ask.spec;
     if (request->ask.kind == REQUEST_TOKENIZE)
         return engine_vocabulary_need(model->spec.info.token_count, 0);
     if (model)
-        return model->plan.steps[model->spec.options.min_context && !most ? SIM_STEPS - 1 : 0]
-            .total;
+        return model->spec.options.min_context && !most
+                   ? model->plan.steps[model->plan.step_count - 1].total
+                   : basic_need(model);
     struct need need = {request->ask.lease.device_bytes, MAX(request->ask.lease.host_bytes, 0)};
     need.device_bytes -= ((const struct client *)request)->promised.device_bytes;
     return need;
@@ -180,17 +214,35 @@ static bool is_settled(void)
     return settled && need_total_bytes(leaving()) == 0;
 }
 
+void oracle_left_kept_room(const struct engine *engine)
+{
+    struct need ours = between_shapes(engine->model, false);
+    if (!ours.device_bytes || !engine->context || engine->vocabulary_only || world_is_late() ||
+        world.now_ms - world.outsiders_ms < SETTLED_AFTER_MS)
+        return;
+    for (int i = 0; i < ENGINES_MAX; i++)
+        if (world.engines[i].phase == PHASE_READY && world.engines[i].owner->run.borrower)
+            return;
+    world.tally.kept_rooms++;
+    add(&ours, promises(false), 1);
+    if (excess_bytes(ours, (struct need){0}, true) > 0)
+        violation("over-commit", "%s took the room of a model's next shape",
+                  engine->model->spec.id);
+}
+
 void oracle_refused(const struct request *request)
 {
     world.tally.refused++;
     struct need need = need_of(request, false);
-    if (request->forecast.is_estimate || is_blurred())
+    if (request->forecast.is_estimate || is_blurred() || between_shapes(NULL, true).device_bytes)
         return;
     struct need ours = promises(true);
     add(&ours, need, 1);
-    for (int i = 0; i < ENGINES_MAX && request->ask.kind != REQUEST_TOKENIZE; i++)
-        if (may_evict(&world.engines[i], priority_of(request)))
-            add(&ours, world.engines[i].promised, -1);
+    for (int i = 0; i < ENGINES_MAX && request->ask.kind != REQUEST_TOKENIZE; i++) {
+        const struct engine *engine = &world.engines[i];
+        add(&ours, may_evict(engine, priority_of(request)) ? engine->promised : idle_extra(engine),
+            -1);
+    }
     /* Memory that is freed late must be waited for, unless others' moves hide its return. */
     bool hidden = world.now_ms - world.outsiders_ms < SETTLED_AFTER_MS;
     int64_t over_bytes = excess_bytes(ours, hidden ? leaving() : (struct need){0},
@@ -231,6 +283,12 @@ static void check_evictions(const struct request *request)
             world.engines[i].owner->run.draining)
             add(&least, world.engines[i].promised, -1);
     struct need most = least;
+    add(&least, between_shapes(NULL, false), 1);
+    /* No model is evicted for anybody's extra. */
+    add(&most, between_shapes(NULL, true), 1);
+    struct need extras = {0};
+    for (int i = 0; i < ENGINES_MAX; i++)
+        add(&extras, idle_extra(&world.engines[i]), 1);
     add(&least, need_of(request, false), 1);
     add(&most, need_of(request, true), 1);
     if (excess_bytes(least, (struct need){0}, true) > 0)
@@ -240,6 +298,8 @@ static void check_evictions(const struct request *request)
         spared.phase = PHASE_READY;
         struct need with = most;
         add(&with, spared.promised, 1);
+        add(&with, idle_extra(&spared), -1);
+        add(&with, extras, spared.vocabulary_only ? 0 : -1);
         if (excess_bytes(with, (struct need){0}, true) <= 0)
             violation("pointless eviction", "%s could have stayed", spared.model->spec.id);
         if (!may_evict(&spared, priority_of(request)))

@@ -12,7 +12,8 @@ enum {
     SIM_MODELS = 13, /* names: one for each load, then those that share one of them */
     SIM_CLIENTS = 12,
     SIM_LEASERS = 3,
-    SIM_STEPS = 3, /* of each plan */
+    SIM_STEPS = 3,         /* of each plan, from its basic shape on */
+    SIM_LARGER_SHAPES = 2, /* of the loads that have any */
 };
 
 #define RAM_BYTES (125 * GIB)
@@ -21,6 +22,7 @@ enum {
 struct sim_model {
     struct model_spec spec;
     struct model_settings settings;
+    struct engine_options smaller[SIM_LARGER_SHAPES];
     struct engine_plan plan;
     int references;
     bool removed; /* by a reload */
@@ -70,6 +72,7 @@ struct tally {
     int64_t events, samples, granted, refused, cancelled, evicted, crashed, allocations_refused;
     int64_t leased, exact_refusals, exact_evictions, vocabularies;
     int64_t shared_grants, reloads, late_refusals, late_processes, loans;
+    int64_t shrunk, regrown, smaller_loads, kept_rooms;
 };
 
 struct world {
@@ -122,6 +125,7 @@ void sim_leases_changed(struct core *core);
 /* Prints "kind: details" and exits with 1. */
 _Noreturn void violation(const char *kind, const char *format, ...) PRINTF_LIKE(2, 3);
 void oracle_admitted(bool on_device);
+void oracle_left_kept_room(const struct engine *engine);
 void oracle_started(const struct engine *engine);
 void oracle_stopped(struct engine *engine);
 void oracle_refused(const struct request *request);

@@ -483,10 +483,22 @@ static void no_engine_option_is_left_out_of_the_key(void **state)
     assert_int_not_equal(key_of_load(&changed, &files, ""), key);
 #include "engine/protocol/options.def"
 
+    changed = *spec;
+    changed.options.smaller_count = 1;
+    uint64_t shaped_key = key_of_load(&changed, &files, "");
+    assert_int_not_equal(shaped_key, key);
+#define FIELD(c_type, type, name)                                                                  \
+    changed.options.smaller[0] = (struct engine_shape){.name = 1};                                 \
+    assert_int_not_equal(key_of_load(&changed, &files, ""), shaped_key);
+    ENGINE_SHAPE_FIELDS(FIELD)
+#undef FIELD
+
     struct accounted_for {
         struct engine_files files;
 #define OPTION(type, name, keys, value) OPTION_TYPE_##type name;
 #include "engine/protocol/options.def"
+        struct engine_shape smaller[ENGINE_SMALLER_SHAPES_MAX];
+        size_t smaller_count;
         struct engine_saving saving;
         struct engine_split split;
         const char *lend_address;

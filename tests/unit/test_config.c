@@ -56,7 +56,7 @@ static void defaults(void **state)
     assert_int_equal(config->gpu_reserve_bytes, GIB);
     assert_int_equal(config->host_reserve_bytes, -1);
     assert_int_equal(config->memory_limit_bytes, -1);
-    assert_int_equal(config->defaults.parallel, 4);
+    assert_int_equal(config->defaults.parallel, 0);
     assert_int_equal(config->defaults.max_wait_ms, -1);
     assert_true(isnan(config->defaults.sampling.temperature));
 }

@@ -244,6 +244,32 @@ static int add_draft_to_step(const struct draft_load *draft, struct llama_model 
     return 0;
 }
 
+/* A load as one step of its plan has it. It must not move. */
+struct step_load {
+    struct engine_options options;
+    struct load load;
+};
+
+static const struct load *load_of_step(struct step_load *out, const struct load *load, size_t step)
+{
+    out->options = engine_options_with(*load->options, engine_options_shape(load->options, step));
+    out->load = *load;
+    out->load.options = &out->options;
+    return &out->load;
+}
+
+/* A larger shape that cannot run gets a need that rules it out: the model still has its basic one.
+ */
+static int excuse_larger(const struct load *load, struct engine_plan *plan, size_t step, int result)
+{
+    if (result == 0 || step >= load->options->smaller_count)
+        return result;
+    struct need endless = {.host_bytes = SIZE_MAX_BYTES / 2};
+    plan->steps[step] = (struct engine_plan_step){
+        .context = plan->steps[step].context, .total = endless, .overhead = endless};
+    return 0;
+}
+
 static int add_draft(const struct load *load, struct draft_fit target, void (*note_work)(void),
                      struct engine_plan *plan, struct fault *fault)
 {
@@ -255,7 +281,11 @@ static int add_draft(const struct load *load, struct draft_fit target, void (*no
     int result = draft_check(&draft, model, target, fault);
     for (size_t i = 0; i < plan->step_count && result == 0; i++) {
         note_work();
-        result = add_draft_to_step(&draft, model, target.vocabulary, &plan->steps[i], fault);
+        struct step_load shaped;
+        struct draft_load of_step;
+        draft_prepare(&of_step, load_of_step(&shaped, load, i));
+        result = add_draft_to_step(&of_step, model, target.vocabulary, &plan->steps[i], fault);
+        result = excuse_larger(load, plan, i, result);
     }
     llama_model_free(model);
     return result;
@@ -263,9 +293,11 @@ static int add_draft(const struct load *load, struct draft_fit target, void (*no
 
 static void list_contexts(const struct engine_options *options, struct engine_plan *plan)
 {
-    int32_t floor = options->min_context < options->context ? options->min_context : 0;
-    int32_t context = options->context;
+    int32_t context = engine_options_shape(options, options->smaller_count).context;
+    int32_t floor = options->min_context < context ? options->min_context : 0;
     *plan = (struct engine_plan){0};
+    for (size_t i = 0; i < options->smaller_count; i++)
+        plan->steps[plan->step_count++].context = engine_options_shape(options, i).context;
     do {
         if (floor > context)
             plan->steps[plan->step_count++].context = floor;
@@ -294,10 +326,16 @@ int plan_make(const struct load *load, void (*note_work)(void), struct engine_pl
         unsupported
             ? fault_set(fault, FAULT_BAD_FILE, "%s: %s",
                         engine_file_path(&load->options->files, ENGINE_FILE_WEIGHTS), unsupported)
-            : bound_hidden_compute(load, model, &hidden_compute, fault);
+            : 0;
     for (size_t i = 0; i < out->step_count && result == 0; i++) {
         note_work();
-        result = plan_step(load, model, hidden_compute, &out->steps[i], fault);
+        struct step_load shaped;
+        const struct load *of_step = load_of_step(&shaped, load, i);
+        if (i <= load->options->smaller_count)
+            result = bound_hidden_compute(of_step, model, &hidden_compute, fault);
+        if (result == 0)
+            result = plan_step(of_step, model, hidden_compute, &out->steps[i], fault);
+        result = excuse_larger(load, out, i, result);
     }
     bool has_draft = result == 0 && engine_file_path(&load->options->files, ENGINE_FILE_DRAFT);
     struct draft_fit fit = has_draft ? draft_fit_of(load, model) : (struct draft_fit){0};

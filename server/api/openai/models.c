@@ -1,8 +1,8 @@
-/* /v1/models, from the catalog alone, so that it never waits for a load. */
+/* /v1/models, from the catalog and what admission last published, so that it never waits. */
 #include "server/api/openai/openai.h"
 #include "server/inference/live_config.h"
 
-static cJSON *describe(const struct model_spec *spec)
+static cJSON *describe(const struct exchange *exchange, const struct model_spec *spec)
 {
     cJSON *model = cJSON_CreateObject();
     json_add_text(model, "id", spec->id);
@@ -10,7 +10,8 @@ static cJSON *describe(const struct model_spec *spec)
     json_add_int(model, "created", spec->created_s);
     json_add_text(model, "owned_by", "roomd");
     if (spec->options.context != CONTEXT_UNKNOWN)
-        json_add_int(model, "context_length", spec->options.context);
+        json_add_int(model, "context_length",
+                     admission_context(exchange_setup(exchange)->admission, spec));
     json_add_int(model, "trained_context_length", spec->info.trained_context);
     cJSON *aliases = cJSON_AddArrayToObject(model, "aliases");
     for (char **alias = spec->settings->alias.items; *alias; alias++)
@@ -32,7 +33,7 @@ void handle_model_list(struct exchange *exchange)
     cJSON *data = cJSON_AddArrayToObject(list, "data");
     for (size_t i = 0; i < count; i++) {
         if (entries[i].spec)
-            json_attach(data, NULL, describe(entries[i].spec));
+            json_attach(data, NULL, describe(exchange, entries[i].spec));
     }
     catalog_list_free(entries, count);
     /* Codex, which sends this parameter, reports an error without the array. An entry in it would
@@ -50,6 +51,6 @@ void handle_model(struct exchange *exchange)
         exchange_fail(exchange, &problem);
         return;
     }
-    exchange_send_json(exchange, 200, describe(spec));
+    exchange_send_json(exchange, 200, describe(exchange, spec));
     model_spec_unref(spec);
 }

@@ -1,5 +1,5 @@
-/* A model that is both pinned and preloaded is meant to be there, so the core itself asks for it
- * again after its engine dies. */
+/* The core itself asks for a model that is meant to be there: one that is both pinned and preloaded
+ * after its engine dies, and one that is changing its shape. */
 #include <stdlib.h>
 
 #include "admission/core/internal.h"
@@ -31,19 +31,23 @@ static void step(struct core *core, struct model *model)
 {
     struct model_spec *preloaded = find_preloaded(model);
     model->lost &= model->residency.pinned && preloaded && !model->superseded && !core->closed;
+    bool answered = model->restart && model->restart->state >= TICKET_DONE;
+    if (model->superseded || core->closed || (answered && model->restart->state == TICKET_FAILED))
+        reshape_end(model, NULL);
     if (model->restart) {
-        if (!model->lost || model->restart->state >= TICKET_DONE)
+        if (answered || !(model->lost || model->reshape.pending))
             restart_end(core, model);
         return;
     }
-    if (!model->lost || model->holder || core->now_ms < model->revive_at_ms)
+    bool revives = model->lost && !model->holder && core->now_ms >= model->revive_at_ms;
+    if (!revives && !model->reshape.pending)
         return;
     model->revive_at_ms = core->now_ms + RETRY_MS;
     struct request *request = calloc(1, sizeof *request);
     if (!request)
         return;
-    request->ask =
-        (struct admission_request){.kind = REQUEST_LOAD, .spec = model_spec_ref(preloaded)};
+    request->ask = (struct admission_request){
+        .kind = REQUEST_LOAD, .spec = model_spec_ref(preloaded ? preloaded : model->spec)};
     /* Not found through the spec, which may be from before a change to the files. */
     request->model = model;
     model->users++;
@@ -51,7 +55,7 @@ static void step(struct core *core, struct model *model)
     core_submit(core, request, core->now_ms);
 }
 
-void restart_pinned_run(struct core *core)
+void restart_run(struct core *core)
 {
     for (struct model *model = TAILQ_FIRST(&core->models), *next; model; model = next) {
         next = TAILQ_NEXT(model, link);

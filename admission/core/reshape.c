@@ -1,0 +1,100 @@
+/* Giving an idle model another shape. Its engine ends, the room of the new shape is kept for it,
+ * and restart.c asks for it again. */
+#include "admission/core/internal.h"
+
+enum {
+    /* Of idleness with room to spare, so that jobs which come and go cause few reloads. */
+    REGROW_AFTER_MS = 120000,
+};
+
+bool reshape_has_extra(const struct holder *holder)
+{
+    return holder_is_engine(holder) && !holder_is_dry_run(holder) &&
+           !holder_is_vocabulary(holder) && !holder_is_split(holder) &&
+           !holder->run.model->superseded &&
+           holder->run.step < model_spec_basic_step(holder->run.launched);
+}
+
+struct charge reshape_refund(const struct budget *budget, const struct holder *holder, size_t step)
+{
+    struct charge refund = ledger_refund(budget, holder);
+    struct pools pools =
+        budget_place(budget, model_need(holder->run.model, step), refund.bytes[TERM_VRAM]);
+    struct charge kept = budget_charge(budget, pools, false);
+    charge_add(&refund, &kept, -1);
+    return refund;
+}
+
+void reshape_begin(struct core *core, struct holder *holder, size_t step)
+{
+    struct model *model = holder->run.model;
+    struct budget budget = core_budget(core, false);
+    struct charge kept = ledger_refund(&budget, holder);
+    struct charge refund = reshape_refund(&budget, holder, step);
+    charge_add(&kept, &refund, -1);
+    model->reshape = (struct reshape){
+        .pending = true, .step = step, .kept = kept, .last_used_ms = holder->run.last_used_ms};
+    engines_stop(core, holder);
+}
+
+void reshape_end(struct model *model, struct set_aside *aside)
+{
+    if (aside && model->reshape.pending)
+        charge_add(&aside->promised, &model->reshape.kept, -1);
+    model->reshape = (struct reshape){0};
+}
+
+struct charge reshape_kept(const struct core *core)
+{
+    struct charge sum = {0};
+    const struct model *model;
+    TAILQ_FOREACH (model, &core->models, link)
+        charge_add(&sum, &model->reshape.kept, 1);
+    return sum;
+}
+
+static bool is_anyone_waiting(const struct core *core)
+{
+    const struct request *request;
+    TAILQ_FOREACH (request, &core->requests, link)
+        if (!request->granted && request->ask.kind != REQUEST_BUDGET)
+            return true;
+    return false;
+}
+
+/* The largest shape that has room in the place of its own, or else its own. */
+static size_t roomiest_step(const struct core *core, const struct holder *holder)
+{
+    const struct model *model = holder->run.model;
+    struct budget budget = core_budget(core, false);
+    struct set_aside aside = {.promised = reshape_kept(core)};
+    for (size_t step = model_first_step(model); step < holder->run.step; step++) {
+        struct asker asker = loads_engine_asker(model, model_need(model, step));
+        asker.demand.owned = ledger_refund(&budget, holder);
+        if (room_as_is(core, &asker, &aside).outcome == OUTCOME_FITS)
+            return step;
+    }
+    return holder->run.step;
+}
+
+void reshape_regrow(struct core *core)
+{
+    for (size_t i = 0; i < core->holder_count; i++) {
+        struct holder *holder = core->holders[i];
+        if (!holder_is_in(holder, RUN_READY) || holder->run.model->superseded ||
+            holder_is_split(holder) ||
+            holder->run.step > model_spec_basic_step(holder->run.launched))
+            continue;
+        size_t step = holder->run.step ? roomiest_step(core, holder) : 0;
+        if (step == holder->run.step || holder->run.shape_was_refused)
+            holder->run.cramped_ms = core->now_ms;
+        int64_t calm_ms = core->now_ms - MAX(holder->run.cramped_ms, holder->run.last_used_ms);
+        if (calm_ms < REGROW_AFTER_MS || holder->run.grants || holder->run.borrower ||
+            is_anyone_waiting(core))
+            continue;
+        note(core, EVENT_UNLOADING, holder_name(holder),
+             "reloading '%s': its shape with context %d has room again", holder_name(holder),
+             holder->run.model->plan.dry_run.steps[step].context);
+        reshape_begin(core, holder, step);
+    }
+}

@@ -1,0 +1,53 @@
+/* The shape that a plan is for, and why it is that one. */
+#include "admission/report/report.h"
+
+#include "base/units.h"
+
+static void explain_choice(struct buf *out, const struct model_spec *spec)
+{
+    const struct allowance *allowance = &spec->allowance;
+    if (!allowance->bytes) {
+        buf_printf(out, "This is its basic shape, and auto adds nothing: %s.", allowance->cause);
+        return;
+    }
+    struct engine_shape basic = engine_options_shape(&spec->options, model_spec_basic_step(spec));
+    buf_printf(out, "To its basic shape (context %d, parallel %d), auto may add about %s: %s.",
+               basic.context, basic.parallel, size_format(allowance->bytes).text, allowance->cause);
+}
+
+static void explain_step(struct buf *out, const struct model_spec *spec,
+                         const struct shape_forecast *shape)
+{
+    if (spec->allowance.bytes)
+        buf_printf(out, " This shape adds %s.", size_format(shape->extra_bytes).text);
+    if (shape->first_step > 0)
+        buf_puts(out, " The dry run ruled out a larger one.");
+    if (shape->step <= shape->first_step)
+        return;
+    struct engine_shape largest = engine_options_shape(&spec->options, shape->first_step);
+    buf_printf(out, " With more room, it would take context %d and parallel %d.", largest.context,
+               largest.parallel);
+}
+
+void report_shape(cJSON *object, const struct model_spec *spec, const struct forecast *forecast)
+{
+    if (spec->command) {
+        cJSON_AddNullToObject(object, "shape");
+        return;
+    }
+    struct engine_shape shape = engine_options_shape(&spec->options, forecast->shape.step);
+    cJSON *entry = cJSON_AddObjectToObject(object, "shape");
+    json_add_int(entry, "parallel", shape.parallel);
+    json_add_text(entry, "kv_layout", shape.kv_per_slot ? "split" : "unified");
+    json_add_int(entry, "ubatch_size", shape.ubatch_size);
+    json_add_int(entry, "extra_bytes", forecast->shape.extra_bytes);
+    json_add_int(entry, "allowance_bytes", spec->allowance.bytes);
+    struct buf reason = {0};
+    explain_choice(&reason, spec);
+    explain_step(&reason, spec, &forecast->shape);
+    if (model_spec_is_stretched(spec, forecast->step.context))
+        buf_printf(&reason, " The context passes the %d tokens that the model was trained for.",
+                   spec->info.trained_context);
+    json_add_text(entry, "reason", buf_text(&reason));
+    buf_free(&reason);
+}

@@ -137,7 +137,8 @@ static void add_finish(struct choice *choice, const struct engine_event *event)
 {
     struct answer *answer = choice->answer;
     const struct engine_job *job = &answer->request->job;
-    if (choice->parser && reply_parser_finish(choice->parser) < 0)
+    if (choice->parser &&
+        reply_parser_finish(choice->parser, event->finish.reason != ENGINE_FINISH_END) < 0)
         answer->out_of_memory = true;
     choice->finish = event->finish.reason;
     if (choice->finish == ENGINE_FINISH_STOP &&

@@ -1,66 +1,21 @@
 """Reasoning and tool calls in each family's syntax. The checker tries every split of each text."""
 
 import json
-import os
-from pathlib import Path
+import random
+import re
 
 import jsonschema
 import pytest
-from jinja2.sandbox import SandboxedEnvironment
 
 from reply_checker import checker_fixture, tool  # noqa: F401
+from templating.syntaxes import ARGS, CALL, ENVELOPE, FAMILIES
 
 TEXT = {"type": "string"}
 TOOLS = [tool("f", {"s": TEXT, "n": {"type": "integer"}}), tool("g")]
-CALL = ("f", {"s": "12", "n": 3})
-ARGS = json.dumps(CALL[1])
-ENVELOPE = f'{{"name": "f", "arguments": {ARGS}}}'
-HERMES = {"template": "<tool_call> <think> <|im_start|>", "tools": TOOLS}
-XML = {"template": "<function= <parameter=", "tools": TOOLS}
-
-# family: (what its template holds, a call)
-FAMILIES = {
-    "hermes": ("<tool_call>", f"<tool_call>\n{ENVELOPE}\n</tool_call>"),
-    "qwen-xml": (
-        XML["template"],
-        "<tool_call>\n<function=f>\n<parameter=s>\n12\n</parameter>\n"
-        "<parameter=n>\n3\n</parameter>\n</function>\n</tool_call>",
-    ),
-    "gpt-oss": (
-        "<|channel|> to=functions.",
-        f"<|channel|>commentary to=functions.f <|constrain|>json<|message|>{ARGS}",
-    ),
-    "glm": (
-        "<tool_call> <arg_key>",
-        "<tool_call>f<arg_key>s</arg_key><arg_value>12</arg_value>"
-        "<arg_key>n</arg_key><arg_value>3</arg_value></tool_call>",
-    ),
-    "deepseek-r1": (
-        "<｜tool▁calls▁begin｜> ```json",
-        f"<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>function<｜tool▁sep｜>f\n```json\n{ARGS}\n```"
-        "<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
-    ),
-    "deepseek-v3.1": (
-        "<｜tool▁calls▁begin｜>",
-        f"<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>f<｜tool▁sep｜>{ARGS}"
-        "<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
-    ),
-    "deepseek-v4": (
-        "｜DSML｜ tool_calls>",
-        '<｜DSML｜tool_calls>\n<｜DSML｜invoke name="f">\n'
-        '<｜DSML｜parameter name="s" string="true">12</｜DSML｜parameter>\n'
-        '<｜DSML｜parameter name="n" string="false">3</｜DSML｜parameter>\n'
-        "</｜DSML｜invoke>\n</｜DSML｜tool_calls>",
-    ),
-    "gemma-4": ("<|tool_call>call:", '<|tool_call>call:f{n:3,s:<|"|>12<|"|>}<tool_call|>'),
-    "mistral-nemo": ("[TOOL_CALLS]", f'[TOOL_CALLS][{ENVELOPE[:-1]}, "id": "a1b2c3d4e"}}]'),
-    "mistral-args": ("[TOOL_CALLS] [ARGS]", f"[TOOL_CALLS]f[ARGS]{ARGS}"),
-    "mistral-id": ("[TOOL_CALLS] [CALL_ID]", f"[TOOL_CALLS]f[CALL_ID]a1b2c3d4e[ARGS]{ARGS}"),
-    "llama-3": (
-        '<|start_header_id|>ipython "parameters": ',
-        f'{{"name": "f", "parameters": {ARGS}}}',
-    ),
-}
+HERMES = {"template": FAMILIES["hermes"][0], "tools": TOOLS}
+XML = {"template": FAMILIES["qwen-xml"][0], "tools": TOOLS}
+# What comes before an answer of text, where each message has a header.
+HEADERS = {"gpt-oss": "<|channel|>final<|message|>", "recipients": " to=user<|message|>"}
 
 RICH = {
     "count": {"type": "integer", "minimum": -5, "maximum": 40},
@@ -99,10 +54,13 @@ def test_whatever_a_forced_grammar_allows_is_a_valid_call(checker, family):
 def test_a_cut_off_call_is_text_or_incomplete_but_never_another_call(checker, family):
     template, text = FAMILIES[family]
     for answer in checker.judge(
-        *(text[:end] for end in range(1, len(text), 3)), template=template, tools=TOOLS
+        *(text[:end] for end in range(1, len(text), 3)),
+        template=template,
+        tools=TOOLS,
+        cut_off=True,
     ):
         if not answer.raw_calls:
-            assert answer.content == answer.text or family == "gpt-oss"
+            assert answer.content == answer.text or family in HEADERS
         elif answer.raw_calls[0][1].endswith("}"):
             assert answer.calls == [CALL]
 
@@ -113,18 +71,117 @@ def test_one_call_at_most_leaves_text_free(checker, family):
     tools = [tool("f", TOOLS[0]["function"]["parameters"]["properties"], strict=True)]
     answers = checker.judge(
         text,
-        "Just a < b.",
+        HEADERS.get(family, "") + "Just a < b.",
         text + text,
         text.replace("3}", "3.5}")
         .replace("3\n", "x\n")
         .replace("3<", "x<")
         .replace(":3", ":x")
-        .replace("3]", "x]"),
+        .replace("3~", "x~")
+        .replace("3)", "x)"),
         template=template,
         tools=tools,
         parallel=False,
     )
     assert [answer.accepted for answer in answers] == [True, True, False, False]
+
+
+def around(family, text):
+    """A call after some text, as far as the family has that."""
+    if family in HEADERS:
+        return f"{HEADERS[family]}Look.<|end|><|start|>assistant{text}"
+    return text if family == "llama-3" else "Look.\n" + text
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_call_that_the_model_chooses_to_begin_must_end_valid(checker, family):
+    template, text = FAMILIES[family]
+    unknown = re.sub(r"\bf\b", "h", text)
+    unfinished = text[: text.index("12") + 1]
+    answers = checker.judge(
+        *(around(family, each) for each in (text, unfinished, unknown)),
+        HEADERS.get(family, "") + '{"name": "Ada"}, `<tool_call>` and send(to=x)',
+        template=template,
+        tools=TOOLS,
+    )
+    # Without a marker, only a tool's name begins a call.
+    assert [answer.accepted for answer in answers] == [True, False, family == "llama-3", True]
+    assert answers[0].calls == [CALL]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_arguments_are_json_whatever_the_model_writes(checker, family):
+    template, text = FAMILIES[family]
+    dice = random.Random(family)
+    slips = [text[:end] for end in range(1, len(text), 2)]
+    for _ in range(60):
+        at = dice.randrange(len(text))
+        stray = dice.choice(["", "", *"{}[]()\",:=\\'\n <"])
+        slips.append(text[:at] + stray + text[at + dice.randrange(4) :])
+    answers = checker.judge(*slips, template=template, tools=TOOLS)
+    arguments = [json.loads(each) for answer in answers for _, each in answer.raw_calls]
+    assert len(arguments) > 10
+    assert all(isinstance(each, dict) for each in arguments)
+
+
+def test_text_and_reasoning_stay_free_around_a_chosen_call(checker):
+    call = FAMILIES["hermes"][1]
+    thought = "<think>A <tool_call> is due.</think>"
+    answer = checker.parse(f"{thought}So.{call} And{call}\nDone.", **HERMES)
+    assert (answer.accepted, answer.calls) == (True, [CALL, CALL])
+    assert not checker.parse(f"{thought}So <tool_call> no.", **HERMES).accepted
+
+
+def test_a_chosen_call_of_a_loose_tool_may_have_any_arguments(checker):
+    text = FAMILIES["qwen-xml"][1].replace("=s>\n12", "=$top:x>\na </parameter> b")
+    answer = checker.parse(text, **XML)
+    assert (answer.accepted, answer.calls) == (
+        True,
+        [("f", {"$top:x": "a </parameter> b", "n": 3})],
+    )
+
+
+def test_a_whole_call_that_ends_unclosed_reasoning_is_a_call(checker):
+    call = FAMILIES["qwen-xml"][1]
+    request = XML | {"prompt": "<think>\n"}
+    answer = checker.parse(f"Why.\n{call}\n{call}\n", **request)
+    assert (answer.reasoning, answer.content, answer.calls) == ("Why.", "", [CALL, CALL])
+    for thought in (f"Like {call}, maybe.", f"Like {call}</think>", "Use <tool_call>", call[:60]):
+        answer = checker.parse(thought, **request)
+        assert (answer.reasoning, answer.calls) == (thought.removesuffix("</think>"), [])
+    assert checker.parse(call, cut_off=True, **request).calls == []
+
+
+QWEN_CALL, GEMMA_CALL, OSS_CALL = (FAMILIES[name][1] for name in ("qwen-xml", "gemma-4", "gpt-oss"))
+
+
+@pytest.mark.parametrize(
+    ("family", "text", "arguments"),
+    [
+        ("qwen-xml", QWEN_CALL.replace("12\n</parameter>", "12"), CALL[1]),
+        ("qwen-xml", QWEN_CALL.replace("3\n</parameter>", "3"), CALL[1]),
+        ("qwen-xml", QWEN_CALL.replace("</parameter>\n", ""), CALL[1]),
+        ("qwen-xml", QWEN_CALL.replace("</function>\n", ""), CALL[1]),
+        ("qwen-xml", QWEN_CALL.replace("\n3\n", "\n\n"), {"s": "12"}),
+        ("qwen-xml", QWEN_CALL.replace("\n3\n", ""), {"s": "12"}),
+        (
+            "gemma-4",
+            GEMMA_CALL.replace("n:3", 'ids:["Oslo, Norway"]'),
+            {"ids": ["Oslo, Norway"], "s": "12"},
+        ),
+        ("gemma-4", GEMMA_CALL.replace('<|"|>12', "12"), CALL[1]),
+        ("gemma-4", GEMMA_CALL.replace('<|"|>12', "a, b"), {"n": 3, "s": "a, b"}),
+        ("gemma-4", GEMMA_CALL.replace(",", ""), CALL[1]),
+        ("gemma-4", '<|tool_call>call:f{s:<|"|>12<|"|>n:3}<tool_call|>', CALL[1]),
+        ("gpt-oss", OSS_CALL.replace("functions.", ""), CALL[1]),
+        ("gpt-oss", f" to=f<|channel|>commentary json<|message|>{ARGS}", CALL[1]),
+    ],
+)
+def test_slips_with_one_reading_are_read_as_meant(checker, family, text, arguments):
+    answer = checker.parse(text, template=FAMILIES[family][0], tools=TOOLS)
+    assert (answer.content, answer.calls) == ("", [("f", arguments)])
+    # Inside a raw value the grammar cannot tell a slip, and must still let the turn end.
+    assert answer.accepted or family == "gemma-4"
 
 
 @pytest.mark.parametrize(
@@ -167,7 +224,7 @@ def test_text_that_only_looks_like_a_marker_is_kept(checker, text):
 
 def test_calls_are_text_without_tools(checker):
     text = FAMILIES["hermes"][1]
-    assert checker.parse(text, template="<tool_call>").content == text
+    assert checker.parse(text, template=HERMES["template"]).content == text
     assert checker.parse(text, choice="none", **HERMES).content == text
 
 
@@ -202,11 +259,11 @@ def test_tagged_values_take_their_type_from_the_schema(checker, schema, written,
     ("template", "prompt", "text"),
     [
         ("", "", "<think>\nWhy.\n</think>\n\nSo."),
-        ("<think>", "<think>\n", "Why.\n</think>\n\nSo."),
-        ("<think> <|im_start|>", "<think>\n", "<think>Why.</think>So<|im_start|>."),
-        ("<|channel>thought", "", "<|channel>thought\nWhy.\n<channel|>So."),
+        (HERMES["template"], "<think>\n", "Why.\n</think>\n\nSo."),
+        (HERMES["template"], "<think>\n", "<think>Why.</think>So<|im_start|>."),
+        (FAMILIES["gemma-4"][0], "", "<|channel>thought\nWhy.\n<channel|>So."),
         (
-            "<|channel|>",
+            FAMILIES["gpt-oss"][0],
             "",
             "<|channel|>analysis<|message|>Why.<|end|>"
             "<|start|>assistant<|channel|>final<|message|>So.",
@@ -234,93 +291,8 @@ def test_tools_and_a_response_format_allow_either(checker):
     assert (answers[0].calls, answers[1].content) == ([CALL], "{}")
 
 
-def test_tools_on_an_unknown_format_name_the_fix(checker):
-    assert "`chat_template`" in checker.ask(template="{{ messages }}", tools=TOOLS)["error"]
-
-
 def test_long_answers_take_linear_time(checker):
     """A parser that read its text again for each piece would not finish."""
     value = "</parameter>  <" * 50_000
     text = f"{' ' * 500_000}<function=f>\n<parameter=s>\n{value}\n</parameter>\n</function>"
-    assert checker.parse(text, **XML).calls == [("f", {"s": value})]
-
-
-# Templates in ROOMD_TEMPLATES that write calls in a known format, by the start of their names.
-WITH_CALLS = (
-    "Apertus Apriel Bielik ByteDance CohereForAI-c4ai-command-r7b GLM GigaChat3.1 MiMo Mistral "
-    "NousResearch Qwen StepFun deepseek-ai google-gemma-4 meetkai-functionary-medium-v3.1 "
-    "meta-llama mistralai moonshotai openai stepfun unsloth"
-)
-ONE_CALL = ("GigaChat", "meta-llama", "openai")
-# Where the rendered turn stops being what the model writes.
-TURN_ENDS = (
-    "<|im_end|> <seed:eos> <|END_OF_TURN_TOKEN|> <|message_sep|> <｜end▁of▁sentence｜> "
-    "<|tool_response> <|eom_id|> <|eot_id|> <|call|> \n<|end|> </s>"
-)
-OWN_TEMPLATE = (
-    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content or '' }}"
-    "{% for c in m.tool_calls %}<tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}"
-    "<|im_end|>{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
-)
-
-
-def templates():
-    yield pytest.param("own", OWN_TEMPLATE, id="own")
-    if folder := os.environ.get("ROOMD_TEMPLATES"):
-        for path in sorted(Path(folder).glob("*.jinja")):
-            if path.name.startswith(tuple(WITH_CALLS.split())):
-                yield pytest.param(path.name, path.read_text(), id=path.stem)
-
-
-def compile_template(source):
-    environment = SandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-    )
-    environment.filters["from_json"] = json.loads
-    environment.filters["tojson"] = lambda value, **options: json.dumps(
-        value, **{"ensure_ascii": False} | options
-    )
-    environment.globals |= {"strftime_now": str, "bos_token": "<s>", "eos_token": "</s>"}
-    return environment.from_string(source)
-
-
-@pytest.mark.parametrize(("name", "source"), list(templates()))
-def test_a_call_rendered_by_a_template_parses_back(checker, name, source):
-    arguments = {
-        "count": -3,
-        "flag": True,
-        "kind": "7",
-        "nested": {"list": ["x, y: }", "é"]},
-        "ratio": None,
-        "text": ' if a < b:\n\t"😀" \\ <tool_call> [ARGS]\n',
-    }
-    calls = [("rich", arguments), ("g", {})][: 1 if name.startswith(ONE_CALL) else 2]
-    described = {
-        key: {"type": "string"} | value | {"description": key} for key, value in RICH.items()
-    }
-    tools = [tool("rich", RICH), tool("g")]
-    # R1 writes calls only in a turn without content, and joins the arguments as a string.
-    as_r1 = "R1-Distill-Llama" in name
-    turn = {"role": "assistant", "content": None if as_r1 else "", "tool_calls": []}
-    for index, (function, values) in enumerate(calls):
-        written = json.dumps(values) if as_r1 else values
-        call = {"name": function, "arguments": written}
-        turn["tool_calls"].append({"id": f"abcdefgh{index}", "type": "function", "function": call})
-    template = compile_template(source)
-    context = {"tools": [tool("rich", described), tool("g")]}
-    user = {"role": "user", "content": "Go."}
-    prompt = template.render(messages=[user], add_generation_prompt=True, **context)
-    whole = template.render(messages=[user, turn], add_generation_prompt=False, **context)
-    start = len(os.path.commonprefix([prompt, whole]))
-    if start < len(prompt):  # the history leaves out the empty reasoning that the prompt has
-        start = max(whole.rfind(">", 0, start), whole.rfind("\n", 0, start)) + 1
-    start += len("</think>") * whole.startswith("</think>", start)
-    text = whole[start:]
-    for end in TURN_ENDS.split(" "):
-        text = text.partition(end)[0]
-    answer = checker.parse(
-        text, template=source, prompt=whole[:start], tools=tools, choice="required"
-    )
-    assert (answer.content, answer.calls) == ("", calls), text
-    # Seed's template prints objects as Python does; its grammar asks for JSON.
-    assert answer.accepted or "Seed" in name, text
+    assert checker.parse(text, parse_only=True, **XML).calls == [("f", {"s": value})]

@@ -4,23 +4,9 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "server/chat/reply/marker.h"
 #include "server/chat/reply/rules.h"
+#include "tests/support/call_templates.h"
 #include "tests/support/replies.h"
-
-static const char *const templates[] = {
-    "<tool_call> <think> <|im_start|>",
-    "<function= <parameter= <think>",
-    "<|channel|> functions. <|start|> <|end|>",
-    "<tool_call> <arg_key>",
-    "<｜tool▁calls▁begin｜> ```json <｜User｜>",
-    "｜DSML｜ tool_calls>",
-    "<|tool_call>call: <|channel>thought",
-    "[TOOL_CALLS] [INST]",
-    "[TOOL_CALLS] [CALL_ID] [THINK]",
-    "<|START_ACTION|> <|START_THINKING|>",
-    "<|start_header_id|>ipython \"parameters\": ",
-};
 
 static const char tools_json[] =
     "[{\"function\": {\"name\": \"f\", \"parameters\": {\"properties\": {\"f\": {\"type\": "
@@ -28,8 +14,9 @@ static const char tools_json[] =
 
 static void add_marker(struct buf *answer, const struct reply_rules *rules, uint8_t which)
 {
-    const struct call_format *calls = rules->calls;
-    const char *markers[] = {rules->first_call.heads[0],
+    const struct syntax *syntax = rules->reading.syntax;
+    const struct call_format *calls = &syntax->calls;
+    const char *markers[] = {syntax->first_call.heads[0],
                              calls->heads[1],
                              calls->separator,
                              calls->section_close,
@@ -37,19 +24,40 @@ static void add_marker(struct buf *answer, const struct reply_rules *rules, uint
                              calls->tags.open,
                              calls->tags.open_json,
                              calls->tags.close,
-                             rules->reasoning->open,
-                             rules->reasoning->close,
-                             rules->first_call.envelope,
-                             GEMMA_QUOTE,
+                             rules->reasoning.open,
+                             rules->reasoning.close,
+                             syntax->first_call.envelope,
+                             calls->raw_quote,
                              "\"arguments\":",
                              "\"name\":\"f\"",
                              "é"};
-    for (const char *at = markers[which % COUNT_OF(markers)]; at && *at; at++) {
+    for (const char *at = markers[which % COUNT_OF(markers)]; at && *at && *at != MARKER_UNTIL[0];
+         at++) {
         if (*at == MARKER_NAME[0] || *at == MARKER_SKIP[0])
             buf_putc(answer, which & 32 ? 'f' : 'g');
         else
             buf_putc(answer, *at);
     }
+}
+
+static void check_arguments(const char *transcript)
+{
+    cJSON *parts = cJSON_Parse(transcript);
+    const cJSON *part = NULL;
+    cJSON_ArrayForEach (part, parts) {
+        if (part->child->valueint != REPLY_CALL_NAME)
+            continue;
+        if (!part->next || part->next->child->valueint != REPLY_CALL_ARGUMENTS)
+            abort();
+        /* cJSON refuses half a surrogate pair and deep nesting, which are JSON. */
+        const char *text = part->next->child->next->valuestring;
+        cJSON *arguments = cJSON_ParseWithOpts(text, NULL, true);
+        if (!cJSON_IsObject(arguments) && !strcasestr(text, "\\ud") &&
+            strlen(text) < CJSON_NESTING_LIMIT)
+            abort();
+        cJSON_Delete(arguments);
+    }
+    cJSON_Delete(parts);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
@@ -59,11 +67,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
     cJSON *tools = cJSON_Parse(tools_json);
     struct conversation conversation = {.tools = tools, .parallel_tool_calls = true};
     struct fault fault = {0};
-    struct reply_rules *rules =
-        reply_rules_create(templates[data[0] % COUNT_OF(templates)], data[1] & 1 ? "<think>" : "",
-                           &conversation, &fault);
+    struct reply_rules *rules = reply_rules_create(
+        call_template(data[0]), data[1] & 1 ? "<think>" : "", &conversation, &fault);
     /* Set late: the parser must also survive JSON that no grammar has shaped. */
-    conversation.format = data[1] & 2 ? ANSWER_JSON_OBJECT : ANSWER_TEXT;
+    rules->reading.json_answer = data[1] & 2;
+    bool cut_off = data[1] & 4;
     struct buf answer = {0};
     for (size_t i = 2; i < size_bytes; i++) {
         if (data[i] >= 0xC0)
@@ -73,10 +81,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
     }
     buf_putc(&answer, '\0');
     text_scrub(answer.data);
-    char *whole = replies_parse(rules, answer.data, answer.size_bytes, 1);
-    char *split = replies_parse(rules, answer.data, 0, 1 + data[1] / 32);
+    char *whole = replies_parse(rules, answer.data, answer.size_bytes, 1, cut_off);
+    char *split = replies_parse(rules, answer.data, 0, 1 + data[1] / 32, cut_off);
     if (strcmp(whole, split) != 0)
         abort();
+    if (!cut_off)
+        check_arguments(whole);
     free(whole);
     free(split);
     buf_free(&answer);

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "server/api/routes.h"
+#include "tests/support/call_templates.h"
 #include "tests/support/replay.h"
 
-static const char TEMPLATE[] = "<|im_start|> <think> </think> <tool_call> </tool_call> tools";
 static const char *const PIECES[] = {
     "<think>",
     "Hm.",
@@ -47,7 +47,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
         if (!route->detail)
             continue;
         struct buf out = {0};
-        if (replay(route->detail, body, TEMPLATE, PIECES, &out, &fault) == 0)
+        if (replay(route->detail, body, call_template(0), PIECES, &out, &fault) == 0)
             check_answer(out.data);
         else if (fault.kind == FAULT_NONE || !fault.message[0])
             abort();

@@ -6,6 +6,7 @@
 
 #include "server/chat/reply/reply.h"
 #include "server/chat/schema/gbnf.h"
+#include "tests/support/call_templates.h"
 
 /* libllama refuses a grammar that uses a rule it does not define. */
 static void check_rules(const char *grammar)
@@ -30,7 +31,6 @@ static void check_rules(const char *grammar)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
 {
-    static const char *const templates[] = {"", "<function= <parameter=", "", "<|tool_call>call:"};
     struct buf text = {0};
     struct fault fault = {0};
     buf_puts(&text, "[{\"function\": {\"name\": \"f\", \"strict\": true, \"parameters\": ");
@@ -40,7 +40,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
     buf_free(&text);
     if (cJSON_GetArraySize(tools) == 1 &&
         json_get_string(json_get(tools->child, "function"), "name")) {
-        const char *template = templates[size_bytes % COUNT_OF(templates)];
+        const char *template = size_bytes % 2 ? call_template(size_bytes / 2) : "";
         struct conversation conversation = {
             .tools = *template ? tools : NULL,
             .tool_choice = TOOL_CHOICE_REQUIRED,

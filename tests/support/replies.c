@@ -26,7 +26,7 @@ static void record(void *owner, enum reply_part part, const char *text, size_t s
 }
 
 char *replies_parse(const struct reply_rules *rules, const char *answer, size_t first_bytes,
-                    size_t step_bytes)
+                    size_t step_bytes, bool cut_off)
 {
     struct transcript transcript = {.last_part = -1};
     buf_putc(&transcript.json, '[');
@@ -39,7 +39,7 @@ char *replies_parse(const struct reply_rules *rules, const char *answer, size_t 
             abort();
         answer += size_bytes;
     }
-    if (reply_parser_finish(parser) < 0)
+    if (reply_parser_finish(parser, cut_off) < 0)
         abort();
     reply_parser_free(parser);
     buf_puts(&transcript.json, transcript.last_part < 0 ? "]" : "\"]]");

@@ -8,6 +8,6 @@
  * joined parts, for the caller to free: a JSON array of [enum reply_part, text]. Aborts if the
  * parser breaks its contract. */
 char *replies_parse(const struct reply_rules *rules, const char *answer, size_t first_bytes,
-                    size_t step_bytes);
+                    size_t step_bytes, bool cut_off);
 
 #endif

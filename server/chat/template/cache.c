@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/chat/template/learning.h"
+
 enum {
     CACHED_MAX = 16
 };
@@ -16,6 +18,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void destroy(struct known_template *known)
 {
     jinja_free(known->parsed);
+    syntax_free(known->syntax);
     free(known);
 }
 
@@ -77,6 +80,11 @@ struct known_template *known_template_get(const char *source, struct fault *faul
     known->holders = 1;
     known->parsed = jinja_parse(source, size_bytes, fault);
     if (!known->parsed || quirks_find(known->parsed, &known->quirks, fault) < 0) {
+        destroy(known);
+        return NULL;
+    }
+    known->syntax = template_learn(known, NULL, fault);
+    if (!known->syntax) {
         destroy(known);
         return NULL;
     }

@@ -4,11 +4,13 @@
 
 #include <sys/queue.h>
 
+#include "server/chat/syntax/syntax.h"
 #include "server/chat/template/quirks.h"
 
 struct known_template {
     struct jinja_template *parsed;
     unsigned quirks;
+    struct syntax *syntax; /* how the model writes reasoning and calls */
 
     /* The cache's own. */
     TAILQ_ENTRY(known_template) link;

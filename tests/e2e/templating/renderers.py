@@ -21,9 +21,9 @@ def own_template(name):
 
 
 def template_paths():
-    """The project's templates, and those in the folder that ROOMD_TEMPLATES names."""
+    """The project's templates, and those in the folders that ROOMD_TEMPLATES lists."""
     paths = sorted(OWN_FOLDER.glob("*.jinja"))
-    if folder := os.environ.get("ROOMD_TEMPLATES"):
+    for folder in filter(None, os.environ.get("ROOMD_TEMPLATES", "").split(os.pathsep)):
         extra = sorted(Path(folder).glob("*.jinja"))
         assert extra, f"ROOMD_TEMPLATES names {folder}, which holds no templates"
         paths += extra

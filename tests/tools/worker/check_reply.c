@@ -47,6 +47,13 @@ static bool accepts(struct llama_sampler *sampler, const char *text)
     return allows(sampler, END);
 }
 
+/* NULL if the grammar never starts to bind. */
+static const char *bound_part(const char *text, const char *after)
+{
+    const char *found = after ? strstr(text, after) : text;
+    return found && after ? found + strlen(after) : found;
+}
+
 /* libllama lets byte tokens spell invalid UTF-8, which the engine replaces. */
 static bool keeps_utf8(const struct buf *text, unsigned char byte)
 {
@@ -97,14 +104,15 @@ static void walk(struct llama_sampler *sampler, unsigned seed, cJSON *answers)
     buf_free(&text);
 }
 
-static void judge(const struct reply_rules *rules, const char *text, bool every_split, cJSON *out)
+static void judge(const struct reply_rules *rules, const char *text, bool every_split, bool cut_off,
+                  cJSON *out)
 {
     size_t size_bytes = strlen(text);
-    char *whole = replies_parse(rules, text, size_bytes, 1);
+    char *whole = replies_parse(rules, text, size_bytes, 1, cut_off);
     size_t splits = every_split && size_bytes <= EVERY_SPLIT_MAX_BYTES ? size_bytes : 1;
     bool stable = true;
     for (size_t split = 0; split < splits; split++) {
-        char *parts = replies_parse(rules, text, split, split == 0 ? 1 : size_bytes);
+        char *parts = replies_parse(rules, text, split, split == 0 ? 1 : size_bytes, cut_off);
         stable &= strcmp(parts, whole) == 0;
         free(parts);
     }
@@ -134,10 +142,12 @@ static void run(const cJSON *request, const struct reply_rules *rules, cJSON *ou
         json_add_text(result, "text", text->valuestring);
         if (!text->valuestring)
             continue;
-        judge(rules, text->valuestring, given > 0, result);
-        if (given-- > 0 && sampler) {
+        judge(rules, text->valuestring, given > 0, cJSON_IsTrue(json_get(request, "cut_off")),
+              result);
+        if (given-- > 0 && sampler && !json_get(request, "parse_only")) {
             llama_sampler_reset(sampler);
-            cJSON_AddBoolToObject(result, "accepted", accepts(sampler, text->valuestring));
+            const char *bound = bound_part(text->valuestring, constraint.grammar_after);
+            cJSON_AddBoolToObject(result, "accepted", !bound || accepts(sampler, bound));
         }
     }
     cJSON_Delete(texts);
@@ -156,6 +166,7 @@ static void respond(const cJSON *request)
         .format = (enum answer_format)json_get(request, "format")->valueint,
         .schema = json_get(request, "schema"),
         .schema_strict = cJSON_IsTrue(json_get(request, "strict")),
+        .template_kwargs = json_get(request, "kwargs"),
         .continue_last = json_get(request, "messages") != NULL,
     };
     struct fault fault = {0};

@@ -2,7 +2,7 @@
  * key, so later members with the same key are left out here. */
 #include <string.h>
 
-#include "server/chat/reply/parser.h"
+#include "server/chat/syntax/parser.h"
 
 /* The number of the innermost open object; 0 in an array, or outside any. */
 static size_t innermost(const struct json_answer *answer)
@@ -54,8 +54,7 @@ void step_json_answer(struct reply_parser *parser)
 {
     struct json_answer *answer = &parser->answer;
     bool quoted = parser->scan.in_string;
-    if (!quoted &&
-        (parser_takes(parser, parser->rules->reasoning->answer_close) || parser->waiting))
+    if (!quoted && (parser_takes(parser, parser->reasoning->answer_close) || parser->waiting))
         return;
     char byte = *parser->rest.data;
     parser_skip(parser, 1);

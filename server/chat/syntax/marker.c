@@ -1,4 +1,4 @@
-#include "server/chat/reply/marker.h"
+#include "server/chat/syntax/marker.h"
 
 #include <string.h>
 
@@ -11,9 +11,11 @@ bool marker_is_space(char byte)
     return byte == ' ' || byte == '\n' || byte == '\t' || byte == '\r';
 }
 
-static bool ends_name(char byte, char next_in_marker)
+/* `after` is the marker after its name. */
+static bool ends_name(char byte, const char *after)
 {
-    return (unsigned char)byte < ' ' || strchr("<\"`", byte) || byte == next_in_marker;
+    return (unsigned char)byte < ' ' || strchr("<\"`", byte) || byte == *after ||
+           (*after == MARKER_UNTIL[0] && strchr(after, byte));
 }
 
 static enum match ran_out(struct marker_text text)
@@ -22,12 +24,11 @@ static enum match ran_out(struct marker_text text)
 }
 
 /* Reads a name at found->size_bytes, which is not white space. */
-static enum match match_name(char next_in_marker, struct marker_text text,
-                             struct marker_found *found)
+static enum match match_name(const char *after, struct marker_text text, struct marker_found *found)
 {
     size_t start = found->size_bytes;
     size_t end = start;
-    while (end < text.size_bytes && !ends_name(text.data[end], next_in_marker))
+    while (end < text.size_bytes && !ends_name(text.data[end], after))
         end++;
     if (end == text.size_bytes)
         return ran_out(text);
@@ -46,6 +47,10 @@ static enum match match_run(const char **marker, struct marker_text text,
                             struct marker_found *found)
 {
     for (; **marker && **marker != MARKER_SKIP[0]; ++*marker) {
+        if (**marker == MARKER_UNTIL[0]) {
+            *marker = "";
+            break;
+        }
         if (marker_is_space(**marker))
             continue;
         while (found->size_bytes > 0 && found->size_bytes < text.size_bytes &&
@@ -54,7 +59,7 @@ static enum match match_run(const char **marker, struct marker_text text,
         if (found->size_bytes == text.size_bytes)
             return ran_out(text);
         if (**marker == MARKER_NAME[0]) {
-            enum match match = match_name((*marker)[1], text, found);
+            enum match match = match_name(*marker + 1, text, found);
             if (match != MATCH_YES)
                 return match;
         } else if (text.data[found->size_bytes++] != **marker) {
@@ -105,9 +110,16 @@ bool marker_holds_name(const char *marker, const char *name)
     if (size_bytes == 0 || size_bytes > MARKER_WINDOW_BYTES / 2 || marker_is_space(name[0]) ||
         marker_is_space(name[size_bytes - 1]))
         return false;
-    const char *next = marker + strcspn(marker, MARKER_NAME) + 1;
-    for (; *name; name++)
-        if (ends_name(*name, *next))
-            return false;
+    for (const char *at = marker; (at = strchr(at, MARKER_NAME[0])); at++)
+        for (size_t i = 0; i < size_bytes; i++)
+            if (ends_name(name[i], at + 1))
+                return false;
     return true;
+}
+
+const char *marker_last_tag(const char *marker)
+{
+    const char *tag = strrchr(marker, '<');
+    size_t size_bytes = tag ? strcspn(tag, ">" MARKER_NAME MARKER_SKIP "\n") : 0;
+    return tag && tag[size_bytes] == '>' && !tag[size_bytes + 1] ? tag : marker + strlen(marker);
 }

@@ -1,0 +1,10 @@
+/* Small templates, one for each kind of syntax. */
+#ifndef TESTS_SUPPORT_CALL_TEMPLATES_H
+#define TESTS_SUPPORT_CALL_TEMPLATES_H
+
+#include <stddef.h>
+
+/* The first writes JSON between <tool_call> tags. Counts round and round. */
+const char *call_template(size_t index);
+
+#endif

@@ -30,6 +30,22 @@ static void lay_stop(struct codec *codec, void *message)
     codec_require(codec, *stop && strlen(*stop) <= ENGINE_STOP_MAX_BYTES);
 }
 
+static void lay_marker(struct codec *codec, const char **marker)
+{
+    codec_optional_text(codec, marker);
+    codec_require(codec, !*marker || strlen(*marker) <= ENGINE_STOP_MAX_BYTES);
+}
+
+static void lay_reasoning(struct codec *codec, struct engine_reasoning *reasoning)
+{
+    lay_marker(codec, &reasoning->open);
+    lay_marker(codec, &reasoning->close);
+    lay_marker(codec, &reasoning->next_message);
+    lay_marker(codec, &reasoning->answer_open);
+    codec_bool(codec, &reasoning->begun);
+    codec_int(codec, &reasoning->budget_tokens, -1, INT32_MAX);
+}
+
 static void lay_job(struct codec *codec, void *message)
 {
     struct engine_job *job = message;
@@ -49,6 +65,7 @@ static void lay_job(struct codec *codec, void *message)
     CODEC_LIST(codec, job->biases, job->bias_count, SIZE_MAX, NULL);
     codec_optional_text(codec, &job->grammar);
     codec_optional_text(codec, &job->grammar_after);
+    lay_reasoning(codec, &job->reasoning);
 }
 
 static void lay_candidate(struct codec *codec, void *message)

@@ -42,6 +42,15 @@ enum engine_speaker {
     ENGINE_SPEAKER_COUNT
 };
 
+/* How a chat's reasoning is marked. Stop strings apply only to the answer that follows it. Each
+ * text has at most ENGINE_STOP_MAX_BYTES. */
+struct engine_reasoning {
+    const char *open, *close;               /* NULL: all text is the answer */
+    const char *next_message, *answer_open; /* NULL, or what may stand before the answer */
+    bool begun;                             /* the prompt ends inside it */
+    int32_t budget_tokens;                  /* after this many, `close` is written; -1: never */
+};
+
 struct engine_job {
     enum engine_task task;
     /* Text gets the model's BOS and EOS, where it uses them and the text does not have them.
@@ -66,6 +75,7 @@ struct engine_job {
     size_t bias_count;
     const char *grammar;       /* GBNF from the rule "root", or NULL */
     const char *grammar_after; /* NULL, or text after which the grammar starts to bind */
+    struct engine_reasoning reasoning;
 };
 
 struct engine_candidate {

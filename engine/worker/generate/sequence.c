@@ -79,6 +79,7 @@ static void send_text(struct sequence *sequence, const struct engine_logprob *lo
 
 static void finish(struct sequence *sequence, enum engine_finish reason)
 {
+    reasoning_end(&sequence->reasoning, &sequence->filter);
     stop_filter_end(&sequence->filter);
     send_text(sequence, NULL);
     if (sequence->failure.kind)
@@ -123,7 +124,7 @@ static void score(struct scores *scores, const struct sequence *sequence, const 
 static void send_token(struct sequence *sequence, llama_token token, struct token_piece piece,
                        struct scores *scores)
 {
-    stop_filter_add(&sequence->filter, piece.bytes, piece.size_bytes);
+    reasoning_add(&sequence->reasoning, &sequence->filter, piece);
     if (scores)
         scores->logprob.chosen = (struct engine_candidate){
             piece.bytes, piece.size_bytes,
@@ -188,6 +189,13 @@ static uint64_t prepare_draw(const struct sequence *sequence, int32_t index, flo
 static int choose(struct sequence *sequence, float *logits, struct sampler_scratch *scratch,
                   llama_token *out)
 {
+    *out = reasoning_due(&sequence->reasoning, &sequence->filter);
+    int forced = *out == LLAMA_TOKEN_NULL ? 0
+                                          : grammar_offer(&sequence->constraint, sequence->vocab,
+                                                          *out, &sequence->failure);
+    reasoning_count(&sequence->reasoning, forced > 0);
+    if (forced)
+        return MIN(forced, 0);
     uint64_t key = prepare_draw(sequence, sequence->run.count, logits, scratch);
     return grammar_draw(&sequence->constraint, sequence->vocab, logits, &sequence->job->sampling,
                         key, scratch, out, &sequence->failure);
@@ -252,6 +260,7 @@ void sequence_advance(struct sequence *sequence, float *logits, struct sampler_s
         stop_filter_end(&sequence->filter);
         sequence->filter.stops = job->stops;
         sequence->filter.stop_count = job->stop_count;
+        reasoning_start(&sequence->reasoning, &job->reasoning);
     }
     if (sequence->run.count == sequence->end_count)
         finish(sequence, ENGINE_FINISH_LENGTH);

@@ -25,6 +25,7 @@ struct sequence {
     int32_t cached_tokens, drafted_tokens, accepted_tokens;
 
     llama_token *own_tokens; /* the tokens of `run`, once it has started */
+    struct reasoning reasoning;
     struct stop_filter filter;
     struct grammar constraint;
 

@@ -97,7 +97,8 @@ static int take_generation(struct job *job, const struct engine_job *request,
     for (size_t i = 0; i < request->stop_count; i++)
         if (take_substring(&job->stops[job->stop_count++], request->stops[i], "stop", fault))
             return -1;
-    if (take_biases(job, request, rules->vocab, fault))
+    if (take_biases(job, request, rules->vocab, fault) ||
+        reasoning_marks_init(&job->reasoning, &request->reasoning, rules->vocab, fault))
         return -1;
     return take_grammar(job, request, rules->vocab, fault);
 }
@@ -161,6 +162,7 @@ void job_close(struct job *job)
     if (job->grammar)
         llama_sampler_free(job->grammar);
     substring_free(&job->grammar_after);
+    reasoning_marks_free(&job->reasoning);
     for (size_t i = 0; i < job->stop_count; i++)
         substring_free(&job->stops[i]);
     free(job->biases);

@@ -7,6 +7,7 @@
 
 #include "engine/protocol/job_check.h"
 #include "engine/worker/jobs/event_writer.h"
+#include "engine/worker/text/reasoning.h"
 #include "engine/worker/text/substring.h"
 #include "engine/worker/text/token_run.h"
 #include "engine/worker/text/vocab.h"
@@ -54,6 +55,7 @@ struct job {
     size_t stop_count;
     struct llama_sampler *grammar;
     struct substring grammar_after;
+    struct reasoning_marks reasoning;
 
     int32_t begun, finished, retired; /* results; kept by the loop that runs the job */
 };

@@ -114,3 +114,19 @@ int grammar_draw(struct grammar *constraint, const struct vocab *vocab, float *l
         return 0;
     return guard_sampler_accept(constraint->grammar, *out, fault);
 }
+
+int grammar_offer(struct grammar *constraint, const struct vocab *vocab, llama_token token,
+                  struct fault *fault)
+{
+    if (constraint->trigger)
+        return pass_before_trigger(constraint, vocab_piece(vocab, token, true));
+    if (!constraint->grammar)
+        return 1;
+    llama_token_data candidate = {.id = token};
+    llama_token_data_array array = {.data = &candidate, .size = 1, .selected = -1};
+    if (guard_sampler_apply(constraint->grammar, &array, fault))
+        return -1;
+    if (candidate.logit == -INFINITY)
+        return 0;
+    return guard_sampler_accept(constraint->grammar, token, fault) ? -1 : 1;
+}

@@ -23,4 +23,8 @@ int grammar_draw(struct grammar *constraint, const struct vocab *vocab, float *l
                  const struct sampling *sampling, uint64_t key, struct sampler_scratch *scratch,
                  llama_token *out, struct fault *fault);
 
+/* Moves past `token`, which ends no turn, if it is allowed. Returns whether it is, or -1. */
+int grammar_offer(struct grammar *constraint, const struct vocab *vocab, llama_token token,
+                  struct fault *fault);
+
 #endif

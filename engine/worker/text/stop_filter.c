@@ -12,7 +12,7 @@ static void add_character(struct stop_filter *filter, const char *bytes, size_t 
         return;
     size_t found_bytes = 0;
     filter->held_bytes = 0;
-    for (size_t i = 0; i < filter->stop_count; i++) {
+    for (size_t i = 0; i < filter->stop_count && !filter->paused; i++) {
         uint16_t matched_bytes = filter->matched_bytes[i];
         for (size_t at = 0; at < size_bytes; at++)
             matched_bytes = substring_advance(&filter->stops[i], matched_bytes, bytes[at]);

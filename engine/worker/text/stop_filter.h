@@ -11,6 +11,7 @@
 struct stop_filter {
     const struct substring *stops; /* may be set later, after stop_filter_end */
     size_t stop_count;
+    bool paused;  /* no stop string applies; not to be set again once text has passed without it */
     bool stopped; /* text ends before stops[stop_index], and further bytes are ignored */
     int32_t stop_index;
 

@@ -222,8 +222,14 @@ static int check_lengths(struct run *run, struct fault *fault)
     return 0;
 }
 
+static bool client_left(void *exchange)
+{
+    return !exchange_wait(exchange, &(struct pollfd){.fd = -1}, 1, 0);
+}
+
 static int prepare_job(struct run *run, struct fault *fault)
 {
+    run->job.watch = (struct jinja_watch){client_left, run->hold.exchange};
     if (submission_prepare(&run->job, &run->request, run->hold.spec, fault) < 0 ||
         check_lengths(run, fault) < 0 ||
         account_charge(submission_size_bytes(&run->job), fault) < 0)
@@ -265,6 +271,8 @@ void run_inference(struct exchange *exchange)
     run->dialect = exchange->match.route->detail;
     if (prepare(run) == 0)
         model_hold_open(&run->hold);
+    else if (run->hold.problem.fault.kind == FAULT_CANCELLED)
+        end(run, STAGE_ABANDONED);
     if (run->request.stream && await_stream(run)) {
         exchange_stream(exchange, (struct event_source){fill_stream, free_run, run});
         return;

@@ -71,7 +71,8 @@ static int render(struct submission *job, const struct model_spec *spec, const c
                   struct fault *fault)
 {
     const struct model_settings *settings = spec->settings;
-    struct prompt_template template = {source, spec->info.bos_text, spec->info.eos_text};
+    struct prompt_template template = {source, spec->info.bos_text, spec->info.eos_text,
+                                       job->watch};
     struct prompt prompt;
     if (merge_kwargs(job, settings->chat_template_kwargs, fault) < 0)
         return -1;

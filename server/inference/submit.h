@@ -10,6 +10,7 @@
 
 /* Zero-initialise it. It must not move. */
 struct submission {
+    struct jinja_watch watch; /* may be set before it is prepared */
     struct engine_stream *stream;
     struct reply_rules *rules; /* how to read the reply to a conversation; otherwise NULL */
     struct engine_job work;

@@ -37,7 +37,7 @@ static void run_prompt(const char *source, const cJSON *messages, const cJSON *t
         .messages = messages, .tools = seed & 1 ? tools : NULL, .continue_last = seed & 2};
     struct prompt prompt;
     struct fault fault;
-    if (prompt_render(&(struct prompt_template){source, "<s>", "</s>"}, &conversation, &prompt,
+    if (prompt_render(&(struct prompt_template){source, "<s>", "</s>", {0}}, &conversation, &prompt,
                       &fault) < 0)
         return;
     check_text(prompt.text, prompt.text_bytes);

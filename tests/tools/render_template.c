@@ -44,7 +44,7 @@ static int run_jinja(const cJSON *request, cJSON *answer, struct fault *fault)
 
 static int run_prompt(const cJSON *request, cJSON *answer, struct fault *fault)
 {
-    struct prompt_template template = {json_get_string(request, "template"), "<s>", "</s>"};
+    struct prompt_template template = {json_get_string(request, "template"), "<s>", "</s>", {0}};
     struct conversation conversation = {
         .messages = json_get(request, "messages"),
         .tools = json_get(request, "tools"),

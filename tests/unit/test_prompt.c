@@ -31,8 +31,8 @@ static enum fault_kind render(long number)
     snprintf(expected, sizeof expected, "n%ld|S\n\nD||{\"k\": 1}|R", number);
     struct prompt prompt;
     struct fault fault;
-    if (prompt_render(&(struct prompt_template){source, "", ""}, &conversation, &prompt, &fault) <
-        0)
+    if (prompt_render(&(struct prompt_template){source, "", "", {0}}, &conversation, &prompt,
+                      &fault) < 0)
         return fault.kind;
     bool right = strcmp(prompt.text, expected) == 0;
     prompt_free(&prompt);

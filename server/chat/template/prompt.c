@@ -32,9 +32,14 @@ static int render_as(const struct known_template *known, unsigned quirks,
         variables_build(template, conversation, quirks, !messages_continued(conversation));
     if (!variables)
         return fault_no_memory(fault);
-    int result = jinja_render(known->parsed, variables, out, fault);
+    int result = jinja_render_watched(known->parsed, variables, template->watch, out, fault);
     cJSON_Delete(variables);
     return result;
+}
+
+static bool is_templates_fault(const struct fault *fault)
+{
+    return fault->kind != FAULT_NO_MEMORY && fault->kind != FAULT_CANCELLED;
 }
 
 /* The fault is the first refusal, which is about the conversation as the client sent it. */
@@ -51,7 +56,9 @@ static int render(const struct known_template *known, const struct prompt_templa
         if (render_as(known, quirks, template, conversation, out, &latest) == 0)
             return 0;
     }
-    return latest.kind == FAULT_NO_MEMORY ? fault_no_memory(fault) : -1;
+    if (!is_templates_fault(&latest))
+        *fault = latest;
+    return -1;
 }
 
 /* Puts `text` in place of the last mark and all that follows it. */
@@ -127,7 +134,7 @@ int prompt_render(const struct prompt_template *template, const struct conversat
         result = finish(&output, messages_continued(conversation), out, fault);
     free(output.text);
     free(output.from_client);
-    if (result == 0 || fault->kind == FAULT_NO_MEMORY)
+    if (result == 0 || !is_templates_fault(fault))
         return result;
     return fault_set(fault, FAULT_INVALID, "the chat template failed: %s", fault->message);
 }

@@ -4,11 +4,13 @@
 
 #include "base/fault.h"
 #include "base/text.h"
+#include "server/chat/jinja/jinja.h"
 #include "server/chat/template/conversation.h"
 
 struct prompt_template {
     const char *source; /* "" for a model without one, which gets ChatML */
     const char *bos_token, *eos_token;
+    struct jinja_watch watch; /* can end a render with FAULT_CANCELLED */
 };
 
 struct prompt {

@@ -90,6 +90,16 @@ static int32_t most_prompt_tokens(const struct batch_plan *plan, const struct sc
         prefill, (struct prefill_step){plan->tokens, is_short ? left : 0, first->run.count - left});
 }
 
+/* Where libllama computes prompts of unequal length in separate passes, a piece of a further one
+ * that only fills the step up costs a pass, in which a model reads all its experts. */
+static bool costs_a_pass(const struct batch_plan *plan, const struct cache *cache,
+                         const struct sequence *sequence, const struct prefill_size *prefill,
+                         int32_t most_tokens)
+{
+    return prefill->answers_apart && prefill->has_experts &&
+           most_tokens - plan->tokens < MIN(left_tokens(cache, sequence), prefill->ubatch_tokens);
+}
+
 static void add_sequences(struct batch_plan *plan, struct scheduler *scheduler,
                           const struct prefill_size *prefill)
 {
@@ -112,7 +122,8 @@ static void add_sequences(struct batch_plan *plan, struct scheduler *scheduler,
     bool one_prompt = cache->window_tokens && (cache->split || !cache->rewinds);
     while (plan->tokens < most_tokens && plan->outputs < plan->outputs_max) {
         const struct sequence *sequence = next_prompt(plan, scheduler);
-        if (!sequence)
+        if (!sequence ||
+            (plan->tokens > decoding && costs_a_pass(plan, cache, sequence, prefill, most_tokens)))
             break;
         add_part(plan, cache, sequence, most_tokens - plan->tokens);
         if (one_prompt)

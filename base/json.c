@@ -8,6 +8,7 @@
 #include <unistr.h>
 
 #include "base/account.h"
+#include "base/json_number.h"
 #include "base/units.h"
 
 enum {
@@ -115,6 +116,22 @@ void json_mend_escapes(char *text, size_t size_bytes)
     }
 }
 
+/* *end is where it stopped. */
+static cJSON *read_tree(const char *text, size_t size_bytes, const char **end)
+{
+    cJSON *tree = cJSON_ParseWithLengthOpts(text, size_bytes + 1, end, true);
+    char *copy = tree || allocation_failed ? NULL : json_hide_long_numbers(text, size_bytes);
+    if (copy) {
+        tree = cJSON_ParseWithLengthOpts(copy, size_bytes + 1, end, true);
+        *end = text + (*end - copy);
+        cJSON_free(copy);
+    }
+    if (!tree || json_keep_numbers(tree, text))
+        return tree;
+    cJSON_Delete(tree);
+    return NULL;
+}
+
 cJSON *json_parse(const char *text, size_t size_bytes, struct fault *fault)
 {
     size_t tree_bytes = 0;
@@ -122,7 +139,7 @@ cJSON *json_parse(const char *text, size_t size_bytes, struct fault *fault)
         return NULL;
     const char *end = text;
     allocation_failed = false;
-    cJSON *tree = cJSON_ParseWithLengthOpts(text, size_bytes + 1, &end, true);
+    cJSON *tree = read_tree(text, size_bytes, &end);
     if (!tree && allocation_failed)
         fault_no_memory(fault);
     else if (!tree && strncmp(end, "\\u", 2) == 0)

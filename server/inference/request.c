@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json_number.h"
 #include "base/text.h"
 #include "server/inference/past_reasoning.h"
 
@@ -68,7 +69,9 @@ void inference_add_call(cJSON *message, const char *id, const char *name, const 
         call_id_create(fresh_id);
     json_add_text(call, "id", id ? id : fresh_id);
     const char *text = arguments ? cJSON_GetStringValue(arguments) : "{}";
-    char *printed = text ? NULL : cJSON_PrintUnformatted(arguments);
+    cJSON *copy = text ? NULL : json_copy_to_print(arguments);
+    char *printed = cJSON_PrintUnformatted(copy);
+    cJSON_Delete(copy);
     json_add_text(add_function(call, name), "arguments", text ? text : printed);
     cJSON_free(printed);
 }

@@ -1,6 +1,7 @@
 /* The answers of POST /v1/messages and /v1/messages/count_tokens. */
 #include "server/api/anthropic/messages.h"
 
+#include "base/json_number.h"
 #include "server/http/exchange.h"
 
 static const struct {
@@ -30,11 +31,15 @@ static cJSON *create_typed(const char *type)
 /* The model's own text where that is sound, so that its numbers keep every digit. */
 static cJSON *call_input(const struct buf *arguments)
 {
-    cJSON *input = cJSON_ParseWithOpts(buf_text(arguments), NULL, true);
-    bool complete = cJSON_IsObject(input);
     size_t tree_bytes = 0;
     struct fault fault;
-    if (complete && json_check(arguments->data, arguments->size_bytes, &tree_bytes, &fault) < 0)
+    bool sound = json_check(buf_text(arguments), arguments->size_bytes, &tree_bytes, &fault) == 0;
+    char *shorter =
+        sound ? json_hide_long_numbers(buf_text(arguments), arguments->size_bytes) : NULL;
+    cJSON *input = cJSON_ParseWithOpts(shorter ? shorter : buf_text(arguments), NULL, true);
+    cJSON_free(shorter);
+    bool complete = cJSON_IsObject(input);
+    if (complete && !sound)
         return input;
     cJSON_Delete(input);
     return cJSON_CreateRaw(complete ? arguments->data : "{}");

@@ -1,5 +1,6 @@
 #include "server/chat/jinja/jinja.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -76,6 +77,26 @@ static struct value import_text(struct vm *vm, const char *text, bool from_clien
     return STR(str);
 }
 
+/* It prints as the client wrote it, so that a model reads back its own calls unchanged. */
+static struct value import_number(struct vm *vm, const cJSON *item)
+{
+    const char *text = item->valuestring;
+    double number = item->valuedouble;
+    if (!text)
+        return fabs(number) < 0x1p63 && number == floor(number) ? INT(number) : FLOAT(number);
+    char *end = NULL;
+    errno = 0;
+    long long integer = strtoll(text, &end, 10);
+    if (!*end && errno == 0)
+        return INT(integer);
+    struct value value = FLOAT(number);
+    value.written_at = (uint32_t)vm->numbers.size_bytes + 1;
+    buf_add(&vm->numbers, text, strlen(text) + 1);
+    if (vm->numbers.failed)
+        vm_fail_no_memory(vm);
+    return value;
+}
+
 static struct value import(struct vm *vm, const cJSON *item)
 {
     vm_descend(vm);
@@ -93,10 +114,8 @@ static struct value import(struct vm *vm, const cJSON *item)
             seq_add(vm, list, import(vm, child));
         return SEQ(T_LIST, list);
     }
-    if (cJSON_IsNumber(item)) {
-        double number = item->valuedouble;
-        return fabs(number) < 0x1p63 && number == floor(number) ? INT(number) : FLOAT(number);
-    }
+    if (cJSON_IsNumber(item))
+        return import_number(vm, item);
     return cJSON_IsBool(item) ? BOOL(cJSON_IsTrue(item)) : NONE;
 }
 
@@ -141,6 +160,7 @@ int jinja_render_watched(const struct jinja_template *template, const cJSON *var
     struct rendering rendering = {template, variables, watch, out};
     int result = vm_run(&vm, measure(variables), render, &rendering, fault);
     heap_free(vm.objects);
+    buf_free(&vm.numbers);
     return result;
 }
 

@@ -158,7 +158,10 @@ void print_repr(struct vm *vm, struct str *out, struct value value)
         str_puts(vm, out, digits);
         break;
     case T_FLOAT:
-        print_real(vm, out, value.real);
+        if (value.written_at)
+            str_puts(vm, out, vm->numbers.data + value.written_at - 1);
+        else
+            print_real(vm, out, value.real);
         break;
     case T_STR:
         print_quoted(vm, out, value.str);

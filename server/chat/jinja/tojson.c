@@ -101,7 +101,7 @@ static void dump(const struct dumper *dumper, struct value value, int depth)
         put(dumper, "null");
     } else if (value.type == T_BOOL) {
         put(dumper, value.integer ? "true" : "false");
-    } else if (value.type == T_FLOAT && !isfinite(value.real)) {
+    } else if (value.type == T_FLOAT && !value.written_at && !isfinite(value.real)) {
         put(dumper, isnan(value.real) ? "NaN" : &"-Infinity"[value.real > 0]);
     } else if (value_is_number(value)) {
         print_repr(dumper->vm, dumper->out, value);

@@ -29,6 +29,7 @@ enum value_type {
 
 struct value {
     enum value_type type;
+    uint32_t written_at; /* T_FLOAT: 0, or 1 + where its text is in the vm's `numbers` */
     union {
         int64_t integer; /* T_BOOL too */
         double real;

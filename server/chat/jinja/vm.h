@@ -8,6 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/buf.h"
 #include "base/fault.h"
 #include "server/chat/jinja/jinja.h"
 
@@ -38,6 +39,8 @@ struct vm {
     int64_t spare_steps; /* the rest of the limit */
     struct jinja_watch watch;
     size_t str_max_bytes, heap_max_bytes;
+
+    struct buf numbers; /* the texts of the client's numbers, each with its NUL */
 
     struct object *objects;
     size_t heap_bytes, collect_at_bytes;

@@ -1,5 +1,7 @@
 #include "server/chat/template/json_tree.h"
 
+#include "base/json_number.h"
+
 cJSON *tree_put(struct tree *tree, cJSON *parent, const char *name, cJSON *item)
 {
     if (name ? cJSON_AddItemToObjectCS(parent, name, item) : cJSON_AddItemToArray(parent, item))
@@ -48,7 +50,9 @@ void tree_put_buf(struct tree *tree, cJSON *parent, const char *name, struct buf
 
 void tree_print(const cJSON *item, struct buf *out)
 {
-    char *text = cJSON_PrintUnformatted(item);
+    cJSON *copy = json_copy_to_print(item);
+    char *text = cJSON_PrintUnformatted(copy);
+    cJSON_Delete(copy);
     out->failed |= !text;
     if (text)
         buf_puts(out, text);

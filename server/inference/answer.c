@@ -7,6 +7,7 @@
 #include "base/account.h"
 #include "base/text.h"
 #include "server/inference/dialect.h"
+#include "server/inference/strict.h"
 
 static int count_results(const struct inference *request)
 {
@@ -99,6 +100,12 @@ static void on_part(void *owner, enum reply_part reply_part, const char *text, s
     bool names = reply_part == REPLY_CALL_NAME;
     struct segment *segment = choice->last;
     bool opens = names || !segment || segment->kind != KINDS[reply_part];
+    /* Before a stream says that the last call is complete, upon which a client may run it. */
+    if (answer->breaks_schema ||
+        (opens && strict_check_call(&answer->request->conversation, segment, answer->fault) < 0)) {
+        answer->breaks_schema = true;
+        return;
+    }
     if (opens)
         segment = open_segment(choice, KINDS[reply_part], names ? text : "");
     if (!segment) {
@@ -155,7 +162,10 @@ static void add_finish(struct choice *choice, const struct engine_event *event)
     answer->prefill_ms = MAX(answer->prefill_ms, event->finish.prefill_ms);
     answer->generate_ms = MAX(answer->generate_ms, event->finish.generate_ms);
     answer->finished_count++;
-    if (answer->out && !answer->out_of_memory)
+    answer->breaks_schema =
+        answer->breaks_schema ||
+        strict_check_end(&answer->request->conversation, choice, answer->fault) < 0;
+    if (answer->out && !answer->out_of_memory && !answer->breaks_schema)
         answer->dialect->finish(answer, choice, answer->out);
 }
 
@@ -181,6 +191,7 @@ int answer_add(struct answer *answer, const struct engine_event *event,
                              dimensions, event->vector.count);
     struct choice *choice = &answer->choices[event->index];
     answer->out = out;
+    answer->fault = fault;
     answer->held_bytes -= measure_logprobs(choice);
     if (event->kind == ENGINE_EVENT_TEXT)
         add_text(choice, event, rules);
@@ -192,6 +203,8 @@ int answer_add(struct answer *answer, const struct engine_event *event,
     answer->held_bytes += measure_logprobs(choice);
     if (answer->out_of_memory)
         return fault_no_memory(fault);
+    if (answer->breaks_schema)
+        return -1;
     if (answer->held_bytes > ANSWER_MAX_BYTES)
         return fault_set(fault, FAULT_INVALID,
                          "the answer grew past %d MiB: stream it, or ask for fewer tokens, "

@@ -65,8 +65,9 @@ struct answer {
 
     /* The rest is for answer.c. */
     struct buf *out;
+    struct fault *fault;
     size_t held_bytes;
-    bool out_of_memory;
+    bool out_of_memory, breaks_schema;
 };
 
 /* Free it in any case. It must not move. */

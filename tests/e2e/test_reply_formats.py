@@ -42,7 +42,9 @@ def test_whatever_a_forced_grammar_allows_is_a_valid_call(checker, family):
     schema = {"type": "object", "properties": RICH, "required": ["count", "kind"]}
     tools = [tool("rich", parameters=schema, strict=True)]
     request = {"template": FAMILIES[family][0], "tools": tools, "choice": "required"}
-    answers = checker.judge(walks=8, parallel=False, prompt="<|end|></think>", **request)
+    request |= {"parallel": False, "prompt": "<|end|></think>"}
+    # A walk that enters raw text seldom finds the way out.
+    answers = checker.judge(walks=8, **request) or checker.judge(walks=80, **request)
     assert answers
     for answer in answers:
         [(name, arguments)] = answer.calls

@@ -1,17 +1,15 @@
 """Grammars of JSON schemas: libllama walks them at random, and jsonschema judges the result."""
 
-import datetime
-import ipaddress
 import json
 import random
-import uuid
 from typing import Annotated, Literal
 
 import jsonschema
 import pytest
-from pydantic import BaseModel, Field, HttpUrl
+from pydantic import BaseModel, Field
 
-from reply_checker import checker_fixture, strict_json  # noqa: F401
+from harness.tool_use import TEMPLATE
+from reply_checker import checker_fixture, strict_json, tool  # noqa: F401
 
 INTEGER = {"type": "integer"}
 SELF = {"$ref": "#"}
@@ -51,17 +49,6 @@ class Home(BaseModel):
     annex: "Home | None" = None
 
 
-class Stamps(BaseModel):
-    day: datetime.date
-    moment: datetime.datetime
-    hour: datetime.time
-    span: datetime.timedelta
-    key: uuid.UUID
-    v4: ipaddress.IPv4Address
-    v6: ipaddress.IPv6Address
-    site: HttpUrl
-
-
 # (schema, values that must be allowed)
 SCHEMAS = [
     ({}, [None, -1.5e-07, "é\n😀", [[], {}], {"a": {"b": [True]}}]),
@@ -99,29 +86,39 @@ SCHEMAS = [
         [2**53],
     ),
     (INTEGER | {"minimum": -7, "maximum": 22, "multipleOf": 5}, [-5, 0, 20]),
+    ({"multipleOf": 0.25, "type": "number", "minimum": -1, "maximum": 2}, [-0.75, 1, 1.0, 2]),
+    (text(format="jinja2"), ["{{ x }}"]),
+    (text(format="uri", minLength=1, maxLength=30), ["http://10.0.0.1:11434/api"]),
+    (text(pattern="^[é/<😀]+$"), ["é/<😀"]),
+    (
+        {"type": "array", "items": {"enum": ["a", "b", 3]}, "uniqueItems": True, "minItems": 1},
+        [["b"], [3, "b", "a"]],
+    ),
+    (
+        record([], xy=INTEGER)
+        | {"patternProperties": {"^x": {"minimum": 5}, "^n": {"type": "null"}}}
+        | {"additionalProperties": {"type": "boolean"}},
+        [{"n1": None, "xy": 5, "x-": "any", "é\n": True}],
+    ),
+    (record([], a=INTEGER, b=INTEGER) | {"not": {"required": ["a"]}}, [{"b": 1}]),
+    ({"enum": [1, 2, "a"], "not": {"const": 2}}, [1, "a"]),
+    (record(a={"$ref": "#n"}) | {"$defs": {"x": {"$anchor": "n", "const": 1}}}, [{"a": 1}]),
     (record(a={"anyOf": [{"not": {}}, {"type": "boolean"}]}), [{"a": False}]),
 ]
 
 
 @pytest.mark.parametrize(("schema", "values"), SCHEMAS)
 def test_answers_validate_and_usual_values_are_allowed(checker, schema, values):
-    given = [json.dumps(value, indent=indent) for value in values for indent in (None, 2)]
-    if "enum" in schema or "pattern" in schema:  # these have one spelling
-        given = [json.dumps(value, ensure_ascii=False) for value in values]
+    styles = [{}, {"indent": 2, "ensure_ascii": False}, {"separators": (" , ", " : ")}]
+    given = [json.dumps(value, **style) for value in values for style in styles]
+    given += [json.dumps(value, indent="\t").replace("\n", "\r\n") for value in values]
+    given += [json.dumps(value).replace("/", "\\/").replace("<", "\\u003C") for value in values]
     answers = checker.judge(*given, walks=12, **ask(schema))
     assert [answer.text for answer in answers[: len(given)] if not answer.accepted] == []
     assert len(answers) > len(given)
     validator = jsonschema.Draft202012Validator(schema)
     for answer in answers:
         validator.validate(strict_json(answer.content))
-
-
-def test_formats_are_what_pydantic_reads(checker):
-    schema = Stamps.model_json_schema()
-    answers = checker.judge(walks=15, **ask(schema))
-    assert answers
-    for answer in answers:
-        Stamps.model_validate_json(answer.content)
 
 
 @pytest.mark.parametrize("kind", ["integer", "number"])
@@ -136,10 +133,80 @@ def test_bounds_are_exact(checker, kind):
         schema[chance.choice(["maximum", "exclusiveMaximum", "default"])] = high
         near = [int(bound) + step for bound in (low, high, 0) for step in (-1, 0, 1)]
         near += [round(v + d, 2) for v in (low, high) for d in (-0.01, 0, 0.01) if kind == "number"]
+        texts = [str(value + 0) for value in near]
+        if kind == "number":
+            texts += [f"{value:.12e}" for value in near if value]
+            texts += [repr(sign * 10.0**power) for sign in (1, -1) for power in (-300, -7, 22)]
         validator = jsonschema.Draft202012Validator(schema)
-        for answer in checker.judge(*(str(value + 0) for value in near), walks=4, **ask(schema)):
+        for answer in checker.judge(*texts, walks=4, **ask(schema)):
             valid = validator.is_valid(json.loads(answer.text))
             assert valid == (answer.accepted is not False), (schema, answer.text)
+
+
+@pytest.mark.parametrize("bounds", [{}, {"minimum": 0}, {"exclusiveMinimum": 0, "maximum": 1e99}])
+def test_long_numbers_keep_every_digit(checker, bounds):
+    whole = ["1234567890123456789", str(2**256)]
+    rest = ["3." + "1415926535" * 5, "0.00000000000000000001", "1.0", "6.02E+23", "5e-324"]
+    for kind, texts in ("integer", whole), ("number", whole + rest):
+        answers = checker.judge(*texts, **ask({"type": kind} | bounds))
+        assert [answer.text for answer in answers if not answer.accepted] == []
+
+
+def accepts_call(checker, schema, values):
+    tools = [tool("f", parameters=schema, strict=True)]
+    calls = [json.dumps({"name": "f", "arguments": value}) for value in values]
+    texts = [f"<tool_call>\n{call}\n</tool_call>" for call in calls]
+    answers = checker.judge(*texts, template=TEMPLATE, tools=tools, choice="required")
+    return [answer.accepted for answer in answers]
+
+
+@pytest.mark.parametrize("count", [2, 8, 30])
+@pytest.mark.parametrize("others", [False, True])
+def test_no_order_of_members_loses_one(checker, count, others):
+    chance = random.Random(count)
+    names = [f"p-{n}" for n in range(count)]
+    schema = record(names[:2], **dict.fromkeys(names, INTEGER)) | {"additionalProperties": others}
+    spare = names[2:] + ["p-", "p-00"] * others
+    picks = [names[:2] + chance.sample(spare, chance.randint(0, len(spare))) for _ in range(12)]
+    values = [dict.fromkeys(chance.sample(pick, len(pick)), 1) for pick in picks]
+    assert all(accepts_call(checker, schema, values))
+    assert not any(accepts_call(checker, schema, [{"p-0": 1}, {"p-1": 1, "p-0": "x"}]))
+
+
+def test_a_json_answer_keeps_the_order_of_its_required_members(checker):
+    schema = record(["why", "answer"], note=INTEGER, why=INTEGER, answer=INTEGER)
+    orders = [["why", "answer", "note"], ["why", "note", "answer"], ["answer", "why"]]
+    answers = checker.judge(*(json.dumps(dict.fromkeys(keys, 1)) for keys in orders), **ask(schema))
+    assert [answer.accepted for answer in answers] == [True, True, False]
+
+
+def test_128_strict_tools_with_urls_fit(checker):
+    def function(n):
+        fields = {f"f{n}_{k}": INTEGER | {"minimum": k} for k in range(7)}
+        schema = record(["url"], url=text(format="uri", maxLength=2083 - n), **fields)
+        return tool(f"t{n}", parameters=schema, strict=True)
+
+    request = {
+        "template": TEMPLATE,
+        "tools": [function(n) for n in range(128)],
+        "choice": "required",
+    }
+    urls = ["https://example.org/" + "a" * 1500, "not a url"]
+    calls = [json.dumps({"name": "t127", "arguments": {"url": url}}) for url in urls]
+    answers = checker.judge(*(f"<tool_call>\n{call}\n</tool_call>" for call in calls), **request)
+    assert [answer.accepted for answer in answers] == [True, False]
+
+
+@pytest.mark.parametrize("form", ["enum", "oneOf"])
+def test_a_long_list_opens_few_alternatives_at_once(checker, form):
+    """libllama's time for a token grows with them, and every stream of the model waits for it."""
+    chance = random.Random(1)
+    words = ["".join(chance.choices("abcdefghijklmnop_é", k=12)) for _ in range(10_000)]
+    schema = {form: words if form == "enum" else [{"const": word} for word in words]}
+    texts = [json.dumps(word, ensure_ascii=False) for word in (*words[::999], "a", words[0] + "a")]
+    reply = checker.ask(*texts, **ask(schema))
+    assert [answer["accepted"] for answer in reply["answers"]] == [True] * 11 + [False] * 2
+    assert max(rule.count(" | ") for rule in reply["grammar"].splitlines()) < 32
 
 
 def test_long_counts_are_exact(checker):
@@ -163,18 +230,14 @@ def test_a_repeated_key_is_left_out(checker):
 @pytest.mark.parametrize(
     ("keyword", "schema"),
     [
-        ("not", {"not": INTEGER}),
-        ("uniqueItems", {"type": "array", "uniqueItems": True}),
-        ("oneOf", {"oneOf": [INTEGER, {"type": "number"}]}),
-        ("multipleOf", {"type": "number", "multipleOf": 0.3}),
         ("pattern", text(pattern=r"(a)\1")),
-        ("pattern", text(pattern="a.{40}$")),
-        ("format", text(format="postcode")),
+        ("patternProperties", {"patternProperties": {"(": {}}}),
+        ("multipleOf", {"type": "number", "multipleOf": 0}),
         ("type", {"type": "str"}),
         ("minLength", text(minLength="3")),
     ],
 )
-def test_strict_names_what_it_cannot_enforce(checker, keyword, schema):
+def test_strict_names_what_it_cannot_check(checker, keyword, schema):
     schema = record(field=schema)
     assert f"`{keyword}` at #/properties/field " in checker.ask(**ask(schema))["error"]
     answers = checker.judge(walks=3, **ask(schema, strict=False))

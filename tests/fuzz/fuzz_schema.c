@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "server/chat/reply/reply.h"
+#include "server/chat/schema/check.h"
 #include "server/chat/schema/gbnf.h"
 #include "tests/support/call_templates.h"
 
@@ -27,6 +28,17 @@ static void check_rules(const char *grammar)
     if (memchr(state, 1, (size_t)last + 1))
         abort();
     memset(state, 0, (size_t)last + 1);
+}
+
+/* A schema is JSON too, and so serves as the answer to check against it. */
+static void check_as_answer(const cJSON *schema, const uint8_t *data, size_t size_bytes)
+{
+    struct buf answer = {0};
+    struct fault fault = {0};
+    buf_add(&answer, data, size_bytes);
+    if (schema_check(schema, &answer, "", &fault) < 0 && fault.kind != FAULT_INVALID)
+        abort();
+    buf_free(&answer);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
@@ -53,6 +65,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
         else if (fault.kind != FAULT_INVALID)
             abort();
         reply_rules_free(rules);
+        check_as_answer(conversation.schema, data, size_bytes);
     }
     cJSON_Delete(tools);
     return 0;

@@ -1,131 +1,27 @@
 #include "server/chat/schema/automaton.h"
 
-#include <stdlib.h>
 #include <string.h>
-#include <unistr.h>
+
+#include "server/chat/schema/spelling.h"
+#include "server/chat/schema/walk.h"
 
 enum {
     CLASSES_MAX = 256,
-    SUBSETS_MAX = 4096,
-    COUNTED_STATES_MAX = 16384,
+    RUNS_MAX = 1024,
+    STATES_MAX = 4096,
     SUBSET_WORK_MAX = GBNF_WORK_MAX / 8,
+    MERGE_WORK_MAX = GBNF_WORK_MAX / 25,
     NOWHERE = -1,
 };
 
-/* Some of the NFA's states. */
-struct subset {
-    uint64_t bits[NFA_STATES_MAX / 64];
-};
-
-struct walk {
-    const struct nfa *nfa;
-    int64_t work;
-    int16_t stack[NFA_STATES_MAX];
-};
-
-static bool has(const struct subset *subset, int state)
-{
-    return subset->bits[state / 64] >> (state % 64) & 1;
-}
-
-static size_t subset_bytes(const struct nfa *nfa)
-{
-    return ((size_t)nfa->state_count + 63) / 64 * sizeof(uint64_t);
-}
-
-/* The first member from `state` on, or NOWHERE. */
-static int next_member(const struct nfa *nfa, const struct subset *subset, int state)
-{
-    for (; state < nfa->state_count; state = (state / 64 + 1) * 64) {
-        uint64_t rest = subset->bits[state / 64] >> (state % 64);
-        if (rest)
-            return state + __builtin_ctzll(rest);
-    }
-    return NOWHERE;
-}
-
-static void push(struct walk *walk, struct subset *subset, int state, size_t *count)
-{
-    if (state < 0 || has(subset, state))
-        return;
-    subset->bits[state / 64] |= UINT64_C(1) << (state % 64);
-    walk->stack[(*count)++] = (int16_t)state;
-}
-
-/* Adds `start`, and what follows it without a character. */
-static void reach(struct walk *walk, struct subset *subset, int start, bool at_start, bool at_end)
-{
-    size_t count = 0;
-    push(walk, subset, start, &count);
-    for (; count > 0; walk->work++) {
-        const struct nfa_state *state = &walk->nfa->states[walk->stack[--count]];
-        if (state->kind == NFA_FORK || (state->kind == NFA_AT_START && at_start) ||
-            (state->kind == NFA_AT_END && at_end)) {
-            push(walk, subset, state->next, &count);
-            push(walk, subset, state->other, &count);
-        }
-    }
-}
-
-static struct subset first_subset(struct walk *walk)
-{
-    struct subset subset = {0};
-    for (int i = 0; i < walk->nfa->expression_count; i++)
-        reach(walk, &subset, walk->nfa->expressions[i].start, true, false);
-    return subset;
-}
-
-static struct subset subset_after(struct walk *walk, const struct subset *from, uint32_t character)
-{
-    const struct nfa *nfa = walk->nfa;
-    struct subset subset = {0};
-    walk->work += 32;
-    for (int i = next_member(nfa, from, 0); i != NOWHERE; i = next_member(nfa, from, i + 1)) {
-        const struct nfa_state *state = &nfa->states[i];
-        walk->work += 1 + state->set.range_count / 4;
-        if (state->kind == NFA_CHARACTER && nfa_set_has(nfa, state->set, character))
-            reach(walk, &subset, state->next, false, false);
-    }
-    return subset;
-}
-
-static bool may_end(struct walk *walk, const struct subset *from)
-{
-    const struct nfa *nfa = walk->nfa;
-    struct subset subset = {0};
-    for (int i = next_member(nfa, from, 0); i != NOWHERE; i = next_member(nfa, from, i + 1))
-        reach(walk, &subset, i, false, true);
-    for (int i = 0; i < nfa->expression_count; i++)
-        if (has(&subset, nfa->expressions[i].found) == nfa->expressions[i].negative)
-            return false;
-    return true;
-}
-
-bool automaton_accepts(struct gbnf *gbnf, const struct nfa *nfa, const char *text)
-{
-    struct walk walk = {.nfa = nfa};
-    struct subset subset = first_subset(&walk);
-    ucs4_t character = 0;
-    const uint8_t *at = (const uint8_t *)text;
-    while ((at = u8_next(&character, at)) && gbnf_spend(gbnf, walk.work)) {
-        walk.work = 0;
-        subset = subset_after(&walk, &subset, character);
-    }
-    return may_end(&walk, &subset);
-}
-
-/* Runs of characters that the expressions do not tell apart, and that a string may hold. */
+/* The characters that a string may hold, in classes that the expressions do not tell apart. */
 struct alphabet {
-    struct character_range classes[CLASSES_MAX];
+    struct character_range runs[RUNS_MAX];
+    int class_of[RUNS_MAX];
+    int run_count;
+    uint32_t samples[CLASSES_MAX];
     int count;
 };
-
-static bool is_writable(uint32_t character)
-{
-    if (character < ' ')
-        return character == '\t' || character == '\n' || character == '\r';
-    return character < 0xD800 || character > 0xDFFF;
-}
 
 static uint32_t nearer_edge(uint32_t edge, uint32_t from, struct character_range range)
 {
@@ -133,23 +29,55 @@ static uint32_t nearer_edge(uint32_t edge, uint32_t from, struct character_range
     return own > from ? MIN(edge, own) : edge;
 }
 
-static bool find_alphabet(const struct nfa *nfa, struct alphabet *out)
+static bool find_runs(struct walk *walk, struct alphabet *out)
 {
-    static const struct character_range apart[] = {{'\t', '\t'},    {'\n', '\n'}, {'\r', '\r'},
-                                                   {0, ' ' - 1},    {'"', '"'},   {'\\', '\\'},
-                                                   {0xD800, 0xDFFF}};
-    for (uint32_t from = 0, edge = 0; from <= LAST_CHARACTER; from = edge) {
-        edge = LAST_CHARACTER + 1;
-        for (size_t i = 0; i < COUNT_OF(apart); i++)
-            edge = nearer_edge(edge, from, apart[i]);
+    static const struct character_range surrogates = {0xD800, 0xDFFF};
+    const struct nfa *nfa = walk->nfa;
+    for (uint32_t from = 1, edge = 0; from <= LAST_CHARACTER; from = edge) {
+        edge = nfa->has_categories && from <= LAST_ASCII ? from + 1 : LAST_CHARACTER + 1;
+        edge = nearer_edge(edge, from, surrogates);
         for (int i = 0; i < nfa->range_count; i++)
             edge = nearer_edge(edge, from, nfa->ranges[i]);
-        if (out->count == CLASSES_MAX)
+        walk->work += nfa->range_count / 4;
+        if (out->run_count == RUNS_MAX)
             return false;
-        if (is_writable(from))
-            out->classes[out->count++] = (struct character_range){from, edge - 1};
+        if (from < surrogates.first || from > surrogates.last)
+            out->runs[out->run_count++] = (struct character_range){from, edge - 1};
     }
     return true;
+}
+
+/* Parts each class into what is in the set and what is not. */
+static bool split_classes(struct walk *walk, struct character_set set, struct alphabet *alphabet)
+{
+    int parts[CLASSES_MAX][2] = {0}; /* the new class + 1 */
+    alphabet->count = 0;
+    walk->work += (int64_t)alphabet->run_count * (1 + set.range_count / 4);
+    for (int i = 0; i < alphabet->run_count; i++) {
+        int *part = &parts[alphabet->class_of[i]][walk_set_has(walk, set, alphabet->runs[i].first)];
+        if (!*part && alphabet->count == CLASSES_MAX)
+            return false;
+        if (!*part) {
+            alphabet->samples[alphabet->count] = alphabet->runs[i].first;
+            *part = ++alphabet->count;
+        }
+        alphabet->class_of[i] = *part - 1;
+    }
+    return walk->work <= SUBSET_WORK_MAX;
+}
+
+static bool find_alphabet(struct walk *walk, struct alphabet *out)
+{
+    const struct nfa *nfa = walk->nfa;
+    bool done[NFA_RANGES_MAX + 1] = {0}; /* the copies of a repeated set share their ranges */
+    bool fits = find_runs(walk, out) && split_classes(walk, (struct character_set){0}, out);
+    for (int i = 0; fits && i < nfa->state_count; i++) {
+        struct character_set set = nfa->states[i].set;
+        if (set.categories || (set.range_count && !done[set.first_range]))
+            fits = split_classes(walk, set, out);
+        done[set.first_range] |= set.range_count > 0;
+    }
+    return fits;
 }
 
 /* State 0 is the start. A state's row is its move for each class, then the two columns below. */
@@ -212,28 +140,68 @@ static bool trim(struct gbnf *gbnf, struct dfa *dfa)
     return dfa->state_count > 0;
 }
 
-static bool determinize(struct gbnf *gbnf, const struct nfa *nfa, const struct alphabet *alphabet,
+static bool determinize(struct gbnf *gbnf, struct walk *walk, const struct alphabet *alphabet,
                         struct dfa *out)
 {
-    struct walk walk = {.nfa = nfa};
+    size_t key_bytes = subset_bytes(walk->nfa);
     struct table states = {0};
-    struct subset subset = first_subset(&walk);
-    bool fits = number_state(gbnf, &states, &subset, subset_bytes(nfa)) == 0;
+    struct subset subset = first_subset(walk);
+    bool fits = number_state(gbnf, &states, &subset, key_bytes) == 0;
     for (int state = 0; fits && state < states.count; state++) {
         int moves[CLASSES_MAX + 2];
-        memcpy(&subset, table_key(&states, state), subset_bytes(nfa));
+        memcpy(&subset, table_key(&states, state), key_bytes);
         for (int i = 0; i < alphabet->count; i++) {
-            struct subset next = subset_after(&walk, &subset, alphabet->classes[i].first);
-            moves[i] = number_state(gbnf, &states, &next, subset_bytes(nfa));
+            struct subset next = subset_after(walk, &subset, alphabet->samples[i]);
+            moves[i] = number_state(gbnf, &states, &next, key_bytes);
         }
-        fits = add_row(gbnf, out, moves, may_end(&walk, &subset)) && states.count <= SUBSETS_MAX &&
-               walk.work <= SUBSET_WORK_MAX;
+        fits = add_row(gbnf, out, moves, subset_may_end(walk, &subset)) &&
+               states.count <= STATES_MAX && walk->work <= SUBSET_WORK_MAX;
     }
     table_free(&states);
-    return gbnf_spend(gbnf, walk.work) && fits && trim(gbnf, out);
+    return fits && trim(gbnf, out);
 }
 
-/* Pairs each state with the number of characters so far. */
+/* Gives one number to the states that agree on ending, and whose moves lead to equal `groups`.
+ * Returns how many numbers there are. */
+static int regroup(struct gbnf *gbnf, const struct dfa *dfa, const int *groups, int *out)
+{
+    struct table rows = {0};
+    for (int state = 0; state < dfa->state_count; state++) {
+        int row[CLASSES_MAX + 1];
+        for (int i = 0; i < dfa->class_count; i++)
+            row[i] = row_of(dfa, state)[i] == NOWHERE ? NOWHERE : groups[row_of(dfa, state)[i]];
+        row[dfa->class_count] = accepts_at(dfa, state);
+        out[state] = number_state(gbnf, &rows, row, (size_t)(dfa->class_count + 1) * sizeof *row);
+    }
+    int count = rows.count;
+    table_free(&rows);
+    return count;
+}
+
+/* Moore's method: leads every move to the first of the states that accept the same texts. A long
+ * chain takes a round for each state and gains nothing, so it is left as it is. */
+static void merge_states(struct gbnf *gbnf, struct dfa *dfa)
+{
+    int groups[2][STATES_MAX] = {0};
+    int64_t round_steps = (int64_t)dfa->state_count * (dfa->class_count + 16);
+    int round = 0;
+    for (int before = 0, count = 1; count != before; round++) {
+        before = round ? count : 0;
+        if (round * round_steps > MERGE_WORK_MAX || !gbnf_spend(gbnf, round_steps))
+            return;
+        count = regroup(gbnf, dfa, groups[round % 2], groups[(round + 1) % 2]);
+    }
+    const int *group_of = groups[round % 2];
+    int *first_of = groups[(round + 1) % 2];
+    for (int state = dfa->state_count; !gbnf_failed(gbnf) && state-- > 0;)
+        first_of[group_of[state]] = state;
+    for (int state = 0; !gbnf_failed(gbnf) && state < dfa->state_count; state++)
+        for (int *move = row_of(dfa, state); move < row_of(dfa, state) + dfa->class_count; move++)
+            if (*move != NOWHERE)
+                *move = first_of[group_of[*move]];
+}
+
+/* Pairs each state that can be reached with the number of characters so far. */
 static bool count_length(struct gbnf *gbnf, const struct dfa *dfa, struct count_range length,
                          struct dfa *out)
 {
@@ -250,47 +218,50 @@ static bool count_length(struct gbnf *gbnf, const struct dfa *dfa, struct count_
             moves[i] = open ? number_state(gbnf, &states, next, sizeof next) : NOWHERE;
         }
         fits = add_row(gbnf, out, moves, accepts_at(dfa, (int)pair[0]) && pair[1] >= length.min) &&
-               states.count <= COUNTED_STATES_MAX;
+               states.count <= STATES_MAX;
     }
     table_free(&states);
     return fits && trim(gbnf, out);
 }
 
-/* The characters from class `from` on that move to the same state as it. Clears those moves. */
-static int characters_rule(struct gbnf *gbnf, const struct alphabet *alphabet, int *moves, int from,
-                           bool raw)
+/* Some of an alphabet's classes. */
+struct selection {
+    const struct alphabet *alphabet;
+    bool raw;
+    bool has[CLASSES_MAX];
+};
+
+static int selection_rule(struct gbnf *gbnf, const struct selection *selection)
 {
-    struct buf body = {0};
-    struct buf plain = {0};
-    struct character_range run = {0};
+    const struct alphabet *alphabet = selection->alphabet;
+    struct character_range ranges[RUNS_MAX];
+    size_t count = 0;
+    for (int i = 0; i < alphabet->run_count; i++) {
+        if (!selection->has[alphabet->class_of[i]])
+            continue;
+        if (count > 0 && ranges[count - 1].last + 1 == alphabet->runs[i].first)
+            ranges[count - 1].last = alphabet->runs[i].last;
+        else
+            ranges[count++] = alphabet->runs[i];
+    }
+    return spelling_characters(gbnf, ranges, count, selection->raw);
+}
+
+/* The characters from class `from` on that move to the same state as it. Clears those moves. */
+static int characters_rule(struct gbnf *gbnf, struct selection selection, int *moves, int from,
+                           struct table *known)
+{
     int target = moves[from];
-    for (int i = from; i < alphabet->count; i++) {
-        if (moves[i] != target)
-            continue;
-        moves[i] = NOWHERE;
-        struct character_range class = alphabet->classes[i];
-        if (!raw && (class.first < ' ' || class.first == '"' || class.first == '\\')) {
-            struct buf escape = {0};
-            schema_escape(&escape, &(char){(char)class.first}, 1);
-            gbnf_or(&body);
-            gbnf_literal(&body, escape.data, escape.size_bytes);
-            body.failed |= escape.failed;
-            buf_free(&escape);
-            continue;
-        }
-        if (run.last && run.last + 1 != class.first)
-            gbnf_range(&plain, run.first, run.last);
-        run = (struct character_range){run.last + 1 == class.first ? run.first : class.first,
-                                       class.last};
+    for (int i = from; i < selection.alphabet->count; i++) {
+        selection.has[i] = moves[i] == target;
+        moves[i] = selection.has[i] ? NOWHERE : moves[i];
     }
-    if (run.last) {
-        gbnf_range(&plain, run.first, run.last);
-        gbnf_or(&body);
-        buf_printf(&body, "[%s]", buf_text(&plain));
-    }
-    body.failed |= plain.failed;
-    buf_free(&plain);
-    return gbnf_rule(gbnf, &body);
+    int entry = number_state(gbnf, known, selection.has, (size_t)selection.alphabet->count);
+    if (!gbnf_spend(gbnf, selection.alphabet->count))
+        return GBNF_NEVER;
+    if (known->entries[entry].value == GBNF_NEVER)
+        known->entries[entry].value = selection_rule(gbnf, &selection);
+    return known->entries[entry].value;
 }
 
 /* Uses up the moves. */
@@ -302,6 +273,8 @@ static int write_rules(struct gbnf *gbnf, struct dfa *dfa, const struct alphabet
     for (int state = 0; state < dfa->state_count; state++)
         if (*live_at(dfa, state))
             *live_at(dfa, state) = gbnf_reserve(gbnf, 1);
+    struct selection none = {.alphabet = alphabet, .raw = raw};
+    struct table known = {0};
     for (int state = 0; state < dfa->state_count && !gbnf_failed(gbnf); state++) {
         if (!*live_at(dfa, state))
             continue;
@@ -314,22 +287,26 @@ static int write_rules(struct gbnf *gbnf, struct dfa *dfa, const struct alphabet
                 continue;
             int target = *live_at(dfa, moves[i]);
             gbnf_or(&body);
-            buf_printf(&body, "r%d r%d", characters_rule(gbnf, alphabet, moves, i, raw), target);
+            buf_printf(&body, "r%d r%d", characters_rule(gbnf, none, moves, i, &known), target);
         }
         gbnf_define(gbnf, *live_at(dfa, state), &body);
     }
+    table_free(&known);
     return *live_at(dfa, 0);
 }
 
 int automaton_rule(struct gbnf *gbnf, const struct nfa *nfa, struct count_range length, bool raw)
 {
+    struct walk walk = {.nfa = nfa};
     struct alphabet alphabet = {0};
-    if (!find_alphabet(nfa, &alphabet))
-        return AUTOMATON_TOO_LARGE;
+    bool fits = find_alphabet(&walk, &alphabet);
     struct dfa plain = {.class_count = alphabet.count};
     struct dfa counted = {.class_count = alphabet.count};
+    fits = fits && determinize(gbnf, &walk, &alphabet, &plain);
+    if (gbnf_spend(gbnf, walk.work) && fits)
+        merge_states(gbnf, &plain);
     int rule = AUTOMATON_TOO_LARGE;
-    if (determinize(gbnf, nfa, &alphabet, &plain) && count_length(gbnf, &plain, length, &counted))
+    if (fits && count_length(gbnf, &plain, length, &counted))
         rule = write_rules(gbnf, &counted, &alphabet, raw);
     buf_free(&plain.rows);
     buf_free(&counted.rows);

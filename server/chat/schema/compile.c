@@ -5,23 +5,12 @@
 
 bool compiler_spend(struct compiler *compiler, int64_t steps)
 {
+    /* The validator draws on the same allowance. */
+    struct validator *validator = &compiler->validator;
+    steps += GBNF_WORK_MAX - validator->work_left;
+    validator->work_left = GBNF_WORK_MAX;
+    compiler->gbnf->no_memory |= validator->no_memory;
     return gbnf_spend(compiler->gbnf, steps) && !compiler->refused;
-}
-
-static bool find_path(const cJSON *from, const cJSON *target, struct buf *path)
-{
-    size_t start_bytes = path->size_bytes;
-    int index = 0;
-    for (const cJSON *item = from->child; from != target && item; item = item->next, index++) {
-        if (cJSON_IsObject(from))
-            buf_printf(path, "/%.100s", item->string);
-        else
-            buf_printf(path, "/%d", index);
-        if (find_path(item, target, path))
-            return true;
-        buf_truncate(path, start_bytes);
-    }
-    return from == target;
 }
 
 void compiler_refuse(struct compiler *compiler, const cJSON *schema, const char *keyword,
@@ -32,7 +21,7 @@ void compiler_refuse(struct compiler *compiler, const cJSON *schema, const char 
     compiler->refused = true;
     struct buf path = {0};
     if (schema)
-        find_path(compiler->source->schema, schema, &path);
+        schema_find_path(compiler->source->schema, schema, &path);
     if (*keyword)
         fault_invalid(compiler->fault, compiler->source->param, "the schema's `%s` at #%.600s %s",
                       keyword, buf_text(&path), reason);
@@ -42,13 +31,6 @@ void compiler_refuse(struct compiler *compiler, const cJSON *schema, const char 
     buf_free(&path);
 }
 
-void compiler_relax(struct compiler *compiler, const cJSON *schema, const char *keyword)
-{
-    if (compiler->source->strict)
-        compiler_refuse(compiler, schema, keyword,
-                        "cannot be enforced: change it, or set `strict` to false");
-}
-
 /* A value in progress is only met again after a bracket, so no rule is left-recursive. */
 int value_rule(struct compiler *compiler, const struct terms *terms, struct context context)
 {
@@ -56,6 +38,8 @@ int value_rule(struct compiler *compiler, const struct terms *terms, struct cont
         NO_VALUE = -1,
         IN_PROGRESS = -2
     };
+    if (terms->count == 0)
+        context.readings = 1;
     uintptr_t key[3 + TERMS_MAX] = {context.place, (uintptr_t)context.readings, terms->types};
     for (size_t i = 0; i < terms->count; i++)
         key[3 + i] = (uintptr_t)terms->schemas[i];
@@ -86,16 +70,30 @@ int value_rule(struct compiler *compiler, const struct terms *terms, struct cont
 int schema_compile(struct gbnf *gbnf, const struct schema_source *source,
                    const struct schema_syntax *syntax, struct fault *fault)
 {
-    struct compiler compiler = {.gbnf = gbnf, .source = source, .syntax = syntax, .fault = fault};
+    struct compiler compiler = {.gbnf = gbnf,
+                                .source = source,
+                                .syntax = syntax,
+                                .fault = fault,
+                                .validator = {.root = source->schema, .work_left = GBNF_WORK_MAX}};
+    const char *reason = source->strict ? validator_audit(&compiler.validator) : NULL;
+    if (reason)
+        compiler_refuse(&compiler, compiler.validator.refusing_schema,
+                        compiler.validator.refusing_keyword, reason);
     /* Bounded, or a weak model pads for ever. */
-    compiler.space = syntax->raw_quotes ? gbnf_empty(gbnf)
-                                        : gbnf_rulef(gbnf, "\"\" | \" \" | \"\\n\" [ \\t]{0,32}");
+    compiler.space =
+        syntax->raw_quotes
+            ? gbnf_empty(gbnf)
+            : gbnf_rulef(gbnf, "\"\" | [ \\t] \" \"? | \"\\r\"? \"\\n\" \"\\n\"? [ \\t]{0,64}");
+    compiler.comma = gbnf_rulef(gbnf, "r%1$d \",\" r%1$d", compiler.space);
+    compiler.colon =
+        gbnf_rulef(gbnf, "%s\":\" r%d", syntax->raw_quotes ? "" : "\" \"? ", compiler.space);
     struct terms terms = {.types = source->types};
     terms_add(&compiler, &terms, source->schema);
     enum place place = syntax->before_name ? PLACE_TAGGED_OBJECT : PLACE_NESTED;
     int rule = value_rule(&compiler, &terms, (struct context){.place = place, .readings = 1});
     table_free(&compiler.values);
-    table_free(&compiler.texts);
+    compiler_spend(&compiler, 0);
+    validator_free(&compiler.validator);
     if (gbnf_failed(gbnf))
         return 1;
     if (rule == GBNF_NEVER)

@@ -1,5 +1,5 @@
-/* Compiles a JSON schema to grammar rules. The rules may allow fewer values than the schema does
- * (one order of members, say), but no others, unless a keyword is relaxed. */
+/* Compiles a JSON schema to grammar rules. Where a grammar cannot be exact it is too wide, which
+ * schema_check catches, rather than too narrow, which would change a right answer. */
 #ifndef SERVER_CHAT_SCHEMA_COMPILE_H
 #define SERVER_CHAT_SCHEMA_COMPILE_H
 
@@ -11,7 +11,7 @@ struct schema_syntax {
     /* NULL, or text that ends a raw string, with `raw_text` the rule for any text without it. */
     const char *raw_end;
     int raw_text;
-    /* Every string is raw, between two of `raw_end`; keys are bare and sorted; no white space. */
+    /* Every string is raw, between two of `raw_end`; keys are bare; no white space. */
     bool raw_quotes;
     /* Or only the outer object differs, if these rules are set. It has no braces, and a member is:
      * before_name, the name, and then a raw string between before_text and after_text, or any other
@@ -23,9 +23,14 @@ struct schema_syntax {
 
 struct schema_source {
     const cJSON *schema; /* NULL allows anything */
-    unsigned types;      /* of enum schema_type: what the value may be in any case */
-    bool strict;         /* refuse a keyword that cannot be enforced, rather than relax it */
-    const char *param;   /* the request's field that holds the schema */
+    /* What the value may be in any case. SCHEMA_OBJECT is for a call's arguments, whose members
+     * come in any order. SCHEMA_ANY is for an answer, whose required members keep the schema's
+     * order: clients count on it to have the model explain before it concludes. */
+    unsigned types;
+    /* The value will go through schema_check. So refuse what that could not check, and leave to it
+     * what does not fit in the grammar. */
+    bool strict;
+    const char *param; /* the request's field that holds the schema */
 };
 
 /* Returns the value's rule, or GBNF_NEVER with a fault. The grammar's own failure is left for

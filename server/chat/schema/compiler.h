@@ -2,7 +2,9 @@
 #ifndef SERVER_CHAT_SCHEMA_COMPILER_H
 #define SERVER_CHAT_SCHEMA_COMPILER_H
 
+#include "server/chat/schema/arrangement.h"
 #include "server/chat/schema/compile.h"
+#include "server/chat/schema/validator.h"
 
 enum {
     TERMS_MAX = 24,
@@ -30,7 +32,7 @@ enum place {
 struct context {
     enum place place;
     int readings;
-    const char *first_member; /* NULL, or what tells this object from its alternatives */
+    const char *first_member; /* NULL, or what tells this object from others of a union */
 };
 
 struct compiler {
@@ -40,9 +42,9 @@ struct compiler {
     struct fault *fault;
     bool refused;
     int depth;
-    int space;           /* the rule for optional white space */
-    struct table values; /* terms and context -> rule */
-    struct table texts;  /* what is asked of a string -> rule */
+    int space, comma, colon; /* rules: optional white space, and the signs with it */
+    struct table values;     /* terms and context -> rule */
+    struct validator validator;
 };
 
 /* Counts work. False once compiling has failed. */
@@ -50,8 +52,6 @@ bool compiler_spend(struct compiler *compiler, int64_t steps);
 /* Fails, naming the keyword and its path. */
 void compiler_refuse(struct compiler *compiler, const cJSON *schema, const char *keyword,
                      const char *reason);
-/* The same under `strict`; otherwise the caller goes on without the keyword. */
-void compiler_relax(struct compiler *compiler, const cJSON *schema, const char *keyword);
 
 /* A NULL `schema` adds nothing. */
 void terms_add(struct compiler *compiler, struct terms *terms, const cJSON *schema);
@@ -60,43 +60,63 @@ const cJSON *terms_with(const struct terms *terms, const char *keyword);
 /* Marks one open "anyOf" or "oneOf" as chosen, and returns the term that has it, or NULL. */
 const cJSON *terms_take_choice(struct terms *terms, const char **out_keyword);
 bool terms_require(const struct terms *terms, const char *name);
-/* The terms of the member `name`, or of any undeclared member if that is NULL. */
+/* The terms of the member `name`. */
 struct terms terms_of_member(struct compiler *compiler, const struct terms *terms,
                              const char *name);
-
-struct count_range {
-    int64_t min, max; /* max may be GBNF_UNBOUNDED */
-};
+/* Of an undeclared member that matches `patterned`, an entry of "patternProperties", or that
+ * matches none if that is NULL. */
+struct terms terms_of_other(struct compiler *compiler, const struct terms *terms,
+                            const cJSON *patterned);
 
 /* From "min" and "max" + `what`, such as "Length". */
-struct count_range terms_count(struct compiler *compiler, const struct terms *terms,
-                               const char *what);
+struct count_range terms_count(const struct terms *terms, const char *what);
 
-/* The first of the values that "const" or "enum" lists, or NULL. *out_last is the last. */
-const cJSON *terms_listed(const struct terms *terms, const cJSON **out_last);
-/* Whether a value, as far as its type, the lists and its bounds go, is allowed. */
+/* The first term with "const" or "enum", or NULL. */
+const cJSON *terms_listing(const struct terms *terms);
+/* Whether the terms allow `value`, their open choices aside. */
 bool terms_admit(struct compiler *compiler, const struct terms *terms, const cJSON *value);
-/* Whether no value can meet both. False when in doubt. */
-bool terms_exclude(struct compiler *compiler, const struct terms *a, const struct terms *b);
 
-struct number_range {
-    double min, max; /* inclusive; infinite where there is no bound */
+/* Borrowed values. Zero-initialise it, and free `pointers`. */
+struct listed {
+    struct buf pointers;
+    size_t count;
 };
 
-struct number_range terms_numbers(struct compiler *compiler, const struct terms *terms);
+/* Adds those of the terms' listed values that they allow. False if they list none. */
+bool listed_add(struct compiler *compiler, struct listed *listed, const struct terms *terms);
+const cJSON *listed_at(const struct listed *listed, size_t index);
+/* Any of the strings, or any of the rest, from `first` to before `end`. Strings are `bare`, or
+ * have their quotes. */
+int listed_strings_rule(struct compiler *compiler, const struct listed *listed, size_t first,
+                        size_t end, bool bare);
+int listed_others_rule(struct compiler *compiler, const struct listed *listed, size_t first,
+                       size_t end);
 
 int value_rule(struct compiler *compiler, const struct terms *terms, struct context context);
 /* value_rule, less the memory of earlier values. */
 int choice_rule(struct compiler *compiler, const struct terms *terms, struct context context);
 /* For terms with no "anyOf" or "oneOf" left to choose from. */
 int plain_rule(struct compiler *compiler, const struct terms *terms, struct context context);
+/* One of the listed values, as it is written in that place. */
+int listed_rule(struct compiler *compiler, const struct listed *listed, enum place place);
 int object_rule(struct compiler *compiler, const struct terms *terms, struct context context);
+int array_rule(struct compiler *compiler, const struct terms *terms, struct context context);
 int number_rule(struct compiler *compiler, const struct terms *terms);
-/* The inside of a string, with JSON's escapes or `raw`. */
-int text_rule(struct compiler *compiler, const struct terms *terms, bool raw);
-/* Whether `text` meets the terms' "pattern" and "format". */
-bool text_matches(struct compiler *compiler, const struct terms *terms, const char *text);
-/* Appends a JSON string to a rule's body. */
-void add_json_string(struct buf *body, const char *text);
+
+/* Patterns that a text must match, or must not. Those past the room are dropped. */
+struct patterns {
+    const char *texts[NFA_EXPRESSIONS_MAX];
+    bool negative[NFA_EXPRESSIONS_MAX];
+    size_t count;
+};
+
+void patterns_add(struct patterns *patterns, const char *text, bool negative);
+/* Appends the pattern that matches just `text`. */
+void pattern_quote(struct buf *pattern, const char *text);
+/* The inside of a string that meets `terms` and `patterns`, with JSON's escapes or `raw`. */
+int text_rule(struct compiler *compiler, const struct terms *terms, struct patterns patterns,
+              bool raw);
+/* `inside` between the syntax's quotes. */
+int quoted_rule(struct compiler *compiler, int inside);
 
 #endif

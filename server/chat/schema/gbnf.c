@@ -19,6 +19,30 @@ bool gbnf_spend(struct gbnf *gbnf, int64_t steps)
     return !gbnf_failed(gbnf);
 }
 
+bool gbnf_has_room(const struct gbnf *gbnf, int percent)
+{
+    return gbnf->work < (int64_t)GBNF_WORK_MAX / 100 * percent &&
+           (int64_t)gbnf->text.size_bytes < (int64_t)GBNF_MAX_BYTES / 100 * percent &&
+           gbnf->rule_count + gbnf->repeated_rules < (int64_t)GBNF_RULES_MAX / 100 * percent;
+}
+
+int gbnf_remember(struct gbnf *gbnf, struct buf *key, int (*make)(struct gbnf *, const void *),
+                  const void *data)
+{
+    int known = gbnf->remembered.count;
+    int entry = key->failed ? -1 : table_add(&gbnf->remembered, key->data, key->size_bytes);
+    gbnf->no_memory |= entry < 0;
+    bool proceed = gbnf_spend(gbnf, 64 + (int64_t)key->size_bytes);
+    buf_free(key);
+    if (!proceed)
+        return GBNF_NEVER;
+    if (entry >= known) {
+        int rule = make(gbnf, data); /* which may move the entries */
+        gbnf->remembered.entries[entry].value = rule;
+    }
+    return gbnf->remembered.entries[entry].value;
+}
+
 int gbnf_reserve(struct gbnf *gbnf, int count)
 {
     if (!gbnf_spend(gbnf, count))
@@ -235,4 +259,5 @@ void gbnf_free(struct gbnf *gbnf)
 {
     buf_free(&gbnf->text);
     table_free(&gbnf->bodies);
+    table_free(&gbnf->remembered);
 }

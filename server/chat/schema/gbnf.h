@@ -21,6 +21,7 @@ enum {
 struct gbnf {
     struct buf text;
     struct table bodies;
+    struct table remembered;
     int rule_count;
     int64_t repeated_rules;
     int64_t work;
@@ -30,6 +31,14 @@ struct gbnf {
 bool gbnf_failed(const struct gbnf *gbnf);
 /* Counts work. False once the grammar has failed. */
 bool gbnf_spend(struct gbnf *gbnf, int64_t steps);
+
+/* Whether it has used less than `percent` of each of its limits. */
+bool gbnf_has_room(const struct gbnf *gbnf, int percent);
+
+/* For rules that are costly to make and that many schemas repeat. Returns the one that `make` gave
+ * for an equal `key`, or calls it. Frees `key`. */
+int gbnf_remember(struct gbnf *gbnf, struct buf *key, int (*make)(struct gbnf *, const void *),
+                  const void *data);
 
 /* Frees `body`. Equal bodies share a rule, and an empty one is GBNF_NEVER. */
 int gbnf_rule(struct gbnf *gbnf, struct buf *body);

@@ -1,50 +1,23 @@
-/* Reading schemas: following references, combining bounds, and proving branches apart. */
+/* Reading schemas: following references, and combining those that apply to one value. */
 #include <math.h>
 #include <string.h>
-#include <unistr.h>
 
 #include "server/chat/schema/compiler.h"
 
 enum {
     COUNT_MAX = 1 << 24, /* no answer is this long, so a greater maximum binds nothing */
-    PROOF_DEPTH_MAX = 3,
 };
 
-static void check_keywords(struct compiler *compiler, const cJSON *schema)
+static void narrow_types(struct terms *terms, const cJSON *schema)
 {
-    static const char *const unsupported[] = {"if",
-                                              "contains",
-                                              "dependentRequired",
-                                              "dependentSchemas",
-                                              "dependencies",
-                                              "$dynamicRef",
-                                              "$recursiveRef",
-                                              "unevaluatedProperties",
-                                              "unevaluatedItems",
-                                              "patternProperties"};
-    static const char *const lists[] = {"allOf", "anyOf",    "oneOf",
-                                        "enum",  "required", "prefixItems"};
-    for (size_t i = 0; i < COUNT_OF(unsupported); i++)
-        if (json_get(schema, unsupported[i]))
-            compiler_relax(compiler, schema, unsupported[i]);
-    for (size_t i = 0; i < COUNT_OF(lists); i++)
-        if (json_get(schema, lists[i]) && !cJSON_IsArray(json_get(schema, lists[i])))
-            compiler_relax(compiler, schema, lists[i]);
-}
-
-static void narrow_types(struct compiler *compiler, struct terms *terms, const cJSON *schema)
-{
-    unsigned types = schema_own_types(schema);
-    if (types == 0 && !json_get(schema, "enum") && !cJSON_HasObjectItem(schema, "const"))
-        compiler_relax(compiler, schema, "type");
-    else
-        terms->types &= types;
+    if (schema_named_types(schema))
+        terms->types &= schema_own_types(schema);
     /* Zod writes {"not": {}} for a value that must be absent. */
     const cJSON *negated = json_get(schema, "not");
-    if (cJSON_IsTrue(negated) || (cJSON_IsObject(negated) && !negated->child))
+    if (cJSON_IsTrue(negated) || (negated && cJSON_IsObject(negated) && !negated->child))
         terms->types = 0;
-    else if (negated)
-        compiler_relax(compiler, schema, "not");
+    else if (cJSON_GetArraySize(negated) == 1 && json_get(negated, "type"))
+        terms->types &= ~schema_named_types(negated);
 }
 
 void terms_add(struct compiler *compiler, struct terms *terms, const cJSON *schema)
@@ -66,16 +39,13 @@ void terms_add(struct compiler *compiler, struct terms *terms, const cJSON *sche
     terms->schemas[terms->count++] = schema;
     terms->size += cJSON_GetArraySize(schema) + cJSON_GetArraySize(json_get(schema, "required")) +
                    cJSON_GetArraySize(json_get(schema, "properties"));
-    check_keywords(compiler, schema);
-    narrow_types(compiler, terms, schema);
-    const char *reference = json_get_string(schema, "$ref");
-    const cJSON *root = compiler->source->schema;
+    narrow_types(terms, schema);
+    const cJSON *reference = validator_reference(schema);
     if (reference) {
-        compiler_spend(compiler, cJSON_GetArraySize(json_get(root, "$defs")) +
-                                     cJSON_GetArraySize(json_get(root, "definitions")));
-        const cJSON *target = schema_resolve(root, reference);
-        if (!target)
-            compiler_refuse(compiler, schema, "$ref", "points to nothing inside this schema");
+        const cJSON *target = validator_follow(&compiler->validator, reference);
+        if (!target && compiler_spend(compiler, 1))
+            compiler_refuse(compiler, schema, reference->string,
+                            "points to nothing inside this schema");
         terms_add(compiler, terms, target);
     }
     const cJSON *part = NULL;
@@ -118,36 +88,49 @@ bool terms_require(const struct terms *terms, const char *name)
     return false;
 }
 
+/* Returns whether a pattern takes the name, or might. */
+static bool add_patterned(struct compiler *compiler, struct terms *member, const cJSON *schema,
+                          const char *name)
+{
+    bool taken = false;
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach (item, json_get(schema, "patternProperties")) {
+        if (!item->string || !compiler_spend(compiler, 1))
+            break;
+        enum pattern_match match = validator_match(&compiler->validator, item->string, name);
+        taken |= match != MATCH_NO;
+        if (match == MATCH_YES)
+            terms_add(compiler, member, item);
+    }
+    return taken;
+}
+
 struct terms terms_of_member(struct compiler *compiler, const struct terms *terms, const char *name)
 {
     struct terms member = {.types = SCHEMA_ANY};
     bool proceed = compiler_spend(compiler, 2 * terms->size);
     for (size_t i = 0; proceed && i < terms->count; i++) {
         const cJSON *schema = terms->schemas[i];
-        const cJSON *properties = json_get(schema, "properties");
-        const cJSON *declared = name ? json_get(properties, name) : NULL;
-        if (declared)
-            terms_add(compiler, &member, declared);
-        else if (!json_get(schema, "patternProperties"))
+        const cJSON *declared = json_get(json_get(schema, "properties"), name);
+        terms_add(compiler, &member, declared);
+        if (!add_patterned(compiler, &member, schema, name) && !declared)
             terms_add(compiler, &member, json_get(schema, "additionalProperties"));
     }
     return member;
 }
 
-/* A keyword's number, or `otherwise`. */
-static double number_of(struct compiler *compiler, const cJSON *schema, const char *keyword,
-                        double otherwise)
+struct terms terms_of_other(struct compiler *compiler, const struct terms *terms,
+                            const cJSON *patterned)
 {
-    const cJSON *item = json_get(schema, keyword);
-    if (item && cJSON_IsNumber(item))
-        return item->valuedouble;
-    if (item && !cJSON_IsBool(item))
-        compiler_relax(compiler, schema, keyword);
-    return otherwise;
+    struct terms member = {.types = SCHEMA_ANY};
+    terms_add(compiler, &member, patterned);
+    for (size_t i = 0; i < terms->count; i++)
+        if (!patterned || !json_get(terms->schemas[i], "patternProperties"))
+            terms_add(compiler, &member, json_get(terms->schemas[i], "additionalProperties"));
+    return member;
 }
 
-struct count_range terms_count(struct compiler *compiler, const struct terms *terms,
-                               const char *what)
+struct count_range terms_count(const struct terms *terms, const char *what)
 {
     char min_keyword[24];
     char max_keyword[24];
@@ -155,168 +138,60 @@ struct count_range terms_count(struct compiler *compiler, const struct terms *te
     (void)snprintf(max_keyword, sizeof max_keyword, "max%s", what);
     double min = 0;
     double max = INFINITY;
+    /* Where there is no number, there is a NaN, which these two pass over. */
     for (size_t i = 0; i < terms->count; i++) {
-        min = fmax(min, number_of(compiler, terms->schemas[i], min_keyword, 0));
-        max = fmin(max, number_of(compiler, terms->schemas[i], max_keyword, INFINITY));
+        min = fmax(min, cJSON_GetNumberValue(json_get(terms->schemas[i], min_keyword)));
+        max = fmin(max, cJSON_GetNumberValue(json_get(terms->schemas[i], max_keyword)));
     }
     return (struct count_range){(int64_t)ceil(fmin(min, COUNT_MAX)),
                                 max > COUNT_MAX ? GBNF_UNBOUNDED : (int64_t)fmax(max, 0)};
 }
 
-/* The least value allowed, or with a `sign` of -1 the greatest, negated. */
-static double bound_of(struct compiler *compiler, const cJSON *schema, const char *inclusive,
-                       const char *exclusive, double sign)
+const cJSON *terms_listing(const struct terms *terms)
 {
-    double closed = sign * number_of(compiler, schema, inclusive, sign * -INFINITY);
-    double open = sign * number_of(compiler, schema, exclusive, sign * -INFINITY);
-    if (cJSON_IsTrue(json_get(schema, exclusive))) /* draft 4 */
-        open = closed;
-    return fmax(closed, isinf(open) ? open : nextafter(open, INFINITY));
-}
-
-struct number_range terms_numbers(struct compiler *compiler, const struct terms *terms)
-{
-    struct number_range range = {-INFINITY, INFINITY};
-    for (size_t i = 0; i < terms->count; i++) {
-        const cJSON *schema = terms->schemas[i];
-        range.min = fmax(range.min, bound_of(compiler, schema, "minimum", "exclusiveMinimum", 1));
-        range.max = fmin(range.max, -bound_of(compiler, schema, "maximum", "exclusiveMaximum", -1));
-    }
-    return range;
-}
-
-const cJSON *terms_listed(const struct terms *terms, const cJSON **out_last)
-{
-    for (size_t i = 0; i < terms->count; i++) {
-        const cJSON *list = json_get(terms->schemas[i], "enum");
-        *out_last = cJSON_GetObjectItemCaseSensitive(terms->schemas[i], "const");
-        if (*out_last)
-            return *out_last;
-        if (list && cJSON_IsArray(list) && list->child) {
-            *out_last = list->child->prev; /* cJSON keeps the last item there */
-            return list->child;
-        }
-    }
+    for (size_t i = 0; i < terms->count; i++)
+        if (cJSON_GetObjectItemCaseSensitive(terms->schemas[i], "const") ||
+            cJSON_IsArray(json_get(terms->schemas[i], "enum")))
+            return terms->schemas[i];
     return NULL;
 }
 
-/* cJSON_Compare takes exponential time on nested objects. */
-static bool equal(struct compiler *compiler, const cJSON *a, const cJSON *b)
+static bool admit(struct compiler *compiler, const struct terms *terms, const cJSON *value,
+                  const cJSON *known_list)
 {
-    int count = cJSON_GetArraySize(a);
-    if (!b || !compiler_spend(compiler, 4 + (int64_t)count * count) ||
-        schema_type_of(a) != schema_type_of(b) || count != cJSON_GetArraySize(b))
-        return false;
-    if (cJSON_IsNumber(a))
-        return a->valuedouble == b->valuedouble;
-    if (!a->child)
-        return cJSON_Compare(a, b, true);
-    const cJSON *other = b->child;
-    for (const cJSON *item = a->child; item && other; item = item->next, other = other->next)
-        if (!equal(compiler, item,
-                   cJSON_IsObject(a) ? cJSON_GetObjectItemCaseSensitive(b, item->string) : other))
-            return false;
-    return true;
-}
-
-static bool lists(struct compiler *compiler, const cJSON *schema, const cJSON *value)
-{
-    const cJSON *constant = cJSON_GetObjectItemCaseSensitive(schema, "const");
-    const cJSON *list = json_get(schema, "enum");
-    if (constant && !equal(compiler, constant, value))
-        return false;
-    if (!list || !cJSON_IsArray(list))
-        return true;
-    const cJSON *item = NULL;
-    int64_t passed = 0;
-    for (item = list->child; item && item != value; item = item->next)
-        passed++;
-    if (!compiler_spend(compiler, passed) || item)
-        return item != NULL;
-    cJSON_ArrayForEach (item, list)
-        if (equal(compiler, item, value))
-            return true;
-    return false;
+    bool admitted = terms->types & schema_type_of(value);
+    for (size_t i = 0; admitted && i < terms->count; i++)
+        admitted =
+            validator_accepts_alone(&compiler->validator, terms->schemas[i], value, known_list);
+    return compiler_spend(compiler, 10) && admitted;
 }
 
 bool terms_admit(struct compiler *compiler, const struct terms *terms, const cJSON *value)
 {
-    if (!compiler_spend(compiler, 100 + 16 * terms->size) ||
-        !(terms->types & schema_type_of(value)))
-        return false;
-    for (size_t i = 0; i < terms->count; i++)
-        if (!lists(compiler, terms->schemas[i], value))
-            return false;
-    if (cJSON_IsNumber(value)) {
-        struct number_range range = terms_numbers(compiler, terms);
-        return value->valuedouble >= range.min && value->valuedouble <= range.max;
-    }
-    if (!cJSON_IsString(value))
-        return true;
-    struct count_range range = terms_count(compiler, terms, "Length");
-    int64_t length =
-        (int64_t)u8_mbsnlen((const uint8_t *)value->valuestring, strlen(value->valuestring));
-    return length >= range.min && (range.max == GBNF_UNBOUNDED || length <= range.max);
+    return admit(compiler, terms, value, NULL);
 }
 
-static bool exclude_within(struct compiler *compiler, const struct terms *a, const struct terms *b,
-                           int depth);
-
-/* Whether what `a` lists or requires rules out `b`. */
-static bool rules_out(struct compiler *compiler, const struct terms *a, const struct terms *b,
-                      unsigned shared_types, int depth)
+bool listed_add(struct compiler *compiler, struct listed *listed, const struct terms *terms)
 {
-    const cJSON *last = NULL;
-    for (const cJSON *value = terms_listed(a, &last); value && !terms_admit(compiler, b, value);
-         value = value->next)
-        if (value == last)
-            return true;
-    for (size_t i = 0; shared_types == SCHEMA_OBJECT && depth > 0 && i < a->count; i++) {
-        const cJSON *name = NULL;
-        cJSON_ArrayForEach (name, json_get(a->schemas[i], "required")) {
-            if (!cJSON_IsString(name) || !compiler_spend(compiler, 1))
-                break;
-            struct terms ours = terms_of_member(compiler, a, name->valuestring);
-            struct terms theirs = terms_of_member(compiler, b, name->valuestring);
-            if (exclude_within(compiler, &ours, &theirs, depth - 1))
-                return true;
-        }
-    }
-    return false;
-}
-
-/* Whether `a` is a union, and every branch of it excludes `b`. */
-static bool branches_exclude(struct compiler *compiler, const struct terms *a,
-                             const struct terms *b, int depth)
-{
-    struct terms rest = *a;
-    const char *keyword = NULL;
-    const cJSON *schema = depth > 0 ? terms_take_choice(&rest, &keyword) : NULL;
+    const cJSON *schema = terms_listing(terms);
     if (!schema)
         return false;
-    const cJSON *item = NULL;
-    cJSON_ArrayForEach (item, json_get(schema, keyword)) {
-        struct terms branch = rest;
-        terms_add(compiler, &branch, item);
-        if (!exclude_within(compiler, &branch, b, depth - 1))
-            return false;
+    const cJSON *constant = cJSON_GetObjectItemCaseSensitive(schema, "const");
+    const cJSON *list = constant ? NULL : json_get(schema, "enum");
+    for (const cJSON *value = list ? list->child : constant; value && compiler_spend(compiler, 1);
+         value = list ? value->next : NULL) {
+        const void *pointer = value;
+        if (admit(compiler, terms, value, list))
+            buf_add(&listed->pointers, (const void *)&pointer, sizeof pointer);
     }
+    listed->count = listed->pointers.size_bytes / sizeof(void *);
+    compiler->gbnf->no_memory |= listed->pointers.failed;
     return true;
 }
 
-static bool exclude_within(struct compiler *compiler, const struct terms *a, const struct terms *b,
-                           int depth)
+const cJSON *listed_at(const struct listed *listed, size_t index)
 {
-    if (!compiler_spend(compiler, 20 + a->size + b->size))
-        return false;
-    unsigned shared_types = a->types & b->types;
-    return shared_types == 0 || rules_out(compiler, a, b, shared_types, depth) ||
-           rules_out(compiler, b, a, shared_types, depth) ||
-           branches_exclude(compiler, a, b, depth) || branches_exclude(compiler, b, a, depth);
-}
-
-bool terms_exclude(struct compiler *compiler, const struct terms *a, const struct terms *b)
-{
-    /* The shallow proof is the usual one, and much cheaper. */
-    return exclude_within(compiler, a, b, 1) || exclude_within(compiler, a, b, PROOF_DEPTH_MAX);
+    const void *pointer = NULL;
+    memcpy((void *)&pointer, listed->pointers.data + index * sizeof pointer, sizeof pointer);
+    return pointer;
 }

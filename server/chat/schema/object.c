@@ -1,19 +1,21 @@
-/* Objects: the declared members in one order, each at most once, and then any others. */
-#include <ctype.h>
+/* Objects: the declared members, those that a pattern takes, and any others. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "server/chat/schema/compiler.h"
+#include "server/chat/schema/spelling.h"
 
 enum {
     MEMBERS_MAX = 1000,
-    KEY_PREFIX_MAX_BYTES = 32, /* how far another key may follow a declared one */
+    CONDITION_DEPTH_MAX = 4,
 };
+
+static const char BARE_KEY[] = "^[^\\x00-,/:-@\\[-\\^`{-\\x7F]+$";
 
 struct member {
     const char *name;
     bool required;
-    int rule; /* with its key; GBNF_NEVER if it is left out */
+    int rest; /* what follows the inside of its key */
 };
 
 struct object_schema {
@@ -22,7 +24,6 @@ struct object_schema {
     struct terms key_terms;
     struct context inner;
     bool tagged, bare_keys;
-    int comma;
     struct member *members;
     size_t count;
 };
@@ -48,6 +49,46 @@ static void add_member(struct object_schema *object, const char *name)
     object->members = members;
 }
 
+static void add_names(struct object_schema *object, const cJSON *names)
+{
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach (item, names)
+        add_member(object, item->string ? item->string : cJSON_GetStringValue(item));
+}
+
+static void add_conditional(struct object_schema *object, const cJSON *schema, int depth);
+
+/* A schema that holds only on some condition is left to the final check, but the model must be
+ * able to write the members that it names. */
+static void add_named_by(struct object_schema *object, const cJSON *schema, int depth)
+{
+    static const char *const lists[] = {"allOf", "anyOf", "oneOf"};
+    if (!schema || depth > CONDITION_DEPTH_MAX || !compiler_spend(object->compiler, 200))
+        return;
+    add_names(object, cJSON_IsArray(schema) ? schema : json_get(schema, "properties"));
+    add_names(object, json_get(schema, "required"));
+    add_conditional(object, schema, depth + 1);
+    const cJSON *item = validator_reference(schema);
+    if (item)
+        add_named_by(object, validator_follow(&object->compiler->validator, item), depth + 1);
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        cJSON_ArrayForEach (item, json_get(schema, lists[i]))
+            add_named_by(object, item, depth + 1);
+}
+
+static void add_conditional(struct object_schema *object, const cJSON *schema, int depth)
+{
+    static const char *const parts[] = {"if", "then", "else"};
+    static const char *const maps[] = {"dependencies", "dependentRequired", "dependentSchemas"};
+    for (size_t i = 0; i < COUNT_OF(parts); i++)
+        add_named_by(object, json_get(schema, parts[i]), depth);
+    for (size_t i = 0; i < COUNT_OF(maps); i++) {
+        const cJSON *item = NULL;
+        cJSON_ArrayForEach (item, json_get(schema, maps[i]))
+            add_named_by(object, item, depth);
+    }
+}
+
 static int by_name(const void *a, const void *b)
 {
     return strcasecmp(((const struct member *)a)->name, ((const struct member *)b)->name);
@@ -56,193 +97,232 @@ static int by_name(const void *a, const void *b)
 static void collect_members(struct object_schema *object, const char *first_member)
 {
     const struct terms *terms = object->terms;
-    const cJSON *item = NULL;
     add_member(object, first_member);
     size_t fixed = object->count;
     for (size_t i = 0; i < terms->count; i++) {
-        cJSON_ArrayForEach (item, json_get(terms->schemas[i], "properties"))
-            add_member(object, item->string);
+        add_names(object, json_get(terms->schemas[i], "properties"));
         terms_add(object->compiler, &object->key_terms,
                   json_get(terms->schemas[i], "propertyNames"));
     }
-    for (size_t i = 0; i < terms->count; i++)
-        cJSON_ArrayForEach (item, json_get(terms->schemas[i], "required"))
-            add_member(object, cJSON_GetStringValue(item));
-    const cJSON *last = NULL;
-    for (item = terms_listed(&object->key_terms, &last); item;
-         item = item == last ? NULL : item->next)
-        add_member(object, cJSON_GetStringValue(item));
+    for (size_t i = 0; i < terms->count; i++) {
+        add_names(object, json_get(terms->schemas[i], "required"));
+        add_conditional(object, terms->schemas[i], 0);
+    }
+    struct listed keys = {0};
+    listed_add(object->compiler, &keys, &object->key_terms);
+    for (size_t i = 0; i < keys.count; i++)
+        add_member(object, listed_at(&keys, i)->valuestring);
+    buf_free(&keys.pointers);
     if (object->compiler->syntax->raw_quotes && object->count > fixed)
         qsort(object->members + fixed, object->count - fixed, sizeof *object->members, by_name);
 }
 
-/* `key` is the start of a rule's body, and is freed. */
-static int member_rule(struct object_schema *object, struct buf *key, const char *name)
+/* What follows the inside of a key: its end, and a value. */
+static int rest_rule(struct object_schema *object, const struct terms *value_terms)
 {
     struct compiler *compiler = object->compiler;
-    const struct schema_syntax *syntax = compiler->syntax;
-    int key_rule = gbnf_rule(compiler->gbnf, key);
-    struct terms terms = terms_of_member(compiler, object->terms, name);
-    int value = value_rule(compiler, &terms, object->inner);
-    if (value == GBNF_NEVER || key_rule == GBNF_NEVER)
-        return GBNF_NEVER;
-    if (object->tagged && syntax->after_name)
-        value = gbnf_rulef(compiler->gbnf, "r%d r%d r%d", value, key_rule, syntax->after_name);
-    if (object->tagged)
-        return gbnf_rulef(compiler->gbnf, "r%d r%d r%d", syntax->before_name, key_rule, value);
-    return gbnf_rulef(compiler->gbnf, "r%d \":\" %sr%d", key_rule,
-                      syntax->raw_quotes ? "" : "\" \"? ", value);
+    int value = value_rule(compiler, value_terms, object->inner);
+    if (value == GBNF_NEVER || object->tagged)
+        return value;
+    return gbnf_rulef(compiler->gbnf, "%sr%d r%d", object->bare_keys ? "" : "\"\\\"\" ",
+                      compiler->colon, value);
 }
 
-static int declared_rule(struct object_schema *object, const char *name)
+/* Adds the key again, in a syntax whose members end with it. */
+static int closed_rule(struct object_schema *object, int rest, int key)
 {
-    const cJSON value = {.type = cJSON_String, .valuestring = (char *)name};
-    if (!terms_admit(object->compiler, &object->key_terms, &value) ||
-        !text_matches(object->compiler, &object->key_terms, name))
-        return GBNF_NEVER;
-    struct buf key = {0};
-    if (object->bare_keys)
-        gbnf_literal(&key, name, strlen(name));
-    else
-        add_json_string(&key, name);
-    return member_rule(object, &key, name);
+    int after_name = object->tagged ? object->compiler->syntax->after_name : GBNF_NEVER;
+    if (rest == GBNF_NEVER || after_name == GBNF_NEVER)
+        return rest;
+    return gbnf_rulef(object->compiler->gbnf, "r%d r%d r%d", rest, key, after_name);
 }
 
-/* The rest of a key that has followed the first `depth` bytes of `prefix`, and is not declared.
- * It has no escapes, which could spell a declared one. */
-static int other_key_rule(struct object_schema *object, const char *prefix, size_t depth)
+/* Puts the start of a key before `body`, which it frees. */
+static int entry_rule(struct object_schema *object, struct buf *body)
 {
-    const char *banned =
-        object->bare_keys ? "\\x00-\\x2C/:-@\\x5B-\\x5E`{-\\x7F" : "\\x00-\\x1F\"\\\\";
+    struct buf whole = {.failed = body->failed};
+    if (body->size_bytes > 0 && object->tagged)
+        buf_printf(&whole, "r%d ", object->compiler->syntax->before_name);
+    else if (body->size_bytes > 0 && !object->bare_keys)
+        buf_puts(&whole, "\"\\\"\" ");
+    buf_puts(&whole, buf_text(body));
+    buf_free(body);
+    return gbnf_rule(object->compiler->gbnf, &whole);
+}
+
+static int declared_rule(struct object_schema *object, const struct member *member)
+{
     struct buf body = {0};
-    struct buf taken = {0};
-    bool followed[129] = {0};
-    bool declared = depth == 0;
-    compiler_spend(object->compiler, (int64_t)object->count);
-    for (size_t i = 0; i < object->count && compiler_spend(object->compiler, 1); i++) {
-        const char *name = object->members[i].name;
-        if (strncmp(name, prefix, depth) != 0)
-            continue;
-        unsigned next = MIN((unsigned char)name[depth], 128);
-        declared |= next == 0;
-        if (next == 0 || followed[next])
-            continue;
-        followed[next] = true;
-        gbnf_range(&taken, next, next == 128 ? 0x10FFFF : next);
-        if (depth < KEY_PREFIX_MAX_BYTES && (isalnum((int)next) || next == '_'))
-            buf_printf(&body, "\"%c\" r%d | ", (int)next, other_key_rule(object, name, depth + 1));
-    }
-    int tail = gbnf_rulef(object->compiler->gbnf, "[^%s]*", banned);
-    buf_printf(&body, "[^%s%s] r%d%s", banned, buf_text(&taken), tail, declared ? "" : " | \"\"");
-    body.failed |= taken.failed;
-    buf_free(&taken);
-    return gbnf_rule(object->compiler->gbnf, &body);
+    spelling_add_text(object->compiler->gbnf, &body, member->name, object->bare_keys);
+    buf_printf(&body, "r%d", member->rest);
+    return entry_rule(object, &body);
 }
 
-static bool limits_keys(const struct terms *keys)
+/* Whether "not" holds just `"required": [name]`. */
+static bool is_forbidden(const struct terms *terms, const char *name)
 {
-    return terms_with(keys, "pattern") || terms_with(keys, "format") ||
-           terms_with(keys, "minLength") || terms_with(keys, "maxLength");
+    for (size_t i = 0; i < terms->count; i++) {
+        const cJSON *negated = json_get(terms->schemas[i], "not");
+        const cJSON *names = json_get(negated, "required");
+        const cJSON *only = names && !negated->child->next ? names->child : NULL;
+        if (only && !only->next && cJSON_IsString(only) && strcmp(only->valuestring, name) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* False if a required member can have no value. */
+static bool compile_members(struct object_schema *object)
+{
+    for (struct member *member = object->members; member < object->members + object->count;
+         member++) {
+        const cJSON key = {.type = cJSON_String, .valuestring = (char *)member->name};
+        struct terms terms = terms_of_member(object->compiler, object->terms, member->name);
+        if (terms_admit(object->compiler, &object->key_terms, &key) &&
+            !is_forbidden(object->terms, member->name))
+            member->rest = rest_rule(object, &terms);
+        if (object->tagged && object->compiler->syntax->after_name) {
+            int name =
+                spelling_words(object->compiler->gbnf, &(struct word){member->name, 0}, 1, true);
+            member->rest = closed_rule(object, member->rest, name);
+        }
+        if (member->required && member->rest == GBNF_NEVER)
+            return false;
+    }
+    return true;
+}
+
+/* Adds the members whose keys meet `keys` and `patterned`, which is as in terms_of_other. */
+static void add_others(struct object_schema *object, struct buf *body, struct patterns keys,
+                       const cJSON *patterned)
+{
+    struct terms terms = terms_of_other(object->compiler, object->terms, patterned);
+    int rest = rest_rule(object, &terms);
+    if (rest == GBNF_NEVER)
+        return;
+    struct patterns all = {0};
+    patterns_add(&all, patterned ? patterned->string : NULL, false);
+    for (size_t i = 0; i < keys.count; i++)
+        patterns_add(&all, keys.texts[i], keys.negative[i]);
+    int key = text_rule(object->compiler, &object->key_terms, all, object->bare_keys);
+    if (key == GBNF_NEVER)
+        return;
+    gbnf_or(body);
+    buf_printf(body, "r%d r%d", key, closed_rule(object, rest, key));
 }
 
 /* An object that lists its properties gets others only if it asks for them. */
-static int other_member_rule(struct object_schema *object)
+static bool asks_for_others(const struct terms *terms)
 {
-    const struct terms *terms = object->terms;
-    const struct terms *keys = &object->key_terms;
-    const cJSON *last = NULL;
-    if (terms_listed(keys, &last) || !(keys->types & SCHEMA_STRING) ||
-        (terms_with(terms, "properties") && !terms_with(terms, "additionalProperties") &&
-         !terms_with(terms, "patternProperties")) ||
-        terms_of_member(object->compiler, terms, NULL).types == 0)
-        return GBNF_NEVER;
-    if (limits_keys(keys) && (object->count > 0 || object->bare_keys))
-        compiler_relax(object->compiler, terms_with(terms, "propertyNames"), "propertyNames");
-    int text = object->count == 0 && !object->bare_keys ? text_rule(object->compiler, keys, false)
-                                                        : other_key_rule(object, "", 0);
-    struct buf key = {0};
-    if (text != GBNF_NEVER)
-        buf_printf(&key, object->bare_keys ? "r%d" : "\"\\\"\" r%d \"\\\"\"", text);
-    return member_rule(object, &key, NULL);
+    const cJSON *unevaluated =
+        json_get(terms_with(terms, "unevaluatedProperties"), "unevaluatedProperties");
+    if (terms_with(terms, "additionalProperties"))
+        return true;
+    if (unevaluated)
+        return !cJSON_IsFalse(unevaluated);
+    return !terms_with(terms, "properties") || terms_with(terms, "patternProperties");
 }
 
-/* What may follow some of the members. */
-struct ending {
-    int members; /* one or more, without the first comma */
-    bool may_be_empty;
-};
-
-static int with_comma(const struct object_schema *object, struct ending ending)
+/* The undeclared members, from the inside of their keys on. A key is held to the first pattern
+ * that takes it, so that it is read in one way. */
+static int others_rule(struct object_schema *object)
 {
-    struct buf body = {0};
-    if (ending.may_be_empty)
-        buf_puts(&body, "\"\"");
-    if (ending.members != GBNF_NEVER) {
-        gbnf_or(&body);
-        buf_printf(&body, "r%d r%d", object->comma, ending.members);
+    const struct terms *terms = object->terms;
+    if (terms_listing(&object->key_terms) || !(object->key_terms.types & SCHEMA_STRING))
+        return GBNF_NEVER;
+    struct buf declared = {0};
+    for (size_t i = 0; i < object->count; i++) {
+        buf_puts(&declared, i == 0 ? "^(" : "|");
+        pattern_quote(&declared, object->members[i].name);
     }
+    buf_puts(&declared, ")$");
+    struct buf body = {.failed = declared.failed};
+    struct patterns keys = {0};
+    patterns_add(&keys, object->bare_keys ? BARE_KEY : NULL, false);
+    patterns_add(&keys, object->count > 0 ? buf_text(&declared) : NULL, true);
+    for (size_t i = 0; i < terms->count; i++) {
+        const cJSON *item = NULL;
+        cJSON_ArrayForEach (item, json_get(terms->schemas[i], "patternProperties")) {
+            add_others(object, &body, keys, item);
+            patterns_add(&keys, item->string, true);
+        }
+    }
+    if (asks_for_others(terms))
+        add_others(object, &body, keys, NULL);
+    buf_free(&declared);
     return gbnf_rule(object->compiler->gbnf, &body);
 }
 
-/* The other members, after `seen` declared ones. */
-static struct ending others_ending(const struct object_schema *object, int other,
-                                   struct count_range count, int64_t seen)
-{
-    struct gbnf *gbnf = object->compiler->gbnf;
-    struct ending ending = {.may_be_empty = seen >= count.min};
-    int64_t missing = count.min - seen;
-    /* Two other members could have one key, and then count as one. */
-    if (other == GBNF_NEVER || seen == count.max || (missing > 1 && seen < (int64_t)object->count))
-        return ending;
-    if (missing > 1)
-        compiler_relax(object->compiler, terms_with(object->terms, "minProperties"),
-                       "minProperties");
-    int64_t min = MAX(missing - 1, 0);
-    int64_t max = count.max == GBNF_UNBOUNDED
-                      ? count.max
-                      : MIN(count.max - seen - 1, MAX(min, GBNF_COUNT_STEP));
-    int next = gbnf_rulef(gbnf, "r%d r%d", object->comma, other);
-    ending.members = gbnf_rulef(gbnf, "r%d r%d", other, gbnf_repeat(gbnf, next, min, max));
-    return ending;
-}
+/* Which members the grammar tracks, so that they come in any order and only once. Other required
+ * members keep their order, and other optional ones are loose: either way, none is lost. */
+struct tracking {
+    bool required, optional;
+};
 
-static struct ending prepend(const struct object_schema *object, const struct member *member,
-                             struct ending if_left_out, struct ending if_written)
+static struct tracking choose_tracking(const struct object_schema *object, size_t first, bool open)
 {
-    struct ending ending = member->required ? (struct ending){0} : if_left_out;
-    int rest = member->rule == GBNF_NEVER ? GBNF_NEVER : with_comma(object, if_written);
-    if (rest == GBNF_NEVER)
-        return ending;
-    struct buf body = {0};
-    buf_printf(&body, "r%d r%d", member->rule, rest);
-    gbnf_or_rule(&body, ending.members);
-    ending.members = gbnf_rule(object->compiler->gbnf, &body);
-    return ending;
-}
-
-/* Built from the last member back, for each count of earlier members that the bounds tell apart. */
-static struct ending all_members(struct object_schema *object)
-{
-    struct count_range count = terms_count(object->compiler, object->terms, "Properties");
-    bool bounded = count.max != GBNF_UNBOUNDED;
-    if (bounded && count.max < count.min)
-        return (struct ending){0};
-    size_t most = MIN((size_t)(bounded ? count.max : count.min), object->count);
-    struct ending *endings = calloc(most + 2, sizeof *endings);
-    if (!endings) {
-        object->compiler->gbnf->no_memory = true;
-        return (struct ending){0};
+    const struct gbnf *gbnf = object->compiler->gbnf;
+    size_t required = 0;
+    size_t optional = 0;
+    for (size_t i = first; i < object->count; i++) {
+        required += object->members[i].required;
+        optional += !object->members[i].required && object->members[i].rest != GBNF_NEVER;
     }
-    int other = other_member_rule(object);
-    for (size_t seen = 0; seen <= most; seen++)
-        endings[seen] = others_ending(object, other, count, (int64_t)seen);
-    for (size_t i = object->count; i-- > 0 && compiler_spend(object->compiler, (int64_t)most);)
-        for (size_t seen = 0; seen <= MIN(most, i); seen++)
-            endings[seen] = prepend(object, &object->members[i], endings[seen],
-                                    endings[seen == most && !bounded ? seen : seen + 1]);
-    struct ending all = endings[0];
-    free(endings);
-    return all;
+    bool any_order = open || object->compiler->source->types == SCHEMA_OBJECT;
+    if (any_order && required <= arrangement_room(gbnf, 0))
+        return (struct tracking){true, required + optional <= arrangement_room(gbnf, 0)};
+    return (struct tracking){false, optional <= arrangement_room(gbnf, required)};
+}
+
+static void set_loose(struct object_schema *object, struct arrangement *list, struct word *words,
+                      size_t word_count, int others)
+{
+    struct buf keys = {0};
+    gbnf_or_rule(&keys,
+                 spelling_words(object->compiler->gbnf, words, word_count, object->bare_keys));
+    gbnf_or_rule(&keys, others);
+    struct buf body = {0};
+    gbnf_or_rule(&body, gbnf_rule(object->compiler->gbnf, &keys));
+    list->loose = entry_rule(object, &body);
+    list->loose_max = others == GBNF_NEVER ? (int64_t)word_count : GBNF_UNBOUNDED;
+}
+
+/* One member or more. *out_may_be_empty says whether none will do too. */
+static int members_rule(struct object_schema *object, bool leads, bool *out_may_be_empty)
+{
+    struct compiler *compiler = object->compiler;
+    int *ordered = calloc(object->count + 1, sizeof *ordered);
+    struct word *words = calloc(object->count + 1, sizeof *words);
+    size_t word_count = 0;
+    compiler->gbnf->no_memory |= !ordered || !words;
+    struct arrangement list = {
+        .comma = object->tagged ? compiler->syntax->between_members : compiler->comma,
+        .ordered = ordered,
+        .count = terms_count(object->terms, "Properties"),
+    };
+    int others = others_rule(object);
+    struct tracking tracking = choose_tracking(object, leads, others != GBNF_NEVER);
+    for (size_t i = 0; ordered && words && i < object->count; i++) {
+        const struct member *member = &object->members[i];
+        if (member->rest == GBNF_NEVER)
+            continue;
+        if (i == 0 && leads) {
+            list.lead = declared_rule(object, member);
+        } else if (member->required ? tracking.required : tracking.optional) {
+            list.required |= (unsigned)member->required << list.tracked_count;
+            list.tracked[list.tracked_count++] = declared_rule(object, member);
+        } else if (member->required) {
+            ordered[list.ordered_count++] = declared_rule(object, member);
+        } else {
+            words[word_count++] = (struct word){member->name, member->rest};
+        }
+    }
+    set_loose(object, &list, words, word_count, others);
+    *out_may_be_empty = arrangement_may_be_empty(&list);
+    int rule = arrangement_rule(compiler->gbnf, &list);
+    free(ordered);
+    free(words);
+    return rule;
 }
 
 int object_rule(struct compiler *compiler, const struct terms *terms, struct context context)
@@ -254,24 +334,22 @@ int object_rule(struct compiler *compiler, const struct terms *terms, struct con
     object.inner.place = object.tagged ? PLACE_TAGGED_VALUE : PLACE_NESTED;
     object.inner.readings = context.readings;
     collect_members(&object, context.first_member);
-    if (terms_with(&object.key_terms, "anyOf") || terms_with(&object.key_terms, "oneOf"))
-        compiler_relax(compiler, terms_with(terms, "propertyNames"), "propertyNames");
-    for (size_t i = 0; i < object.count; i++)
-        object.members[i].rule = declared_rule(&object, object.members[i].name);
-    object.comma = object.tagged ? compiler->syntax->between_members
-                                 : gbnf_rulef(compiler->gbnf, "\",\" r%d", compiler->space);
-    struct ending all = all_members(&object);
-    int members = all.members;
+    bool may_be_empty = false;
+    int members = compile_members(&object)
+                      ? members_rule(&object, context.first_member != NULL, &may_be_empty)
+                      : GBNF_NEVER;
     free(object.members);
 
     struct buf body = {0};
-    if (members != GBNF_NEVER && object.tagged)
-        gbnf_or_rule(&body, members);
-    else if (members != GBNF_NEVER)
-        buf_printf(&body, "\"{\" r%d r%d r%d \"}\"", compiler->space, members, compiler->space);
-    if (all.may_be_empty) {
+    if (members != GBNF_NEVER)
+        buf_printf(&body, "r%d r%d", members,
+                   object.tagged ? gbnf_empty(compiler->gbnf) : compiler->space);
+    if (may_be_empty) {
         gbnf_or(&body);
-        buf_puts(&body, object.tagged ? "\"\"" : "\"{}\"");
+        buf_puts(&body, "\"\"");
     }
-    return gbnf_rule(compiler->gbnf, &body);
+    int inside = gbnf_rule(compiler->gbnf, &body);
+    if (object.tagged || inside == GBNF_NEVER)
+        return inside;
+    return gbnf_rulef(compiler->gbnf, "\"{\" r%d r%d \"}\"", compiler->space, inside);
 }

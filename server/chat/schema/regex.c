@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unictype.h>
 #include <unistr.h>
 
 #include "base/text.h"
@@ -11,6 +12,7 @@
 
 enum {
     GROUP_DEPTH_MAX = 32,
+    LOOK_DEPTH_MAX = 4,
     PATTERN_MAX_BYTES = 4096,
     WORK_MAX = 200000,
     NO_CHARACTER = -1,
@@ -19,12 +21,13 @@ enum {
 struct regex_reader {
     struct nfa *nfa;
     const char *at;
-    int depth;
-    bool failed;
+    int depth, look_depth;
+    bool failed, has_conditions;
     /* By position in the pattern, so that copies share their ranges. */
     const char *pattern;
     uint16_t ranges_at[PATTERN_MAX_BYTES + 1]; /* first range + 1, or 0 */
     int range_end;
+    uint32_t categories; /* of the set being read */
 };
 
 /* A part of the automaton. The `next` of its last state is still to be set. */
@@ -130,14 +133,42 @@ static int32_t read_hex(struct regex_reader *reader, size_t count)
     return (int32_t)strtol(digits, NULL, 16);
 }
 
-/* One character, or NO_CHARACTER after adding the ranges of a shorthand. */
+/* After \u. Two surrogates are one character. */
+static int32_t read_code(struct regex_reader *reader)
+{
+    int32_t code = read_hex(reader, 4);
+    const char *after = reader->at;
+    int32_t low = (code & 0xFC00) == 0xD800 && takes(reader, "\\u") ? read_hex(reader, 4) : 0;
+    if ((low & 0xFC00) == 0xDC00)
+        return 0x10000 + ((code & 0x3FF) << 10) + (low & 0x3FF);
+    reader->at = after;
+    return code;
+}
+
+/* After \p{ or, for the `opposite`, \P{. */
+static void read_category(struct regex_reader *reader, bool opposite)
+{
+    char name[32];
+    size_t size_bytes = strcspn(reader->at, "}");
+    (void)snprintf(name, sizeof name, "%.*s", (int)size_bytes, reader->at);
+    reader->at += size_bytes;
+    uint32_t bits = uc_general_category_byname(name).bitmask;
+    reader->failed |= !bits || !takes(reader, "}");
+    reader->categories |= opposite ? ~bits : bits;
+}
+
+/* One character, or NO_CHARACTER after adding the ranges of a shorthand or a category. */
 static int32_t read_character(struct regex_reader *reader)
 {
     static const char letters[] = "nrtfv";
     if (takes(reader, "\\x"))
         return read_hex(reader, 2);
     if (takes(reader, "\\u"))
-        return read_hex(reader, 4);
+        return read_code(reader);
+    if (takes(reader, "\\p{") || takes(reader, "\\P{")) {
+        read_category(reader, reader->at[-2] == 'P');
+        return NO_CHARACTER;
+    }
     if (takes(reader, "\\") && isalnum((unsigned char)*reader->at)) {
         char letter = *reader->at++;
         const char *control = strchr(letters, letter);
@@ -162,8 +193,9 @@ static void read_set_item(struct regex_reader *reader, bool in_class)
     int32_t last = first;
     if (in_class && strncmp(reader->at, "-]", 2) != 0 && takes(reader, "-"))
         last = read_character(reader);
-    reader->failed |= last == NO_CHARACTER;
-    add_range(reader, (uint32_t)first, (uint32_t)last);
+    if (last == NO_CHARACTER) /* as in [_-\w], where the hyphen stands for itself */
+        add_range(reader, '-', '-');
+    add_range(reader, (uint32_t)first, (uint32_t)(last == NO_CHARACTER ? first : last));
 }
 
 static struct piece read_set(struct regex_reader *reader)
@@ -174,6 +206,7 @@ static struct piece read_set(struct regex_reader *reader)
         *known = (uint16_t)(nfa->range_count + 1);
     struct character_set set = {.first_range = (uint16_t)(*known - 1)};
     reader->range_end = set.first_range;
+    reader->categories = 0;
     if (takes(reader, ".")) {
         set.negated = true;
         add_range(reader, '\n', '\n');
@@ -187,6 +220,8 @@ static struct piece read_set(struct regex_reader *reader)
         read_set_item(reader, false);
     }
     set.range_count = (uint16_t)(reader->range_end - set.first_range);
+    set.categories = reader->categories;
+    nfa->has_categories |= set.categories != 0;
     nfa->range_count = MAX(nfa->range_count, reader->range_end);
     nfa->work += set.range_count;
     struct piece piece = single(reader, NFA_CHARACTER);
@@ -211,6 +246,40 @@ static struct piece read_group(struct regex_reader *reader)
     return piece;
 }
 
+static struct piece any_text(struct regex_reader *reader)
+{
+    struct piece any = single(reader, NFA_CHARACTER);
+    if (!reader->failed)
+        reader->nfa->states[any.first].set.negated = true;
+    return any_number_of(reader, any);
+}
+
+static struct piece condition(struct regex_reader *reader, enum nfa_kind kind, bool negated,
+                              int other)
+{
+    struct piece piece = single(reader, kind);
+    reader->has_conditions = true;
+    if (!reader->failed) {
+        reader->nfa->states[piece.first].set.negated = negated;
+        reader->nfa->states[piece.first].other = other;
+    }
+    return piece;
+}
+
+/* After the = or ! of a lookahead or lookbehind. */
+static struct piece read_look(struct regex_reader *reader, enum nfa_kind kind)
+{
+    bool negated = reader->at[-1] == '!';
+    struct piece found = single(reader, NFA_FOUND);
+    struct piece inner = single(reader, NFA_FORK);
+    reader->failed |= ++reader->look_depth > LOOK_DEPTH_MAX;
+    if (kind == NFA_LOOKS_BEHIND)
+        inner = join(reader, inner, any_text(reader));
+    inner = join(reader, join(reader, inner, read_group(reader)), found);
+    reader->look_depth--;
+    return condition(reader, kind, negated, inner.first);
+}
+
 static struct piece read_atom(struct regex_reader *reader)
 {
     reader->failed |= ++reader->nfa->work > WORK_MAX || strchr("*+?", *reader->at);
@@ -220,6 +289,12 @@ static struct piece read_atom(struct regex_reader *reader)
         return single(reader, NFA_AT_START);
     if (takes(reader, "$") || takes(reader, "\\Z") || takes(reader, "\\z"))
         return single(reader, NFA_AT_END);
+    if (takes(reader, "\\b") || takes(reader, "\\B"))
+        return condition(reader, NFA_AT_WORD_EDGE, reader->at[-1] == 'B', -1);
+    if (takes(reader, "(?=") || takes(reader, "(?!"))
+        return read_look(reader, NFA_LOOKS_AHEAD);
+    if (takes(reader, "(?<=") || takes(reader, "(?<!"))
+        return read_look(reader, NFA_LOOKS_BEHIND);
     return takes(reader, "(") ? read_group(reader) : read_set(reader);
 }
 
@@ -291,14 +366,6 @@ static struct piece read_alternatives(struct regex_reader *reader)
     return piece;
 }
 
-static struct piece any_text(struct regex_reader *reader)
-{
-    struct piece any = single(reader, NFA_CHARACTER);
-    if (!reader->failed)
-        reader->nfa->states[any.first].set.negated = true;
-    return any_number_of(reader, any);
-}
-
 static void add_expression(struct regex_reader *reader, struct piece piece, bool negative)
 {
     struct nfa *nfa = reader->nfa;
@@ -312,29 +379,43 @@ static void add_expression(struct regex_reader *reader, struct piece piece, bool
     nfa->expressions[nfa->expression_count++].negative = negative;
 }
 
-/* A lookahead right after the opening ^ is one more expression that must, or must not, match. */
 static void read_pattern(struct regex_reader *reader, bool negative)
 {
-    if (strncmp(reader->at, "^(?=", 4) != 0 && strncmp(reader->at, "^(?!", 4) != 0) {
-        struct piece before = any_text(reader);
-        add_expression(reader, join(reader, before, read_alternatives(reader)), negative);
-        return;
-    }
+    struct piece before = any_text(reader);
+    add_expression(reader, join(reader, before, read_alternatives(reader)), negative);
+    /* A grammar takes conditions to hold, which would make the opposite too narrow. */
+    reader->failed |= negative && reader->has_conditions;
+}
+
+/* A lookahead right after the opening ^ is one more expression that must, or must not, match. A
+ * grammar can enforce that. */
+static void read_leading_looks(struct regex_reader *reader)
+{
     reader->at++;
     while (!reader->failed && (takes(reader, "(?=") || takes(reader, "(?!"))) {
         bool must_not = reader->at[-1] == '!';
+        reader->has_conditions = false;
         add_expression(reader, read_group(reader), must_not);
+        reader->failed |= must_not && reader->has_conditions;
     }
     add_expression(reader, read_sequence(reader), false);
 }
 
-bool nfa_add(struct nfa *nfa, const char *pattern, bool negative)
+void nfa_clear(struct nfa *nfa)
 {
-    if (strnlen(pattern, PATTERN_MAX_BYTES) == PATTERN_MAX_BYTES)
-        return false;
+    nfa->state_count = nfa->range_count = nfa->expression_count = 0;
+    nfa->has_categories = false;
+    nfa->work = 0;
+}
+
+static bool try_reading(struct nfa *nfa, const char *pattern, bool negative, bool leading_looks)
+{
     const int counts[] = {nfa->state_count, nfa->range_count, nfa->expression_count};
     struct regex_reader reader = {.nfa = nfa, .at = pattern, .pattern = pattern};
-    read_pattern(&reader, negative);
+    if (leading_looks)
+        read_leading_looks(&reader);
+    else
+        read_pattern(&reader, negative);
     if (!reader.failed && !*reader.at)
         return true;
     nfa->state_count = counts[0];
@@ -343,11 +424,21 @@ bool nfa_add(struct nfa *nfa, const char *pattern, bool negative)
     return false;
 }
 
+bool nfa_add(struct nfa *nfa, const char *pattern, bool negative)
+{
+    if (strnlen(pattern, PATTERN_MAX_BYTES) == PATTERN_MAX_BYTES)
+        return false;
+    bool leads = text_starts_with(pattern, "^(?=") || text_starts_with(pattern, "^(?!");
+    return (leads && !negative && try_reading(nfa, pattern, false, true)) ||
+           try_reading(nfa, pattern, negative, false);
+}
+
 bool nfa_set_has(const struct nfa *nfa, struct character_set set, uint32_t character)
 {
     const struct character_range *ranges = nfa->ranges + set.first_range;
     for (size_t i = 0; i < set.range_count; i++)
         if (character >= ranges[i].first && character <= ranges[i].last)
             return !set.negated;
-    return set.negated;
+    return set.negated !=
+           (set.categories && uc_is_general_category_withtable(character, set.categories));
 }

@@ -8,7 +8,7 @@
 
 enum {
     NFA_STATES_MAX = 8192,
-    NFA_RANGES_MAX = 2048,
+    NFA_RANGES_MAX = 4096,
     NFA_EXPRESSIONS_MAX = 16,
     LAST_CHARACTER = 0x10FFFF,
 };
@@ -17,9 +17,10 @@ struct character_range {
     uint32_t first, last;
 };
 
-/* A run of the automaton's `ranges`. */
+/* A run of the automaton's `ranges`, and whole categories of Unicode. */
 struct character_set {
     uint16_t first_range, range_count;
+    uint32_t categories; /* libunistring's bits */
     bool negated;
 };
 
@@ -29,6 +30,11 @@ enum nfa_kind {
     NFA_AT_START,
     NFA_AT_END,
     NFA_FOUND,
+    /* Conditions, which `set.negated` turns around. Those that look have an automaton of their
+     * own, from the state `other` to the state before that. */
+    NFA_AT_WORD_EDGE,
+    NFA_LOOKS_AHEAD,
+    NFA_LOOKS_BEHIND,
 };
 
 struct nfa_state {
@@ -48,9 +54,11 @@ struct nfa {
         bool negative;
     } expressions[NFA_EXPRESSIONS_MAX];
     int expression_count;
+    bool has_categories;
     int64_t work;
 };
 
+void nfa_clear(struct nfa *nfa);
 /* False, with the automaton as it was, if the expression is unsupported or too large. */
 bool nfa_add(struct nfa *nfa, const char *pattern, bool negative);
 

@@ -49,18 +49,22 @@ static unsigned union_of(const cJSON *list, unsigned (*types_of)(const cJSON *))
     return types;
 }
 
+unsigned schema_named_types(const cJSON *schema)
+{
+    const cJSON *type = json_get(schema, "type");
+    if (!type)
+        return SCHEMA_ANY;
+    unsigned types = cJSON_IsArray(type) ? union_of(type, named_type) : named_type(type);
+    return types && cJSON_IsTrue(json_get(schema, "nullable")) ? types | SCHEMA_NULL : types;
+}
+
 unsigned schema_own_types(const cJSON *schema)
 {
     if (!cJSON_IsObject(schema))
         return cJSON_IsFalse(schema) ? 0 : SCHEMA_ANY;
-    const cJSON *type = json_get(schema, "type");
     const cJSON *choices = json_get(schema, "enum");
     const cJSON *constant = cJSON_GetObjectItemCaseSensitive(schema, "const");
-    unsigned types = SCHEMA_ANY;
-    if (type)
-        types = cJSON_IsArray(type) ? union_of(type, named_type) : named_type(type);
-    if (types && cJSON_IsTrue(json_get(schema, "nullable")))
-        types |= SCHEMA_NULL;
+    unsigned types = schema_named_types(schema);
     if (cJSON_IsArray(choices))
         types &= union_of(choices, schema_type_of);
     return constant ? types & schema_type_of(constant) : types;
@@ -149,6 +153,22 @@ const cJSON *schema_resolve(const cJSON *root, const char *reference)
             node = json_get(node, segment);
     }
     return *reference ? NULL : node;
+}
+
+bool schema_find_path(const cJSON *from, const cJSON *target, struct buf *path)
+{
+    size_t start_bytes = path->size_bytes;
+    int index = 0;
+    for (const cJSON *item = from->child; from != target && item; item = item->next, index++) {
+        if (cJSON_IsObject(from))
+            buf_printf(path, "/%.100s", item->string);
+        else
+            buf_printf(path, "/%d", index);
+        if (schema_find_path(item, target, path))
+            return true;
+        buf_truncate(path, start_bytes);
+    }
+    return from == target;
 }
 
 void schema_escape(struct buf *out, const char *text, size_t size_bytes)

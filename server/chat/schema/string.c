@@ -1,193 +1,149 @@
 /* Strings: lengths, "pattern" and "format". */
 #include <ctype.h>
-#include <stdlib.h>
 #include <string.h>
 
+#include "base/account.h"
 #include "server/chat/schema/automaton.h"
+#include "server/chat/schema/compiler.h"
+#include "server/chat/schema/formats.h"
+#include "server/chat/schema/spelling.h"
 
 enum {
-    FORMAT_LENGTH_MIN = 48,
-    FORMAT_LENGTH_MAX = 400,
+    /* Counting takes a copy of the automaton for each character. A URL's or an address's nominal
+     * limit is far above real use, and is not worth that. */
+    LIGHT_LENGTH_MAX = 128,
+    COUNTING_ROOM_PERCENT = 35,
 };
 
-#define DATE                                                                                       \
-    "([1-9]\\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|"                 \
-    "(0[13578]|1[02])-31)|([1-9]\\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)"   \
-    "-02-29)"
-#define HOUR_MINUTE "([01]\\d|2[0-3]):[0-5]\\d"
-#define TIME HOUR_MINUTE ":[0-5]\\d(\\.\\d{1,6})?(Z|[+-]" HOUR_MINUTE ")"
-#define OCTET "(25[0-5]|2[0-4]\\d|1\\d\\d|[1-9]?\\d)"
-#define HEX "[0-9a-f]"
-#define GROUP HEX "{1,4}"
-#define LABEL "[a-z0-9](-?[a-z0-9]){0,23}"
-#define DOMAIN "(" LABEL "\\.){1,3}[a-z]{2,8}"
-#define UUID(version) "^" HEX "{8}-" HEX "{4}-" version HEX "{3}-[89ab]" HEX "{3}-" HEX "{12}$"
-#define URL_TEXT "([\\w.~!$&'()*+,;=:@/?-]|%[0-9A-Fa-f]{2})*"
-#define URL "^https?://([a-z0-9]+(-[a-z0-9]+)*\\.)*[a-z]+(:[1-9]\\d{0,3})?([/?]" URL_TEXT ")?$"
-#define CLOCK_SPAN "T(\\d{1,4}H(\\d{1,4}M(\\d{1,6}S)?)?|\\d{1,4}M(\\d{1,6}S)?|\\d{1,6}S)"
-
-/* Each allows the usual spellings, not every valid one. "" allows any text. */
-static const char *const formats[][2] = {
-    {"date", "^" DATE "$"},
-    {"time", "^" TIME "$"},
-    {"date-time", "^" DATE "T" TIME "$"},
-    {"duration", "^P(\\d{1,3}[YMW]|\\d{1,4}D(" CLOCK_SPAN ")?|" CLOCK_SPAN ")$"},
-    {"email", "^[A-Za-z0-9]([._+-]?[A-Za-z0-9]){0,30}@" DOMAIN "$"},
-    {"hostname", "^(" LABEL "|" DOMAIN ")$"},
-    {"ipv4", "^(" OCTET "\\.){3}" OCTET "$"},
-    {"ipv6",
-     "^((" GROUP ":){7}" GROUP "|(" GROUP "(:" GROUP "){0,3})?::(" GROUP "(:" GROUP "){0,2})?)$"},
-    {"uuid", UUID("[1-8]")},
-    {"uuid4", UUID("4")},
-    {"uri", URL},
-    {"url", URL},
-    {"binary", ""},
-    {"password", ""},
-    {"path", ""},
+struct text_demand {
+    struct patterns patterns;
+    struct count_range length;
+    bool raw;
 };
 
-static const char *format_pattern(const char *name)
+void patterns_add(struct patterns *patterns, const char *text, bool negative)
 {
-    for (size_t i = 0; name && i < COUNT_OF(formats); i++)
-        if (strcmp(formats[i][0], name) == 0)
-            return formats[i][1];
-    return NULL;
-}
-
-static void add_format(struct compiler *compiler, struct nfa *nfa, const cJSON *schema)
-{
-    const char *pattern = format_pattern(json_get_string(schema, "format"));
-    /* Zod names formats of its own, and spells each out in a pattern. */
-    if (!pattern && json_get(schema, "pattern"))
+    if (!text || patterns->count == NFA_EXPRESSIONS_MAX)
         return;
-    if (!pattern || (*pattern && !nfa_add(nfa, pattern, false)))
-        compiler_relax(compiler, schema, "format");
+    patterns->texts[patterns->count] = text;
+    patterns->negative[patterns->count++] = negative;
 }
 
-/* The caller frees it. NULL fails the grammar. */
-static struct nfa *read_patterns(struct compiler *compiler, const struct terms *terms,
-                                 bool with_formats)
+void pattern_quote(struct buf *pattern, const char *text)
 {
-    struct nfa *nfa = calloc(1, sizeof *nfa);
-    if (!nfa) {
-        compiler->gbnf->no_memory = true;
-        return NULL;
+    for (; *text; text++) {
+        if (ispunct((unsigned char)*text))
+            buf_putc(pattern, '\\');
+        buf_putc(pattern, *text);
     }
-    for (size_t i = 0; i < terms->count; i++) {
-        const cJSON *schema = terms->schemas[i];
-        const char *pattern = json_get_string(schema, "pattern");
-        if (json_get(schema, "pattern") && (!pattern || !nfa_add(nfa, pattern, false)))
-            compiler_relax(compiler, schema, "pattern");
-        if (with_formats && json_get(schema, "format"))
-            add_format(compiler, nfa, schema);
-    }
-    compiler_spend(compiler, 10000 + 10 * nfa->work);
-    return nfa;
 }
 
-/* A listed value is taken to have its format, since ours are narrower than the real ones. */
-bool text_matches(struct compiler *compiler, const struct terms *terms, const char *text)
+/* An unsupported pattern is left out. */
+static int make_automaton(struct gbnf *gbnf, const void *data)
 {
-    if (!terms_with(terms, "pattern"))
-        return true;
-    struct nfa *nfa = read_patterns(compiler, terms, false);
-    bool matches = nfa && automaton_accepts(compiler->gbnf, nfa, text);
-    free(nfa);
-    return matches;
+    const struct text_demand *demand = data;
+    struct nfa *nfa = account_calloc(1, sizeof *nfa);
+    gbnf->no_memory |= !nfa;
+    if (!nfa)
+        return GBNF_NEVER;
+    for (size_t i = 0; i < demand->patterns.count; i++)
+        nfa_add(nfa, demand->patterns.texts[i], demand->patterns.negative[i]);
+    bool counts = demand->length.min > 0 || demand->length.max != GBNF_UNBOUNDED;
+    int rule = AUTOMATON_TOO_LARGE;
+    if (gbnf_spend(gbnf, 10000 + 10 * nfa->work) && nfa->expression_count > 0 &&
+        (!counts || gbnf_has_room(gbnf, COUNTING_ROOM_PERCENT)))
+        rule = automaton_rule(gbnf, nfa, demand->length, demand->raw);
+    account_free(nfa);
+    return rule;
+}
+
+/* Schemas and tools repeat their formats and patterns, and an automaton is large. */
+static int demand_rule(struct gbnf *gbnf, const struct text_demand *demand)
+{
+    struct buf key = {0};
+    buf_add(&key, &demand->length, sizeof demand->length);
+    buf_putc(&key, (char)demand->raw);
+    for (size_t i = 0; i < demand->patterns.count; i++)
+        buf_printf(&key, "%d%.4096s%c", demand->patterns.negative[i], demand->patterns.texts[i],
+                   '\0');
+    return gbnf_remember(gbnf, &key, make_automaton, demand);
+}
+
+/* With as much of the length as fits. */
+static int patterned_rule(struct gbnf *gbnf, struct text_demand demand)
+{
+    int rule = demand_rule(gbnf, &demand);
+    demand.length.max = GBNF_UNBOUNDED;
+    if (rule == AUTOMATON_TOO_LARGE)
+        rule = demand_rule(gbnf, &demand);
+    demand.length.min = 0;
+    return rule == AUTOMATON_TOO_LARGE ? demand_rule(gbnf, &demand) : rule;
+}
+
+/* No \u0000, which many readers refuse, and surrogates only in pairs. */
+static int make_any_character(struct gbnf *gbnf, const void *data)
+{
+    static const struct character_range all[] = {{1, 0xD7FF}, {0xE000, LAST_CHARACTER}};
+    (void)data;
+    return spelling_characters(gbnf, all, COUNT_OF(all), false);
 }
 
 static int any_text_rule(struct compiler *compiler, struct count_range length, bool raw)
 {
-    if (raw)
+    if (raw && compiler->syntax->raw_end)
         return compiler->syntax->raw_text;
-    /* No \u0000, which many readers refuse, and surrogates only in pairs. */
-    int hex = gbnf_rulef(compiler->gbnf, "[0-9a-fA-F]");
-    int code = gbnf_rulef(compiler->gbnf,
-                          "\"000\" [1-9a-fA-F] | \"00\" [1-9a-fA-F] r%1$d | "
-                          "\"0\" [1-9a-fA-F] r%1$d{2} | [1-9a-cA-CeEfF] r%1$d{3} | "
-                          "[dD] [0-7] r%1$d{2} | "
-                          "[dD] [89abAB] r%1$d{2} \"\\\\u\" [dD] [c-fC-F] r%1$d{2}",
-                          hex);
-    int escape = gbnf_rulef(compiler->gbnf, "[\"\\\\/bfnrt] | \"u\" r%d", code);
-    int character = gbnf_rulef(compiler->gbnf, "[^\"\\\\\\x00-\\x1F] | \"\\\\\" r%d", escape);
+    struct buf key = {0};
+    buf_puts(&key, "any");
+    int character = gbnf_remember(compiler->gbnf, &key, make_any_character, NULL);
     return gbnf_repeat(compiler->gbnf, character, length.min, length.max);
 }
 
-static bool forbid_text(struct nfa *nfa, const char *text)
+static void add_format(struct text_demand *demand, const struct string_format *format)
 {
-    struct buf pattern = {0};
-    for (; *text; text++) {
-        if (ispunct((unsigned char)*text))
-            buf_putc(&pattern, '\\');
-        buf_putc(&pattern, *text);
-    }
-    bool added = !pattern.failed && nfa_add(nfa, buf_text(&pattern), true);
-    buf_free(&pattern);
-    return added;
+    bool light = format->light_pattern && demand->length.max != GBNF_UNBOUNDED &&
+                 demand->length.max <= LIGHT_LENGTH_MAX;
+    patterns_add(&demand->patterns, light ? format->light_pattern : format->pattern, false);
+    if (format->light_pattern && !light)
+        demand->length = (struct count_range){0, GBNF_UNBOUNDED};
 }
 
-/* Relaxes `first` if the terms have it, or else `second`. */
-static void relax_first(struct compiler *compiler, const struct terms *terms, const char *first,
-                        const char *second)
+int text_rule(struct compiler *compiler, const struct terms *terms, struct patterns patterns,
+              bool raw)
 {
-    const char *keyword = terms_with(terms, first) ? first : second;
-    compiler_relax(compiler, terms_with(terms, keyword), keyword);
-}
-
-static int automaton_text_rule(struct compiler *compiler, const struct terms *terms,
-                               struct count_range length, bool raw)
-{
-    struct nfa *nfa = read_patterns(compiler, terms, true);
-    if (!nfa)
-        return GBNF_NEVER;
-    bool has_patterns = nfa->expression_count > 0;
-    bool has_length = length.min > 0 || length.max != GBNF_UNBOUNDED;
-    int rule = AUTOMATON_TOO_LARGE;
-    if ((has_patterns || (raw && has_length)) &&
-        (!raw || forbid_text(nfa, compiler->syntax->raw_end))) {
-        rule = automaton_rule(compiler->gbnf, nfa, length, raw);
-        /* A URL's or an address's nominal limit is far above real use, so a lower one will do. */
-        for (struct count_range shorter = {length.min, MIN(length.max / 2, FORMAT_LENGTH_MAX)};
-             rule == AUTOMATON_TOO_LARGE && terms_with(terms, "format") &&
-             shorter.max >= MAX(length.min, FORMAT_LENGTH_MIN);
-             shorter.max /= 2)
-            rule = automaton_rule(compiler->gbnf, nfa, shorter, raw);
-        if (rule == AUTOMATON_TOO_LARGE && has_length) {
-            rule =
-                automaton_rule(compiler->gbnf, nfa, (struct count_range){0, GBNF_UNBOUNDED}, raw);
-            if (rule != AUTOMATON_TOO_LARGE)
-                relax_first(compiler, terms, "maxLength", "minLength");
-        }
+    struct count_range length = terms_count(terms, "Length");
+    struct text_demand demand = {patterns, length, raw};
+    for (size_t i = 0; i < terms->count; i++) {
+        const struct string_format *format = string_format_of(terms->schemas[i]);
+        patterns_add(&demand.patterns, json_get_string(terms->schemas[i], "pattern"), false);
+        if (format)
+            add_format(&demand, format);
     }
-    free(nfa);
-    if (rule == AUTOMATON_TOO_LARGE && has_patterns)
-        relax_first(compiler, terms, "pattern", "format");
+    if (demand.patterns.count == 0 && (!raw || (length.min == 0 && length.max == GBNF_UNBOUNDED)))
+        return any_text_rule(compiler, length, raw);
+    struct buf end = {0};
+    if (raw && compiler->syntax->raw_end) {
+        /* First, so that no other pattern crowds it out. */
+        struct patterns own = demand.patterns;
+        pattern_quote(&end, compiler->syntax->raw_end);
+        demand.patterns.count = 0;
+        patterns_add(&demand.patterns, buf_text(&end), true);
+        for (size_t i = 0; i < own.count; i++)
+            patterns_add(&demand.patterns, own.texts[i], own.negative[i]);
+    }
+    compiler->gbnf->no_memory |= end.failed;
+    int rule = patterned_rule(compiler->gbnf, demand);
+    buf_free(&end);
     return rule == AUTOMATON_TOO_LARGE ? any_text_rule(compiler, length, raw) : rule;
 }
 
-/* Schemas repeat their formats and patterns, and an automaton is large: make each once. */
-int text_rule(struct compiler *compiler, const struct terms *terms, bool raw)
+int quoted_rule(struct compiler *compiler, int inside)
 {
-    struct count_range length = terms_count(compiler, terms, "Length");
-    if (!terms_with(terms, "pattern") && !terms_with(terms, "format") &&
-        (!raw || (length.min == 0 && length.max == GBNF_UNBOUNDED)))
-        return any_text_rule(compiler, length, raw);
-    struct buf key = {0};
-    buf_add(&key, &length, sizeof length);
-    buf_putc(&key, (char)raw);
-    for (size_t i = 0; i < 2 * terms->count; i++) {
-        const char *text = json_get_string(terms->schemas[i / 2], i % 2 ? "format" : "pattern");
-        if (text)
-            buf_printf(&key, "%zu%.4096s%c", i % 2, text, '\0');
-    }
-    int entry = key.failed ? -1 : table_add(&compiler->texts, key.data, key.size_bytes);
-    compiler->gbnf->no_memory |= entry < 0;
-    compiler_spend(compiler, 10 * (int64_t)key.size_bytes);
-    buf_free(&key);
-    if (!compiler_spend(compiler, 1))
+    if (inside == GBNF_NEVER)
         return GBNF_NEVER;
-    int *rule = &compiler->texts.entries[entry].value;
-    if (*rule == GBNF_NEVER)
-        *rule = automaton_text_rule(compiler, terms, length, raw);
-    return *rule;
+    const char *quote = compiler->syntax->raw_quotes ? compiler->syntax->raw_end : "\"";
+    struct buf body = {0};
+    gbnf_literal(&body, quote, strlen(quote));
+    buf_printf(&body, "r%d ", inside);
+    gbnf_literal(&body, quote, strlen(quote));
+    return gbnf_rule(compiler->gbnf, &body);
 }

@@ -1,7 +1,7 @@
 """convert_model.py FOLDER OUT.gguf
 
-Converts the few Hugging Face models that roomd starts and tests with: SmolLM2 to Q8_0, and the
-MiniLM encoders to F32. It is not a general converter.
+Converts the few Hugging Face models that roomd starts and tests with: SmolLM2 and SmolVLM to Q8_0,
+and the MiniLM encoders to F32. SmolVLM's projector goes beside OUT. It is not a general converter.
 """
 
 import json
@@ -19,6 +19,7 @@ Json = dict[str, Any]
 LLAMA_NAMES = {
     "model.embed_tokens": "token_embd",
     "model.norm": "output_norm",
+    "lm_head": "output",
 }
 LLAMA_LAYER_NAMES = {
     "input_layernorm": "attn_norm",
@@ -30,6 +31,22 @@ LLAMA_LAYER_NAMES = {
     "mlp.gate_proj": "ffn_gate",
     "mlp.up_proj": "ffn_up",
     "mlp.down_proj": "ffn_down",
+}
+PROJECTOR_NAMES = {
+    "model.vision_model.embeddings.patch_embedding": "v.patch_embd",
+    "model.vision_model.embeddings.position_embedding": "v.position_embd",
+    "model.vision_model.post_layernorm": "v.post_ln",
+    "model.connector.modality_projection.proj": "mm.model.fc",
+}
+PROJECTOR_LAYER_NAMES = {
+    "layer_norm1": "ln1",
+    "layer_norm2": "ln2",
+    "self_attn.q_proj": "attn_q",
+    "self_attn.k_proj": "attn_k",
+    "self_attn.v_proj": "attn_v",
+    "self_attn.out_proj": "attn_out",
+    "mlp.fc1": "ffn_up",
+    "mlp.fc2": "ffn_down",
 }
 BERT_NAMES = {
     "embeddings.word_embeddings": "token_embd",
@@ -56,7 +73,7 @@ def read_json(path: Path) -> Json:
 
 
 def read_weights(folder: Path) -> Weights:
-    """The model's floating-point tensors, as float32."""
+    """The model's floating-point tensors, as float32, named as in a model of text alone."""
     raw = np.memmap(folder / "model.safetensors", mode="r")
     start = 8 + int.from_bytes(raw[:8].tobytes(), "little")
     weights: Weights = {}
@@ -67,7 +84,8 @@ def read_weights(folder: Path) -> Weights:
         data: NDArray[Any] = np.array(raw[start + first : start + end])
         if entry["dtype"] == "BF16":  # the upper half of a float32
             data = data.view(np.uint16).astype(np.uint32) << 16
-        weights[name.removeprefix("bert.")] = data.view(np.float32).reshape(entry["shape"])
+        name = name.removeprefix("bert.").replace(".text_model.", ".")
+        weights[name] = data.view(np.float32).reshape(entry["shape"])
     return weights
 
 
@@ -98,6 +116,14 @@ def add_vocabulary(writer: gguf.GGUFWriter, tokenizer: Json, tokens: list[str]) 
     )
 
 
+def add_q8_0(writer: gguf.GGUFWriter, name: str, tensor: NDArray[np.float32]) -> None:
+    if tensor.ndim != 2 or "position_embd" in name:
+        writer.add_tensor(name, tensor)
+    else:
+        q8_0 = gguf.GGMLQuantizationType.Q8_0
+        writer.add_tensor(name, gguf.quantize(tensor, q8_0), raw_dtype=q8_0)
+
+
 def add_llama(writer: gguf.GGUFWriter, folder: Path, config: Json, tokenizer: Json) -> None:
     head_size = config["hidden_size"] // config["num_attention_heads"]
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
@@ -106,15 +132,19 @@ def add_llama(writer: gguf.GGUFWriter, folder: Path, config: Json, tokenizer: Js
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_rope_dimension_count(head_size)
 
-    ids = tokenizer["model"]["vocab"]
+    added = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+    ids = tokenizer["model"]["vocab"] | added
+    merges = tokenizer["model"]["merges"]
+    own_file = folder / "chat_template.json"
+    template = read_json(own_file if own_file.exists() else folder / "tokenizer_config.json")
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     add_vocabulary(writer, tokenizer, sorted(ids, key=ids.get))
-    writer.add_token_merges(tokenizer["model"]["merges"])
+    writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in merges])
     writer.add_bos_token_id(config["bos_token_id"])
-    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_eos_token_id(ids.get("<end_of_utterance>", config["eos_token_id"]))
     writer.add_add_bos_token(False)
-    writer.add_chat_template(read_json(folder / "tokenizer_config.json")["chat_template"])
+    writer.add_chat_template(template["chat_template"])
 
     layers = config["num_hidden_layers"]
     weights = rename(read_weights(folder), LLAMA_NAMES, LLAMA_LAYER_NAMES, "model.layers", layers)
@@ -123,11 +153,7 @@ def add_llama(writer: gguf.GGUFWriter, folder: Path, config: Json, tokenizer: Js
             # The original rotates row i of a head with row i + half; ggml rotates neighbours.
             rows = np.arange(len(tensor)).reshape(-1, 2, head_size // 2)
             tensor = tensor[rows.transpose(0, 2, 1).ravel()]
-        if tensor.ndim == 1:
-            writer.add_tensor(name, tensor)
-        else:
-            q8_0 = gguf.GGMLQuantizationType.Q8_0
-            writer.add_tensor(name, gguf.quantize(tensor, q8_0), raw_dtype=q8_0)
+        add_q8_0(writer, name, tensor)
 
 
 def word_piece(token: str) -> str:
@@ -164,10 +190,53 @@ def add_bert(writer: gguf.GGUFWriter, folder: Path, config: Json, tokenizer: Jso
         writer.add_tensor(name, tensor)
 
 
+def write(writer: gguf.GGUFWriter, out: Path) -> None:
+    part = out.with_name(out.name + ".part")
+    writer.write_header_to_file(part)
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    part.replace(out)
+
+
+def convert_projector(folder: Path, config: Json, out: Path) -> None:
+    vision = config["vision_config"]
+    layers = vision["num_hidden_layers"]
+    writer = gguf.GGUFWriter(None, "clip")
+    writer.add_string("clip.projector_type", "idefics3")
+    writer.add_bool("clip.has_vision_encoder", True)
+    writer.add_bool("clip.use_gelu", True)
+    sizes = {
+        "projection_dim": config["text_config"]["hidden_size"],
+        "image_size": vision["image_size"],
+        # As published it is four times this, and a picture takes 17 tiles in place of 2.
+        "preproc_image_size": vision["image_size"],
+        "patch_size": vision["patch_size"],
+        "embedding_length": vision["hidden_size"],
+        "feed_forward_length": vision["intermediate_size"],
+        "block_count": layers,
+        "attention.head_count": vision["num_attention_heads"],
+        "projector.scale_factor": config["scale_factor"],
+    }
+    for key, size in sizes.items():
+        writer.add_uint32(f"clip.vision.{key}", size)
+    writer.add_float32("clip.vision.attention.layer_norm_epsilon", vision["layer_norm_eps"])
+    for key in ("image_mean", "image_std"):
+        writer.add_array(f"clip.vision.{key}", read_json(folder / "preprocessor_config.json")[key])
+
+    prefix = "model.vision_model.encoder.layers"
+    weights = rename(read_weights(folder), PROJECTOR_NAMES, PROJECTOR_LAYER_NAMES, prefix, layers)
+    for name, tensor in weights.items():
+        add_q8_0(writer, f"v.{name}" if name.startswith("blk.") else name, tensor)
+    write(writer, out)
+
+
 def convert(folder: Path, out: Path) -> None:
     config = read_json(folder / "config.json")
-    part = out.with_name(out.name + ".part")
-    writer = gguf.GGUFWriter(part, config["model_type"])
+    if "vision_config" in config:
+        convert_projector(folder, config, out.with_name(f"mmproj-{out.name}"))
+        config = config["text_config"]
+    writer = gguf.GGUFWriter(None, config["model_type"])
     writer.add_name(folder.name)
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
@@ -176,11 +245,7 @@ def convert(folder: Path, out: Path) -> None:
     writer.add_head_count(config["num_attention_heads"])
     add_model = {"llama": add_llama, "bert": add_bert}[config["model_type"]]
     add_model(writer, folder, config, read_json(folder / "tokenizer.json"))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    part.replace(out)
+    write(writer, out)
 
 
 if __name__ == "__main__":

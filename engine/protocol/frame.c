@@ -6,6 +6,17 @@
 
 #include "engine/protocol/codec.h"
 
+static void lay_media(struct codec *codec, void *message)
+{
+    struct engine_media *media = message;
+    CODEC_PLAIN(codec, media->mark);
+    CODEC_ENUM(codec, media->kind, MEDIA_KIND_COUNT);
+    codec_bytes(codec, &media->data, &media->size_bytes);
+    CODEC_PLAIN(codec, media->hash);
+    codec_text(codec, &media->param);
+    codec_bool(codec, &media->settled);
+}
+
 static void lay_prompt(struct codec *codec, void *message)
 {
     struct engine_prompt *prompt = message;
@@ -20,6 +31,15 @@ static void lay_prompt(struct codec *codec, void *message)
                                  span.end_bytes >= span.start_bytes &&
                                  span.end_bytes <= prompt->text_bytes);
         reached_bytes = span.end_bytes;
+    }
+    CODEC_LIST(codec, prompt->media, prompt->media_count, ENGINE_MEDIA_MAX, lay_media);
+    reached_bytes = 0;
+    for (size_t i = 0; i < prompt->media_count; i++) {
+        struct text_span mark = prompt->media[i].mark;
+        codec_require(codec, mark.start_bytes >= reached_bytes &&
+                                 mark.end_bytes > mark.start_bytes &&
+                                 mark.end_bytes <= prompt->text_bytes);
+        reached_bytes = mark.end_bytes;
     }
 }
 

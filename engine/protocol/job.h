@@ -6,6 +6,7 @@
 #include "base/fault.h"
 #include "base/sampling.h"
 #include "base/text.h"
+#include "engine/protocol/media.h"
 #include "engine/protocol/model.h"
 
 enum {
@@ -25,6 +26,9 @@ struct engine_prompt {
     /* Ascending and disjoint. Control-token text that touches one of them stays text. */
     const struct text_span *literals;
     size_t literal_count;
+    /* In the order of their marks. Only the one prompt of a conversation has any. */
+    const struct engine_media *media;
+    size_t media_count;
     const int32_t *tokens;
     size_t token_count;
 };

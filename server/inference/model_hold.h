@@ -19,6 +19,7 @@ struct model_hold {
     struct exchange *exchange;
     struct model_spec *spec; /* a reference of its own, or NULL */
     bool only_tokenizes;     /* so the weights need not be loaded */
+    bool has_media;
     struct ticket *ticket;
     struct problem problem;
     enum stage stage;

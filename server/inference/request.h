@@ -6,6 +6,7 @@
 #include "base/arena.h"
 #include "engine/engine.h"
 #include "server/chat/template/conversation.h"
+#include "server/inference/attachments.h"
 #include "server/inference/fields.h"
 #include "server/inference/ignored.h"
 
@@ -32,6 +33,7 @@ struct inference {
 
     /* What it owns. */
     cJSON *messages, *tools;
+    struct attachments attachments;
     struct arena arena;
 };
 
@@ -58,8 +60,9 @@ void inference_choose_tool(struct inference *request, const struct fields *root,
 
 /* ---- Reading ---- */
 
-/* A string, or an array of text parts, which are joined by newlines. Refuses images and other
- * media, and skips reasoning. Never NULL; lives as long as the request. */
+/* A string, or an array of parts, which are joined by newlines. An image or a file among them
+ * becomes the mark of an attachment, and reasoning is skipped. Never NULL; lives as long as the
+ * request. */
 const char *inference_read_text(struct inference *request, const struct fields *fields,
                                 const char *name);
 /* A string, a token array, or an array of either, into `job.prompts`. Required. */

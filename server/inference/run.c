@@ -98,6 +98,7 @@ static void on_event(struct run *run, const struct engine_event *event, struct b
     if (event->kind == ENGINE_EVENT_ACCEPTED) {
         run->accepted = true;
         submission_accepted(&run->job);
+        attachments_free(&run->request.attachments);
         run->answer.prompt_tokens = event->prompt_tokens;
     } else if (event->kind == ENGINE_EVENT_DONE) {
         end(run, STAGE_DONE);
@@ -230,10 +231,16 @@ static bool client_left(void *exchange)
 static int prepare_job(struct run *run, struct fault *fault)
 {
     run->job.watch = (struct jinja_watch){client_left, run->hold.exchange};
-    if (submission_prepare(&run->job, &run->request, run->hold.spec, fault) < 0 ||
+    struct inference *request = &run->request;
+    const struct model_spec *spec = run->hold.spec;
+    if (attachments_settle(&request->attachments, request->messages, spec->id,
+                           spec->info.modalities, fault) < 0 ||
+        submission_prepare(&run->job, request, spec, fault) < 0 ||
+        attachments_place(&request->attachments, &run->job.rendered, fault) < 0 ||
         check_lengths(run, fault) < 0 ||
         account_charge(submission_size_bytes(&run->job), fault) < 0)
         return -1;
+    run->hold.has_media = run->job.rendered.media_count > 0;
     account_settle();
     if (!run->hold.only_tokenizes)
         ignored_report(&run->request.ignored, run->hold.exchange, run->hold.spec->id, NULL);

@@ -167,6 +167,7 @@ void job_close(struct job *job)
         substring_free(&job->stops[i]);
     free(job->biases);
     free(job->prompts);
+    prompt_media_free(&job->media);
     buf_free(&job->tokens);
     free(job);
 }

@@ -7,6 +7,7 @@
 
 #include "engine/protocol/job_check.h"
 #include "engine/worker/jobs/event_writer.h"
+#include "engine/worker/jobs/prompt_media.h"
 #include "engine/worker/text/reasoning.h"
 #include "engine/worker/text/substring.h"
 #include "engine/worker/text/token_run.h"
@@ -23,6 +24,7 @@ struct job_rules {
     struct job_target target;
     int32_t sequence_tokens;
     struct sampling sampling;
+    struct media_rules media;
 };
 
 struct job_prompt {
@@ -41,6 +43,7 @@ struct job {
 
     struct buf tokens;
     struct job_prompt *prompts; /* to rerank, each is the query with one document */
+    struct prompt_media media;  /* of the first */
     int32_t prompt_count;
     int64_t token_count;
 

@@ -4,12 +4,12 @@
 #ifndef ENGINE_WORKER_TEXT_TOKEN_RUN_H
 #define ENGINE_WORKER_TEXT_TOKEN_RUN_H
 
+#include "engine/protocol/media.h"
 #include "engine/worker/llama/batch.h"
 
 enum {
     TOKEN_RUN_MEDIA = LLAMA_TOKEN_NULL, /* stands in `tokens` for each cell of a span */
     TOKEN_RUN_SPANS_MAX = 2048,
-    MEDIA_HASH_BYTES = 32,
 };
 
 /* Cells that are matched and cut only as a whole. It is saved as it is, so it has no padding. */

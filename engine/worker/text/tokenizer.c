@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "engine/worker/llama/guard.h"
+#include "engine/worker/text/token_run.h"
 
 enum {
     OVERLAP_BYTES = 256, /* the text on each side of a cut that may influence it */
@@ -33,13 +34,23 @@ struct cut {
     int32_t repeated_tokens;
 };
 
-void tokenizer_put(struct token_sink *sink, llama_token token)
+static void put_cell(struct token_sink *sink, llama_token token)
 {
-    if (token == LLAMA_TOKEN_NULL)
-        return;
     if (sink->count++ < sink->keep_max)
         buf_add(sink->tokens, &token, sizeof token);
     sink->last = token;
+}
+
+void tokenizer_put(struct token_sink *sink, llama_token token)
+{
+    if (token != LLAMA_TOKEN_NULL)
+        put_cell(sink, token);
+}
+
+void tokenizer_put_rows(struct token_sink *sink, int32_t count)
+{
+    while (count-- > 0)
+        put_cell(sink, TOKEN_RUN_MEDIA);
 }
 
 /* The count, or -1. */
@@ -134,10 +145,11 @@ static const struct control_token *control_at(struct pass *pass, size_t at)
     return vocab_control_at(pass->vocab, prompt->text + at, end - at);
 }
 
-static int add_all(struct pass *pass)
+/* Adds the text from `start` to `size_bytes`. */
+static int add_stretch(struct pass *pass, size_t start, size_t size_bytes)
 {
     const char *text = pass->prompt->text;
-    size_t size_bytes = pass->prompt->text_bytes, start = 0, at = 0;
+    size_t at = start;
     while (at < size_bytes) {
         const struct control_token *control = control_at(pass, at);
         if (!control) {
@@ -161,6 +173,24 @@ static int add_all(struct pass *pass)
         pass->done_bytes = start = at;
     }
     return add_plain(pass, start, size_bytes);
+}
+
+static int add_all(struct pass *pass)
+{
+    const struct engine_prompt *prompt = pass->prompt;
+    struct token_sink *sink = pass->sink;
+    size_t start = 0;
+    for (size_t i = 0; i < prompt->media_count; i++) {
+        const struct engine_media *media = &prompt->media[i];
+        if (add_stretch(pass, start, media->mark.start_bytes))
+            return -1;
+        if (sink->count > sink->count_max)
+            return 0;
+        if (sink->add_media(sink->data, media, sink, pass->fault))
+            return -1;
+        pass->done_bytes = start = media->mark.end_bytes;
+    }
+    return add_stretch(pass, start, prompt->text_bytes);
 }
 
 static void estimate_rest(const struct pass *pass)

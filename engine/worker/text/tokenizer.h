@@ -11,12 +11,15 @@ enum {
     TOKENIZER_PIECE_BYTES = 16 << 10,
 };
 
-/* Where tokens go. The caller sets the first four fields and zeroes the rest. */
+/* Where tokens go. The caller sets the fields down to `data` and zeroes the rest. */
 struct token_sink {
     struct buf *tokens;
     int64_t keep_max;  /* tokens past this many are only counted */
     int64_t count_max; /* past this many, the rest of a text is estimated from its length */
     bool (*cancelled)(void *data); /* NULL, or asked between pieces */
+    /* Needed if the prompt has media: adds the cells of one. */
+    int (*add_media)(void *data, const struct engine_media *media, struct token_sink *sink,
+                     struct fault *fault);
     void *data;
 
     int64_t count;
@@ -26,8 +29,10 @@ struct token_sink {
 
 /* Ignores LLAMA_TOKEN_NULL. */
 void tokenizer_put(struct token_sink *sink, llama_token token);
+/* Adds the cells of a media span. */
+void tokenizer_put_rows(struct token_sink *sink, int32_t count);
 
-/* Adds the prompt's text, and nothing around it. */
+/* Adds the prompt's text and media, and nothing around it. */
 int tokenizer_add_text(const struct vocab *vocab, const struct engine_prompt *prompt,
                        struct token_sink *sink, struct fault *fault);
 

@@ -45,6 +45,13 @@ void message_builder_add_text(struct message_builder *builder, const char *role,
     add_paragraph(&builder->text, text);
 }
 
+void message_builder_add_attachment(struct message_builder *builder, const char *role,
+                                    const struct fields *block)
+{
+    message_builder_add_text(
+        builder, role, attachments_add(&builder->request->attachments, block, strlen("\n\n")));
+}
+
 void message_builder_add_reasoning(struct message_builder *builder, const char *text)
 {
     message_builder_enter(builder, "assistant");
@@ -68,13 +75,12 @@ static void add_result_block(struct message_builder *builder, const struct field
 {
     const char *text = message_builder_block_text(block);
     const char *type = field_name(block, "type");
-    char note[256];
     if (!text && strcmp(type, "tool_reference") == 0)
         text = field_name(block, "tool_name");
-    if (!text)
-        (void)snprintf(note, sizeof note, "[%s left out: this model reads only text]",
-                       strstr(type, "image") ? "Image" : "Attachment");
-    add_paragraph(&builder->text, text ? text : note);
+    if (text)
+        add_paragraph(&builder->text, text);
+    else
+        message_builder_add_attachment(builder, "tool", block);
 }
 
 void message_builder_add_result(struct message_builder *builder, const char *call_id, bool failed,

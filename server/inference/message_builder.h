@@ -20,13 +20,15 @@ void message_builder_close(struct message_builder *builder);
 
 /* Each adds a paragraph to the message of its role. NULL and "" add none. */
 void message_builder_add_text(struct message_builder *builder, const char *role, const char *text);
+void message_builder_add_attachment(struct message_builder *builder, const char *role,
+                                    const struct fields *block);
 void message_builder_add_reasoning(struct message_builder *builder, const char *text);
 
 /* The text of a text block or a plain-text document; NULL for a block of any other kind. */
 const char *message_builder_block_text(const struct fields *block);
 
-/* Adds a tool's message, from the string or blocks in the member `name`. An image or file becomes a
- * note: an agent cannot take a result back, so a refusal would end its session for good. */
+/* Adds a tool's message, from the string or blocks in the member `name`. A block that is not text
+ * is an attachment. */
 void message_builder_add_result(struct message_builder *builder, const char *call_id, bool failed,
                                 const struct fields *result, const char *name);
 

@@ -24,6 +24,7 @@ void inference_free(struct inference *request)
 {
     cJSON_Delete(request->messages);
     cJSON_Delete(request->tools);
+    attachments_free(&request->attachments);
     arena_free(&request->arena);
 }
 
@@ -114,15 +115,15 @@ void inference_choose_tool(struct inference *request, const struct fields *root,
     request->conversation.tool_name = name;
 }
 
-static const char *part_text(const struct fields *part)
+static const char *part_text(struct inference *request, const struct fields *part)
 {
     const char *type = field_name(part, "type");
+    if (attachments_has_type(type))
+        return attachments_add(&request->attachments, part, strlen("\n"));
     bool refusal = strcmp(type, "refusal") == 0;
     if (!refusal && strcmp(type, "text") != 0 && strcmp(type, "input_text") != 0 &&
         strcmp(type, "output_text") != 0)
-        fields_refuse(part, NULL,
-                      "is of type '%.64s', but roomd takes only text: no images, audio or files",
-                      type);
+        fields_refuse(part, NULL, "is of type '%.64s', which is not supported", type);
     const char *text = field_string(part, field_required(part, refusal ? "refusal" : "text"));
     return text ? text : "";
 }
@@ -135,21 +136,19 @@ const char *inference_read_text(struct inference *request, const struct fields *
         return content->valuestring;
     if (content && !cJSON_IsArray(content))
         fields_refuse(fields, name, "must be a string or an array of parts");
-    size_t size_bytes = 0;
-    for (struct fields part = fields_first(fields, name); part.object; fields_next(&part))
-        size_bytes += part_is_reasoning(&part) ? 0 : strlen(part_text(&part)) + 1;
-    char *joined = size_bytes ? inference_alloc(request, fields, size_bytes, 1) : NULL;
-    if (!joined)
-        return "";
-    char *end = joined;
+    struct buf joined = {0};
     const char *separator = "";
     for (struct fields part = fields_first(fields, name); part.object; fields_next(&part)) {
         if (part_is_reasoning(&part))
             continue;
-        end = stpcpy(stpcpy(end, separator), part_text(&part));
+        buf_printf(&joined, "%s%s", separator, part_text(request, &part));
         separator = "\n";
     }
-    return joined;
+    const char *text = joined.failed ? NULL : arena_text(&request->arena, buf_text(&joined));
+    buf_free(&joined);
+    if (!text)
+        fields_no_memory(fields);
+    return text ? text : "";
 }
 
 static bool read_prompt(struct inference *request, const struct fields *fields, const cJSON *item,

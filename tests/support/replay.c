@@ -56,6 +56,9 @@ int replay(const struct dialect *dialect, const cJSON *body, const char *templat
     struct answer answer = {0};
     struct reply_rules *rules = NULL;
     int result = dialect_parse(dialect, body, &request, fault);
+    if (result == 0)
+        result = attachments_settle(&request.attachments, request.messages, request.model,
+                                    MODALITY_TEXT | MODALITY_IMAGE | MODALITY_AUDIO, fault);
     if (result == 0 && request.conversation.messages) {
         rules = reply_rules_create(template, "", &request.conversation, fault);
         result = rules ? 0 : -1;

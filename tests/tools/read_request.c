@@ -30,6 +30,9 @@ int main(int argc, char **argv)
     cJSON *body = json_parse(argv[2], strlen(argv[2]), &fault);
     int result = body ? dialect_parse(match.route->detail, body, &request, &fault) : -1;
     if (result == 0)
+        result = attachments_settle(&request.attachments, request.messages, request.model,
+                                    MODALITY_TEXT, &fault);
+    if (result == 0)
         json_print(describe(&request.conversation), &text);
     else
         fputs(fault.message, stderr);

@@ -27,6 +27,7 @@ struct model_spec {
     const struct engine_options *smaller; /* the same for each of options.smaller */
     struct allowance allowance;
     int64_t extra_limit_bytes;            /* a shape that is planned to add more is never taken */
+    bool drafts;                          /* as in struct shapes */
     const struct engine_command *command; /* NULL unless an external engine serves it */
     struct need dry_run;                  /* what making its plan takes */
     int64_t tensor_bytes;                 /* a lower bound on its need */

@@ -77,6 +77,13 @@ static const struct {
     {"gemma3", 6}, {"gemma3n", 5}, {"cohere2", 4}, {"exaone4", 4}, {"olmo2", 4},
 };
 
+/* Those that libllama has a head's graph for. Others have the tensors, and would crash it. */
+static const char *const drafting_architectures[] = {
+    "bailingmoe3", "cohere2moe", "deepseek2", "deepseek32", "deepseek4",      "glm-dsa",
+    "glm4moe",     "glm5-next",  "hy_v3",     "mimo2",      "nemotron_h_moe", "qwen35",
+    "qwen35moe",   "qwen3next",  "qwen4exp",  "step35",
+};
+
 /* By general.file_type. */
 static const char *const file_types[] = {
     [0] = "F32",      [1] = "F16",      [2] = "Q4_0",       [3] = "Q4_1",    [7] = "Q8_0",
@@ -174,6 +181,8 @@ static void note_layer(struct info_reader *reader, const char *name, int64_t ele
         return;
     char *part = NULL;
     unsigned long layer = strtoul(name + strlen("blk."), &part, 10);
+    reader->has_first_layer |= layer == 0;
+    reader->has_head_tensors |= text_starts_with(part, ".nextn.");
     if (layer >= INFO_LAYERS_MAX)
         return;
     for (size_t i = 0; i < COUNT_OF(recurrent_parts); i++)
@@ -289,6 +298,16 @@ static int settle_caches(struct info_reader *reader, const char *path, struct fa
     return result;
 }
 
+static void settle_head(const struct info_reader *reader, struct model_info *info)
+{
+    bool assists = equals(info->architecture, ENGINE_ASSISTANT_ARCHITECTURE);
+    bool has_block = reader->has_head_tensors && info->prediction_layers;
+    info->is_head = assists || (has_block && !reader->has_first_layer);
+    info->has_head = assists;
+    for (size_t i = 0; i < COUNT_OF(drafting_architectures); i++)
+        info->has_head |= has_block && equals(info->architecture, drafting_architectures[i]);
+}
+
 /* Diffusion models attend both ways, as encoders do, yet are for generating. */
 static bool is_encoder(const struct model_info *info)
 {
@@ -359,6 +378,7 @@ int info_reader_end(struct info_reader *reader, const char *path, struct model_i
     info->is_encoder = is_encoder(info);
     settle_sizes(reader, info);
     settle_tokens(reader, info);
+    settle_head(reader, info);
     if (settle_caches(reader, path, fault) < 0 ||
         spell(reader, path, info->tokens[TOKEN_BOS], info->bos_text, fault) < 0 ||
         spell(reader, path, info->tokens[TOKEN_EOS], info->eos_text, fault) < 0 ||

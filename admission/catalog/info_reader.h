@@ -19,6 +19,7 @@ struct info_reader {
     int32_t stated_token_count;
     int32_t state_width, state_size, window_period;
     struct gguf_place window_flags; /* a byte for each layer */
+    bool has_first_layer, has_head_tensors;
     bool recurrent[INFO_LAYERS_MAX];
     enum {
         CACHES_NOTHING,

@@ -6,7 +6,9 @@
 #include <xxhash.h>
 
 #include "admission/catalog/file_names.h"
+#include "admission/catalog/head_file.h"
 #include "admission/catalog/info_reader.h"
+#include "admission/catalog/shapes.h"
 #include "admission/catalog/spec.h"
 
 enum {
@@ -105,7 +107,29 @@ static int read_file(struct catalog_model *model, struct model_files *files, siz
         read_other_parts(model, first.part_count, info_reader_continue(&reader), files, index,
                          fault) < 0)
         return -1;
-    return info_reader_end(&reader, first_path, out, fault);
+    if (info_reader_end(&reader, first_path, out, fault) < 0)
+        return -1;
+    if (out->is_head)
+        return fault_set(fault, FAULT_BAD_FILE,
+                         "'%.800s' is a prediction head, not a model: keep it beside its model, "
+                         "with 'mtp' in its name, and ask for that",
+                         first_path);
+    return 0;
+}
+
+/* The model can do without it, so it is no part of the least need. `path` must outlast `files`. */
+static void add_head(struct catalog_model *model, struct model_files *files, char path[PATH_MAX])
+{
+    if (files->info.has_head || !shapes_may_draft(model->settings, &files->info) ||
+        files->list.count == ENGINE_FILES_MAX ||
+        !head_file_find(model->path, &files->info, &model->files, path))
+        return;
+    struct stat status;
+    file_stamp(path, &status);
+    files->list.items[files->list.count] =
+        (struct engine_file){.role = ENGINE_FILE_HEAD, .path = path};
+    model_files_add(files, files->list.count++, path, &status, 0);
+    files->info.has_head = true;
 }
 
 static int read_files(struct catalog_model *model, struct model_files *files, struct fault *fault)
@@ -137,12 +161,15 @@ static void judge(struct catalog_model *model, const struct engine_files *list,
     struct model_files files = {.list = *list};
     struct model_spec *spec = NULL;
     /* A declared need takes no plan, and its engine may read formats that ours does not. */
-    if (settings_declare_need(model->settings) || read_files(model, &files, fault) == 0)
+    if (settings_declare_need(model->settings) || read_files(model, &files, fault) == 0) {
+        char head_path[PATH_MAX];
+        add_head(model, &files, head_path);
         spec = spec_create(model->id, &files, config, model->settings, device, fault);
-    else if (fault->kind == FAULT_BAD_FILE)
+    } else if (fault->kind == FAULT_BAD_FILE) {
         model->damage = strdup(fault->message);
-    else
+    } else {
         fault->kind = FAULT_BAD_FILE; /* a failed read may pass, so it is not remembered */
+    }
 
     bool is_same = spec && model->spec && spec->key == model->spec->key;
     model_spec_unref(is_same ? spec : model->spec);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "admission/catalog/file_names.h"
+#include "admission/catalog/head_file.h"
 #include "admission/catalog/model.h"
 #include "base/file.h"
 #include "base/text.h"
@@ -248,7 +249,8 @@ static void visit(struct folder_walk *walk, const char *name, int depth)
         if (!is_named(name, "*.gguf")) {
             if (!exists) /* a symlink to a disk that is not mounted yet */
                 stamp(walk, path, &status);
-        } else if (!is_named(name, PROJECTOR_PATTERN) && !is_downloading(path, &status)) {
+        } else if (!is_named(name, PROJECTOR_PATTERN) && !is_downloading(path, &status) &&
+                   !head_file_is_one(path)) {
             add_file(walk, name);
         }
     } else if (!walk->revision_path.size_bytes && is_named(name, REPOSITORY_PREFIX "?*") &&

@@ -1,4 +1,4 @@
-/* Walks the model folders. It opens no model. */
+/* Walks the model folders. It opens only the files that may be prediction heads. */
 #ifndef ADMISSION_CATALOG_SCAN_H
 #define ADMISSION_CATALOG_SCAN_H
 

@@ -32,7 +32,7 @@ struct chooser {
     const struct model_settings *settings;
     const struct model_info *info;
     const struct engine_device *device;
-    struct engine_shape basic;
+    struct engine_shape basic; /* with what drafting takes */
 };
 
 static bool is_large(const struct chooser *chooser)
@@ -59,6 +59,29 @@ static bool converses(const struct chooser *chooser)
 {
     return !chooser->settings->command.count &&
            strcmp(model_info_pooling(chooser->info, chooser->settings->pooling), "none") == 0;
+}
+
+bool shapes_may_draft(const struct model_settings *settings, const struct model_info *info)
+{
+#ifdef HAVE_LLAMA_BATCH_EXT
+    return settings->max_draft && !settings->peers.count &&
+           converses(&(struct chooser){.settings = settings, .info = info}) &&
+           strcmp(settings->speculation, "off") != 0;
+#else
+    (void)settings, (void)info;
+    return false;
+#endif
+}
+
+static struct engine_shape with_drafts(const struct chooser *chooser, struct engine_shape shape)
+{
+    const struct model_settings *settings = chooser->settings;
+    if (!shapes_may_draft(settings, chooser->info))
+        return shape;
+    shape.head = chooser->info->has_head;
+    if (shape.head || (*settings->draft_model && chooser->info->recurrent_layers))
+        shape.rollback_tokens = MIN(ENGINE_ROLLBACK_TOKENS, settings->max_draft);
+    return shape;
 }
 
 static int32_t basic_context(const struct chooser *chooser)
@@ -103,14 +126,20 @@ static double estimate_bytes(const struct chooser *chooser, struct engine_shape 
     double window_cells = (double)info->window_tokens * shape.parallel * STATES_PER_SLOT;
     double values =
         cells * (double)info->lasting_values + window_cells * (double)info->window_values;
-    double state_bytes = (double)info->state_values * sizeof(float) * STATES_PER_SLOT;
+    /* A head is one more layer that attends. */
+    if (shape.head && !info->window_tokens)
+        values +=
+            cells * (double)info->lasting_values / MAX(info->layers - info->recurrent_layers, 1);
+    double state_bytes =
+        (double)info->state_values * sizeof(float) * (STATES_PER_SLOT + shape.rollback_tokens);
     int sides = chooser->device->backend == ENGINE_BACKEND_CPU ? 1 : 2;
     /* The plan of a model with a recurrent state allows for a graph for each two slots. */
     double graphs = info->recurrent_layers ? MAX(shape.parallel / 2, 1) : 1;
     double activation_bytes = (double)info->embedding_width * ACTIVATION_BYTES_PER_WIDTH * graphs;
     double mask_bytes = attends ? (double)shape.context * MASK_BYTES * sides : 0;
     return values * value_bytes(chooser->settings->kv_type) + cells * RECORD_BYTES_PER_CELL +
-           state_bytes * shape.parallel + MAX(activation_bytes, mask_bytes) * shape.ubatch_size;
+           state_bytes * shape.parallel + MAX(activation_bytes, mask_bytes) * shape.ubatch_size +
+           (shape.head ? mask_bytes * BASIC_UBATCH : 0);
 }
 
 static double extra_bytes(const struct chooser *chooser, struct engine_shape shape)
@@ -218,11 +247,13 @@ struct shapes shapes_choose(const struct model_settings *settings, const struct 
                             const struct engine_device *device, int64_t memory_bytes)
 {
     struct chooser chooser = {settings, info, device, {0}};
-    chooser.basic = basic_shape(&chooser);
-    struct shapes shapes = {.allowance = allow(&chooser, memory_bytes)};
+    struct engine_shape basic = basic_shape(&chooser);
+    chooser.basic = with_drafts(&chooser, basic);
+    struct shapes shapes = {.allowance = allow(&chooser, memory_bytes),
+                            .drafts = !engine_shape_equals(chooser.basic, basic)};
     /* Each has at most half of the extra of the one before. */
     double left_bytes = (double)shapes.allowance.bytes;
-    while (left_bytes > 0 && shapes.count < ENGINE_SMALLER_SHAPES_MAX) {
+    while (left_bytes > 0 && shapes.count + shapes.drafts < ENGINE_SMALLER_SHAPES_MAX) {
         struct engine_shape shape = largest_shape(&chooser, left_bytes);
         if (engine_shape_equals(shape, chooser.basic) ||
             (shapes.count && engine_shape_equals(shape, shapes.items[shapes.count - 1])))
@@ -230,6 +261,8 @@ struct shapes shapes_choose(const struct model_settings *settings, const struct 
         shapes.items[shapes.count++] = shape;
         left_bytes = extra_bytes(&chooser, shape) / 2;
     }
-    shapes.items[shapes.count++] = chooser.basic;
+    if (shapes.drafts)
+        shapes.items[shapes.count++] = chooser.basic;
+    shapes.items[shapes.count++] = basic;
     return shapes;
 }

@@ -1,5 +1,5 @@
-/* What `auto` stands for in context, parallel, kv_layout and ubatch_size. It depends on the
- * machine's size and never on what is free, so it is the same each day. */
+/* What `auto` stands for in context, parallel, kv_layout, ubatch_size and speculation. It depends
+ * on the machine's size and never on what is free, so it is the same each day. */
 #ifndef ADMISSION_CATALOG_SHAPES_H
 #define ADMISSION_CATALOG_SHAPES_H
 
@@ -22,7 +22,12 @@ struct shapes {
     struct engine_shape items[1 + ENGINE_SMALLER_SHAPES_MAX];
     size_t count;
     struct allowance allowance;
+    bool drafts; /* the last but one only adds to the basic one what drafting takes, which is free
+                    of the allowance */
 };
+
+/* Whether a head or rollback states would be used, if the model had them. */
+bool shapes_may_draft(const struct model_settings *settings, const struct model_info *info);
 
 /* `memory_bytes` is what all models together can ever have, or 0 if that is unknown. */
 struct shapes shapes_choose(const struct model_settings *settings, const struct model_info *info,

@@ -11,6 +11,7 @@
 #include "admission/catalog/shapes.h"
 
 enum {
+    DRY_RUN_BYTES_PER_TOKEN = 512, /* of a vocabulary */
     DRY_RUN_BYTES_PER_CELL = 64,
     EXTRA_SLACK_BYTES = 256 << 20,
 };
@@ -80,6 +81,7 @@ static void set_shapes(struct model_spec *spec, const struct shapes *shapes)
     for (size_t i = 1; i < shapes->count; i++)
         spec->options.smaller[spec->options.smaller_count++] = shapes->items[i];
     spec->allowance = shapes->allowance;
+    spec->drafts = shapes->drafts;
     /* The shapes were chosen on estimates. */
     spec->extra_limit_bytes = shapes->allowance.bytes / 4 * 5 + EXTRA_SLACK_BYTES;
 }
@@ -95,6 +97,19 @@ static void set_smaller_options(struct owned_spec *owned, const struct model_fil
         owned->smaller[i] = shaped.options;
     }
     owned->spec.smaller = owned->smaller;
+}
+
+/* It really allocates the rollback states of two slots, and opens a head's file beside its model.
+ */
+static void add_drafting_to_dry_run(struct model_spec *spec, const struct engine_device *device)
+{
+    double state_bytes =
+        (double)spec->info.state_values * sizeof(float) * 2 * spec->options.rollback_tokens;
+    *(device->backend == ENGINE_BACKEND_CPU ? &spec->dry_run.host_bytes
+                                            : &spec->dry_run.device_bytes) +=
+        (int64_t)MIN(state_bytes, (double)spec->tensor_bytes);
+    if (engine_file_path(&spec->options.files, ENGINE_FILE_HEAD))
+        spec->dry_run.host_bytes += (int64_t)spec->info.token_count * DRY_RUN_BYTES_PER_TOKEN;
 }
 
 static void add_command(struct owned_spec *owned, const struct model_settings *settings)
@@ -150,6 +165,7 @@ struct model_spec *spec_create(const char *id, const struct model_files *files,
     /* A dry run really allocates a record for each cell. The usual ceiling covers most contexts. */
     int64_t cells = engine_shape_cells(shapes.items[0]);
     spec->dry_run.host_bytes += MAX(cells - DRY_RUN_COVERED_CELLS, 0) * DRY_RUN_BYTES_PER_CELL;
+    add_drafting_to_dry_run(spec, device);
     if (settings->command.count)
         add_command(owned, settings);
     set_smaller_options(owned, files);

@@ -293,9 +293,10 @@ int64_t model_extra_bytes(const struct model *model, size_t step)
 
 size_t model_first_step(const struct model *model)
 {
-    size_t step = 0;
-    while (step < model_spec_basic_step(model->spec) &&
-           model_extra_bytes(model, step) > model->spec->extra_limit_bytes)
+    size_t step = 0, unlimited = model_spec_basic_step(model->spec) - model->spec->drafts;
+    while (step < unlimited &&
+           model_extra_bytes(model, step) - model_extra_bytes(model, unlimited) >
+               model->spec->extra_limit_bytes)
         step++;
     return step;
 }

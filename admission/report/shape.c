@@ -7,26 +7,31 @@ static void explain_choice(struct buf *out, const struct model_spec *spec)
 {
     const struct allowance *allowance = &spec->allowance;
     if (!allowance->bytes) {
-        buf_printf(out, "This is its basic shape, and auto adds nothing: %s.", allowance->cause);
+        buf_printf(out,
+                   spec->drafts ? "To its basic shape, auto adds only what drafting takes: %s."
+                                : "This is its basic shape, and auto adds nothing: %s.",
+                   allowance->cause);
         return;
     }
     struct engine_shape basic = engine_options_shape(&spec->options, model_spec_basic_step(spec));
-    buf_printf(out, "To its basic shape (context %d, parallel %d), auto may add about %s: %s.",
-               basic.context, basic.parallel, size_format(allowance->bytes).text, allowance->cause);
+    buf_printf(out, "To its basic shape (context %d, parallel %d), auto may add %sabout %s: %s.",
+               basic.context, basic.parallel, spec->drafts ? "what drafting takes, and " : "",
+               size_format(allowance->bytes).text, allowance->cause);
 }
 
 static void explain_step(struct buf *out, const struct model_spec *spec,
                          const struct shape_forecast *shape)
 {
-    if (spec->allowance.bytes)
+    if (spec->allowance.bytes || spec->drafts)
         buf_printf(out, " This shape adds %s.", size_format(shape->extra_bytes).text);
     if (shape->first_step > 0)
         buf_puts(out, " The dry run ruled out a larger one.");
     if (shape->step <= shape->first_step)
         return;
     struct engine_shape largest = engine_options_shape(&spec->options, shape->first_step);
-    buf_printf(out, " With more room, it would take context %d and parallel %d.", largest.context,
-               largest.parallel);
+    bool lacks_head = largest.head && !engine_options_shape(&spec->options, shape->step).head;
+    buf_printf(out, " With more room, it would take context %d and parallel %d%s.", largest.context,
+               largest.parallel, lacks_head ? ", and its prediction head" : "");
 }
 
 void report_shape(cJSON *object, const struct model_spec *spec, const struct forecast *forecast)
@@ -40,6 +45,7 @@ void report_shape(cJSON *object, const struct model_spec *spec, const struct for
     json_add_int(entry, "parallel", shape.parallel);
     json_add_text(entry, "kv_layout", shape.kv_per_slot ? "split" : "unified");
     json_add_int(entry, "ubatch_size", shape.ubatch_size);
+    cJSON_AddBoolToObject(entry, "head", shape.head);
     json_add_int(entry, "extra_bytes", forecast->shape.extra_bytes);
     json_add_int(entry, "allowance_bytes", spec->allowance.bytes);
     struct buf reason = {0};

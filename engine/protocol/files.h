@@ -9,6 +9,9 @@ enum {
     ENGINE_FILES_MAX = 16
 };
 
+/* Of Gemma 4's head, which has no cache and attends to its model's. */
+#define ENGINE_ASSISTANT_ARCHITECTURE "gemma4-assistant"
+
 enum engine_file_role {
     ENGINE_FILE_WEIGHTS,
     ENGINE_FILE_PROJECTOR, /* turns images or sound into embeddings */

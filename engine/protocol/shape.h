@@ -7,7 +7,9 @@
 #include <stdint.h>
 
 enum {
-    ENGINE_SMALLER_SHAPES_MAX = 3
+    ENGINE_SMALLER_SHAPES_MAX = 3,
+    /* Each costs a slot one more recurrent state, and a head's fourth guess is seldom kept. */
+    ENGINE_ROLLBACK_TOKENS = 3,
 };
 
 /* Each is a row of options.def whose value is `shape.name`, and is chosen in
@@ -16,7 +18,9 @@ enum {
     FIELD(int32_t, INT, context)                                                                   \
     FIELD(int32_t, INT, parallel)                                                                  \
     FIELD(int32_t, INT, ubatch_size)                                                               \
-    FIELD(bool, BOOL, kv_per_slot)
+    FIELD(bool, BOOL, kv_per_slot)                                                                 \
+    FIELD(bool, BOOL, head)                                                                        \
+    FIELD(int32_t, INT, rollback_tokens)
 
 struct engine_shape {
 #define FIELD(c_type, type, name) c_type name;

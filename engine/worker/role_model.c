@@ -3,6 +3,7 @@
 
 #include "engine/protocol/job_check.h"
 #include "engine/worker/control_thread.h"
+#include "engine/worker/draft/head_load.h"
 #include "engine/worker/draft/model_load.h"
 #include "engine/worker/llama/guard.h"
 #include "engine/worker/llama/sizes.h"
@@ -55,11 +56,15 @@ static int describe(const struct load *load, const struct serve_setup *setup,
                     struct engine_model *out, struct fault *fault)
 {
     const struct llama_model *model = llama_get_model(setup->context);
-    struct engine_plan_step held, draft = {0};
+    struct engine_plan_step held, draft = {0}, head = {0};
     if (guard_breakdown(setup->context, load->peers, &held, fault) < 0 ||
         (setup->draft_context &&
-         guard_breakdown(setup->draft_context, load->peers, &draft, fault) < 0))
+         guard_breakdown(setup->draft_context, load->peers, &draft, fault) < 0) ||
+        (setup->head_context &&
+         guard_breakdown(setup->head_context, load->peers, &head, fault) < 0))
         return -1;
+    if (setup->head_context && llama_get_model(setup->head_context) == model)
+        head.weights = (struct need){0};
     if (load->gpu && !held.weights.device_bytes)
         return fault_set(fault, FAULT_ENGINE, "libllama put no weights on %s",
                          ggml_backend_dev_name(load->gpu));
@@ -68,7 +73,8 @@ static int describe(const struct load *load, const struct serve_setup *setup,
         .context = setup->sequence_tokens,
         .layers = llama_model_n_layer(model),
         .device_layers = load->gpu ? llama_model_n_layer(model) - load_lent_layers(load) : 0,
-        .buffers = need_add(plan_buffers(&held), plan_buffers(&draft)),
+        .buffers =
+            need_add(plan_buffers(&held), need_add(plan_buffers(&draft), plan_buffers(&head))),
     };
     return 0;
 }
@@ -82,6 +88,14 @@ static int open_for_serving(const struct load *load, int32_t context, struct ser
     if (draft.options.files.count) {
         draft_model = load_model(&draft.load, on_draft_weights_read, fault);
         if (!draft_model)
+            return -1;
+        malloc_trim(0);
+    }
+    struct head_load head;
+    struct llama_model *head_model = NULL;
+    if (head_prepare(&head, load)) {
+        head_model = load_model(&head.load, on_draft_weights_read, fault);
+        if (!head_model)
             return -1;
         malloc_trim(0);
     }
@@ -102,6 +116,13 @@ static int open_for_serving(const struct load *load, int32_t context, struct ser
     if (!out->context)
         return -1;
     ggml_threadpool_t threads = load_attach_threads(load, out->context);
+    if (load->options->head) {
+        out->head_context = load_context(load, head_model ? head_model : model,
+                                         head_context_params(params, out->context), fault);
+        if (!out->head_context)
+            return -1;
+        llama_attach_threadpool(out->head_context, threads, NULL);
+    }
     if (draft_model) {
         params = draft_context_params(&draft, draft_model, context);
         out->draft_context = load_context(&draft.load, draft_model, params, fault);

@@ -246,7 +246,7 @@ def test_a_damaged_file_costs_a_prefill(start, plain):
 
 def as_version_1(data):
     """What e96bcc5 wrote for the same text: the same body, and a shorter footer."""
-    footer = struct.Struct("=2Q7q10i2Q12sI")
+    footer = struct.Struct("=2Q8q10i2Q12sI")
     key, _, state, *_, tokens, prompt, body_hash, _, magic, version = footer.unpack(
         data[-footer.size :]
     )

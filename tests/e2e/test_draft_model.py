@@ -53,6 +53,17 @@ def test_a_model_that_drafts_for_itself_is_always_right(roomd, make_model, kind)
     assert timings["draft_n_accepted"] >= timings["draft_n"] - 1  # the last may end the answer
 
 
+@pytest.mark.parametrize("kind", ["dense", "swa", "hybrid"])
+def test_it_drafts_for_answers_that_run_together(roomd, make_model, kind):
+    model = make_model(kind, kind=kind)
+    server = roomd(model, config=drafted_by(model, kind), **EXACT)
+    noisy = {"temperature": 1, "logit_bias": {}, "ignore_eos": True, "repeat_penalty": 10}
+    prompts = [text(seed, 20) for seed in range(4)]
+    timings = complete(server, kind, prompts, 18, seed=1, **noisy)["timings"]
+    assert timings["draft_n"] > 18  # more than one answer has tokens
+    assert timings["draft_n_accepted"] >= timings["draft_n"] - len(prompts)
+
+
 @pytest.mark.parametrize("larger", ["tiny", "small"])
 def test_vocabularies_may_differ_in_padding(roomd, make_model, larger):
     models = [padded(make_model, n) if n == larger else make_model(n) for n in ("tiny", "small")]

@@ -163,6 +163,14 @@ static void run_engine(void)
         .threads = number("threads", 1),
         .max_draft = number("max_draft", 0),
     };
+    if (text("head_path", NULL))
+        options.files.items[options.files.count++] =
+            (struct engine_file){.role = ENGINE_FILE_HEAD, .path = text("head_path", NULL)};
+    if (number("head", 0)) {
+        options.smaller[options.smaller_count++] = engine_options_shape(&options, 0);
+        options.head = true;
+        options.rollback_tokens = ENGINE_ROLLBACK_TOKENS;
+    }
     struct engine *engine = engine_start(&(struct engine_launch){
         .name = "driven",
         .options = &options,

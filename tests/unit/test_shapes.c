@@ -105,9 +105,38 @@ static void on_any_machine_the_last_shape_is_the_basic_one(void **state)
     }
 }
 
+static void a_head_is_an_extra_that_costs_no_context(void **state)
+{
+    (void)state;
+#ifndef HAVE_LLAMA_BATCH_EXT
+    print_message("this libllama cannot draft with a head\n");
+    skip();
+#endif
+    struct model_settings settings = defaults;
+    settings.speculation = "auto";
+    settings.max_draft = 63;
+    const struct model_info info = {.file_bytes = 15 * GIB,
+                                    .trained_context = 262144,
+                                    .embedding_width = 5120,
+                                    .layers = 64,
+                                    .recurrent_layers = 48,
+                                    .lasting_values = 32768,
+                                    .state_values = 37748736,
+                                    .has_head = true};
+    struct shapes shapes = shapes_choose(&settings, &info, &hip, 120 * GIB);
+    assert_true(shapes.items[0].context >= 131072 && shapes.items[0].parallel == 8);
+    for (size_t i = 0; i < shapes.count; i++) {
+        assert_int_equal(shapes.items[i].head, i + 1 < shapes.count);
+        assert_int_equal(shapes.items[i].rollback_tokens,
+                         shapes.items[i].head * ENGINE_ROLLBACK_TOKENS);
+    }
+    assert_shape(shapes.items[shapes.count - 2], 32768, 4, 512, false);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_head_is_an_extra_that_costs_no_context),
         cmocka_unit_test(agents_get_a_long_context_and_the_backend_its_micro_batch),
         cmocka_unit_test(a_dense_model_gets_many_slots_on_a_gpu),
         cmocka_unit_test(each_slot_gets_a_cache_where_that_is_cheap),

@@ -1,32 +1,33 @@
 #include "engine/worker/draft/model.h"
 
-#include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/log.h"
 #include "engine/worker/draft/hit_rate.h"
+#include "engine/worker/kv/reuse.h"
 #include "engine/worker/kv/snapshot.h"
 #include "engine/worker/llama/sizes.h"
 
-#define PRIOR_CHANCE 0.7
-
-enum {
-    SLOT = 0 /* of its own cache */
+/* For the sequence in one of the target's slots. */
+struct seat {
+    bool served;     /* the pool has room for it */
+    uint64_t id;     /* of the sequence, while it has a slot */
+    int32_t slot;    /* in the drafter's own cache, or -1 */
+    int32_t end;     /* of its tokens in the batch */
+    int32_t output;  /* its last entry there */
+    bool checkpoint; /* it wants one after the batch */
+    bool restores;   /* `snapshot` is from before its guesses */
+    struct snapshot snapshot;
+    struct hit_rates rates;
 };
 
-static const struct engine_options one_slot = {.parallel = 1};
-
 struct drafter {
+    struct draft_target target;
     struct batch batch;
     struct cache cache;
-    struct snapshot snapshot;
-    struct sampler_scratch scratch; /* for the target's vocabulary */
-    int32_t vocabulary;
+    int32_t vocabulary, seat_count;
     bool failed;
-    struct tally tally;
-    int32_t target_slots;
-    int32_t offered_slot; /* the one of those that it drafts for */
+    struct seat seats[];
 };
 
 static int32_t vocabulary_of(const struct llama_model *model)
@@ -36,10 +37,11 @@ static int32_t vocabulary_of(const struct llama_model *model)
 
 static int64_t host_bytes(const struct draft_sizes *sizes)
 {
-    return token_run_bytes(sizes->sequence_tokens) +
-           (int64_t)sizeof(float) * vocabulary_of(sizes->model) +
-           sampler_scratch_bytes(sizes->vocabulary) +
-           sizes_checkpoint_bytes(sizes->model, &one_slot);
+    int64_t slot_bytes = token_run_bytes(sizes->sequence_tokens) + (int64_t)sizeof(struct seat) +
+                         (int64_t)sizeof(float) * vocabulary_of(sizes->model);
+    return slot_bytes * sizes->slot_count +
+           sizes_checkpoint_bytes(sizes->model,
+                                  &(struct engine_options){.parallel = sizes->slot_count});
 }
 
 static bool applies(const struct serve_setup *setup)
@@ -51,19 +53,20 @@ static int start(struct drafter *drafter, const struct serve_setup *setup, struc
 {
     struct llama_context *context = setup->draft_context;
     drafter->vocabulary = vocabulary_of(llama_get_model(context));
-    if (sampler_scratch_init(&drafter->scratch, vocabulary_of(llama_get_model(setup->context))))
-        return fault_no_memory(fault);
+    for (int32_t i = 0; i < drafter->seat_count; i++)
+        drafter->seats[i].slot = -1;
     /* The warm-up takes two tokens. */
     if (batch_init(&drafter->batch, context, MAX((int32_t)llama_n_ubatch(context), 2), fault))
         return -1;
-    return cache_init(&drafter->cache, context, &drafter->batch, setup->sequence_tokens, &one_slot,
-                      fault);
+    return cache_init(&drafter->cache, context, &drafter->batch, setup->sequence_tokens,
+                      &(struct engine_options){.parallel = drafter->seat_count}, fault);
 }
 
 static void shed(void *source)
 {
     struct drafter *drafter = source;
-    snapshot_free(&drafter->snapshot, &drafter->cache);
+    for (int32_t i = 0; i < drafter->seat_count; i++)
+        snapshot_free(&drafter->seats[i].snapshot, &drafter->cache);
     checkpoints_clear(&drafter->cache.checkpoints);
 }
 
@@ -73,131 +76,214 @@ static void destroy(void *source)
     shed(drafter);
     cache_free(&drafter->cache);
     batch_free(&drafter->batch);
-    sampler_scratch_free(&drafter->scratch);
     free(drafter);
 }
 
-static void *create(const struct serve_setup *setup, int32_t slot_count, struct fault *fault)
+static void *create(const struct draft_target *target, struct fault *fault)
 {
-    struct drafter *drafter = calloc(1, sizeof *drafter);
+    int32_t count = target->cache->slot_count;
+    struct drafter *drafter = calloc(1, sizeof *drafter + (size_t)count * sizeof *drafter->seats);
     if (!drafter) {
         fault_no_memory(fault);
         return NULL;
     }
-    drafter->target_slots = slot_count;
-    if (start(drafter, setup, fault) == 0)
+    drafter->target = *target;
+    drafter->seat_count = count;
+    if (start(drafter, target->setup, fault) == 0)
         return drafter;
     destroy(drafter);
     return NULL;
 }
 
-/* Computes the sequence's tokens from `start` to `end`, with logits for the last. Token 0 stands
- * for media and for tokens that this model lacks, so here each cell takes a position. */
-static bool compute(struct drafter *drafter, const struct draft_sequence *sequence, int32_t start,
-                    int32_t end)
-{
-    for (int32_t at = start; at < end; at++) {
-        llama_token token = sequence->run->tokens[at];
-        batch_add(&drafter->batch, token >= 0 && token < drafter->vocabulary ? token : 0, at, SLOT,
-                  at == end - 1);
-    }
-    struct fault fault;
-    drafter->failed = batch_run_or_fail(&drafter->batch, &fault) < 0;
-    if (drafter->failed)
-        log_warn("going on without the draft model: %s", fault.message);
-    return !drafter->failed;
-}
-
-/* True once it has the logits that follow the sequence's last token. */
-static bool catch_up(struct drafter *drafter, const struct draft_sequence *sequence)
-{
-    struct cache *cache = &drafter->cache;
-    const struct slot *slot = &cache->slots[SLOT];
-    struct token_run text = {.tokens = sequence->run->tokens, .count = sequence->run->count};
-    int32_t matched = token_run_common_prefix(&slot->run, &text, text.count - 1);
-    cache_rewind(cache, SLOT, cache_resumable(cache, SLOT, matched));
-    int32_t held = slot->run.count, end = MIN(sequence->run->count, held + drafter->batch.capacity);
-    int32_t tail = sequence->prompt_count - CHECKPOINT_TAIL_TOKENS;
-    bool checkpoint = !cache_rewinds_freely(cache) && held < tail && tail <= end;
-    if (checkpoint)
-        end = tail;
-    if (!compute(drafter, sequence, held, end))
-        return false;
-    cache_extend(cache, SLOT, &text, end);
-    if (checkpoint)
-        cache_checkpoint(cache, SLOT);
-    return end == sequence->run->count;
-}
-
-/* The two vocabularies may be padded to different sizes. */
-static float *target_row(struct drafter *drafter)
-{
-    float *row = drafter->scratch.row;
-    int32_t common = MIN(drafter->vocabulary, drafter->scratch.vocabulary);
-    memcpy(row, llama_get_logits_ith(drafter->cache.context, -1), (size_t)common * sizeof *row);
-    for (int32_t token = common; token < drafter->scratch.vocabulary; token++)
-        row[token] = -INFINITY;
-    return row;
-}
-
-static bool write_guesses(struct drafter *drafter, const struct draft_sequence *sequence,
-                          int32_t count)
-{
-    struct cache *cache = &drafter->cache;
-    if (!catch_up(drafter, sequence))
-        return false;
-    bool restores = count > 1 && !cache_rewinds_freely(cache);
-    if (restores && !snapshot_take(&drafter->snapshot, cache, SLOT))
-        return false;
-    for (int32_t at = sequence->run->count; at < sequence->run->count + count; at++) {
-        if (at > sequence->run->count && !compute(drafter, sequence, at - 1, at))
-            return false;
-        sequence->guess(sequence->owner, at, target_row(drafter), &drafter->scratch);
-    }
-    /* Even right guesses are dropped: they come back in one batch with the token after them. */
-    if (restores)
-        snapshot_restore(&drafter->snapshot, cache, SLOT);
-    else
-        cache_truncate(cache, SLOT, sequence->run->count);
-    return true;
-}
-
+/* The oldest sequences are served, as many as fit with their longest drafts. */
 static void offer(void *source, const struct draft_part *parts)
 {
     struct drafter *drafter = source;
-    tally_fade(&drafter->tally);
-    int32_t oldest = -1;
-    for (int32_t slot = 0; slot < drafter->target_slots && !drafter->failed; slot++)
-        if (parts[slot].sequence.run &&
-            (oldest < 0 || parts[slot].sequence.id < parts[oldest].sequence.id))
-            oldest = slot;
-    drafter->offered_slot = oldest;
+    int32_t most_drafts = drafter->target.setup->options->max_draft;
+    for (int32_t i = 0; i < drafter->seat_count; i++) {
+        struct seat *seat = &drafter->seats[i];
+        const struct draft_sequence *sequence = &parts[i].sequence;
+        int64_t older_cells = 0;
+        for (int32_t j = 0; sequence->run && j < drafter->seat_count; j++)
+            if (parts[j].sequence.run && parts[j].sequence.id < sequence->id)
+                older_cells += parts[j].sequence.run->count;
+        int32_t pool_cells = drafter->cache.pool_cells;
+        seat->served = sequence->run && !drafter->failed &&
+                       (!older_cells || !pool_cells ||
+                        older_cells + sequence->run->count + most_drafts <= pool_cells);
+        if (seat->slot >= 0 && (!seat->served || seat->id != sequence->id)) {
+            cache_release(&drafter->cache, seat->slot);
+            seat->slot = -1;
+        }
+        if (seat->served)
+            hit_rates_age(&seat->rates);
+    }
 }
 
 static double chance(const void *source, int32_t slot, int32_t depth)
 {
-    (void)depth;
-    const struct drafter *drafter = source;
-    return slot == drafter->offered_slot ? tally_chance(&drafter->tally, PRIOR_CHANCE) : 0;
+    const struct seat *seat = &((const struct drafter *)source)->seats[slot];
+    return seat->served ? hit_rates_chance(&seat->rates, depth) : 0;
+}
+
+static bool check(struct drafter *drafter, int result, const struct fault *fault)
+{
+    if (result < 0)
+        log_warn("going on without the draft model: %s", fault->message);
+    drafter->failed |= result < 0;
+    return result == 0;
+}
+
+static bool run_batch(struct drafter *drafter)
+{
+    struct fault fault;
+    return drafter->batch.count &&
+           check(drafter, batch_run_or_fail(&drafter->batch, &fault), &fault);
+}
+
+/* Token 0 stands for media and for tokens that this model lacks, so here each cell takes a
+ * position. */
+static struct token_run as_text(const struct draft_part *part)
+{
+    return (struct token_run){.tokens = part->sequence.run->tokens,
+                              .count = part->sequence.run->count};
+}
+
+static void add_tokens(struct drafter *drafter, struct seat *seat, const struct draft_part *part,
+                       int32_t first, int32_t end)
+{
+    for (int32_t at = first; at < end; at++) {
+        llama_token token = part->sequence.run->tokens[at];
+        batch_add(&drafter->batch, token >= 0 && token < drafter->vocabulary ? token : 0, at,
+                  seat->slot, at == end - 1);
+    }
+    seat->output = drafter->batch.count - 1;
+}
+
+/* Leaves the sequence in a slot that holds a prefix of it, without its last token. */
+static bool take_slot(struct drafter *drafter, struct seat *seat, const struct draft_part *part)
+{
+    struct cache *cache = &drafter->cache;
+    struct token_run text = as_text(part);
+    if (seat->slot >= 0 && cache->slots[seat->slot].run.count < text.count)
+        return true;
+    if (seat->slot >= 0)
+        cache_release(cache, seat->slot);
+    struct slot_choice placement = reuse_place(cache, &text, text.count - 1);
+    seat->slot = placement.slot;
+    seat->id = part->sequence.id;
+    struct fault fault;
+    return check(drafter, cache_take(cache, &placement, part->sequence.prompt_count, &fault),
+                 &fault);
+}
+
+static void add_missing(struct drafter *drafter, struct seat *seat, const struct draft_part *part,
+                        int32_t most_tokens)
+{
+    int32_t held = drafter->cache.slots[seat->slot].run.count;
+    int32_t tail = part->sequence.prompt_count - CHECKPOINT_TAIL_TOKENS;
+    seat->end = MIN(part->sequence.run->count, held + most_tokens);
+    seat->checkpoint = !cache_rewinds_freely(&drafter->cache) && held < tail && tail <= seat->end;
+    if (seat->checkpoint)
+        seat->end = tail;
+    add_tokens(drafter, seat, part, held, seat->end);
+}
+
+/* Computes one batch of what the slots lack, and takes the drafts from the parts that still lack
+ * some. Each sequence has an equal share of what the ones before it left. */
+static bool catch_up(struct drafter *drafter, struct draft_part *parts)
+{
+    struct cache *cache = &drafter->cache;
+    int32_t waiting = 0, cells = 0;
+    for (int32_t i = 0; i < drafter->seat_count; i++) {
+        if (parts[i].sequence.run && !take_slot(drafter, &drafter->seats[i], &parts[i]))
+            return false;
+        waiting += parts[i].sequence.run != NULL;
+    }
+    for (int32_t i = 0; i < drafter->seat_count; i++) {
+        if (!parts[i].sequence.run)
+            continue;
+        add_missing(drafter, &drafter->seats[i], &parts[i],
+                    (drafter->batch.capacity - drafter->batch.count) / MAX(waiting, 1));
+        waiting--;
+        cells += parts[i].drafts - 1;
+    }
+    reuse_free_cells(cache, drafter->batch.count + cells);
+    if (!run_batch(drafter))
+        return false;
+    for (int32_t i = 0; i < drafter->seat_count; i++) {
+        struct seat *seat = &drafter->seats[i];
+        if (!parts[i].sequence.run)
+            continue;
+        struct token_run text = as_text(&parts[i]);
+        cache_extend(cache, seat->slot, &text, seat->end);
+        if (seat->checkpoint)
+            cache_checkpoint(cache, seat->slot);
+        if (seat->end < text.count)
+            parts[i].drafts = 0;
+    }
+    return true;
+}
+
+/* A first guess adds nothing to the slot, so it needs no way back. */
+static void prepare_return(struct drafter *drafter, struct seat *seat, struct draft_part *part)
+{
+    seat->restores = part->drafts > 1 && !cache_rewinds_freely(&drafter->cache);
+    if (seat->restores && !snapshot_take(&seat->snapshot, &drafter->cache, seat->slot)) {
+        seat->restores = false;
+        part->drafts = 1;
+    }
+}
+
+/* Writes the guesses at one depth, and computes them where more follow. False if none do. */
+static bool guess(struct drafter *drafter, struct draft_part *parts, int32_t depth)
+{
+    for (int32_t i = 0; i < drafter->seat_count; i++)
+        if (parts[i].sequence.run && depth < parts[i].drafts)
+            parts[i].logits =
+                llama_get_logits_ith(drafter->cache.context, drafter->seats[i].output);
+    draft_guess_all(&drafter->target, parts, depth, drafter->vocabulary);
+    for (int32_t i = 0; i < drafter->seat_count; i++) {
+        const struct token_run *run = parts[i].sequence.run;
+        if (run && depth + 1 < parts[i].drafts)
+            add_tokens(drafter, &drafter->seats[i], &parts[i], run->count + depth,
+                       run->count + depth + 1);
+    }
+    return run_batch(drafter);
 }
 
 static void propose(void *source, struct draft_part *parts)
 {
     struct drafter *drafter = source;
-    struct draft_part *part = &parts[drafter->offered_slot];
-    if (!write_guesses(drafter, &part->sequence, part->drafts))
-        part->drafts = 0;
+    int32_t written = 0;
+    if (catch_up(drafter, parts)) {
+        for (int32_t i = 0; i < drafter->seat_count; i++)
+            if (parts[i].sequence.run)
+                prepare_return(drafter, &drafter->seats[i], &parts[i]);
+        while (guess(drafter, parts, written++))
+            continue;
+    }
+    /* Even right guesses are dropped: they come back in one batch with the token after them. */
+    for (int32_t i = 0; i < drafter->seat_count; i++) {
+        const struct seat *seat = &drafter->seats[i];
+        parts[i].drafts = MIN(parts[i].drafts, written);
+        if (!parts[i].sequence.run || parts[i].drafts < 2 || drafter->failed)
+            continue;
+        if (seat->restores)
+            snapshot_restore(&seat->snapshot, &drafter->cache, seat->slot);
+        else
+            cache_truncate(&drafter->cache, seat->slot, seat->end);
+    }
 }
 
 static void note_outcome(void *source, int32_t slot, int32_t drafts, int32_t right)
 {
-    (void)slot;
     struct drafter *drafter = source;
-    for (int32_t i = 0; i < MIN(right + 1, drafts); i++)
-        tally_add(&drafter->tally, i < right);
+    hit_rates_add(&drafter->seats[slot].rates, drafts, right);
 }
 
 const struct draft_source_ops draft_model_ops = {
+    .lasting = true,
     .host_bytes = host_bytes,
     .applies = applies,
     .create = create,

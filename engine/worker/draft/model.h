@@ -1,5 +1,5 @@
-/* Drafts with a small model that has a context of its own, for the oldest sequence of a step. It
- * reads a long prompt one micro-batch a step, and after a failure it stays silent. */
+/* Drafts with a small model that has a context of its own, for as many sequences as that holds.
+ * It reads long prompts one micro-batch a step, and after a failure it stays silent. */
 #ifndef ENGINE_WORKER_DRAFT_MODEL_H
 #define ENGINE_WORKER_DRAFT_MODEL_H
 

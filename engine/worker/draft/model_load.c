@@ -11,7 +11,7 @@ void draft_prepare(struct draft_load *draft, const struct load *target)
     const struct engine_options *options = target->options;
     draft->options = (struct engine_options){.backend = options->backend,
                                              .context = options->context,
-                                             .parallel = 1,
+                                             .parallel = options->parallel,
                                              .batch_size = options->batch_size,
                                              .ubatch_size = options->ubatch_size};
     const char *path = engine_file_path(&options->files, ENGINE_FILE_DRAFT);

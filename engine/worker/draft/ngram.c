@@ -106,9 +106,9 @@ static bool applies(const struct serve_setup *setup)
     return setup->options->max_draft > 0;
 }
 
-static void *create(const struct serve_setup *setup, int32_t slot_count, struct fault *fault)
+static void *create(const struct draft_target *target, struct fault *fault)
 {
-    (void)setup;
+    int32_t slot_count = target->cache->slot_count;
     struct ngram_source *source = calloc(1, source_bytes(slot_count));
     if (source)
         source->slot_count = slot_count;

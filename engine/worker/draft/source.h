@@ -4,7 +4,9 @@
 #ifndef ENGINE_WORKER_DRAFT_SOURCE_H
 #define ENGINE_WORKER_DRAFT_SOURCE_H
 
+#include "base/thread_pool.h"
 #include "engine/worker/jobs/serve_setup.h"
+#include "engine/worker/kv/cache.h"
 #include "engine/worker/sample/sampler.h"
 #include "engine/worker/text/token_run.h"
 
@@ -30,22 +32,38 @@ struct draft_part {
      * on, and the slot has kept `kept` of them. The others were undone with a wrong draft. */
     int32_t batch_index, first, kept;
     int32_t drafts; /* for `propose` */
+    float *logits;  /* for draft_guess_all */
 };
+
+/* The model that is drafted for. */
+struct draft_target {
+    const struct serve_setup *setup;
+    struct cache *cache;
+    struct thread_pool *pool;
+    struct sampler_scratch *scratches; /* by member of the pool */
+};
+
+/* For each part that has logits, of `vocabulary` tokens: writes from them the guess that comes
+ * after `depth` others, and sets them to NULL. */
+void draft_guess_all(const struct draft_target *target, struct draft_part *parts, int32_t depth,
+                     int32_t vocabulary);
 
 /* What a source's memory depends on. */
 struct draft_sizes {
-    const struct llama_model *model; /* that it computes with, if it does */
     int32_t slot_count, sequence_tokens;
-    int32_t vocabulary; /* the target's */
+    /* What it computes with, if it does. */
+    const struct llama_model *model;
+    const struct llama_context_params *params;
 };
 
 /* Those that may be NULL say so. */
 struct draft_source_ops {
+    bool lasting; /* it has guesses at every step */
     /* For the plan: the most that it allocates outside libllama. */
     int64_t (*host_bytes)(const struct draft_sizes *sizes);
     bool (*applies)(const struct serve_setup *setup);
-    /* Borrows what `setup` points to. NULL sets the fault. */
-    void *(*create)(const struct serve_setup *setup, int32_t slot_count, struct fault *fault);
+    /* Borrows what `target` points to. NULL sets the fault. */
+    void *(*create)(const struct draft_target *target, struct fault *fault);
     void (*destroy)(void *source);
 
     /* After every batch of the target, prompts included, once its tokens are drawn and while its

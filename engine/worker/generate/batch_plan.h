@@ -13,7 +13,7 @@ struct batch_part {
     int32_t drafts;  /* the last of those tokens and outputs, which the speculator adds */
     bool checkpoint; /* it ends where a later request may want to resume */
     bool anchor;     /* as in struct checkpoint */
-    bool filler;     /* one token, only to close a gap between slots; removed afterwards */
+    bool filler;     /* only to close a gap between slots; removed afterwards */
 };
 
 struct batch_plan {

@@ -13,7 +13,6 @@
 #include "engine/worker/llama/time_use.h"
 
 enum {
-    LOGITS_PER_HELPER = 200000, /* scanning fewer takes less time than waking a thread */
     TAIL_TOKENS_MAX = 32,
 };
 
@@ -64,8 +63,9 @@ static int init_sampling(struct generator *generator, const struct serve_setup *
 static int init_speculation(struct generator *generator, const struct serve_setup *setup,
                             struct fault *fault)
 {
+    struct draft_target target = {setup, &generator->cache, generator->pool, generator->scratches};
     generator->speculator =
-        speculator_create(setup, &generator->scheduler, &generator->plan, fault);
+        speculator_create(&target, &generator->scheduler, &generator->plan, fault);
     return generator->speculator ? 0 : -1;
 }
 
@@ -121,11 +121,11 @@ static void fill_batch(struct generator *generator)
 {
     for (int32_t slot = 0; slot < generator->cache.slot_count; slot++) {
         const struct batch_part *part = &generator->plan.parts[slot];
-        if (part->filler)
+        for (int32_t i = 0; part->filler && i < part->tokens; i++)
             batch_add(&generator->batch, 0,
-                      token_run_position_at(&generator->cache.slots[slot].run, part->first), slot,
-                      false);
-        else if (part->tokens)
+                      token_run_position_at(&generator->cache.slots[slot].run, part->first + i),
+                      slot, false);
+        if (part->tokens && !part->filler)
             token_run_feed(&generator->scheduler.running[slot]->run, part->first, part->tokens,
                            part->outputs, &generator->batch, slot);
     }
@@ -164,7 +164,7 @@ static void sample(struct generator *generator)
     if (!count)
         return;
     size_t logits = (size_t)generator->plan.outputs * (size_t)generator->scratches->vocabulary;
-    size_t helpers = MIN(count - 1, logits / LOGITS_PER_HELPER + grammars);
+    size_t helpers = MIN(count - 1, logits / SAMPLER_LOGITS_PER_HELPER + grammars);
     thread_pool_run(generator->pool, advance, generator, count, helpers);
 }
 

@@ -4,27 +4,9 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "engine/worker/generate/draft_cost.h"
+#include "engine/worker/generate/draft_choice.h"
 #include "engine/worker/kv/reuse.h"
 #include "engine/worker/kv/snapshot.h"
-
-#define LEAST_CHANCE 0.25 /* of a token worth drafting */
-/* A step has no drafts unless they promise this many times the plain tokens a second. */
-#define LEAST_SPEEDUP 1.05
-#define RESTORE_COST 0.5 /* in plain steps */
-
-/* What one slot could draft. */
-struct draft_offer {
-    int32_t tokens, tokens_max;
-    double chance; /* that one more token, and all before it, would be right */
-    int source;    /* of those tokens, or -1 */
-    int chosen;    /* the source of the drafts in the slot's part */
-};
-
-struct draft_source {
-    const struct draft_source_ops *ops;
-    void *state;
-};
 
 struct speculator {
     struct scheduler *scheduler;
@@ -38,23 +20,23 @@ struct speculator {
 
     struct step_size step; /* no streams: this step is not timed */
     int64_t started_us, source_us[DRAFT_SOURCES_MAX];
-    double best_rate;            /* in tokens a plain step */
+    uint64_t members;            /* stands for the slots of the last step, and their requests */
+    int32_t steady_steps;        /* before this one that had the same */
     struct draft_part *parts;    /* by slot, for one call of a source */
     struct draft_offer offers[]; /* by slot */
 };
 
-static int create_sources(struct speculator *speculator, const struct serve_setup *setup,
+static int create_sources(struct speculator *speculator, const struct draft_target *target,
                           struct fault *fault)
 {
-    int32_t slot_count = speculator->cache->slot_count;
-    speculator->parts = calloc((size_t)slot_count, sizeof *speculator->parts);
+    speculator->parts = calloc((size_t)speculator->cache->slot_count, sizeof *speculator->parts);
     if (!speculator->parts)
         return fault_no_memory(fault);
     for (int i = 0; i < DRAFT_SOURCES_MAX && draft_sources[i]; i++) {
         const struct draft_source_ops *ops = draft_sources[i];
-        if (!ops->applies(setup))
+        if (!ops->applies(target->setup))
             continue;
-        void *state = ops->create(setup, slot_count, fault);
+        void *state = ops->create(target, fault);
         if (!state)
             return -1;
         speculator->sources[speculator->source_count++] = (struct draft_source){ops, state};
@@ -62,7 +44,7 @@ static int create_sources(struct speculator *speculator, const struct serve_setu
     return 0;
 }
 
-struct speculator *speculator_create(const struct serve_setup *setup, struct scheduler *scheduler,
+struct speculator *speculator_create(const struct draft_target *target, struct scheduler *scheduler,
                                      struct batch_plan *plan, struct fault *fault)
 {
     size_t slots = (size_t)scheduler->cache->slot_count;
@@ -75,8 +57,8 @@ struct speculator *speculator_create(const struct serve_setup *setup, struct sch
     speculator->scheduler = scheduler;
     speculator->cache = scheduler->cache;
     speculator->plan = plan;
-    speculator->max_draft = setup->options->max_draft;
-    if (create_sources(speculator, setup, fault) == 0)
+    speculator->max_draft = target->setup->options->max_draft;
+    if (create_sources(speculator, target, fault) == 0)
         return speculator;
     speculator_free(speculator);
     return NULL;
@@ -111,25 +93,70 @@ static struct draft_part *set_part(struct speculator *speculator, int32_t slot, 
     return part;
 }
 
-/* libllama computes parts of unequal length in separate passes, unless all is in one pool. */
-static bool takes_uneven_parts(const struct cache *cache)
+static void note_members(struct speculator *speculator)
 {
-    return cache->rewinds && !cache->split;
+    uint64_t members = speculator->cache->clock;
+    for (int32_t slot = 0; slot < speculator->cache->slot_count; slot++) {
+        const struct batch_part *part = &speculator->plan->parts[slot];
+        members =
+            sampler_key(members, part->filler ? speculator->plan->turn : (uint64_t)part->tokens);
+    }
+    bool same = members == speculator->members && !speculator->plan->prefill_tokens;
+    speculator->steady_steps = same ? MIN(speculator->steady_steps, INT16_MAX) + 1 : 0;
+    speculator->members = members;
+}
+
+/* With split KV, each run of consecutive slots is a pass, which first moves the recurrent states
+ * of its slots side by side. A state that an earlier pass left, and that is moved out of the way,
+ * loses what it would roll back to. Each step with the same slots puts one more run in a place for
+ * good. A filler's state is new each time. */
+static bool keeps_rollback_states(const struct speculator *speculator)
+{
+    const struct batch_part *parts = speculator->plan->parts;
+    int32_t runs = 0;
+    bool moves = false;
+    for (int32_t slot = 0; speculator->cache->split && slot < speculator->cache->slot_count;
+         slot++) {
+        bool continues = slot && parts[slot - 1].tokens;
+        runs += parts[slot].tokens && !continues;
+        moves |= parts[slot].tokens && continues && runs > 1;
+    }
+    return !moves || speculator->steady_steps >= runs;
+}
+
+/* The longest drafts that leave all parts of one length, so that they need no further pass. */
+static int32_t most_even_tokens(const struct speculator *speculator, int32_t free_tokens)
+{
+    const struct cache *cache = speculator->cache;
+    int32_t most = free_tokens / speculator->plan->tokens;
+    if (!cache->rewinds)
+        most = MIN(most, keeps_rollback_states(speculator) ? cache->rollback_tokens : 0);
+    for (int32_t slot = 0; slot < cache->slot_count; slot++)
+        if (speculator->plan->parts[slot].filler)
+            most = MIN(most, cache->slot_tokens - speculator->plan->parts[slot].first - 1);
+    return most;
 }
 
 /* Drafts never pause a sequence, and never spread a step over more micro-batches than they must. */
-static int32_t room_tokens(const struct speculator *speculator)
+static struct draft_limits limits_of(const struct speculator *speculator, int32_t most_tokens)
 {
     const struct cache *cache = speculator->cache;
     const struct batch_plan *plan = speculator->plan;
-    if (cache->copy_pending ||
-        (cache->window_tokens && !takes_uneven_parts(cache) && plan->tokens > 1))
-        return 0;
+    int32_t free_tokens = (int32_t)llama_n_ubatch(cache->context) - plan->tokens;
     int32_t room = MIN(speculator->max_draft, plan->outputs_max - plan->outputs);
-    room = MIN(room, (int32_t)llama_n_ubatch(cache->context) - plan->tokens);
+    room = cache->copy_pending ? 0 : MIN(room, MIN(most_tokens, free_tokens));
     if (cache->pool_cells && cache->used_cells + plan->tokens + room > cache->pool_cells)
         room = MIN(room, cache->pool_cells - cache_busy_cells(cache) - plan->tokens);
-    return room;
+    /* libllama computes parts of unequal length in separate passes, unless all is in one pool, and
+     * between passes it can lose cells of a window. */
+    bool alone = plan->tokens == 1;
+    return (struct draft_limits){
+        .tokens = room,
+        .even_tokens = most_even_tokens(speculator, free_tokens),
+        .uneven = cache->rewinds && (!cache->split || alone),
+        .apart = !cache->window_tokens || alone,
+        .restores = !cache->rewinds,
+    };
 }
 
 /* Leaves the sequences that could take a draft in the parts. False if there is none. */
@@ -140,8 +167,8 @@ static bool gather_offers(struct speculator *speculator)
         const struct batch_part *part = &speculator->plan->parts[slot];
         const struct sequence *sequence = speculator->scheduler->running[slot];
         struct draft_offer *offer = &speculator->offers[slot];
-        *offer = (struct draft_offer){.source = -1};
-        if (part->outputs) {
+        *offer = (struct draft_offer){.streams = part->tokens && !part->filler};
+        if (offer->streams) {
             speculator->step.streams++;
             speculator->step.context_tokens += sequence->run.count;
             if (sequence->run.count > sequence->prompt_count && !part->checkpoint)
@@ -153,146 +180,84 @@ static bool gather_offers(struct speculator *speculator)
     return any;
 }
 
-/* Gives the source each slot that it has guesses for. False if there is none. */
-static bool take_offers(struct speculator *speculator, int index)
+/* Has the source write the drafts that were chosen from it. */
+static void propose(struct speculator *speculator, int index)
 {
-    const struct draft_source *source = &speculator->sources[index];
-    source->ops->offer(source->state, speculator->parts);
-    bool any = false;
-    for (int32_t slot = 0; slot < speculator->cache->slot_count; slot++) {
-        if (speculator->parts[slot].sequence.run &&
-            source->ops->chance(source->state, slot, 0) > 0) {
-            speculator->offers[slot].source = index;
-            any = true;
-        }
-    }
-    return any;
-}
-
-/* The chance of the slot's next draft token, if those before it are right. */
-static double next_chance(const struct speculator *speculator, int32_t slot)
-{
-    const struct draft_offer *offer = &speculator->offers[slot];
-    if (offer->source < 0 || offer->tokens >= offer->tokens_max)
-        return 0;
-    const struct draft_source *source = &speculator->sources[offer->source];
-    return source->ops->chance(source->state, slot, offer->tokens);
-}
-
-/* The slot whose next draft token is likeliest to be kept, or -1. */
-static int32_t best_offer(const struct speculator *speculator)
-{
-    int32_t best = -1;
-    double best_chance = LEAST_CHANCE;
     for (int32_t slot = 0; slot < speculator->cache->slot_count; slot++) {
         const struct draft_offer *offer = &speculator->offers[slot];
-        if (offer->tokens && !takes_uneven_parts(speculator->cache))
-            return offer->chance >= LEAST_CHANCE ? slot : -1;
-        if (offer->chance >= best_chance) {
-            best = slot;
-            best_chance = offer->chance;
-        }
+        set_part(speculator, slot, offer->chosen == index && offer->drafts)->drafts = offer->drafts;
     }
-    return best;
-}
-
-/* Puts the offers taken so far in the parts, if they beat the best yet. */
-static void consider(struct speculator *speculator, struct step_size size, double expected_tokens,
-                     double all_right)
-{
-    double cost = draft_cost_of(&speculator->costs, size);
-    /* After a wrong guess, a recurrent state goes back and takes the right ones again. */
-    if (!speculator->cache->rewinds)
-        cost += (1 - all_right) * (RESTORE_COST + (cost - 1) / 2);
-    if (expected_tokens / cost <= speculator->best_rate)
-        return;
-    speculator->best_rate = expected_tokens / cost;
-    for (int32_t slot = 0; slot < speculator->cache->slot_count; slot++) {
-        speculator->plan->parts[slot].drafts = speculator->offers[slot].tokens;
-        speculator->offers[slot].chosen = speculator->offers[slot].source;
-    }
-}
-
-/* Takes the likeliest tokens one by one. Only totals of 1, 3, 7 and so on are considered, and
- * those at a limit, so that steps keep their shape and libllama its graph. */
-static void choose_drafts(struct speculator *speculator, int32_t room)
-{
-    for (int32_t slot = 0; slot < speculator->cache->slot_count; slot++) {
-        speculator->offers[slot].tokens = 0;
-        speculator->offers[slot].chance = next_chance(speculator, slot);
-    }
-    struct step_size size = speculator->step;
-    double expected_tokens = size.streams;
-    for (int32_t slot = best_offer(speculator); slot >= 0;) {
-        struct draft_offer *offer = &speculator->offers[slot];
-        double all_right = offer->chance;
-        expected_tokens += offer->chance;
-        offer->tokens++;
-        offer->chance *= next_chance(speculator, slot);
-        size.longest[offer->source] = MAX(size.longest[offer->source], offer->tokens);
-        slot = ++size.draft_tokens < room ? best_offer(speculator) : -1;
-        if (size.draft_tokens == room || offer->tokens == offer->tokens_max ||
-            !(size.draft_tokens & (size.draft_tokens + 1)))
-            consider(speculator, size, expected_tokens, all_right);
-    }
+    int64_t start_us = clock_now_us();
+    speculator->sources[index].ops->propose(speculator->sources[index].state, speculator->parts);
+    speculator->source_us[index] = clock_now_us() - start_us;
+    for (int32_t slot = 0; slot < speculator->cache->slot_count; slot++)
+        if (speculator->parts[slot].sequence.run)
+            speculator->offers[slot].drafts = speculator->parts[slot].drafts;
 }
 
 static void lengthen_part(struct speculator *speculator, int32_t slot, int32_t drafts)
 {
     struct batch_plan *plan = speculator->plan;
     struct batch_part *part = &plan->parts[slot];
-    if (drafts && !speculator->cache->rewinds &&
-        !snapshot_take(&speculator->snapshot, speculator->cache, slot))
-        drafts = 0;
-    part->drafts = drafts;
     part->tokens += drafts;
-    part->outputs += drafts;
     plan->tokens += drafts;
+    if (part->filler)
+        return;
+    part->drafts = drafts;
+    part->outputs += drafts;
     plan->outputs += drafts;
     speculator->step.draft_tokens += drafts;
     int32_t *longest = &speculator->step.longest[speculator->offers[slot].chosen];
     *longest = MAX(*longest, drafts);
 }
 
-/* Has the source write the drafts that were chosen from it. */
-static void add_drafts(struct speculator *speculator, int index)
+/* A source may have written fewer than were chosen. */
+static void add_drafts(struct speculator *speculator, const struct draft_choice *choice)
 {
-    bool any = false;
-    for (int32_t slot = 0; slot < speculator->cache->slot_count; slot++) {
-        int32_t drafts =
-            speculator->offers[slot].chosen == index ? speculator->plan->parts[slot].drafts : 0;
-        set_part(speculator, slot, drafts > 0)->drafts = drafts;
-        any = any || drafts;
+    struct cache *cache = speculator->cache;
+    bool even = !choice->limits.uneven && !choice->best.apart;
+    int32_t shortest = INT32_MAX;
+    for (int32_t slot = 0; slot < cache->slot_count; slot++)
+        if (speculator->offers[slot].streams)
+            shortest = MIN(shortest, speculator->offers[slot].drafts);
+    for (int32_t slot = 0; slot < cache->slot_count; slot++) {
+        int32_t drafts = even ? shortest : speculator->offers[slot].drafts;
+        if (drafts && speculator->plan->parts[slot].tokens &&
+            (even || cache->rewinds || snapshot_take(&speculator->snapshot, cache, slot)))
+            lengthen_part(speculator, slot, drafts);
     }
-    if (!any)
-        return;
-    int64_t start_us = clock_now_us();
-    speculator->sources[index].ops->propose(speculator->sources[index].state, speculator->parts);
-    speculator->source_us[index] = clock_now_us() - start_us;
-    for (int32_t slot = 0; slot < speculator->cache->slot_count; slot++)
-        if (speculator->parts[slot].sequence.run)
-            lengthen_part(speculator, slot, speculator->parts[slot].drafts);
+    speculator->step.apart = speculator->step.draft_tokens && choice->best.apart;
+    speculator->step.lasting = choice->best.lasting;
 }
 
 int32_t speculator_plan(struct speculator *speculator, int32_t most_tokens)
 {
     speculator->step = (struct step_size){0};
+    note_members(speculator);
     if (!speculator->max_draft || speculator->plan->prefill_tokens)
         return 0;
     speculator->started_us = clock_now_us();
     memset(speculator->source_us, 0, sizeof speculator->source_us);
-    int32_t room = MIN(room_tokens(speculator), most_tokens);
-    if (!gather_offers(speculator) || room < 1 ||
-        !draft_cost_applies(&speculator->costs, speculator->step))
+    if (!gather_offers(speculator))
         return 0;
-    speculator->best_rate = speculator->step.streams * LEAST_SPEEDUP;
-    /* Each source in turn takes what it can from the cheaper ones, and the best mix stays. */
+    struct draft_choice choice = {.costs = &speculator->costs,
+                                  .sources = speculator->sources,
+                                  .offers = speculator->offers,
+                                  .slot_count = speculator->cache->slot_count,
+                                  .limits = limits_of(speculator, most_tokens),
+                                  .plain = speculator->step};
+    draft_choice_begin(&choice);
+    for (int i = 0; i < speculator->source_count; i++) {
+        speculator->sources[i].ops->offer(speculator->sources[i].state, speculator->parts);
+        draft_choice_add(&choice, i);
+    }
+    if (!choice.best.draft_tokens || draft_cost_needs_plain(&speculator->costs, choice.best))
+        return 0;
+    reuse_free_cells(speculator->cache, speculator->plan->tokens + choice.best.draft_tokens);
     for (int i = 0; i < speculator->source_count; i++)
-        if (take_offers(speculator, i))
-            choose_drafts(speculator, room);
-    for (int i = 0; i < speculator->source_count; i++)
-        add_drafts(speculator, i);
-    reuse_free_cells(speculator->cache, speculator->plan->tokens);
+        if (choice.best.longest[i])
+            propose(speculator, i);
+    add_drafts(speculator, &choice);
     return speculator->step.draft_tokens;
 }
 
@@ -302,17 +267,18 @@ static void keep_right_tokens(struct speculator *speculator, int32_t slot)
     const struct token_run *run = &speculator->scheduler->running[slot]->run;
     const struct batch_part *part = &speculator->plan->parts[slot];
     const struct draft_source *source = &speculator->sources[speculator->offers[slot].chosen];
-    int32_t right = run->count - 1 - part->first; /* with the token before the drafts */
-    if (right && source->ops->accept)
-        source->ops->accept(source->state, slot, part->drafts, right - 1);
-    bool all_right = right == part->tokens;
-    if (!all_right && !cache->rewinds) {
+    int32_t drawn = run->count - 1 - part->first;
+    if (drawn && source->ops->accept)
+        source->ops->accept(source->state, slot, part->drafts, drawn - 1);
+    /* The token before the drafts is right even if the answer failed there. */
+    int32_t right = MAX(drawn, 1);
+    if (right < part->tokens && speculator->step.apart && !cache->rewinds) {
         snapshot_restore(&speculator->snapshot, cache, slot);
         return;
     }
     cache_extend(cache, slot, run, part->first + right);
-    if (!all_right)
-        cache_truncate(cache, slot, part->first + right);
+    if (right < part->tokens)
+        cache_roll_back(cache, slot);
 }
 
 static void show_batch(struct speculator *speculator)
@@ -335,14 +301,14 @@ void speculator_settle(struct speculator *speculator)
 {
     if (!speculator->source_count)
         return;
-    if (speculator->step.streams) {
-        int64_t step_us = clock_now_us() - speculator->started_us;
-        for (int i = 0; i < speculator->source_count; i++)
-            step_us -= speculator->source_us[i];
-        draft_cost_note(&speculator->costs, speculator->step, step_us, speculator->source_us);
-    }
+    int64_t end_us = clock_now_us();
     for (int32_t slot = 0; slot < speculator->cache->slot_count; slot++)
         if (speculator->plan->parts[slot].drafts)
             keep_right_tokens(speculator, slot);
+    /* The choice counts the restoring of a state by itself. */
+    int64_t step_us = (speculator->step.apart ? end_us : clock_now_us()) - speculator->started_us;
+    for (int i = 0; i < speculator->source_count; i++)
+        step_us -= speculator->source_us[i];
+    draft_cost_note(&speculator->costs, speculator->step, step_us, speculator->source_us);
     show_batch(speculator);
 }

@@ -4,12 +4,11 @@
 #define ENGINE_WORKER_GENERATE_SPECULATOR_H
 
 #include "engine/worker/generate/batch_plan.h"
-#include "engine/worker/jobs/serve_setup.h"
 
 struct speculator;
 
-/* Borrows its arguments. */
-struct speculator *speculator_create(const struct serve_setup *setup, struct scheduler *scheduler,
+/* Borrows the scheduler and the plan, and what `target` points to. */
+struct speculator *speculator_create(const struct draft_target *target, struct scheduler *scheduler,
                                      struct batch_plan *plan, struct fault *fault);
 void speculator_free(struct speculator *speculator);
 

@@ -9,6 +9,7 @@
 struct serve_setup {
     struct llama_context *context;
     struct llama_context *draft_context; /* NULL without a draft model */
+    struct llama_context *head_context;  /* NULL without a prediction head */
     const struct engine_options *options;
     int32_t sequence_tokens; /* from sizes_set_context */
     int submit_fd;

@@ -14,7 +14,8 @@ static int warm_up(struct cache *cache, struct fault *fault)
     batch_add(cache->batch, any_token, 1, 0, true);
     if (batch_run_or_fail(cache->batch, fault))
         return -1;
-    cache->rewinds = cache->rewinds && llama_memory_seq_rm(cache->memory, 0, 1, -1);
+    cache->rewinds =
+        cache->rewinds && !cache->rollback_tokens && llama_memory_seq_rm(cache->memory, 0, 1, -1);
     llama_memory_seq_rm(cache->memory, 0, -1, -1);
     return 0;
 }
@@ -52,6 +53,9 @@ int cache_init(struct cache *cache, struct llama_context *context, struct batch 
                         .appraise = appraise_checkpoints,
                         .appraise_data = cache},
     };
+#ifdef HAVE_LLAMA_BATCH_EXT
+    cache->rollback_tokens = (int32_t)llama_n_rs_seq(context);
+#endif
     if (!cache->slots || !cache->shared)
         return fault_no_memory(fault);
     if (!cache->memory)
@@ -137,8 +141,11 @@ static void cut(struct cache *cache, int32_t slot, int32_t count)
         llama_memory_seq_rm(cache->memory, slot, -1, -1);
         count = 0;
     }
+    if (cache->follower.cut)
+        cache->follower.cut(cache->follower.data, slot, count);
     if (count == run->count)
         return;
+    cache->slots[slot].rolled_back = false;
     token_run_truncate(run, count);
     for (int32_t other = 0; other < cache->slot_count; other++)
         set_shared(cache, slot, other, MIN(cache_shared(cache, slot, other), count));
@@ -151,6 +158,12 @@ void cache_truncate(struct cache *cache, int32_t slot, int32_t count)
     cut(cache, slot, reaches(cache, slot, count) ? count : 0);
 }
 
+void cache_roll_back(struct cache *cache, int32_t slot)
+{
+    cache->slots[slot].rolled_back = !cache->rewinds;
+    cut(cache, slot, cache->slots[slot].run.count);
+}
+
 /* Copies all: libllama cannot copy part of a split slot or of a recurrent state. */
 static void copy(struct cache *cache, int32_t slot, int32_t source)
 {
@@ -158,6 +171,8 @@ static void copy(struct cache *cache, int32_t slot, int32_t source)
     cut(cache, slot, 0);
     llama_memory_seq_cp(cache->memory, source, slot, -1, -1);
     token_run_extend(&cache->slots[slot].run, from, from->count);
+    if (cache->follower.copy)
+        cache->follower.copy(cache->follower.data, slot, source);
     for (int32_t other = 0; other < cache->slot_count; other++)
         set_shared(cache, slot, other, cache_shared(cache, source, other));
     if (!cache->copy_pending)
@@ -203,9 +218,15 @@ int cache_take(struct cache *cache, const struct slot_choice *placement, int32_t
     cache->slots[slot].prompt_count = prompt_count;
     cache->clock++;
     bool copied = placement->source != slot;
+    /* libllama rolls a state back only when it next reads it, so a copy would have the wrong one.
+     * A checkpoint has the right one. */
+    const struct slot *source = &cache->slots[placement->source];
+    bool stale = copied && source->rolled_back && reused == source->run.count;
+    if (stale)
+        cache_checkpoint(cache, placement->source);
     if (copied)
         copy(cache, slot, placement->source);
-    if (!reaches(cache, slot, reused)) {
+    if (stale || !reaches(cache, slot, reused)) {
         if (cache->window_tokens && settle_copies(cache, slot, fault))
             return -1;
         restore(cache, slot, reused);
@@ -231,6 +252,7 @@ void cache_extend(struct cache *cache, int32_t slot, const struct token_run *run
     struct token_run *held = &cache->slots[slot].run;
     cache->used_cells += cache->pool_cells ? count - held->count : 0;
     token_run_extend(held, run, count);
+    cache->slots[slot].rolled_back = false;
     cache->copy_pending = false;
 }
 

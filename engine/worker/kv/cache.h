@@ -12,7 +12,21 @@ struct slot {
     struct token_run run;
     int32_t prompt_count; /* of its last request */
     bool busy;
+    bool rolled_back; /* its recurrent state, since its last batch */
     uint64_t used_at; /* in requests started */
+};
+
+/* Keeps a state of its own for each slot, in another context. Zeros stand for nobody. */
+struct cache_follower {
+    void *data;
+    /* Before the slot's run is cut to `count`. */
+    void (*cut)(void *data, int32_t slot, int32_t count);
+    /* After the run of `source` was copied into an empty slot. */
+    void (*copy)(void *data, int32_t slot, int32_t source);
+    /* Returns the context whose state of that slot is to be saved with it, or NULL. */
+    struct llama_context *(*catch_up)(void *data, int32_t slot);
+    /* After a slot was filled from a file, which may have had no such state, or another's. */
+    void (*restore)(void *data, int32_t slot, const uint8_t *saved, size_t size_bytes);
 };
 
 struct cache {
@@ -22,8 +36,9 @@ struct cache {
     int32_t slot_count, slot_tokens;
     int32_t pool_cells; /* 0 where each slot has cells of its own */
     bool split;
-    bool rewinds;          /* false if there is a recurrent state */
-    int32_t window_tokens; /* 0 without a sliding window */
+    bool rewinds;            /* false if there is a recurrent state */
+    int32_t rollback_tokens; /* that such a state can take back */
+    int32_t window_tokens;   /* 0 without a sliding window */
     struct slot *slots;
     /* For each two slots, the length of the prefix that one copied from the other: in a pool,
      * those cells are the same. */
@@ -36,6 +51,7 @@ struct cache {
     /* NULL, or told before an idle slot is cut to `kept` tokens for the sake of its cells. */
     void (*before_trim)(void *data, int32_t slot, int32_t kept);
     void *trim_data;
+    struct cache_follower follower;
 };
 
 /* How a request would start. Valid until the cache changes. */
@@ -69,6 +85,10 @@ void cache_extend(struct cache *cache, int32_t slot, const struct token_run *run
 /* Keeps the first `count` tokens, or none if the slot cannot go back there. Also removes what a
  * batch computed beyond the noted ones. */
 void cache_truncate(struct cache *cache, int32_t slot, int32_t count);
+/* Removes the wrong drafts that the last batch computed beyond the noted tokens. A recurrent state
+ * allows that only if the batch gave the slot at most rollback_tokens + 1, of which one stays.
+ * Otherwise libllama may report success, and leave a wrong state. */
+void cache_roll_back(struct cache *cache, int32_t slot);
 /* As cache_truncate, in a pool, to a count that cache_resumable gave. */
 void cache_rewind(struct cache *cache, int32_t slot, int32_t count);
 /* Lets later requests resume from the slot's present end, unless that is inside a span. */

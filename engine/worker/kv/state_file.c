@@ -5,6 +5,7 @@
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 #include <xxhash.h>
 
@@ -55,6 +56,55 @@ static int hash_body(const struct state_file *file, const struct cache *cache,
                          note_work, out);
 }
 
+static struct llama_context *follower_of(const struct cache *cache, int32_t slot)
+{
+    return cache->follower.catch_up ? cache->follower.catch_up(cache->follower.data, slot) : NULL;
+}
+
+/* libllama streams a state only to a file of its own. A mapping takes the follower's with no
+ * buffer of that size. */
+struct follower_map {
+    void *start; /* NULL after a failure */
+    size_t mapped_bytes;
+    uint8_t *data;
+    size_t size_bytes;
+};
+
+static struct follower_map map_follower(const struct state_file *file, int protection)
+{
+    int64_t offset = section_offset(&file->footer, STATE_FILE_FOLLOWER);
+    size_t lead_bytes = (size_t)(offset % sysconf(_SC_PAGESIZE));
+    size_t size_bytes = (size_t)file->footer.section_bytes[STATE_FILE_FOLLOWER];
+    uint8_t *start = mmap(NULL, lead_bytes + size_bytes, protection, MAP_SHARED, file->fd,
+                          offset - (int64_t)lead_bytes);
+    if (start == MAP_FAILED)
+        return (struct follower_map){0};
+    return (struct follower_map){start, lead_bytes + size_bytes, start + lead_bytes, size_bytes};
+}
+
+static int append_follower(const struct state_file *file, const struct cache *cache, int32_t slot)
+{
+    int error = posix_fallocate(file->fd, section_offset(&file->footer, STATE_FILE_FOLLOWER),
+                                file->footer.section_bytes[STATE_FILE_FOLLOWER]);
+    if (error)
+        return -error;
+    struct follower_map map = map_follower(file, PROT_READ | PROT_WRITE);
+    if (!map.start)
+        return -errno;
+    size_t written_bytes =
+        guard_state_get(follower_of(cache, slot), map.data, map.size_bytes, slot, 0);
+    munmap(map.start, map.mapped_bytes);
+    return written_bytes == map.size_bytes && lseek(file->fd, 0, SEEK_END) >= 0 ? 0 : -EIO;
+}
+
+static void load_follower(const struct state_file *file, const struct cache *cache, int32_t slot)
+{
+    struct follower_map map = map_follower(file, PROT_READ);
+    cache->follower.restore(cache->follower.data, slot, map.data, map.size_bytes);
+    if (map.start)
+        munmap(map.start, map.mapped_bytes);
+}
+
 static struct state_file_footer describe(struct cache *cache, int32_t slot, uint64_t key,
                                          const struct checkpoint *out[STATE_FILE_CHECKPOINTS_MAX])
 {
@@ -75,6 +125,9 @@ static struct state_file_footer describe(struct cache *cache, int32_t slot, uint
     footer.section_bytes[STATE_FILE_TOKENS] = tokens_bytes(from->run.count);
     footer.section_bytes[STATE_FILE_SPANS] =
         from->run.span_count * (int64_t)sizeof(struct media_span);
+    struct llama_context *follower = follower_of(cache, slot);
+    if (follower)
+        footer.section_bytes[STATE_FILE_FOLLOWER] = (int64_t)guard_state_size(follower, slot, 0);
     return footer;
 }
 
@@ -105,6 +158,8 @@ static int append_rest(struct state_file *file, const struct cache *cache, int32
     if (!result)
         result =
             file_write_all(file->fd, run->spans, (size_t)footer->section_bytes[STATE_FILE_SPANS]);
+    if (!result && footer->section_bytes[STATE_FILE_FOLLOWER])
+        result = append_follower(file, cache, slot);
     if (!result)
         result = hash_body(file, cache, note_work, &footer->body_hash);
     footer->footer_hash = hash_footer(footer);
@@ -275,6 +330,8 @@ bool state_file_load(const struct state_file *file, struct cache *cache, int32_t
         return false;
     }
     cache_adopt(cache, slot, &run);
+    if (cache->follower.restore)
+        load_follower(file, cache, slot);
     load_checkpoints(file, cache, slot, wanted);
     return true;
 }

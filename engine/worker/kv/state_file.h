@@ -1,5 +1,5 @@
-/* One saved conversation's file: libllama's state, checkpoints, the run of cells, and then a
- * footer. Every version ends with the magic and its number. */
+/* One saved conversation's file: libllama's state, checkpoints, the run of cells, a prediction
+ * head's state, and then a footer. Every version ends with the magic and its number. */
 #ifndef ENGINE_WORKER_KV_STATE_FILE_H
 #define ENGINE_WORKER_KV_STATE_FILE_H
 
@@ -15,6 +15,7 @@ enum state_file_section {
     STATE_FILE_CHECKPOINTS, /* one section each, which is empty for none */
     STATE_FILE_TOKENS = STATE_FILE_CHECKPOINTS + STATE_FILE_CHECKPOINTS_MAX,
     STATE_FILE_SPANS,
+    STATE_FILE_FOLLOWER, /* libllama's state of a prediction head, or empty */
     STATE_FILE_SECTION_COUNT
 };
 

@@ -28,11 +28,15 @@ static int32_t process(const struct batch *batch)
 {
     struct llama_batch_ext *native = batch->native;
     llama_batch_ext_clear(native);
+    size_t state_floats = (size_t)llama_model_n_embd_out(llama_get_model(batch->context));
     for (int32_t i = 0; i < batch->count; i++) {
         const struct batch_entry *entry = &batch->entries[i];
         struct llama_embd row = {entry->row, 1, batch->row_floats};
         if ((entry->row ? llama_batch_ext_add_embd(native, entry->sequence, row)
                         : llama_batch_ext_add_token(native, entry->sequence, entry->token)) != i)
+            return DECODE_INVALID;
+        struct llama_embd state = {entry->state, 1, state_floats};
+        if (entry->state && !llama_batch_ext_set_embd_state(native, i, state))
             return DECODE_INVALID;
         llama_pos position[] = {entry->place.time, entry->place.y, entry->place.x, 0};
         llama_batch_ext_set_pos(native, i, position);
@@ -67,7 +71,7 @@ static int32_t process(const struct batch *batch)
     view.logits = (int8_t *)(view.n_seq_id + batch->count);
     for (int32_t i = 0; i < batch->count; i++) {
         struct batch_entry *entry = &batch->entries[i];
-        if (entry->row)
+        if (entry->row || entry->state)
             return DECODE_INVALID;
         view.seq_id[i] = &entry->sequence;
         view.token[i] = entry->token;
@@ -114,6 +118,13 @@ void batch_add_row(struct batch *batch, const float *row, struct batch_place pla
         (struct batch_entry){.row = row, .place = place, .sequence = sequence, .output = output};
 }
 
+void batch_add_with_state(struct batch *batch, llama_token token, const float *state,
+                          llama_pos position, llama_seq_id sequence, bool output)
+{
+    batch_add(batch, token, position, sequence, output);
+    batch->entries[batch->count - 1].state = state;
+}
+
 struct batch_call {
     const struct batch *batch;
     int32_t status;
@@ -125,7 +136,7 @@ static void compute(void *data)
     const struct batch *batch = call->batch;
     call->status = process(batch);
     for (int32_t i = batch->count; !call->status && i-- > 0;) {
-        if (batch->entries[i].output) {
+        if (batch->entries[i].output || batch->always_waits) {
             llama_synchronize(batch->context);
             return;
         }

@@ -12,7 +12,8 @@ struct batch_place {
 };
 
 struct batch_entry {
-    const float *row; /* NULL for a token */
+    const float *row;   /* NULL for a token */
+    const float *state; /* for a prediction head: the hidden row before it */
     llama_token token;
     struct batch_place place;
     llama_seq_id sequence;
@@ -24,6 +25,7 @@ struct batch {
     struct batch_entry *entries;
     int32_t count, capacity;
     size_t row_floats;
+    bool always_waits;
     void *native; /* libllama's form of it */
 };
 
@@ -36,6 +38,9 @@ void batch_add(struct batch *batch, llama_token token, llama_pos position, llama
 /* Borrows the row until batch_run, which fails if libllama is too old to have llama_batch_ext. */
 void batch_add_row(struct batch *batch, const float *row, struct batch_place place,
                    llama_seq_id sequence, bool output);
+/* Likewise, for a token of a prediction head. */
+void batch_add_with_state(struct batch *batch, llama_token token, const float *state,
+                          llama_pos position, llama_seq_id sequence, bool output);
 
 enum batch_result {
     BATCH_DONE,
@@ -43,8 +48,8 @@ enum batch_result {
     BATCH_FAILED,   /* the fault says why; the context is of no more use */
 };
 
-/* Computes the batch and empties it. It waits only for a batch that has outputs, so that a long
- * prompt's next batch is prepared while the device works. */
+/* Computes the batch and empties it. Unless `always_waits`, it waits only for a batch that has
+ * outputs, so that a long prompt's next batch is prepared while the device works. */
 enum batch_result batch_run(struct batch *batch, struct fault *fault);
 /* As batch_run, where cells cannot be lacking. */
 int batch_run_or_fail(struct batch *batch, struct fault *fault);

@@ -14,6 +14,12 @@ struct llama_memory_breakdown_data {
 std::map<ggml_backend_buffer_type_t, llama_memory_breakdown_data>
 llama_get_memory_breakdown(const llama_context *context);
 
+#ifdef HAVE_LLAMA_BATCH_EXT
+/* Likewise before llama.cpp 1.0. From then on these repeat llama.h, and take its C linkage. */
+void llama_set_embeddings_nextn(llama_context *context, bool value, bool masked);
+float *llama_get_embeddings_nextn_ith(llama_context *context, int32_t index);
+#endif
+
 namespace
 {
 
@@ -115,6 +121,23 @@ size_t guard_state_load(llama_context *context, const char *path, llama_seq_id s
     size_t count = 0;
     return bytes_or_zero(
         [&] { return llama_state_seq_load_file(context, path, sequence, &none, 0, &count); });
+}
+
+void guard_give_hidden_rows([[maybe_unused]] llama_context *context, [[maybe_unused]] bool all)
+{
+#ifdef HAVE_LLAMA_BATCH_EXT
+    llama_set_embeddings_nextn(context, true, !all);
+#endif
+}
+
+const float *guard_hidden_row([[maybe_unused]] llama_context *context,
+                              [[maybe_unused]] int32_t index)
+{
+#ifdef HAVE_LLAMA_BATCH_EXT
+    return llama_get_embeddings_nextn_ith(context, index);
+#else
+    return nullptr;
+#endif
 }
 
 int guard_breakdown(const llama_context *context, const ggml_backend_dev_t *peers,

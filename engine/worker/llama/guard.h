@@ -40,6 +40,11 @@ size_t guard_state_set(struct llama_context *context, const uint8_t *data, size_
 size_t guard_state_save(struct llama_context *context, const char *path, llama_seq_id sequence);
 size_t guard_state_load(struct llama_context *context, const char *path, llama_seq_id sequence);
 
+/* Makes a context keep the hidden row of each entry of a batch, or of each that has logits. */
+void guard_give_hidden_rows(struct llama_context *context, bool all);
+/* Of llama_model_n_embd_out floats, until the next batch. NULL if there is none. */
+const float *guard_hidden_row(struct llama_context *context, int32_t index);
+
 /* Fills the weights, kv and compute of *out from libllama's account of a context's buffers.
  * Those on `peers`, a list that ends with NULL, go to its shares instead. */
 int guard_breakdown(const struct llama_context *context, const ggml_backend_dev_t *peers,

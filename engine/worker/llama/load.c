@@ -204,6 +204,10 @@ static struct llama_model *read_model(const struct load *load, llama_progress_ca
     params.use_mmap = false;
     params.use_direct_io = load->options->direct_io;
 #endif
+#ifdef HAVE_LLAMA_BATCH_EXT
+    params.load_mtp =
+        load->options->head && !engine_file_path(&load->options->files, ENGINE_FILE_HEAD);
+#endif
 #ifdef HAVE_LLAMA_LAZY_MODE
     params.lazy_mode = LLAMA_LAZY_MODE_OFF;
 #endif

@@ -93,6 +93,11 @@ int32_t sizes_outputs_max(const struct llama_model *model, const struct engine_o
 {
     int32_t vocabulary = MAX(llama_vocab_n_tokens(llama_model_get_vocab(model)), 1);
     int32_t draft_rows = MIN(1 + options->max_draft, DRAFT_LOGITS_MAX / vocabulary);
+    /* A model's guesses are worth checking for every stream at once. */
+    if (options->head || options->rollback_tokens)
+        draft_rows = MAX(draft_rows,
+                         parallel_of(options) + MIN(parallel_of(options) * ENGINE_ROLLBACK_TOKENS,
+                                                    options->max_draft));
     return MAX(plain_outputs(options), draft_rows);
 }
 
@@ -218,6 +223,10 @@ int32_t sizes_set_context(const struct llama_model *model, const struct engine_o
                     (options->kv_per_slot ? params->n_seq_max : 1);
 #ifdef HAVE_LLAMA_N_OUTPUTS_MAX
     params->n_outputs_max = MIN((uint32_t)sizes_outputs_max(model, options), params->n_batch);
+#endif
+#ifdef HAVE_LLAMA_BATCH_EXT
+    /* libllama aborts unless a micro-batch is longer than a token and its drafts. */
+    params->n_rs_seq = MAX(MIN(options->rollback_tokens, (int32_t)params->n_ubatch - 2), 0);
 #endif
     return context;
 }

@@ -7,8 +7,8 @@
 #include "engine/protocol/job.h"
 
 /* Sets the fields of `params` that depend on how the loop batches: n_ctx, n_batch, n_ubatch,
- * n_seq_max, n_outputs_max, kv_unified, swa_full, embeddings and pooling_type. The dry run and
- * the real load both call it. Returns the most tokens that one sequence may have. */
+ * n_seq_max, n_rs_seq, n_outputs_max, kv_unified, swa_full, embeddings and pooling_type. The dry
+ * run and the real load both call it. Returns the most tokens that one sequence may have. */
 int32_t sizes_set_context(const struct llama_model *model, const struct engine_options *options,
                           int32_t context, struct llama_context_params *params);
 

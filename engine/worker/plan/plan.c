@@ -1,5 +1,8 @@
 #include "engine/worker/plan/plan.h"
 
+#include "base/log.h"
+#include "engine/worker/draft/head.h"
+#include "engine/worker/draft/head_load.h"
 #include "engine/worker/draft/model.h"
 #include "engine/worker/draft/model_load.h"
 #include "engine/worker/llama/guard.h"
@@ -219,28 +222,62 @@ static int plan_step(const struct load *load, struct llama_model *model, struct 
     return 0;
 }
 
+/* Adds a context that drafts, of which `own` has the buffers. */
+static void add_drafter(const struct load *load, const struct draft_source_ops *source,
+                        const struct draft_sizes *sizes, const struct engine_plan_step *own,
+                        struct engine_plan_step *step)
+{
+    step->overhead.host_bytes +=
+        bookkeeping_bytes(sizes->model, sizes->params, own) + source->host_bytes(sizes);
+    /* Weights of its own load first, so they are staged in the room that its target will take. */
+    if (need_total_bytes(own->weights))
+        step->overhead.host_bytes +=
+            vocabulary_bytes(sizes->model) +
+            MAX(staging_bytes(load, sizes->model) + PROCESS_BYTES - step->total.host_bytes, 0);
+    if (load->gpu)
+        step->overhead.device_bytes += gpu_scratch_bytes(
+            own->weights.device_bytes + own->kv.device_bytes, own->compute.device_bytes);
+    step->weights = need_add(step->weights, own->weights);
+    step->kv = need_add(step->kv, own->kv);
+    step->compute = need_add(step->compute, own->compute);
+    step->total = need_add(plan_buffers(step), step->overhead);
+}
+
 static int add_draft_to_step(const struct draft_load *draft, struct llama_model *model,
-                             int32_t vocabulary, struct engine_plan_step *step, struct fault *fault)
+                             struct engine_plan_step *step, struct fault *fault)
 {
     struct llama_context_params params = draft_context_params(draft, model, step->context);
     struct engine_plan_step own;
-    if (dry_run(&draft->load, model, params, &own, fault) < 0)
+    if (size_buffers(&draft->load, model, params, &own, fault) < 0)
         return -1;
-    struct draft_sizes sizes = {
-        .model = model, .sequence_tokens = step->context, .vocabulary = vocabulary};
-    /* Its weights load first, so they are staged in the room that its target will take. */
-    int64_t staging_excess_bytes =
-        staging_bytes(&draft->load, model) + PROCESS_BYTES - step->total.host_bytes;
-    step->overhead.host_bytes += MAX(staging_excess_bytes, 0) + vocabulary_bytes(model) +
-                                 bookkeeping_bytes(model, &params, &own) +
-                                 draft_model_ops.host_bytes(&sizes);
-    if (draft->load.gpu)
-        step->overhead.device_bytes += gpu_scratch_bytes(
-            own.weights.device_bytes + own.kv.device_bytes, own.compute.device_bytes);
-    step->weights = need_add(step->weights, own.weights);
-    step->kv = need_add(step->kv, own.kv);
-    step->compute = need_add(step->compute, own.compute);
-    step->total = need_add(plan_buffers(step), step->overhead);
+    add_drafter(&draft->load, &draft_model_ops,
+                &(struct draft_sizes){(int32_t)params.n_seq_max, step->context, model, &params},
+                &own, step);
+    return 0;
+}
+
+static int add_head_to_step(const struct load *load, struct llama_model *model,
+                            struct llama_model *head, struct engine_plan_step *step,
+                            struct fault *fault)
+{
+    struct llama_context_params params = load->tuning;
+    sizes_set_context(model, load->options, step->context, &params);
+    /* The target keeps the hidden rows of a whole batch. */
+    step->overhead.host_bytes +=
+        (int64_t)sizeof(float) * llama_model_n_embd_out(model) * params.n_batch;
+    bool shares = head_reads_target(head);
+    struct llama_context *target = shares ? load_context(load, model, params, fault) : NULL;
+    params = head_context_params(params, target);
+    struct engine_plan_step own;
+    int result = shares && !target ? -1 : dry_run(load, head, params, &own, fault);
+    llama_free(target);
+    if (result < 0)
+        return -1;
+    if (head == model)
+        own.weights = (struct need){0};
+    add_drafter(load, &draft_head_ops,
+                &(struct draft_sizes){(int32_t)params.n_seq_max, step->context, head, &params},
+                &own, step);
     return 0;
 }
 
@@ -284,7 +321,7 @@ static int add_draft(const struct load *load, struct draft_fit target, void (*no
         struct step_load shaped;
         struct draft_load of_step;
         draft_prepare(&of_step, load_of_step(&shaped, load, i));
-        result = add_draft_to_step(&of_step, model, target.vocabulary, &plan->steps[i], fault);
+        result = add_draft_to_step(&of_step, model, &plan->steps[i], fault);
         result = excuse_larger(load, plan, i, result);
     }
     llama_model_free(model);
@@ -311,34 +348,72 @@ static void list_contexts(const struct engine_options *options, struct engine_pl
         plan->steps[plan->step_count++].context = floor;
 }
 
-int plan_make(const struct load *load, void (*note_work)(void), struct engine_plan *out,
-              struct fault *fault)
+/* Plans the steps from `first` up to `end`. `head` is NULL if they have none. */
+static int plan_steps(const struct load *load, struct llama_model *model, struct llama_model *head,
+                      size_t first, size_t end, void (*note_work)(void), struct engine_plan *plan,
+                      struct fault *fault)
 {
-    struct llama_model *model = load_dry_model(load, fault);
-    if (!model)
-        return -1;
-    list_contexts(load->options, out);
-    if (load->peers[0])
-        out->step_count = 1;
-    const char *unsupported = sizes_unsupported(model);
     struct need hidden_compute = {0};
-    int result =
-        unsupported
-            ? fault_set(fault, FAULT_BAD_FILE, "%s: %s",
-                        engine_file_path(&load->options->files, ENGINE_FILE_WEIGHTS), unsupported)
-            : 0;
-    for (size_t i = 0; i < out->step_count && result == 0; i++) {
+    int result = 0;
+    for (size_t i = first; i < end && result == 0; i++) {
         note_work();
         struct step_load shaped;
         const struct load *of_step = load_of_step(&shaped, load, i);
         if (i <= load->options->smaller_count)
             result = bound_hidden_compute(of_step, model, &hidden_compute, fault);
         if (result == 0)
-            result = plan_step(of_step, model, hidden_compute, &out->steps[i], fault);
-        result = excuse_larger(load, out, i, result);
+            result = plan_step(of_step, model, hidden_compute, &plan->steps[i], fault);
+        if (result == 0 && head)
+            result = add_head_to_step(of_step, model, head, &plan->steps[i], fault);
+        result = excuse_larger(load, plan, i, result);
     }
+    return result;
+}
+
+/* The first `count` steps, whose weights include a head. */
+static void plan_with_head(const struct load *load, size_t count, void (*note_work)(void),
+                           struct engine_plan *plan)
+{
+    struct fault fault = {0};
+    struct head_load file;
+    struct llama_model *model = load_dry_model(load, &fault), *head = model;
+    if (model && head_prepare(&file, load))
+        head = load_dry_model(&file.load, &fault);
+    if (head)
+        plan_steps(load, model, head, 0, count, note_work, plan, &fault);
+    for (size_t i = 0; !head && i < count; i++)
+        excuse_larger(load, plan, i, -1);
+    if (fault.kind)
+        log_warn(ENGINE_NOTICE "cannot plan with the prediction head: %s", fault.message);
+    if (head != model)
+        llama_model_free(head);
+    llama_model_free(model);
+}
+
+int plan_make(const struct load *load, void (*note_work)(void), struct engine_plan *out,
+              struct fault *fault)
+{
+    list_contexts(load->options, out);
+    if (load->peers[0])
+        out->step_count = 1;
+    size_t headless = 0;
+    while (headless < load->options->smaller_count &&
+           engine_options_shape(load->options, headless).head)
+        headless++;
+    struct step_load shaped;
+    struct llama_model *model = load_dry_model(load_of_step(&shaped, load, headless), fault);
+    if (!model)
+        return -1;
+    const char *unsupported = sizes_unsupported(model);
+    int result =
+        unsupported
+            ? fault_set(fault, FAULT_BAD_FILE, "%s: %s",
+                        engine_file_path(&load->options->files, ENGINE_FILE_WEIGHTS), unsupported)
+            : plan_steps(load, model, NULL, headless, out->step_count, note_work, out, fault);
     bool has_draft = result == 0 && engine_file_path(&load->options->files, ENGINE_FILE_DRAFT);
     struct draft_fit fit = has_draft ? draft_fit_of(load, model) : (struct draft_fit){0};
     llama_model_free(model);
+    if (result == 0 && headless)
+        plan_with_head(load, headless, note_work, out);
     return has_draft ? add_draft(load, fit, note_work, out, fault) : result;
 }

@@ -8,6 +8,10 @@
 
 #include "engine/protocol/job.h"
 
+enum {
+    SAMPLER_LOGITS_PER_HELPER = 200000 /* scanning fewer takes less time than waking a thread */
+};
+
 /* Working memory for one thread. */
 struct sampler_scratch {
     int32_t vocabulary;

@@ -18,7 +18,9 @@
 static const char usage[] =
     "usage: make_model [OPTION]... OUT.gguf\n"
     "  --shape tiny|0.6b|8b|27b|35b-a3b|oss-20b   tiny is F32; the others are Q4_0 and --ascii\n"
-    "  --kind dense|swa|hybrid|recurrent|oss   qwen3, gemma3, qwen35, mamba or gpt-oss\n"
+    "  --kind dense|swa|hybrid|recurrent|oss|gemma4   qwen3, gemma3, qwen35, mamba, gpt-oss\n"
+    "  --mtp GAIN              gives hybrid a prediction head: a larger GAIN is right more often\n"
+    "  --only trunk|head       writes one part of that; the head of gemma4 is its assistant\n"
     "  --experts N             makes dense or hybrid a mixture of experts; oss must be one\n"
     "  --quantized             Q4_0 for the tiny shape too\n"
     "  --width N, --feed-forward N, --layers N, --vocab N   change the shape\n"
@@ -55,10 +57,20 @@ enum kind {
     SWA,
     HYBRID,
     RECURRENT,
-    OSS
+    OSS,
+    GEMMA4,
+    ASSISTANT, /* the head of GEMMA4 */
 };
-static const char *const kind_names[] = {"dense", "swa", "hybrid", "recurrent", "oss"};
-static const char *const architectures[] = {"qwen3", "gemma3", "qwen35", "mamba", "gpt-oss"};
+static const char *const kind_names[] = {"dense", "swa", "hybrid", "recurrent", "oss", "gemma4"};
+static const char *const architectures[] = {"qwen3",   "gemma3", "qwen35",          "mamba",
+                                            "gpt-oss", "gemma4", "gemma4-assistant"};
+
+enum part {
+    TRUNK,
+    HEAD,
+    WHOLE
+};
+static const char *const part_names[] = {"trunk", "head"};
 
 struct shape {
     int width, feed_forward, layers, heads, kv_heads, head_size, vocab, context;
@@ -82,6 +94,9 @@ static const struct shape shapes[] = {
 struct model {
     struct shape shape;
     int seed, splits;
+    int head_gain; /* 0 without a head */
+    enum part part;
+    int target_width; /* of an assistant */
     bool ascii;
     const char *template;
     struct ggml_context *headers; /* the tensors, without data */
@@ -125,8 +140,10 @@ static void add_attention(struct model *model, int layer)
     const struct shape *s = &model->shape;
     int gates = model->shape.kind == HYBRID ? 2 : 1;
     add(model, layer, "attn_q.weight", s->width, gates * s->heads * s->head_size);
-    add(model, layer, "attn_k.weight", s->width, s->kv_heads * s->head_size);
-    add(model, layer, "attn_v.weight", s->width, s->kv_heads * s->head_size);
+    if (s->kind != ASSISTANT) {
+        add(model, layer, "attn_k.weight", s->width, s->kv_heads * s->head_size);
+        add(model, layer, "attn_v.weight", s->width, s->kv_heads * s->head_size);
+    }
     add(model, layer, "attn_output.weight", s->heads * s->head_size, s->width);
     if (s->kind == OSS) {
         add(model, layer, "attn_q.bias", s->heads * s->head_size, 0);
@@ -137,7 +154,8 @@ static void add_attention(struct model *model, int layer)
         return;
     }
     add(model, layer, "attn_q_norm.weight", s->head_size, 0);
-    add(model, layer, "attn_k_norm.weight", s->head_size, 0);
+    add(model, layer, s->kind == ASSISTANT ? "layer_output_scale.weight" : "attn_k_norm.weight",
+        s->kind == ASSISTANT ? 1 : s->head_size, 0);
 }
 
 static int state_width(const struct shape *s)
@@ -204,7 +222,7 @@ static void add_layer(struct model *model, int layer)
         add_mamba(model, layer);
         return;
     }
-    if (model->shape.kind == HYBRID && (layer + 1) % s->attention_interval)
+    if (model->shape.kind == HYBRID && layer < s->layers && (layer + 1) % s->attention_interval)
         add_delta_net(model, layer);
     else
         add_attention(model, layer);
@@ -212,7 +230,7 @@ static void add_layer(struct model *model, int layer)
         add(model, layer, "post_attention_norm.weight", s->width, 0);
     if (s->kind != HYBRID && s->kind != OSS)
         add(model, layer, "ffn_norm.weight", s->width, 0);
-    if (model->shape.kind == SWA)
+    if (s->kind == SWA || s->kind >= GEMMA4)
         add(model, layer, "post_ffw_norm.weight", s->width, 0);
     if (model->shape.experts) {
         add_experts(model, layer);
@@ -221,6 +239,35 @@ static void add_layer(struct model *model, int layer)
     add(model, layer, "ffn_gate.weight", s->width, s->feed_forward);
     add(model, layer, "ffn_up.weight", s->width, s->feed_forward);
     add(model, layer, "ffn_down.weight", s->feed_forward, s->width);
+}
+
+static bool has_head_block(const struct model *model)
+{
+    return model->head_gain && model->part != TRUNK && model->shape.kind == HYBRID;
+}
+
+static void add_tensors(struct model *model)
+{
+    const struct shape *s = &model->shape;
+    add(model, -1, "token_embd.weight", s->width, s->vocab);
+    add(model, -1, "output_norm.weight", s->width, 0);
+    if (s->kind == ASSISTANT) {
+        add(model, -1, "nextn.pre_projection.weight", 2 * model->target_width, s->width);
+        add(model, -1, "nextn.post_projection.weight", s->width, model->target_width);
+    } else {
+        add(model, -1, "output.weight", s->width, s->vocab);
+    }
+    if (s->kind >= GEMMA4)
+        add(model, -1, "rope_freqs.weight", s->head_size / 2, 0);
+    for (int layer = 0; layer < s->layers && (model->part != HEAD || s->kind == ASSISTANT); layer++)
+        add_layer(model, layer);
+    if (!has_head_block(model))
+        return;
+    add_layer(model, s->layers);
+    add(model, s->layers, "nextn.eh_proj.weight", 2 * s->width, s->width);
+    add(model, s->layers, "nextn.enorm.weight", s->width, 0);
+    add(model, s->layers, "nextn.hnorm.weight", s->width, 0);
+    add(model, s->layers, "nextn.shared_head_norm.weight", s->width, 0);
 }
 
 /* Weights */
@@ -262,12 +309,28 @@ static void fill_row(struct model *model, const struct ggml_tensor *tensor, floa
     }
 }
 
+/* Large embeddings outweigh what the layers add, so the next token mostly follows from the last.
+ * A head that passes on that token's embedding, and a little of the hidden row, then guesses it. */
+static void fill_projection_row(const struct model *model, const struct ggml_tensor *tensor,
+                                int64_t index, void *row)
+{
+    float *values = calloc((size_t)tensor->ne[0], sizeof *values);
+    require(values, "out of memory");
+    values[index] = 8.0F * (float)model->head_gain;
+    values[index + tensor->ne[1]] = values[index] / 20;
+    ggml_quantize_chunk(tensor->type, values, row, 0, 1, tensor->ne[0], NULL);
+    free(values);
+}
+
 static void write_weights(struct model *model, const struct ggml_tensor *tensor, FILE *file)
 {
     bool is_output = strcmp(tensor->name, "output.weight") == 0;
     float mean = 0;
     float deviation = (is_output ? 4.0F : 1.0F) / sqrtf((float)tensor->ne[0]);
-    if (strstr(tensor->name, "norm")) {
+    if (model->head_gain && strcmp(tensor->name, "token_embd.weight") == 0) {
+        deviation = (float)model->head_gain;
+    } else if (strstr(tensor->name, "norm") || strstr(tensor->name, "rope_freqs") ||
+               strstr(tensor->name, "scale")) {
         mean = 1;
         deviation = 0;
     } else if (strcmp(strrchr(tensor->name, '.'), ".ssm_a") == 0) { /* the state must decay */
@@ -277,7 +340,10 @@ static void write_weights(struct model *model, const struct ggml_tensor *tensor,
     void *row = malloc(tensor->nb[1]);
     require(row, "out of memory");
     for (int64_t i = 0; i < ggml_nrows(tensor); i++) {
-        fill_row(model, tensor, mean, !is_output || is_emitted(model, i) ? deviation : 0, row);
+        if (strstr(tensor->name, "eh_proj"))
+            fill_projection_row(model, tensor, i, row);
+        else
+            fill_row(model, tensor, mean, !is_output || is_emitted(model, i) ? deviation : 0, row);
         fwrite(row, tensor->nb[1], 1, file);
     }
     free(row);
@@ -370,13 +436,36 @@ static void set_state_metadata(struct gguf_context *gguf, const struct model *mo
     }
 }
 
+/* Layers alternate, and the last has no window. */
+static void set_gemma4_metadata(struct gguf_context *gguf, const struct model *model)
+{
+    const struct shape *s = &model->shape;
+    bool windows[MAX_TENSORS];
+    for (int layer = 0; layer < s->layers; layer++)
+        windows[layer] = (s->layers - layer) % 2 == 0;
+    gguf_set_arr_data(gguf, key(model, "attention.sliding_window_pattern"), GGUF_TYPE_BOOL, windows,
+                      s->layers);
+    gguf_set_val_u32(gguf, key(model, "attention.sliding_window"), s->window_tokens);
+    gguf_set_val_u32(gguf, key(model, "attention.key_length_swa"), s->head_size);
+    gguf_set_val_u32(gguf, key(model, "attention.value_length_swa"), s->head_size);
+    gguf_set_val_u32(gguf, key(model, "embedding_length_per_layer_input"), 0);
+    if (s->kind != ASSISTANT)
+        return;
+    gguf_set_val_u32(gguf, key(model, "embedding_length_out"), model->target_width);
+    gguf_set_val_u32(gguf, key(model, "nextn_predict_layers"), s->layers);
+}
+
 static void set_metadata(struct gguf_context *gguf, const struct model *model)
 {
     const struct shape *s = &model->shape;
     gguf_set_val_str(gguf, "general.architecture", architecture(model));
     gguf_set_val_u32(gguf, key(model, "context_length"), s->context);
     gguf_set_val_u32(gguf, key(model, "embedding_length"), s->width);
-    gguf_set_val_u32(gguf, key(model, "block_count"), s->layers);
+    gguf_set_val_u32(gguf, key(model, "block_count"), s->layers + has_head_block(model));
+    if (has_head_block(model))
+        gguf_set_val_u32(gguf, key(model, "nextn_predict_layers"), 1);
+    if (s->kind >= GEMMA4)
+        set_gemma4_metadata(gguf, model);
     gguf_set_val_f32(gguf, key(model, "attention.layer_norm_rms_epsilon"), 1e-6F);
     if (model->shape.kind != RECURRENT) {
         gguf_set_val_u32(gguf, key(model, "feed_forward_length"), s->feed_forward);
@@ -457,13 +546,16 @@ static int number(const char *text)
 static void set_option(struct model *model, int option, struct buf *template)
 {
     struct shape *s = &model->shape;
-    int *const numbers[] = {&s->width,   &s->feed_forward, &s->layers,     &s->vocab,
-                            &s->context, &model->seed,     &model->splits, &model->shape.experts};
+    int *const numbers[] = {&s->width,      &s->feed_forward,      &s->layers,
+                            &s->vocab,      &s->context,           &model->seed,
+                            &model->splits, &model->shape.experts, &model->head_gain};
     if (option == 's') {
         *s = shapes[choice(optarg, shape_names, COUNT_OF(shape_names))];
         model->ascii |= s->type != GGML_TYPE_F32;
     } else if (option == 'k') {
         model->shape.kind = choice(optarg, kind_names, COUNT_OF(kind_names));
+    } else if (option == 'o') {
+        model->part = choice(optarg, part_names, COUNT_OF(part_names));
     } else if (option == 't') {
         require(file_read(optarg, MAX_TEMPLATE_BYTES, template) == 0, "cannot read the template");
         model->template = buf_text(template);
@@ -486,8 +578,9 @@ int main(int argc, char **argv)
         {"splits", 1, NULL, 6},      {"shape", 1, NULL, 's'},
         {"kind", 1, NULL, 'k'},      {"ascii", 0, NULL, 'a'},
         {"template", 1, NULL, 't'},  {"experts", 1, NULL, 7},
-        {"quantized", 0, NULL, 'q'}, {0}};
-    struct model model = {.shape = shapes[0], .splits = 1, .template = chatml};
+        {"quantized", 0, NULL, 'q'}, {"mtp", 1, NULL, 8},
+        {"only", 1, NULL, 'o'},      {0}};
+    struct model model = {.shape = shapes[0], .splits = 1, .part = WHOLE, .template = chatml};
     struct buf template = {0};
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) >= 0;)
         set_option(&model, option, &template);
@@ -496,16 +589,19 @@ int main(int argc, char **argv)
     require(suffix && strcmp(suffix, ".gguf") == 0 && model.splits > 0, usage);
     require(model.shape.vocab > FIRST_WORD, "the vocabulary needs more than 263 tokens");
     enum kind kind = model.shape.kind;
-    require(model.shape.experts ? kind != SWA && kind != RECURRENT : kind != OSS, usage);
+    require(model.shape.experts ? kind == DENSE || kind == HYBRID || kind == OSS : kind != OSS,
+            usage);
+    require(model.head_gain ? kind == HYBRID : model.part == WHOLE || kind == GEMMA4, usage);
+    if (kind == GEMMA4 && model.part == HEAD) {
+        model.shape.kind = ASSISTANT;
+        model.target_width = model.shape.width;
+        model.shape.width /= 2;
+    }
 
     model.random = model.seed;
     model.headers = ggml_init((struct ggml_init_params){
         .mem_size = MAX_TENSORS * ggml_tensor_overhead(), .no_alloc = true});
-    add(&model, -1, "token_embd.weight", model.shape.width, model.shape.vocab);
-    add(&model, -1, "output_norm.weight", model.shape.width, 0);
-    add(&model, -1, "output.weight", model.shape.width, model.shape.vocab);
-    for (int layer = 0; layer < model.shape.layers; layer++)
-        add_layer(&model, layer);
+    add_tensors(&model);
     for (int split = 0; split < model.splits; split++)
         write_split(&model, argv[optind], split);
     ggml_free(model.headers);

@@ -45,10 +45,10 @@ static bool applies(const struct serve_setup *setup)
     return setup != NULL;
 }
 
-static void *create(const struct serve_setup *setup, int32_t slot_count, struct fault *fault)
+static void *create(const struct draft_target *target, struct fault *fault)
 {
-    (void)setup, (void)fault;
-    rig.slot_count = slot_count;
+    (void)fault;
+    rig.slot_count = target->cache->slot_count;
     return &rig;
 }
 

@@ -57,35 +57,41 @@ static const int64_t no_time[DRAFT_SOURCES_MAX];
 static const struct step_size plain = {.streams = 1, .context_tokens = 1000};
 static const struct step_size drafted = {.streams = 1, .context_tokens = 1000, .draft_tokens = 7};
 
+static void note_steps(struct draft_cost *costs, struct step_size size, int count, int64_t step_us)
+{
+    for (int i = 0; i < count; i++)
+        draft_cost_note(costs, size, step_us, no_time);
+}
+
 static void prices_drafts_against_a_like_step(void **state)
 {
     (void)state;
     struct draft_cost costs = {0};
-    assert_false(draft_cost_applies(&costs, plain));
-    draft_cost_note(&costs, plain, 1000, no_time);
-    assert_true(draft_cost_applies(&costs, drafted));
-    assert_false(
-        draft_cost_applies(&costs, (struct step_size){.streams = 2, .context_tokens = 1000}));
-    assert_false(
-        draft_cost_applies(&costs, (struct step_size){.streams = 1, .context_tokens = 4000}));
-    draft_cost_note(&costs, drafted, 3000, no_time);
+    assert_true(draft_cost_needs_plain(&costs, drafted));
+    note_steps(&costs, plain, 4, 1000);
+    assert_false(draft_cost_needs_plain(&costs, drafted));
+    assert_true(draft_cost_needs_plain(&costs, (struct step_size){2, 1000, .draft_tokens = 7}));
+    assert_true(draft_cost_needs_plain(&costs, (struct step_size){1, 4000, .draft_tokens = 7}));
+    note_steps(&costs, drafted, 4, 3000);
     assert_float_equal(draft_cost_of(&costs, drafted), 3, 0.01);
 
     struct step_size modelled = drafted;
     modelled.longest[1] = 7;
-    draft_cost_note(&costs, modelled, 3000, (int64_t[DRAFT_SOURCES_MAX]){[1] = 1000});
+    for (int i = 0; i < 4; i++)
+        draft_cost_note(&costs, modelled, 3000, (int64_t[DRAFT_SOURCES_MAX]){[1] = 1000});
     assert_float_equal(draft_cost_of(&costs, modelled), 4, 0.01);
 }
 
-static void gets_over_a_stalled_step(void **state)
+static void gets_over_stalled_steps(void **state)
 {
     (void)state;
     struct draft_cost costs = {0};
-    draft_cost_note(&costs, plain, 1000, no_time);
-    draft_cost_note(&costs, drafted, 50000000, no_time);
-    assert_true(draft_cost_of(&costs, drafted) < 5);
-    for (int i = 0; i < 10000; i++)
-        draft_cost_note(&costs, plain, 1000, no_time);
+    note_steps(&costs, plain, 4, 1000);
+    note_steps(&costs, drafted, 3, 3000);
+    note_steps(&costs, drafted, 2, 50000000);
+    assert_float_equal(draft_cost_of(&costs, drafted), 3, 0.01);
+    note_steps(&costs, drafted, 3, 50000000);
+    note_steps(&costs, plain, 10000, 1000);
     assert_float_equal(draft_cost_of(&costs, drafted), 1, 0.1);
 }
 
@@ -96,7 +102,7 @@ int main(void)
         cmocka_unit_test(resumes_a_copy_near_the_edit),
         cmocka_unit_test(learns_from_tokens_that_were_never_drafted),
         cmocka_unit_test(prices_drafts_against_a_like_step),
-        cmocka_unit_test(gets_over_a_stalled_step),
+        cmocka_unit_test(gets_over_stalled_steps),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -59,29 +59,23 @@ static void tiny_init(const char *program)
             tiny.pictures[picture][i] = (float)((seed = seed * 1664525 + 1) >> 16) / 32768 - 1;
 }
 
-static void tiny_write(const char *kind)
+/* `kind` and `option` are make_model's. */
+static void tiny_write(const char *kind, const char *option, const char *path)
 {
     char launcher[PATH_MAX + 64], tool[PATH_MAX + 64];
     (void)snprintf(launcher, sizeof launcher, "%s/with-runtime", tiny.build);
     (void)snprintf(tool, sizeof tool, "%s/tests/tools/worker/make_model", tiny.build);
-    const char *words[] = {launcher, tool,      "--kind", kind,        "--width",
-                           "64",     "--vocab", "512",    "tiny.gguf", NULL};
+    const char *words[] = {launcher,  tool,  "--kind", kind, "--width", "64",
+                           "--vocab", "512", option,   path, NULL};
     pid_t pid = 0;
     int status = -1;
     assert_int_equal(posix_spawn(&pid, launcher, NULL, NULL, (char *const *)words, environ), 0);
     assert_true(waitpid(pid, &status, 0) == pid && status == 0);
 }
 
-/* In a sandbox. `kind` is one of make_model's. */
-static void tiny_open(const char *kind, bool split)
+static struct engine_options tiny_options(bool split)
 {
-#ifndef HAVE_LLAMA_BATCH_EXT
-    print_message("this libllama has no llama_batch_ext, and so takes no rows\n");
-    skip();
-#endif
-    tiny_write(kind);
-    tiny.grids = !strcmp(kind, "hybrid");
-    tiny.options = (struct engine_options){
+    return (struct engine_options){
         .files = {{{.path = "tiny.gguf"}}, 1},
         .backend = ENGINE_BACKEND_CPU,
         .pci = "",
@@ -94,14 +88,31 @@ static void tiny_open(const char *kind, bool split)
         .threads = 1,
         .max_draft = 7,
     };
+}
+
+static void tiny_load(struct engine_options options)
+{
+#ifndef HAVE_LLAMA_BATCH_EXT
+    print_message("this libllama has no llama_batch_ext, and so takes no rows\n");
+    skip();
+#endif
+    tiny.options = options;
     struct fault fault;
     if (load_prepare(&tiny.load, &tiny.options, &fault) ||
         !(tiny.model = load_model(&tiny.load, tiny_keep_loading, &fault)))
         fail_msg("%s", fault.message);
-    sizes_set_context(tiny.model, &tiny.options, TINY_CONTEXT, &tiny.load.tuning);
+    sizes_set_context(tiny.model, &tiny.options, options.context, &tiny.load.tuning);
     tiny.context = load_context(&tiny.load, tiny.model, tiny.load.tuning, &fault);
     tiny.reference = load_context(&tiny.load, tiny.model, tiny.load.tuning, &fault);
     assert_true(tiny.context && tiny.reference);
+}
+
+/* In a sandbox. */
+static inline void tiny_open(const char *kind, bool split)
+{
+    tiny_write(kind, "--seed=0", "tiny.gguf");
+    tiny.grids = !strcmp(kind, "hybrid");
+    tiny_load(tiny_options(split));
 }
 
 static void tiny_close(void)
@@ -120,7 +131,7 @@ struct tiny_prompt {
 };
 
 /* Each digit of `layout` is that picture, and each letter is ten tokens of its own. */
-static void tiny_spell(struct tiny_prompt *out, const char *layout)
+static inline void tiny_spell(struct tiny_prompt *out, const char *layout)
 {
     struct token_run *run = &out->run;
     *run = (struct token_run){.tokens = out->tokens, .spans = out->spans, .rows = out->rows};
@@ -140,8 +151,8 @@ static void tiny_spell(struct tiny_prompt *out, const char *layout)
 
 /* The logits after the first `count` cells, computed from nothing and one cell at a time, with
  * none of token_run's arithmetic. Text goes on `picture_positions` after a grid's start. */
-static const float *tiny_logits(const struct token_run *run, int32_t count,
-                                int32_t picture_positions)
+static inline const float *tiny_logits(const struct token_run *run, int32_t count,
+                                       int32_t picture_positions)
 {
     struct batch batch;
     struct fault fault;
@@ -166,7 +177,7 @@ static const float *tiny_logits(const struct token_run *run, int32_t count,
 }
 
 /* Batches of different shapes add in different orders. */
-static bool tiny_agree(const float *a, const float *b)
+static inline bool tiny_agree(const float *a, const float *b)
 {
     for (int i = 0; i < TINY_VOCABULARY; i++)
         if (!(fabsf(a[i] - b[i]) < 2e-3F))

@@ -209,6 +209,8 @@ static void read_tensor(struct gguf_reader *reader, struct gguf_summary *out)
     bool known = type < COUNT_OF(blocks) && blocks[type].elements;
     uint64_t size_bytes = known ? elements / blocks[type].elements * blocks[type].size_bytes : 0;
     out->tensor_bytes += (int64_t)size_bytes;
+    if (strcmp(name, "per_layer_token_embd.weight") == 0)
+        out->table_bytes += (int64_t)size_bytes;
     reader->data_bytes = MAX(reader->data_bytes, offset_bytes + size_bytes);
     reader->visitor->tensor(reader->visitor->owner, name, known ? blocks[type].name : "", elements);
 }

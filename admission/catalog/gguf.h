@@ -47,6 +47,7 @@ struct gguf_visitor {
 
 struct gguf_summary {
     int64_t tensor_bytes; /* of the types known here, so a lower bound */
+    int64_t table_bytes;  /* of those, a lookup table that an engine may leave on disk */
     int32_t part_index;   /* from 0 */
     int32_t part_count;   /* 1 unless the model has several files */
 };

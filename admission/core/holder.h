@@ -79,6 +79,7 @@ struct holder {
     struct need reported; /* by a ready engine or a lease's holder */
     struct need reported_before_sample;
     struct need peak;
+    int64_t most_file_bytes;   /* that its process has had mapped and resident */
     struct charge in_counters; /* its part of them, as last seen, less what has come back since */
     int64_t late_since_ms;     /* CLOCK_NEVER while its process's accounts are read in time */
 

@@ -173,7 +173,11 @@ static void observe(const struct budget *budget, struct holder *holder,
     struct pools seen = reported_pools(holder);
     if (usage) {
         seen.host_bytes = usage->host_bytes;
-        holder->peak.host_bytes = MAX(holder->peak.host_bytes, usage->peak_host_bytes);
+        /* Pages of a lazy table that the kernel took back are still in the high-water mark. */
+        holder->most_file_bytes = MAX(holder->most_file_bytes, usage->file_bytes);
+        int64_t reclaimed_bytes = holder->most_file_bytes - usage->file_bytes;
+        holder->peak.host_bytes =
+            MAX(holder->peak.host_bytes, usage->peak_host_bytes - reclaimed_bytes);
     }
     if (usage && usage->device_known) {
         seen.gtt_bytes = usage->gtt_bytes;

@@ -91,6 +91,7 @@ struct readings counters_combine(const struct readings parts[COUNTERS_SOURCE_COU
 struct process_usage {
     int64_t host_bytes;      /* anonymous and shared RSS */
     int64_t peak_host_bytes; /* the RSS high-water mark, less the file pages resident now */
+    int64_t file_bytes;      /* those pages */
     bool device_known;       /* DRM fdinfo or KFD accounts for it */
     int64_t gtt_bytes, vram_bytes;
 };

@@ -20,6 +20,7 @@ bool process_read_status(const char *folder, struct buf *scratch, struct process
     if (anonymous_bytes < 0 || shared_bytes < 0 || file_bytes < 0 || high_water_bytes < 0)
         return false;
     out->host_bytes = anonymous_bytes + shared_bytes;
+    out->file_bytes = file_bytes;
     out->peak_host_bytes = MAX(out->host_bytes, high_water_bytes - file_bytes);
     return true;
 }

@@ -96,6 +96,12 @@ PLANTED_BUGS = {
         "holder->need.device_bytes - seen->gtt_bytes / 2",
         "wrong figure|refusal of what fits|pointless eviction",
     ),
+    "reclaimed file pages count as a peak": (
+        "core/ledger.c",
+        "usage->peak_host_bytes - reclaimed_bytes",
+        "usage->peak_host_bytes",
+        "leaked reservation",
+    ),
     "late frees are not waited for": (
         "core/engines.c",
         "lags ? RUN_RELEASING : RUN_GONE;",

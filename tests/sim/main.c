@@ -85,7 +85,7 @@ static struct readings read_in_time(void)
 static void read_processes(struct sample *sample)
 {
     for (size_t i = 0; i < sample->process_count; i++)
-        for (const struct engine *engine = world.engines; engine < world.engines + ENGINES_MAX;
+        for (struct engine *engine = world.engines; engine < world.engines + ENGINES_MAX;
              engine++) {
             if (engine->pid != sample->processes[i].pid || engine->phase >= PHASE_FREEING ||
                 engine->phase == PHASE_UNUSED)
@@ -94,8 +94,13 @@ static void read_processes(struct sample *sample)
                 world_is_late() && world.late_source == COUNTERS_SOURCE_COUNT && engine->pid % 2;
             sample->processes[i].found = !sample->processes[i].late;
             world.tally.late_processes += sample->processes[i].late;
+            int64_t file_bytes = sample->processes[i].found ? world.now_ms % 1000 * MIB : 0;
+            engine->most_file_bytes = MAX(engine->most_file_bytes, file_bytes);
+            int64_t high_water_bytes = engine->actual.host_bytes + engine->most_file_bytes;
             sample->processes[i].usage =
                 (struct process_usage){.host_bytes = engine->actual.host_bytes,
+                                       .peak_host_bytes = high_water_bytes - file_bytes,
+                                       .file_bytes = file_bytes,
                                        .device_known = true,
                                        .gtt_bytes = engine->actual.device_bytes};
         }

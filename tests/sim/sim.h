@@ -48,6 +48,7 @@ struct engine {
     pid_t pid;
     int32_t context;
     struct need promised, actual;
+    int64_t most_file_bytes; /* of a lazy table, whose pages the kernel takes back at will */
     int load_steps;
     int users;
     int64_t last_used_ms;

@@ -6,7 +6,7 @@ import pytest
 
 from harness.driver import Driver
 from harness.facts import compare
-from harness.programs import BUILD, DEPS, run
+from harness.models import write_architectures
 
 pytestmark = [pytest.mark.slow, pytest.mark.unsanitized]
 
@@ -15,14 +15,8 @@ PARTS = ("weights", "kv", "compute")
 
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
-    writers = list(DEPS.glob("runtime/usr/libexec/*/llama.cpp-tests/test-llama-archs"))
-    assert writers, f"test-llama-archs is missing: remove {DEPS}/runtime and run `make setup`"
     folder = tmp_path_factory.mktemp("architectures")
-    # It looks for ggml's backends in its working directory.
-    launcher = BUILD / "with-runtime"
-    backends = run([launcher, "/bin/sh", "-c", 'printf %s "$ROOMD_BACKEND_DIR"']).stdout
-    run([launcher, writers[0], "-o", folder], cwd=backends, timeout=600)
-    yield sorted(folder.glob("*.gguf"))
+    yield write_architectures(folder)
     shutil.rmtree(folder)
 
 
@@ -47,7 +41,7 @@ def test_the_dry_run_equals_real_allocation_or_the_plan_covers_its_miss(models):
         miss_bytes = held_bytes - sum(step[part]["host"] for part in PARTS)
         # The overhead has a third of the compute buffers for this.
         assert miss_bytes <= step["compute"]["host"] / 3, name
-        assert peak_bytes <= step["total"]["host"], name
+        assert peak_bytes <= step["total"]["host"] <= peak_bytes * 1.05 + (256 << 20), name
         if miss_bytes:
             missed.add(name)
     assert missed <= {"minimax-01-moe"}

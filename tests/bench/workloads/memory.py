@@ -15,6 +15,8 @@ from harness import room
 
 MIB = 1 << 20
 ANSWER_TOKENS = 24
+# What a plan sets aside for these runtimes is a margin, since they are not measured on the target.
+RUNTIME_ALLOWANCE_MIB = {"hip": 560 + 352, "vulkan": 48 + 352}
 
 
 def device_used_bytes(server):
@@ -68,6 +70,8 @@ def measure(context, parallel, split, server):
     total_bytes = sum(peaks.values())
     figures["plan over peak MiB"] = (entry["required_bytes"] - total_bytes) / MIB
     figures["5% + 256 MiB"] = 0.05 * total_bytes / MIB + 256
+    allowed_mib = figures["5% + 256 MiB"] + RUNTIME_ALLOWANCE_MIB.get(entry["backend"], 0)
+    assert figures["plan over peak MiB"] <= allowed_mib, f"the plan is too high: {figures}"
     return figures
 
 

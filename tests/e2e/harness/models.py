@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from .programs import DEPS, ROOT, flags, run, with_runtime
+from .programs import BUILD, DEPS, ROOT, flags, run, with_runtime
 
 REAL_MODEL = ROOT / "models/SmolLM2-135M-Instruct.gguf"
 EMBEDDING_MODEL = DEPS / "test-models/all-MiniLM-L6-v2.gguf"
@@ -23,6 +23,17 @@ def write_model(path, *, shape="tiny", **options):
         "tests/tools/worker/make_model", *flags({"shape": shape} | options), path
     )
     return Path(run(command, timeout=600).stdout.rstrip("\n"))
+
+
+def write_architectures(folder, *options):
+    """Writes a tiny model of each architecture that libllama has, and returns their paths."""
+    writers = list(DEPS.glob("runtime/usr/libexec/*/llama.cpp-tests/test-llama-archs"))
+    assert writers, f"test-llama-archs is missing: remove {DEPS}/runtime and run `make setup`"
+    # It looks for ggml's backends in its working directory.
+    launcher = BUILD / "with-runtime"
+    backends = run([launcher, "/bin/sh", "-c", 'printf %s "$ROOMD_BACKEND_DIR"']).stdout
+    run([launcher, writers[0], *options, "-o", folder], cwd=backends, timeout=600)
+    return sorted(folder.glob("*.gguf"))
 
 
 def link_model(path, folder, name=None):

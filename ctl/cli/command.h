@@ -19,8 +19,8 @@ struct command {
     int (*run)(struct http_client_settings *settings, int argc, char **argv);
 };
 
-extern const struct command status_command, models_command, plan_command, load_command,
-    unload_command, events_command, pull_command, run_command, doctor_command;
+extern const struct command status_command, models_command, show_command, plan_command,
+    load_command, unload_command, events_command, pull_command, run_command, doctor_command;
 
 enum {
     OPTION_END = -1,     /* the operands start at argv[optind] */

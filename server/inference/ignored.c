@@ -113,6 +113,7 @@ void ignored_report(const struct ignored *ignored, struct exchange *exchange, co
 {
     if (!*ignored->names)
         return;
+    reason = *ignored->reason ? ignored->reason : reason;
     COPY_TEXT(exchange->ignored, ignored->names);
     if (is_news(model, ignored->names))
         log_info("left out of a request to '%s': %s%s%s", model, ignored->names, reason ? "; " : "",

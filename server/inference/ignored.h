@@ -18,6 +18,7 @@ struct item_set {
 struct ignored {
     struct item_set opened, read; /* objects that were asked for a member, and the members found */
     char names[EXCHANGE_IGNORED_BYTES]; /* separated by commas, and safe in a header */
+    char reason[160];                   /* "", or more for the log */
 };
 
 /* A parser has asked `object` for `member`, which is NULL if it is absent. */

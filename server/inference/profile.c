@@ -79,7 +79,9 @@ int profile_apply(const struct model_settings *settings, struct inference *reque
     if (!request->messages)
         return 0;
     const char *effort = settings->reasoning_effort;
-    if (strcmp(effort, "auto") != 0 && !decides_effort(request, effort))
+    if (strcmp(effort, "auto") != 0 && !decides_effort(request, effort)) {
         request->conversation.reasoning_effort = effort;
+        request->effort_implied = false;
+    }
     return add_system_prompt(settings->system_prompt, request, fault);
 }

@@ -2,27 +2,10 @@
 
 #include <string.h>
 
-#include "base/file.h"
 #include "server/chat/schema/gbnf.h"
+#include "server/inference/model_template.h"
 
 _Static_assert((size_t)GBNF_MAX_BYTES <= ENGINE_GRAMMAR_MAX_BYTES, "an engine takes any grammar");
-
-/* It is read for each request, so that an edit to a chat_template file takes effect without
- * reloading the model, and a folder of many models keeps none in memory. */
-static int read_template(const struct submission *job, const struct model_spec *spec,
-                         struct buf *out, struct fault *fault)
-{
-    const char *path = spec->settings->chat_template;
-    if (!*path)
-        return model_info_template(&spec->info,
-                                   engine_file_path(&spec->options.files, ENGINE_FILE_WEIGHTS),
-                                   job->conversation.tools != NULL, out, fault);
-    int result = file_read(path, TEMPLATE_MAX_BYTES, out);
-    if (result < 0)
-        return fault_set(fault, out->failed ? FAULT_NO_MEMORY : FAULT_BAD_FILE,
-                         "cannot read chat_template %s: %s", path, strerror(-result));
-    return 0;
-}
 
 static int merge_kwargs(struct submission *job, const char *own, struct fault *fault)
 {
@@ -56,6 +39,14 @@ static int constrain(struct submission *job, const char *source, struct fault *f
     work->grammar = constraint.grammar;
     work->grammar_after = constraint.grammar_after;
     work->show_control = constraint.show_control;
+    if (work->stop_count || job->conversation.limits_thinking)
+        work->reasoning = (struct engine_reasoning){
+            constraint.reasoning_open,
+            constraint.reasoning_close,
+            constraint.next_message,
+            constraint.answer_open,
+            constraint.reasoning_begun,
+            job->conversation.limits_thinking ? job->conversation.thinking_tokens : -1};
     return 0;
 }
 
@@ -74,8 +65,6 @@ static int render(struct submission *job, const struct model_spec *spec, const c
     struct prompt_template template = {source, spec->info.bos_text, spec->info.eos_text,
                                        job->watch};
     struct prompt prompt;
-    if (merge_kwargs(job, settings->chat_template_kwargs, fault) < 0)
-        return -1;
     if (prompt_render(&template, &job->conversation, &prompt, fault) < 0) {
         if (*settings->chat_template)
             fault_set(fault, fault->kind, "%s (%s)", fault->message, settings->chat_template);
@@ -92,7 +81,55 @@ static int render(struct submission *job, const struct model_spec *spec, const c
     return constrain(job, source, fault);
 }
 
-int submission_prepare(struct submission *job, const struct inference *request,
+/* A chat UI offers its tools with every message, so a refusal would leave the model unusable. A
+ * forced call is still refused, by the reply's rules. */
+static int leave_out_tools(struct submission *job, const char *source,
+                           const struct template_facts *facts, struct fault *fault)
+{
+    struct conversation *conversation = &job->conversation;
+    if (!conversation->tools || conversation->tool_choice != TOOL_CHOICE_AUTO ||
+        !*facts->why_no_calls)
+        return 0;
+    const cJSON *kwargs = conversation->template_kwargs;
+    int reads = kwargs ? template_reads_calls_with(source, kwargs, fault) : 0;
+    if (reads == 0)
+        conversation->tools = NULL;
+    return MIN(reads, 0);
+}
+
+/* Where a template has neither a switch nor a lower effort, only a budget can end thinking. */
+static void enforce_no_thinking(struct submission *job, const struct inference *request,
+                                const struct template_facts *facts)
+{
+    struct conversation *conversation = &job->conversation;
+    if (effort_parse(conversation->reasoning_effort) != EFFORT_NONE || request->effort_implied ||
+        *facts->thinking_switch || facts->efforts)
+        return;
+    conversation->limits_thinking = true;
+    conversation->thinking_tokens = 0;
+}
+
+static int prepare_chat(struct submission *job, struct inference *request,
+                        const struct model_spec *spec, struct buf *source, struct fault *fault)
+{
+    struct template_facts facts = {0};
+    if (merge_kwargs(job, spec->settings->chat_template_kwargs, fault) < 0 ||
+        model_template_read(spec, job->conversation.tools != NULL, source, &facts, fault) < 0 ||
+        leave_out_tools(job, buf_text(source), &facts, fault) < 0)
+        return -1;
+    if (job->conversation.tools != request->conversation.tools) {
+        ignored_add(&request->ignored, "tools");
+        COPY_TEXT(request->ignored.reason, facts.why_no_calls);
+        /* A GGUF may have another template for chats without tools. */
+        buf_truncate(source, 0);
+        if (model_template_read(spec, false, source, &facts, fault) < 0)
+            return -1;
+    }
+    enforce_no_thinking(job, request, &facts);
+    return render(job, spec, buf_text(source), fault);
+}
+
+int submission_prepare(struct submission *job, struct inference *request,
                        const struct model_spec *spec, struct fault *fault)
 {
     struct job_target target = {spec->id, engine_task_of(&spec->options), spec->info.token_count};
@@ -106,9 +143,7 @@ int submission_prepare(struct submission *job, const struct inference *request,
     if (!job->conversation.messages)
         return 0;
     struct buf source = {0};
-    int result = read_template(job, spec, &source, fault);
-    if (result == 0)
-        result = render(job, spec, buf_text(&source), fault);
+    int result = prepare_chat(job, request, spec, &source, fault);
     buf_free(&source);
     return result;
 }

@@ -21,8 +21,8 @@ struct submission {
 };
 
 /* Checks the request against the model's facts, renders its conversation and compiles its grammar.
- * Borrows the request. Free the job in any case. */
-int submission_prepare(struct submission *job, const struct inference *request,
+ * Borrows the request, and adds to what it ignores. Free the job in any case. */
+int submission_prepare(struct submission *job, struct inference *request,
                        const struct model_spec *spec, struct fault *fault);
 /* The memory of its prompt and grammar. */
 size_t submission_size_bytes(const struct submission *job);

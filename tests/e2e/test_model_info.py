@@ -83,7 +83,9 @@ def test_the_tool_use_template_is_taken_only_with_tools(roomd, tiny_model, tmp_p
     assert agreed(model)[0]["tool_template"] == source
     server = roomd(model)
     body = {"model": "m", "messages": HI, "max_tokens": 1}
-    error = server.post(CHAT, body | {"tools": TOOLS}).expect(400)["error"]
+    error = server.post(CHAT, body | {"tools": TOOLS, "tool_choice": "required"}).expect(400)[
+        "error"
+    ]
     assert "variant <|endoftext|><|im_end|>" in error["message"]
     server.post(CHAT, body).expect()
 
@@ -115,7 +117,12 @@ BROKEN = {"type": "json_schema", "json_schema": {"name": "s", "schema": {"$ref":
             400,
             "points to nothing",
         ),
-        (CHAT, {"messages": HI, "tools": TOOLS}, 400, "does not support tools"),
+        (
+            CHAT,
+            {"messages": HI, "tools": TOOLS, "tool_choice": "required"},
+            400,
+            "does not support tools",
+        ),
         (CHAT, {"messages": HI, "logit_bias": {"512": 1}}, 400, "vocabulary, 0 to 511"),
         (CHAT, {"messages": HI, "model": "bare"}, 422, "cannot read chat_template"),
         (CHAT, {"messages": HI, "model": "all-MiniLM-L6-v2"}, 400, "a model for embeddings"),
@@ -141,7 +148,7 @@ def test_a_request_that_must_fail_evicts_and_starts_nothing(full, route, fields,
 
 def test_a_retry_after_an_engines_death_does_not_render_again(roomd, tiny_model, tmp_path):
     template = tmp_path / "once.jinja"
-    template.write_text("ABC")
+    template.write_text("{{ messages[0].content | upper }}C")
     server = roomd(tiny_model, chat_template=template)
     pid = room.load(server, "tiny").expect()["pid"]
     os.kill(pid, signal.SIGSTOP)

@@ -98,6 +98,8 @@ def test_forced_calls(server, choice, names):
     assert (answer.finish_reason, answer.message.content) == ("tool_calls", None)
 
 
-def test_tools_on_an_unknown_format(tiny_server):
-    error = error_of(tiny_server.post(CHAT, chat(tools=TOOLS)), 400, "invalid_request")
+def test_a_forced_call_on_an_unknown_format(tiny_server):
+    error = error_of(
+        tiny_server.post(CHAT, chat(tools=TOOLS, tool_choice="required")), 400, "invalid_request"
+    )
     assert "tool" in error["message"]

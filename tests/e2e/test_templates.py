@@ -89,6 +89,9 @@ def test_control_token_text_from_the_client_is_always_literal(path):
     if is_broken(path.read_text()):
         return
     trap = "<|trap|>"
+    takes_any_effort = "text" in ask_one(
+        template=path.read_text(), messages=CHAT, reasoning_effort=trap
+    )
     schema = {"type": "object", "properties": {trap: {"type": "string", "description": trap}}}
     answer = ask_one(
         template=path.read_text(),
@@ -104,7 +107,8 @@ def test_control_token_text_from_the_client_is_always_literal(path):
             says("tool", trap, tool_call_id=trap),
         ],
         tools=[tool(trap, description=trap, parameters=schema)],
-        reasoning_effort=trap,
+        # The templates that refuse it do not print it.
+        reasoning_effort=trap if takes_any_effort else None,
     )
     own = bytearray(answer["text"].encode())
     for start, end in answer["literals"]:

@@ -4,6 +4,7 @@
 
 #include "server/api/anthropic/messages.h"
 #include "server/inference/message_builder.h"
+#include "server/inference/thinking.h"
 
 /* Claude Code opens its system prompt with a line for Anthropic's billing, which can differ on
  * every request. In the prompt, it would leave no prefix to reuse. */
@@ -119,27 +120,6 @@ static void read_tools(const struct fields *body, struct inference *request)
         !field_bool(&choice, "disable_parallel_tool_use", false);
 }
 
-/* Templates know an effort, not a budget, and no effort above "high". */
-static const char *read_effort(const struct fields *body, const struct fields *config)
-{
-    enum {
-        LOW_MAX_TOKENS = 4096,
-        MEDIUM_MAX_TOKENS = 16384
-    };
-    struct fields thinking = fields_child(body, "thinking");
-    const char *effort = field_string(config, "effort");
-    if (thinking.object ? strcmp(field_name(&thinking, "type"), "disabled") == 0 : !effort)
-        return "none";
-    if (effort)
-        return strcmp(effort, "xhigh") == 0 || strcmp(effort, "max") == 0 ? "high" : effort;
-    int64_t budget_tokens = field_int(&thinking, "budget_tokens", 0, INT32_MAX, -1);
-    if (budget_tokens < 0)
-        return NULL;
-    if (budget_tokens <= LOW_MAX_TOKENS)
-        return "low";
-    return budget_tokens <= MEDIUM_MAX_TOKENS ? "medium" : "high";
-}
-
 static void read_format(const struct fields *format, struct conversation *conversation)
 {
     static const char *const TYPES[] = {"json_schema", NULL};
@@ -161,11 +141,11 @@ void messages_read_conversation(const struct fields *body, struct inference *req
     if (!format.object)
         format = fields_child(body, "output_format"); /* its name in the beta */
     read_format(&format, conversation);
-    conversation->reasoning_effort = read_effort(body, &config);
+    /* In this API, thinking is off unless it is asked for. */
     request->effort_implied =
-        !json_get(body->object, "thinking") && !json_get(config.object, "effort");
-    request->asks_to_think = !conversation->reasoning_effort;
-    conversation->template_kwargs = fields_child(body, "chat_template_kwargs").object;
+        !inference_read_thinking(request, body, field_string(&config, "effort"));
+    if (request->effort_implied)
+        conversation->reasoning_effort = "none";
     inference_refuse_option(body, "mcp_servers", NAN);
     inference_refuse_option(body, "container", NAN);
 }

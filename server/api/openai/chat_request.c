@@ -5,6 +5,7 @@
 
 #include "server/api/openai/openai.h"
 #include "server/inference/past_reasoning.h"
+#include "server/inference/thinking.h"
 
 static const char *const ROLES[] = {"system", "developer", "user", "assistant", "tool", NULL};
 static const char *const FUNCTION_ONLY[] = {"function", NULL};
@@ -160,8 +161,7 @@ void openai_chat_parse(const struct fields *body, struct inference *request)
     read_tool_use(body, request);
     read_format(body, conversation);
     read_logprobs(body, &request->job);
-    conversation->template_kwargs = fields_child(body, "chat_template_kwargs").object;
-    conversation->reasoning_effort = field_string(body, "reasoning_effort");
+    inference_read_thinking(request, body, NULL);
     conversation->continue_last |= field_bool(body, "continue_final_message", false);
     if (conversation->continue_last && strcmp(last_role, "assistant") != 0)
         fields_refuse(body, "continue_final_message",

@@ -1,6 +1,7 @@
 /* /v1/models, from the catalog and what admission last published, so that it never waits. */
 #include "server/api/openai/openai.h"
 #include "server/inference/live_config.h"
+#include "server/inference/model_template.h"
 
 static cJSON *describe(const struct exchange *exchange, const struct model_spec *spec)
 {
@@ -16,6 +17,9 @@ static cJSON *describe(const struct exchange *exchange, const struct model_spec 
     cJSON *aliases = cJSON_AddArrayToObject(model, "aliases");
     for (char **alias = spec->settings->alias.items; *alias; alias++)
         json_add_text(aliases, NULL, *alias);
+    cJSON *chat = model_template_describe(spec);
+    if (chat)
+        json_attach(model, "chat", chat);
     return model;
 }
 

@@ -6,6 +6,7 @@
 #include "server/api/responses/tools.h"
 #include "server/inference/message_builder.h"
 #include "server/inference/past_reasoning.h"
+#include "server/inference/thinking.h"
 
 static const char NO_STATE[] = "roomd stores no responses, so send the whole history in 'input'";
 
@@ -148,9 +149,7 @@ void responses_parse(const struct fields *body, struct inference *request)
     read_input(body, request);
     responses_read_tools(body, request);
     read_format(body, conversation);
-    struct fields reasoning = fields_child(body, "reasoning");
-    conversation->reasoning_effort = field_string(&reasoning, "effort");
-    conversation->template_kwargs = fields_child(body, "chat_template_kwargs").object;
+    inference_read_thinking(request, body, NULL);
     request->stream = field_bool(body, "stream", false);
     inference_read_max_tokens(request, body, "max_output_tokens");
     inference_read_stops(request, body, "stop");

@@ -21,6 +21,9 @@ struct reply_constraint {
     const char *grammar;
     const char *grammar_after;
     bool show_control;
+    /* As in struct engine_reasoning. NULL where the answer can have no reasoning. */
+    const char *reasoning_open, *reasoning_close, *next_message, *answer_open;
+    bool reasoning_begun;
 };
 
 struct reply_constraint reply_rules_constraint(const struct reply_rules *rules);

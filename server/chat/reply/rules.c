@@ -147,9 +147,16 @@ void reply_rules_free(struct reply_rules *rules)
 
 struct reply_constraint reply_rules_constraint(const struct reply_rules *rules)
 {
+    const struct reasoning_format *format = &rules->reasoning;
+    bool may_reason = rules->reading.reasoning_open || !rules->reading.continues;
     return (struct reply_constraint){.grammar = rules->grammar,
                                      .grammar_after = rules->grammar_after,
-                                     .show_control = rules->show_control};
+                                     .show_control = rules->show_control,
+                                     .reasoning_open = may_reason ? format->open : NULL,
+                                     .reasoning_close = format->close,
+                                     .next_message = format->next_message,
+                                     .answer_open = format->answer_open,
+                                     .reasoning_begun = rules->reading.reasoning_open};
 }
 
 struct reply_parser *reply_parser_create(const struct reply_rules *rules, reply_sink *sink,

@@ -79,7 +79,8 @@ struct known_template *known_template_get(const char *source, struct fault *faul
     memcpy(known->source, source, size_bytes + 1);
     known->holders = 1;
     known->parsed = jinja_parse(source, size_bytes, fault);
-    if (!known->parsed || quirks_find(known->parsed, &known->quirks, fault) < 0) {
+    if (!known->parsed || quirks_find(known->parsed, &known->quirks, fault) < 0 ||
+        controls_find(known->parsed, source, known->quirks, &known->controls, fault) < 0) {
         destroy(known);
         return NULL;
     }

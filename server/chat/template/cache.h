@@ -5,11 +5,13 @@
 #include <sys/queue.h>
 
 #include "server/chat/syntax/syntax.h"
+#include "server/chat/template/controls.h"
 #include "server/chat/template/quirks.h"
 
 struct known_template {
     struct jinja_template *parsed;
     unsigned quirks;
+    struct controls controls;
     struct syntax *syntax; /* how the model writes reasoning and calls */
 
     /* The cache's own. */

@@ -37,7 +37,11 @@ struct conversation {
 
     const cJSON *template_kwargs; /* NULL, or an object: the model's own, then the request's */
     const char *reasoning_effort; /* or NULL; "none" turns thinking off */
-    bool continue_last;           /* the answer continues the last, assistant, message */
+    bool must_think;              /* even if template_kwargs turn that off */
+    bool limits_thinking;         /* to thinking_tokens */
+    int32_t thinking_tokens;
+    const char *system_command; /* NULL, or a template's own word, to end the system message */
+    bool continue_last;         /* the answer continues the last, assistant, message */
 };
 
 #endif

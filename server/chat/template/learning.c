@@ -15,6 +15,7 @@ enum {
 struct renderer {
     const struct jinja_template *template;
     unsigned quirks;
+    const struct controls *controls;
     const cJSON *kwargs;
     int limits_hit;
     bool out_of_memory;
@@ -31,15 +32,13 @@ static char *render(void *owner, const cJSON *messages, const cJSON *tools, enum
     cJSON_ArrayForEach (given, renderer->kwargs)
         if (cJSON_IsString(given) && strcmp(given->string, "reasoning_effort") != 0)
             cJSON_AddItemReferenceToObject(switches, given->string, given);
-    if (cue == CUE_THINKING) {
-        cJSON_AddTrueToObject(switches, "enable_thinking");
-        cJSON_AddTrueToObject(switches, "thinking");
-    }
-    struct conversation conversation = {
-        .messages = messages, .tools = tools, .template_kwargs = switches};
-    cJSON *variables = json_take_failure() ? NULL
-                                           : variables_build(&tokens, &conversation,
-                                                             renderer->quirks, cue != CUE_NONE);
+    struct conversation conversation = {.messages = messages,
+                                        .tools = tools,
+                                        .template_kwargs = switches,
+                                        .must_think = cue == CUE_THINKING};
+    cJSON *kwargs = json_take_failure() ? NULL : controls_apply(renderer->controls, &conversation);
+    cJSON *variables =
+        kwargs ? variables_build(&tokens, &conversation, renderer->quirks, cue != CUE_NONE) : NULL;
     struct jinja_output output = {0};
     struct fault fault = {0};
     if (variables)
@@ -47,6 +46,7 @@ static char *render(void *owner, const cJSON *messages, const cJSON *tools, enum
     renderer->out_of_memory = !variables || fault.kind == FAULT_NO_MEMORY;
     renderer->limits_hit += fault.kind == FAULT_TOO_LARGE;
     cJSON_Delete(variables);
+    cJSON_Delete(kwargs);
     cJSON_Delete(switches);
     free(output.from_client);
     return output.text;
@@ -57,8 +57,10 @@ struct syntax *template_learn(const struct known_template *known, const cJSON *k
 {
     /* These remedies write what is roomd's own, and not the model's. */
     const unsigned own = QUIRK_CALLS_AS_TEXT | QUIRK_TOOLS_AS_TEXT | QUIRK_USER_LAST;
-    struct renderer renderer = {
-        .template = known->parsed, .quirks = known->quirks & ~own, .kwargs = kwargs};
+    struct renderer renderer = {.template = known->parsed,
+                                .quirks = known->quirks & ~own,
+                                .controls = &known->controls,
+                                .kwargs = kwargs};
     struct syntax *syntax =
         syntax_learn(&(struct subject){.source = known->source,
                                        .single_calls = known->quirks & QUIRK_SINGLE_CALLS,

@@ -128,6 +128,10 @@ void messages_build(struct tree *tree, cJSON *list, const struct conversation *c
         add_text(&turns, message, json_get_string(message, "content"));
     if (tools && (quirks & QUIRK_TOOLS_AS_TEXT))
         add_tool_list(&turns, tools);
+    if (conversation->system_command) {
+        turns_begin(&turns, ROLE_SYSTEM, NULL);
+        passage_add(&turns.content, conversation->system_command);
+    }
     while (message)
         message = add_group(&turns, message, continued);
 

@@ -28,12 +28,16 @@ static int render_as(const struct known_template *known, unsigned quirks,
                      const struct conversation *conversation, struct jinja_output *out,
                      struct fault *fault)
 {
+    struct conversation restated = *conversation;
+    cJSON *kwargs = controls_apply(&known->controls, &restated);
     cJSON *variables =
-        variables_build(template, conversation, quirks, !messages_continued(conversation));
-    if (!variables)
-        return fault_no_memory(fault);
-    int result = jinja_render_watched(known->parsed, variables, template->watch, out, fault);
+        kwargs ? variables_build(template, &restated, quirks, !messages_continued(conversation))
+               : NULL;
+    int result = variables
+                     ? jinja_render_watched(known->parsed, variables, template->watch, out, fault)
+                     : fault_no_memory(fault);
     cJSON_Delete(variables);
+    cJSON_Delete(kwargs);
     return result;
 }
 
@@ -118,13 +122,16 @@ static int finish(struct jinja_output *output, const cJSON *continued, struct pr
     return 0;
 }
 
+const char *prompt_source(const char *source)
+{
+    return *source ? source + text_bom_bytes(source) : chatml;
+}
+
 int prompt_render(const struct prompt_template *template, const struct conversation *conversation,
                   struct prompt *out, struct fault *fault)
 {
-    const char *source = *template->source ? template->source : chatml;
-    source += text_bom_bytes(source);
     struct jinja_output output = {0};
-    struct known_template *known = known_template_get(source, fault);
+    struct known_template *known = known_template_get(prompt_source(template->source), fault);
     int result = -1;
     if (known) {
         result = render(known, template, conversation, &output, fault);

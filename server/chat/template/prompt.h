@@ -20,6 +20,9 @@ struct prompt {
     size_t literal_count;
 };
 
+/* The Jinja text that a prompt_template's `source` stands for. */
+const char *prompt_source(const char *source);
+
 /* Thread-safe. Reshapes roles and fields that the template would refuse or drop. FAULT_INVALID
  * says what the template raised, or names the construct or limit. Free *out only on success. */
 int prompt_render(const struct prompt_template *template, const struct conversation *conversation,

@@ -66,19 +66,6 @@ static void add_functions_text(struct tree *tree, cJSON *variables, const cJSON 
         tree_put(tree, variables, "datetime", cJSON_CreateString(date));
 }
 
-/* Families name the switch differently, and ignore the names that are not theirs. */
-static void add_effort(struct tree *tree, cJSON *variables, const char *effort)
-{
-    bool off = strcmp(effort, "none") == 0;
-    tree_borrow_text(tree, variables, "reasoning_effort", off ? "low" : effort);
-    if (off)
-        tree_put(tree, variables, "thinking_budget", cJSON_CreateNumber(0));
-    else if (json_get(variables, "enable_thinking") || json_get(variables, "thinking"))
-        return;
-    tree_put(tree, variables, "enable_thinking", cJSON_CreateBool(!off));
-    tree_put(tree, variables, "thinking", cJSON_CreateBool(!off));
-}
-
 cJSON *variables_build(const struct prompt_template *template,
                        const struct conversation *conversation, unsigned quirks, bool cue)
 {
@@ -86,8 +73,6 @@ cJSON *variables_build(const struct prompt_template *template,
     cJSON *variables = cJSON_CreateObject();
     tree_put(&tree, variables, "documents", cJSON_CreateNull());
     tree_borrow_members(&tree, variables, conversation->template_kwargs);
-    if (conversation->reasoning_effort)
-        add_effort(&tree, variables, conversation->reasoning_effort);
 
     const cJSON *tools = conversation->tool_choice == TOOL_CHOICE_NONE ? NULL : conversation->tools;
     bool as_text = quirks & QUIRK_TOOLS_AS_TEXT;

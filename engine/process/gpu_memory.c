@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "engine/interface/device.h"
-#include "engine/process/child.h"
+#include "engine/process/patience.h"
 
 enum {
     HANG_MS = 30000,
@@ -53,10 +53,9 @@ struct engine_memory gpu_memory_read(struct gpu_memory *monitor)
         start(monitor);
     if (monitor->running)
         ask(monitor);
-    int64_t deadline_ms = clock_now_ms() + HANG_MS;
     while (monitor->running) {
         struct control_message message;
-        enum child_news news = child_wait(&monitor->child, -1, deadline_ms, &message);
+        enum child_news news = child_wait_patiently(&monitor->child, HANG_MS, &message);
         if (news == CHILD_MESSAGE && message.kind == CONTROL_MEMORY)
             return message.memory;
         if (news == CHILD_FAILED) {
@@ -66,7 +65,6 @@ struct engine_memory gpu_memory_read(struct gpu_memory *monitor)
             monitor->running = false;
         } else if (news == CHILD_LATE) {
             child_kill(&monitor->child);
-            deadline_ms = CLOCK_NEVER;
         }
     }
     return (struct engine_memory){-1, -1};

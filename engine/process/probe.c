@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "engine/process/child.h"
+#include "engine/process/patience.h"
 #include "engine/process/pci.h"
 
 enum {
@@ -12,16 +12,14 @@ enum {
     OBJECTION_MAX_BYTES = 200,
 };
 
-/* systemd allows a start 90 s, and two backends may hang on one GPU. */
 const struct probe_setup probe_defaults = {PCI_DEVICES_FOLDER, 30000, NULL};
 
 static int await_verdict(struct child *child, int64_t timeout_ms, struct engine_device *out,
                          struct fault *fault)
 {
-    int64_t deadline_ms = clock_now_ms() + timeout_ms;
     struct control_message message;
     enum child_news news;
-    while ((news = child_wait(child, -1, deadline_ms, &message)) == CHILD_MESSAGE) {
+    while ((news = child_wait_patiently(child, timeout_ms, &message)) == CHILD_MESSAGE) {
         if (message.kind == CONTROL_DEVICE)
             *out = message.device;
         else if (message.kind == CONTROL_WORKING && out->backend != ENGINE_BACKEND_AUTO)

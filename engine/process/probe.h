@@ -4,7 +4,7 @@
 
 #include "engine/interface/device.h"
 
-/* Where GPUs are looked for, and how long each backend has. */
+/* Where GPUs are looked for, and how long a trial may make no progress. */
 struct probe_setup {
     const char *pci_folder;
     int64_t trial_timeout_ms;

@@ -11,6 +11,8 @@ from harness.machine import GIB
 from vm.guest import PAYLOAD, Guest, prepare_package
 
 TREE = "/var/lib/roomd/gpu"  # the double writes here, and the unit lets it write nowhere else
+# Emulated, on a busy host, rocBLAS can take minutes over its first product.
+SETTINGS = "[roomd]\nload_timeout = 900s\ndecode_timeout = 900s"
 
 
 @pytest.fixture
@@ -39,7 +41,8 @@ def test_the_installed_service_serves_on_hip(guest):
         install -D {PAYLOAD}/tiny.gguf /var/lib/roomd/models/tiny.gguf
         cp -a {PAYLOAD}/gpu {TREE}
         chown -R roomd: /var/lib/roomd
-        dpkg --configure roomd
+        echo '{SETTINGS}' >/etc/roomd/roomd.conf
+        dpkg --force-confold --configure roomd
     """)
     assert guest.show("ActiveState") == "active"
     device = guest.request("/budget").expect()["device"]

@@ -1,0 +1,13 @@
+/* Waiting for a child that cannot report progress, as while it links or opens a GPU's runtime. */
+#ifndef ENGINE_PROCESS_PATIENCE_H
+#define ENGINE_PROCESS_PATIENCE_H
+
+#include "engine/process/child.h"
+
+/* As child_wait, but CHILD_LATE comes once the child has touched no new page for `stall_ms`, or
+ * after 20 times that. A slow or thrashing host keeps faulting pages in; a process that sleeps or
+ * spins on a hung GPU does not. */
+enum child_news child_wait_patiently(struct child *child, int64_t stall_ms,
+                                     struct control_message *out);
+
+#endif

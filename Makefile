@@ -24,8 +24,8 @@ PACKAGES := libmicrohttpd libcjson libsystemd inih libxxhash libcurl gnutls
 CFLAGS ?= -O2 -g
 CXXFLAGS ?= $(CFLAGS)
 # A newer compiler's or header's warning must never stop a user's build, so warnings are errors
-# only in CI and in the builds that tests run on.
-WERROR ?= $(if $(CI)$(filter test% unit fuzz%,$(MAKECMDGOALS)),-Werror)
+# only in CI, or with WERROR=-Werror.
+WERROR ?= $(if $(CI),-Werror)
 WARNINGS := -Wall -Wextra -Wformat-security $(WERROR)
 HARDENING := -fPIE -fstack-protector-strong -fstack-clash-protection
 # Fortified calls bypass the sanitizers' interceptors.

@@ -17,7 +17,6 @@ NEEDLES = {
     "Inspector Mulgrave sneezes whenever he sees a": "piano",
     "Admiral Pembrook named his iguana after a": "sandwich",
 }
-CLEAR_LOGPROB = math.log(0.5)
 CLIENT_WORDS = ("walnut", "harbour", "violin", "glacier")
 
 # Rounding alone stays several times under these, and a broken kernel goes far past them.
@@ -52,17 +51,14 @@ def known_answer(gate: Gate) -> str:
     return f"{question!r} got {text[-120:]!r}"
 
 
-def recall(daemon: Daemon, haystack: str) -> tuple[int, int, int]:
-    """How many needles it finds, how many of those by a clear margin, and the prompt's tokens."""
-    found = clear = tokens = 0
+def recall(daemon: Daemon, haystack: str) -> tuple[int, int]:
+    """How many needles it finds, and the prompt's tokens."""
+    found = tokens = 0
     for lead, word in NEEDLES.items():
-        answer = daemon.complete(f"{haystack} {lead}", 4, logprobs=0)
-        choice = answer["choices"][0]
-        if choice["text"].strip().startswith(word):
-            found += 1
-            clear += choice["logprobs"]["token_logprobs"][0] > CLEAR_LOGPROB
+        answer = daemon.complete(f"{haystack} {lead}", 4)
+        found += answer["choices"][0]["text"].strip().startswith(word)
         tokens = answer["usage"]["prompt_tokens"]
-    return found, clear, tokens
+    return found, tokens
 
 
 def needle(gate: Gate) -> str:
@@ -70,14 +66,11 @@ def needle(gate: Gate) -> str:
     for index, (lead, word) in enumerate(NEEDLES.items()):
         depth = (index + 0.5) / len(NEEDLES)
         lines[int(depth * len(lines))] = f"{lead} {word}."
-    found, _, tokens = recall(gate.subject, " ".join(lines))
+    found, tokens = recall(gate.subject, " ".join(lines))
     with gate.reference() as cpu:
-        on_cpu, clear, _ = recall(cpu, " ".join(lines))
+        on_cpu, _ = recall(cpu, " ".join(lines))
     summary = f"found {found} of {len(NEEDLES)} in {tokens} tokens, and the CPU {on_cpu}"
-    # Rounding alone can turn a near tie, so the CPU's doubtful finds are not demanded.
-    if clear < on_cpu:
-        summary += f" ({clear} of them clearly)"
-    require(found >= clear, summary)
+    require(found >= on_cpu, summary)
     require(found, f"{summary}, which shows nothing: name a better model with --model")
     return summary
 

@@ -202,6 +202,21 @@ def test_the_answer_of_another_client_fails(gate, monkeypatch):
     assert hw_gate.run_phase(gate, "four-clients").status == FAILED
 
 
+@pytest.mark.parametrize(("found", "status"), [(5, PASSED), (4, FAILED)])
+def test_every_needle_that_the_cpu_finds_is_demanded(gate, monkeypatch, found, status):
+    """Even one that the CPU finds by a hair."""
+    words = list(answers.NEEDLES.values())
+    said = iter(words[:found] + ["nothing"] * (len(words) - found) + words)
+
+    def complete(*_, **__):
+        choice = {"text": next(said), "logprobs": {"token_logprobs": [math.log(0.3)]}}
+        return {"choices": [choice], "usage": {"prompt_tokens": 1}}
+
+    monkeypatch.setattr(Daemon, "complete", complete)
+    result = hw_gate.run_phase(gate, "needle")
+    assert result.status == status and f"found {found} of 5" in str(result)
+
+
 def test_divergence_sees_a_shift_and_other_tokens():
     expected = {"a": math.log(0.5), "b": math.log(0.25)}
     assert answers.kl_divergence(expected, expected) == pytest.approx(0)

@@ -50,6 +50,13 @@ struct reshape {
 };
 
 /* One load, with one plan and at most one live engine: a new spec key makes a new one. */
+/* How often in a row the GPU's allocator has refused a model, as the spec with that key. */
+struct refusal_run {
+    int count;
+    uint64_t key;
+    int64_t last_ms;
+};
+
 struct model {
     TAILQ_ENTRY(model) link;
     bool listed;             /* in core->models: not so a what-if or a vocabulary */
@@ -65,6 +72,7 @@ struct model {
     bool saving_off;       /* in the settings now, whatever this version began with */
     struct fault failure;  /* of its last engine, or FAULT_NONE */
     int crashes;           /* in a row */
+    struct refusal_run refused;
     int64_t retry_at_ms;
     struct need last_peak;
     bool lost;               /* its engine died while ready, and nobody has unloaded it since */
@@ -172,6 +180,7 @@ struct core {
 
     struct allocator_cap caps[SIDE_COUNT];
     int64_t cap_ends_ms[SIDE_COUNT];
+    int64_t cap_yields_ms[SIDE_COUNT]; /* from then, to a load that it alone would turn away */
     int64_t oom_kill_seen_ms;
     int64_t pressure_since_ms; /* CLOCK_NEVER while the host reserve is whole */
 

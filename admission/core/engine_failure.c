@@ -3,17 +3,37 @@
 
 enum {
     CAP_LIFE_MS = 60000,
+    FIRST_PAUSE_MS = 5000,
+    PAUSE_MAX_MS = 59000, /* the SDKs ignore a longer Retry-After */
+    PAUSE_DOUBLINGS_MAX = 4,
     STABLE_AFTER_MS = 30000, /* an engine that served this long starts the crash count afresh */
     FIRST_BACKOFF_MS = 500,
     BACKOFF_DOUBLINGS_MAX = 7, /* 64 s */
     BAD_FILE_MEMORY_MS = 5000, /* so that a burst of requests starts one engine, not one each */
 };
 
-static int64_t shortfall_bytes(const struct holder *holder, const struct engine_failure *failure)
+static int64_t shortfall_bytes(const struct holder *holder, const struct engine_failure *failure,
+                               enum side side)
 {
     if (failure->refused_bytes > 0)
         return failure->refused_bytes;
-    return MAX(need_total_bytes(holder->need) - need_total_bytes(holder->peak), 1);
+    return MAX(need_side_bytes(holder->need, side) - need_side_bytes(holder->peak, side), 1);
+}
+
+/* The GPU's refusal harms nobody, and may have ended unseen, so the first costs no pause. Running
+ * out of host memory can kill other programs. */
+static int64_t next_pause_ms(const struct core *core, const struct holder *holder, enum side side)
+{
+    if (side == SIDE_HOST)
+        return PAUSE_MAX_MS;
+    struct refusal_run *run = &holder->run.model->refused;
+    uint64_t key = holder->run.launched->key;
+    if (run->key != key || core->now_ms - run->last_ms > 2 * (int64_t)CAP_LIFE_MS)
+        *run = (struct refusal_run){.key = key};
+    run->last_ms = core->now_ms;
+    int doublings = MIN(run->count - 1, PAUSE_DOUBLINGS_MAX);
+    run->count++;
+    return doublings < 0 ? 0 : MIN(FIRST_PAUSE_MS << doublings, PAUSE_MAX_MS);
 }
 
 /* Sets the cap, and words the refusal that the engine's own requests get. */
@@ -29,10 +49,11 @@ static void learn_cap(struct core *core, const struct holder *holder,
         baseline_bytes = MIN(baseline_bytes, holder->run.admitted_headroom_bytes[side]);
     struct allocator_cap cap = {.active = true,
                                 .refused_need_bytes = need_side_bytes(holder->need, side),
-                                .short_bytes = shortfall_bytes(holder, failure),
+                                .short_bytes = shortfall_bytes(holder, failure, side),
                                 .baseline_bytes = baseline_bytes};
     core->caps[side] = cap;
     core->cap_ends_ms[side] = core->now_ms + CAP_LIFE_MS;
+    core->cap_yields_ms[side] = core->now_ms + next_pause_ms(core, holder, side);
 
     struct asker asker = loads_engine_asker(holder->run.model, holder->need);
     room_forecast_refused(core, &asker, side, out);
@@ -102,4 +123,25 @@ void engine_failure_lift_caps(struct core *core)
         if (core->now_ms >= core->cap_ends_ms[side] ||
             budget_cap_short_bytes(&budget, side, &(struct charge){0}) <= 0)
             core->caps[side].active = false;
+}
+
+bool engine_failure_yield_caps(struct core *core)
+{
+    bool lifted = false;
+    for (enum side side = 0; side < SIDE_COUNT; side++) {
+        if (core->caps[side].active && core->now_ms >= core->cap_yields_ms[side]) {
+            core->caps[side].active = false;
+            lifted = true;
+        }
+    }
+    return lifted;
+}
+
+int64_t engine_failure_pause_left_ms(const struct core *core)
+{
+    int64_t left_ms = 0;
+    for (enum side side = 0; side < SIDE_COUNT; side++)
+        if (core->caps[side].active)
+            left_ms = MAX(left_ms, core->cap_yields_ms[side] - core->now_ms);
+    return left_ms;
 }

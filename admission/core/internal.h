@@ -84,6 +84,11 @@ void engines_review(struct core *core, const struct sample *sample);
 void engine_failure_handle(struct core *core, struct holder *holder,
                            const struct engine_failure *failure, bool oom_killed);
 void engine_failure_lift_caps(struct core *core);
+/* For a load that would be refused. Lifts the caps whose pause is over, and says if there was one.
+ */
+bool engine_failure_yield_caps(struct core *core);
+/* Until no cap would stand in a load's way. */
+int64_t engine_failure_pause_left_ms(const struct core *core);
 
 /* ---- requests.c: a request's states ---- */
 

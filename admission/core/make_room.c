@@ -365,8 +365,8 @@ static bool may_fit_later(const struct core *core, const struct budget *budget,
     return fits(budget, asker, room_returning(core, budget), &all.refund);
 }
 
-enum room_outcome room_seek(struct core *core, struct request *request, const struct asker *asker,
-                            struct set_aside *aside, struct verdict *out)
+static enum room_outcome seek(struct core *core, struct request *request, const struct asker *asker,
+                              struct set_aside *aside, struct verdict *out)
 {
     struct budget budget = core_budget(core, asker->lease);
     int64_t deadline_ms = MIN(request->deadline_ms, core->now_ms + asker->max_wait_ms);
@@ -410,6 +410,17 @@ enum room_outcome room_seek(struct core *core, struct request *request, const st
         return ROOM_WAIT;
     }
     return fits_shortly(core, &budget, asker, deadline_ms) ? ROOM_WAIT : ROOM_NONE;
+}
+
+/* An allocator's cap first makes other models give way. If they cannot, the load may try again. */
+enum room_outcome room_seek(struct core *core, struct request *request, const struct asker *asker,
+                            struct set_aside *aside, struct verdict *out)
+{
+    enum room_outcome room = seek(core, request, asker, aside, out);
+    if (room == ROOM_NONE && out->bound_by == TERM_ALLOCATOR && !asker->lease &&
+        engine_failure_yield_caps(core))
+        return seek(core, request, asker, aside, out);
+    return room;
 }
 
 /* NULL if it holds nothing any more. */

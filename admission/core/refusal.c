@@ -33,6 +33,15 @@ static void record(struct core *core, const struct request *request, const char 
                request->fault.message);
 }
 
+static int32_t retry_after_s(const struct core *core, const struct request *request)
+{
+    /* The retry of a request that has just lost its engine may find another model to evict. */
+    bool may_evict = request->holder && core->holder_count > 1;
+    if (request->forecast.verdict.bound_by != TERM_ALLOCATOR || may_evict)
+        return RETRY_AFTER_S;
+    return (int32_t)MAX(RETRY_AFTER_S, (engine_failure_pause_left_ms(core) + 999) / 1000);
+}
+
 void refusal_word(struct core *core, struct request *request, const char *name)
 {
     const struct forecast *forecast = &request->forecast;
@@ -64,7 +73,7 @@ void refusal_word(struct core *core, struct request *request, const char *name)
     }
     if (request->ask.spec)
         COPY_TEXT(request->fault.param, "model");
-    request->retry_after_s = verdict->retryable ? RETRY_AFTER_S : 0;
+    request->retry_after_s = verdict->retryable ? retry_after_s(core, request) : 0;
     /* A plan is only a question, so nobody was turned away. */
     if (request->ask.kind != REQUEST_PLAN)
         record(core, request, name);

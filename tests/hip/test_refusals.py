@@ -3,13 +3,14 @@
 import itertools
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness import Roomd, wait_until
 from harness.gpu_double import GpuDouble
-from harness.machine import GIB, MIB
+from harness.machine import MIB
 from harness.room import ask, budget, events, load, model, refusal
 
 WIDE_PROMPT = "0123456789" * 8
@@ -44,7 +45,6 @@ def sweep(folder, path, backend, control, points):
         wait_for_hsa(server)
         for point in points:
             copy.touch()  # so that it is planned again
-            host.others_hold(4 * GIB)
             logged, refused = len(server.log), host.allocations + point
             host.control(**{control: refused})
             response = answer(server)
@@ -53,11 +53,13 @@ def sweep(folder, path, backend, control, points):
                 return stages
             log = server.log[logged:]
             assert response.status == 503, f"allocation {point}: {response.text}\n{log}"
-            assert refusal(response)["bound_by"] == "allocator", log
+            error = refusal(response)
+            assert error["bound_by"] == "allocator", log
+            assert error["over_budget_bytes"] <= error["required_bytes"], log
             stages.append("answer" if "is ready" in log else "load" if "loading" in log else "plan")
 
             host.control(**{control: 0})
-            host.others_hold(0)
+            host.others_hold(0)  # what fill_at took
             response = answer(server)
             assert response.status == 200, f"after allocation {point}: {response.text}\n{log}"
             server.post("/models/moe/unload").expect()
@@ -82,6 +84,23 @@ def test_every_point_of_refusal_gives_no_room(tmp_path, moe_model, backend, cont
         stages = sum(pool.map(share, range(SWEEP_SERVERS)), [])
     print({stage: stages.count(stage) for stage in stages})
     assert set(stages) == {"plan", "load", "answer"}
+
+
+def test_refusals_in_a_row_pause_loads_for_as_long_as_retry_after_says(on_hip, host, moe_model):
+    server = on_hip(moe_model)
+    wait_for_hsa(server)
+    host.control(refuse_from=host.allocations + 3)
+
+    def refused_until(failures):
+        response = answer(server)
+        assert refusal(response)["bound_by"] == "allocator"
+        return len(events(server, "failed")) >= failures and response
+
+    pause_s = int(wait_until(lambda: refused_until(3), "a third try").headers["Retry-After"])
+    assert pause_s == 10
+    host.control(refuse_from=0)
+    time.sleep(pause_s)  # as a client does
+    answer(server).expect()
 
 
 @pytest.mark.parametrize("planned", [False, True], ids=["dry-run", "load"])

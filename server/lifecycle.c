@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "server/preload.h"
+#include "server/retrial.h"
 #include "server/watchdog.h"
 #include "systemd/service.h"
 
@@ -25,7 +26,7 @@ struct lifecycle {
     struct http *http;
     int signal_fd;
     struct preload preload;
-    bool wants_reload;
+    bool wants_reload, wants_stop;
 };
 
 int lifecycle_catch_signals(struct fault *fault)
@@ -53,6 +54,7 @@ static bool tick(struct lifecycle *life, int timeout_ms)
     if (!fds[0].revents || read(life->signal_fd, &caught, sizeof caught) <= 0)
         return false;
     life->wants_reload |= caught.ssi_signo == SIGHUP;
+    life->wants_stop |= caught.ssi_signo != SIGHUP;
     return caught.ssi_signo != SIGHUP;
 }
 
@@ -102,13 +104,23 @@ static void reload(struct lifecycle *life, const struct origin *origin)
     service_ready();
 }
 
-int lifecycle_run(struct server *server, const struct origin *origin, struct http *http,
-                  int signal_fd, struct fault *fault)
+/* What was started on the wrong device is not drained. New clients wait in the sockets' queues. */
+static void leave_device(struct lifecycle *life)
+{
+    service_reloading();
+    admission_announce_stop(life->server->admission);
+    http_hand_over(life->http);
+    admission_revoke_all(life->server->admission);
+    await_answers(life, FAREWELL_MS);
+}
+
+enum lifecycle_end lifecycle_run(struct server *server, struct origin *origin, struct http *http,
+                                 int signal_fd, struct fault *fault)
 {
     struct lifecycle life = {.server = server, .http = http, .signal_fd = signal_fd};
     struct watchdog watchdog;
     if (watchdog_start(&watchdog, server->admission, &origin->listeners.items[0], fault) < 0)
-        return -1;
+        return LIFECYCLE_FAILED;
     service_ready();
     /* So that admission knows the names that share an engine before each has been asked for. */
     struct fault missed;
@@ -116,11 +128,21 @@ int lifecycle_run(struct server *server, const struct origin *origin, struct htt
                               &missed) < 0)
         log_warn("cannot list the models: %s", missed.message);
     preload_start(&life.preload, server);
-    while (!tick(&life, TICK_MS))
+    struct retrial retrial = {0};
+    enum retrial_news news = RETRIAL_NOTHING;
+    while (news == RETRIAL_NOTHING && !tick(&life, TICK_MS)) {
         if (life.wants_reload)
             reload(&life, origin);
+        news = retrial_advance(&retrial, server, origin, fault);
+    }
+    retrial_stop(&retrial);
     watchdog_stop(&watchdog);
     preload_stop(&life.preload);
-    drain(&life, &origin->listeners);
-    return 0;
+    if (news == RETRIAL_NOTHING)
+        drain(&life, &origin->listeners);
+    else
+        leave_device(&life);
+    if (news == RETRIAL_FAILED)
+        return LIFECYCLE_NO_DEVICE;
+    return news == RETRIAL_MOVED && !life.wants_stop ? LIFECYCLE_AGAIN : LIFECYCLE_STOPPED;
 }

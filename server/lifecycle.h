@@ -9,8 +9,15 @@
  * threads start. */
 int lifecycle_catch_signals(struct fault *fault);
 
+enum lifecycle_end {
+    LIFECYCLE_FAILED, /* with a fault */
+    LIFECYCLE_STOPPED,
+    LIFECYCLE_NO_DEVICE, /* with a fault: a trial that was put off has failed */
+    LIFECYCLE_AGAIN,     /* such a trial changed origin->device, so serve afresh */
+};
+
 /* Serves, and reloads on SIGHUP. On another signal, it drains the answers under way and returns. */
-int lifecycle_run(struct server *server, const struct origin *origin, struct http *http,
-                  int signal_fd, struct fault *fault);
+enum lifecycle_end lifecycle_run(struct server *server, struct origin *origin, struct http *http,
+                                 int signal_fd, struct fault *fault);
 
 #endif

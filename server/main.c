@@ -1,7 +1,6 @@
 /* roomd: starts each part in order, serves, and stops them in reverse. */
 #include <malloc.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <sysexits.h>
 #include <unistd.h>
@@ -11,6 +10,7 @@
 #include "base/version.h"
 #include "server/api/routes.h"
 #include "server/lifecycle.h"
+#include "server/retrial.h"
 #include "systemd/service.h"
 
 static int fail(const struct fault *fault, int exit_code)
@@ -45,47 +45,52 @@ static int check_access(const struct config *config, struct fault *fault)
     return result;
 }
 
-static int find_device(const struct config *config, struct engine_device *out, struct fault *fault)
+static int find_device(const struct config *config, struct origin *origin, struct fault *fault)
 {
-    enum engine_backend backend = ENGINE_BACKEND_AUTO;
-    for (enum engine_backend each = 0; each < ENGINE_BACKEND_COUNT; each++) {
-        if (strcmp(config->backend, engine_backend_name(each)) == 0)
-            backend = each;
-    }
-    if (engine_locate(config->engine_program[0] ? config->engine_program : NULL, fault) < 0 ||
-        engine_probe(backend, config->gpu, config->probe_root, out, fault) < 0)
+    if (engine_locate(config->engine_program[0] ? config->engine_program : NULL, fault) < 0)
         return -1;
-    log_info("models run on %s (%s%s%s): %s", engine_backend_name(out->backend), out->name,
-             out->pci[0] ? " at " : "", out->pci, out->reason);
-    return 0;
+    int result =
+        engine_probe(engine_backend_named(config->backend), config->gpu, config->probe_root,
+                     config->load_timeout_ms, ENGINE_IF_FULL_WAIT, &origin->device, fault);
+    origin->untried = result == ENGINE_PROBE_PUT_OFF;
+    if (result >= 0)
+        retrial_log_device(&origin->device);
+    return result;
 }
 
-static int serve(struct origin *origin, struct config *config, struct fault *fault)
+/* Leaves in *config the settings as they were last reloaded. */
+static enum lifecycle_end serve(struct origin *origin, struct config **config, struct fault *fault)
 {
     struct engine_device *device = &origin->device;
-    struct listeners *listeners = &origin->listeners;
+    struct listeners listeners = {0};
     struct server server = {.lock = PTHREAD_MUTEX_INITIALIZER};
     struct http *http = NULL;
     int signal_fd = lifecycle_catch_signals(fault);
     if (signal_fd < 0)
-        return -1;
-    server.admission = admission_start(config, device, fault);
-    struct setup *setup = server.admission ? setup_create(config, device, fault) : NULL;
+        return LIFECYCLE_FAILED;
+    server.admission = admission_start(*config, device, fault);
+    struct setup *setup = server.admission ? setup_create(*config, device, fault) : NULL;
     if (setup) {
         server_install(&server, setup);
-        http = http_start(server_site(&server, API_ROUTES), listeners, fault);
+        if (listeners_copy(&origin->listeners, &listeners, fault) == 0)
+            http = http_start(server_site(&server, API_ROUTES), &listeners, fault);
     }
-    int result = -1;
+    enum lifecycle_end end = LIFECYCLE_FAILED;
     if (http) {
-        for (size_t i = 0; i < listeners->count; i++)
-            log_info("listening on http://%s", listeners->items[i].name);
-        result = lifecycle_run(&server, origin, http, signal_fd, fault);
+        for (size_t i = 0; i < listeners.count; i++)
+            log_info("listening on http://%s", listeners.items[i].name);
+        end = lifecycle_run(&server, origin, http, signal_fd, fault);
+        config_unref(*config);
+        *config = config_ref(server.setup->config);
     }
     http_stop(http);
+    listeners_close(&listeners);
+    if (end != LIFECYCLE_AGAIN)
+        listeners_close(&origin->listeners);
     admission_stop(server.admission);
     setup_unref(server.setup);
     close(signal_fd);
-    return result;
+    return end;
 }
 
 static int run(int argc, char **argv, struct config *config)
@@ -97,10 +102,16 @@ static int run(int argc, char **argv, struct config *config)
         return fail(&fault, EX_OSERR);
     if (listeners_open(config, &origin.listeners, &fault) < 0)
         return fail(&fault, fault.kind == FAULT_INVALID ? EX_CONFIG : EX_OSERR);
+    struct config *latest = config_ref(config);
+    enum lifecycle_end end =
+        find_device(config, &origin, &fault) < 0 ? LIFECYCLE_NO_DEVICE : LIFECYCLE_AGAIN;
+    while (end == LIFECYCLE_AGAIN)
+        end = serve(&origin, &latest, &fault);
+    config_unref(latest);
     int exit_code = EX_OK;
-    if (find_device(config, &origin.device, &fault) < 0)
+    if (end == LIFECYCLE_NO_DEVICE)
         exit_code = fail(&fault, EX_UNAVAILABLE);
-    else if (serve(&origin, config, &fault) < 0)
+    else if (end == LIFECYCLE_FAILED)
         exit_code = fail(&fault, fault.kind == FAULT_INVALID ? EX_CONFIG : EX_OSERR);
     else
         log_info("stopped");

@@ -10,6 +10,7 @@ struct origin {
     int argc;
     char **argv;
     struct engine_device device;
+    bool untried; /* the device: see retrial.h */
     struct listeners listeners;
 };
 

@@ -43,13 +43,11 @@ static void choose_device(struct checkup *checkup)
 {
     const struct config *config = checkup->config;
     const char *program = config->engine_program;
-    enum engine_backend backend = ENGINE_BACKEND_AUTO;
-    for (int i = 0; i < ENGINE_BACKEND_COUNT; i++)
-        if (strcmp(engine_backend_name(i), config->backend) == 0)
-            backend = i;
+    enum engine_backend backend = engine_backend_named(config->backend);
     checkup->has_engine = engine_locate(program[0] ? program : NULL, &checkup->device_fault) == 0;
-    if (!checkup->has_engine || engine_probe(backend, config->gpu, config->probe_root,
-                                             &checkup->device, &checkup->device_fault) < 0)
+    if (!checkup->has_engine ||
+        engine_probe(backend, config->gpu, config->probe_root, config->load_timeout_ms,
+                     ENGINE_IF_FULL_WAIT, &checkup->device, &checkup->device_fault) < 0)
         checkup->device = (struct engine_device){0};
 }
 

@@ -22,11 +22,27 @@ const struct hip_hazard *engine_hip_hazard(const char *root, const char *pci);
 #define ENGINE_JOB_TIMEOUT_FIX                                                                     \
     "put amdgpu.lockup_timeout=10000,60000,10000,10000 on the kernel command line, and reboot"
 
-/* Runs a probe process and waits for it. A backend that crashes or hangs only rules itself out.
+/* AUTO for a name that is no backend's. */
+enum engine_backend engine_backend_named(const char *name);
+
+/* What AUTO does about a backend whose trial the GPU has no memory for. */
+enum engine_if_full {
+    ENGINE_IF_FULL_WAIT,
+    ENGINE_IF_FULL_TRY_NEXT, /* and wait only if no other passes */
+};
+
+enum {
+    ENGINE_PROBE_PUT_OFF = 1
+};
+
+/* Runs a probe process and waits for it. A backend that crashes, or makes no progress for
+ * `stall_ms`, only rules itself out.
  * Fails if `backend` or `pci` ("" for any) cannot be had, and under AUTO if a GPU is present
- * but no backend can compute on it. AUTO tries HIP last where it has a hazard. */
-int engine_probe(enum engine_backend backend, const char *pci, const char *root,
-                 struct engine_device *out, struct fault *fault);
+ * but no backend can compute on it. AUTO tries HIP last where it has a hazard. Returns
+ * ENGINE_PROBE_PUT_OFF if *out has not passed, for lack of GPU memory: ask again when there is
+ * room. */
+int engine_probe(enum engine_backend backend, const char *pci, const char *root, int64_t stall_ms,
+                 enum engine_if_full if_full, struct engine_device *out, struct fault *fault);
 
 /* Runs `roomd-engine --doctor` and appends what it prints, also if it then crashes or hangs. */
 int engine_doctor(struct buf *out, struct fault *fault);

@@ -124,6 +124,7 @@ void log_clues_note(struct log_clues *clues, const char *line, bool is_error)
     clues->context_lost |= strstr(line, "context is lost") != NULL;
     clues->device_lost |= strstr(line, "ErrorDeviceLost") != NULL;
     clues->no_code |= mentions(line, missing_code, COUNT_OF(missing_code));
+    clues->no_blas_code |= strstr(line, "rocBLAS error: Cannot read") != NULL;
     if (is_error)
         add_cause(clues, line);
     if (!log_clues_say_no_room(line))

@@ -22,6 +22,7 @@ struct log_clues {
     bool gpu_fault;        /* a page fault on the GPU, whatever else was said */
     bool context_lost;     /* amdgpu reset the GPU under a Vulkan job */
     bool no_code;          /* the backend was not compiled for this GPU */
+    bool no_blas_code;     /* nor was rocBLAS */
     int64_t refused_bytes; /* 0 if no line gave a size */
     char refusal[256];     /* the first line that told of no room */
     char cause[512];       /* the first errors */

@@ -7,7 +7,7 @@
 #include "base/file.h"
 
 enum {
-    STALLS_MAX = 20,
+    STALLS_MAX = 5,
     LOOKS_PER_STALL = 8,
     STAT_MAX_BYTES = 4096,
     /* Of /proc/PID/stat, counted from the field after the name. */

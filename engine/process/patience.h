@@ -5,7 +5,7 @@
 #include "engine/process/child.h"
 
 /* As child_wait, but CHILD_LATE comes once the child has touched no new page for `stall_ms`, or
- * after 20 times that. A slow or thrashing host keeps faulting pages in; a process that sleeps or
+ * after five times that. A slow or thrashing host keeps faulting pages in; a process that sleeps or
  * spins on a hung GPU does not. */
 enum child_news child_wait_patiently(struct child *child, int64_t stall_ms,
                                      struct control_message *out);

@@ -9,11 +9,13 @@ struct probe_setup {
     const char *pci_folder;
     int64_t trial_timeout_ms;
     const struct hip_hazard *hip_hazard; /* or NULL */
+    enum engine_if_full if_full;
 };
 
 extern const struct probe_setup probe_defaults;
 
-/* One backend's trial. Its fault says why the backend cannot be used. */
+/* One backend's trial. Its fault says why the backend cannot be used, and is FAULT_NO_ROOM only
+ * if it was the GPU's memory that ran out. */
 int probe_try(const struct probe_setup *setup, enum engine_backend backend, const char *pci,
               struct engine_device *out, struct fault *fault);
 

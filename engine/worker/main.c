@@ -94,7 +94,8 @@ static int print_probe(const char *own_name)
     printf("ggml backends:\n");
     for (int backend = ENGINE_BACKEND_AUTO + 1; backend < ENGINE_BACKEND_COUNT; backend++)
         print_trial((enum engine_backend)backend);
-    int result = engine_probe(ENGINE_BACKEND_AUTO, "", "", &device, &fault);
+    int result = engine_probe(ENGINE_BACKEND_AUTO, "", "", probe_defaults.trial_timeout_ms,
+                              ENGINE_IF_FULL_WAIT, &device, &fault);
     if (result < 0)
         printf("\nbackend = auto fails: %s\n\n", fault.message);
     else

@@ -65,45 +65,27 @@ static void name_runtime(struct engine_device *device)
                    ggml_commit());
 }
 
-/* HIP builds from b10040 to September 2026 let an APU read a batch's inputs in place, where the
- * next batch overwrites them. No version tells those builds apart, but this does. */
-static bool mixes_up_answers(ggml_backend_dev_t device)
-{
-    ggml_backend_buffer_type_t host_buffers = ggml_backend_dev_host_buffer_type(device);
-    return host_buffers && ggml_backend_dev_supports_buft(device, host_buffers);
-}
-
-static int check_hip_build(ggml_backend_dev_t device, const char *architecture, struct fault *fault)
-{
-    if (mixes_up_answers(device))
-        return fault_set(fault, FAULT_ENGINE,
-                         "this build of the HIP backend can give one client another's answer: "
-                         "update llama.cpp to one from after 8 September 2026");
-    /* ROCm 7 crashes without a word at the first launch, and this line then explains it. */
-    if (targets_leave_out(architecture))
-        log_warn("the backend has no device code compatible with %s", architecture);
-    return 0;
-}
-
 int role_trial(const struct engine_options *options, struct fault *fault)
 {
-    ggml_backend_dev_t device = backend_open(options->backend, options->pci, fault);
-    if (!device)
-        return -1;
+    ggml_backend_dev_t device = backend_find(options->backend, options->pci, fault);
+    /* Sent even without a device: on a full GPU, the daemon starts from this. */
     struct control_message message = {.kind = CONTROL_DEVICE};
     struct engine_device *about = &message.device;
     about->backend = options->backend;
-    about->memory = pool_level_read(device);
+    about->memory = device ? pool_level_read(device) : (struct engine_memory){-1, -1};
     about->dry_run = plan_dry_run_need(options->backend);
     about->lender = plan_lender_need(options->backend);
-    backend_describe(device, about);
     name_runtime(about);
-    if (options->backend == ENGINE_BACKEND_HIP)
+    if (device)
+        backend_describe(device, about);
+    if (device && options->backend == ENGINE_BACKEND_HIP)
         add_rocm_view(about);
     channel_send(&message);
-    if (options->backend == ENGINE_BACKEND_HIP &&
-        check_hip_build(device, about->architecture, fault) < 0)
+    if (!device || backend_check(options->backend, device, fault) < 0)
         return -1;
+    /* ROCm 7 crashes without a word at the first launch, and this line then explains it. */
+    if (options->backend == ENGINE_BACKEND_HIP && targets_leave_out(about->architecture))
+        log_warn("the backend has no device code compatible with %s", about->architecture);
     /* Software takes seconds to compile a shader, and is never chosen unasked. */
     if (self_test_run(device, !engine_device_is_software(about->name), fault) < 0)
         return -1;

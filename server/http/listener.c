@@ -1,6 +1,7 @@
 #include "server/http/listener.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -101,6 +102,21 @@ int listeners_open(const struct config *config, struct listeners *out, struct fa
     if (result < 0)
         listeners_close(out);
     return result;
+}
+
+int listeners_copy(const struct listeners *listeners, struct listeners *out, struct fault *fault)
+{
+    *out = *listeners;
+    for (out->count = 0; out->count < listeners->count; out->count++) {
+        int *fd = &out->items[out->count].fd;
+        *fd = fcntl(*fd, F_DUPFD_CLOEXEC, 0);
+        if (*fd < 0) {
+            fault_set(fault, FAULT_SYSTEM, "cannot keep a listening socket: %s", strerror(errno));
+            listeners_close(out);
+            return -1;
+        }
+    }
+    return 0;
 }
 
 void listeners_close(struct listeners *listeners)

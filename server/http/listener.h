@@ -34,6 +34,9 @@ int listeners_open(const struct config *config, struct listeners *out, struct fa
 int listeners_check_exposure(const struct listeners *listeners, const struct config *config,
                              struct fault *fault);
 
+/* Other descriptors for the same sockets. */
+int listeners_copy(const struct listeners *listeners, struct listeners *out, struct fault *fault);
+
 /* Closes those whose `fd` is not -1. */
 void listeners_close(struct listeners *listeners);
 

@@ -99,6 +99,19 @@ def test_a_hanging_backend_rules_out_only_itself(tmp_path):
     assert "hung" in device["reason"]
 
 
+def test_a_slow_trial_that_advances_is_no_hang(tmp_path):
+    device = probe(tmp_path, {"hip": f"crawl=300;{WORKS}", "vulkan": WORKS}, trial_timeout_ms=2000)
+    assert device["backend"] == "hip"
+
+
+@pytest.mark.parametrize(
+    ("said", "backend"), [("ROCm error: out of memory", "hip"), ("std::bad_alloc", "vulkan")]
+)
+def test_only_a_full_gpu_puts_a_trial_off(tmp_path, said, backend):
+    device = probe(tmp_path, {"hip": f"hello;print={said};abort", "vulkan": WORKS})
+    assert (device["backend"], "put off" in device["reason"]) == (backend, backend == "hip")
+
+
 def test_a_named_backend_never_falls_back(tmp_path):
     assert "backend = hip" in probe(tmp_path, {"vulkan": WORKS}, backend="hip")["message"]
     assert "names no GPU" in probe(tmp_path, {}, pci="0000:01:00.0")["message"]

@@ -2,9 +2,10 @@
 
 import pytest
 
-from harness import BUILD, run
-from harness.gpu_double import RUNTIME
-from harness.room import ask, budget
+from harness import BUILD, run, wait_until
+from harness.gpu_double import RUNTIME, GpuDouble
+from harness.machine import MIB
+from harness.room import ask, budget, refusal
 
 
 def without_rocblas_code(host, folder):
@@ -26,7 +27,7 @@ def mixing_up_answers(host, folder):
 
 @pytest.fixture(
     params=[
-        (without_rocblas_code, "rocBLAS"),
+        (without_rocblas_code, "rocBLAS cannot read its gfx1151 kernels"),
         (without_gfx1151_code, "the runtime's backend has no gfx1151 code"),
         (mixing_up_answers, "another's answer: update llama.cpp"),
     ],
@@ -75,7 +76,54 @@ def test_a_gpu_that_cannot_be_opened_asks_for_access(host, tmp_path):
     assert "Give this user access to /dev/kfd" in start_by_hand(host, tmp_path, {})
 
 
-def test_a_full_pool_is_not_taken_for_missing_code(host, tmp_path):
+def fill(host, free=0):
+    host.others_hold(host.gpu.gtt_total - free)
+
+
+@pytest.mark.parametrize(("free", "backend"), [(0, "auto"), (30 * MIB, "auto"), (0, "hip")])
+def test_a_pool_that_is_full_at_start_costs_no_hip(on_vulkan, host, tiny_model, free, backend):
+    fill(host, free)
+    server = on_vulkan(tiny_model, backend=backend)
+    device = budget(server)["device"]
+    assert (device["backend"], device["architecture"]) == ("hip", "gfx1151")
+    assert "memory was full" in device["reason"] and "no gfx1151 code" not in device["reason"]
+    assert refusal(ask(server, "tiny").read())["retryable"]
+
+    host.others_hold(0)
+    ask(server, "tiny").read().expect()
+    server.wait_for_log("models run on hip .*: (it computed correctly|the backend setting asks)")
+    ask(server, "tiny").read().expect()
+    assert server.log.count("listening on") == 1
+
+
+def test_a_flaw_that_a_full_pool_hid_still_leads_to_vulkan(flawed, on_vulkan, host, tiny_model):
+    env, cause = flawed
+    fill(host)
+    server = on_vulkan(tiny_model, backend="auto", env=env)
+    host.others_hold(0)
+    wait_until(lambda: server.log.count("listening on") == 2, "the move")
+    device = budget(server)["device"]
+    assert device["backend"] == "vulkan" and cause in device["reason"]
+    ask(server, "tiny").read().expect()
+
+
+def test_a_trial_that_is_refused_unseen_is_repeated(on_hip, host, tiny_model):
     host.control(refuse_from=14)
-    said = start_by_hand(host, tmp_path, {}, "--backend", "hip")
-    assert "refused to give more memory" in said and "no gfx1151 code" not in said
+    server = on_hip(tiny_model)
+    server.wait_for_log("refused memory again")
+    host.control(refuse_from=0)
+    server.wait_for_log("the backend setting asks for it")
+    ask(server, "tiny").read().expect()
+
+
+def test_no_engine_runs_on_a_build_that_mixes_up_answers(on_hip, host, tiny_model):
+    server = on_hip(tiny_model)
+    host.control(reads_host_buffers=1)
+    assert "another's answer" in ask(server, "tiny").read().expect(502)["error"]["message"]
+
+
+def test_an_old_kernel_that_has_the_fix_keeps_hip(roomd, tiny_model, tmp_path):
+    host = GpuDouble(tmp_path / "oem", kernel="6.14.0-1018-oem", kfd_minor=18)
+    server = roomd(tiny_model, env=host.env, backend="auto", probe_root=host)
+    device = budget(server)["device"]
+    assert device["backend"] == "hip" and "unsafe" not in device["reason"]

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -55,6 +56,11 @@ static void act(const char *word, const char *value, enum engine_backend backend
     } else if (!strcmp(word, "spin")) {
         while (usleep(10000) == 0)
             say((struct control_message){.kind = CONTROL_BUSY});
+    } else if (!strcmp(word, "crawl")) { /* a new page each 10 ms */
+        for (long pages = value ? strtol(value, NULL, 10) : 0; pages > 0; pages--) {
+            *(char *)mmap(NULL, 1, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) = 1;
+            usleep(10000);
+        }
     } else if (!strcmp(word, "gpu_memory")) {
         for (int64_t answers = 1;; answers++, hear())
             say((struct control_message){.kind = CONTROL_MEMORY, .memory = {getpid(), answers}});

@@ -27,7 +27,7 @@ class Guest:
     def __init__(self, folder, payload, memory_mib=1024):
         disk = folder / "payload.ext4"
         subprocess.run(
-            ["/sbin/mkfs.ext4", "-q", "-L", "payload", "-d", payload, disk, "1G"], check=True
+            ["/sbin/mkfs.ext4", "-q", "-L", "payload", "-d", payload, disk, "2G"], check=True
         )
         self.console = folder / "console.txt"
         # Without udev, no device unit ever appears for the console's login to wait for.

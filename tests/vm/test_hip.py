@@ -4,15 +4,22 @@ import shutil
 
 import pytest
 
-from harness import BUILD, write_model
+from harness import BUILD, run, write_model
 from harness.answers import COMPLETIONS, completion
 from harness.gpu_double import GpuDouble
 from harness.machine import GIB
 from vm.guest import PAYLOAD, Guest, prepare_package
 
 TREE = "/var/lib/roomd/gpu"  # the double writes here, and the unit lets it write nowhere else
-# Emulated, on a busy host, rocBLAS can take minutes over its first product.
+# Emulated, on a busy host, ROCm can compute for minutes without a sign of progress.
 SETTINGS = "[roomd]\nload_timeout = 900s\ndecode_timeout = 900s"
+
+
+def decompress(package, tree):
+    """The guest would take minutes over it."""
+    run(["dpkg-deb", "--raw-extract", package, tree], timeout=600)
+    run(["dpkg-deb", "--root-owner-group", "-Znone", "--build", tree, package], timeout=600)
+    shutil.rmtree(tree)
 
 
 @pytest.fixture
@@ -20,6 +27,7 @@ def guest(tmp_path):
     payload = tmp_path / "payload"
     GpuDouble(payload / "gpu", pool=2 * GIB)
     prepare_package(BUILD / "hip", payload)
+    decompress(payload / "roomd.deb", tmp_path / "tree")
     shutil.copy(BUILD / "hip/tests/doubles/gpu.so", payload)
     write_model(payload / "tiny.gguf", ascii=True)
     guest = Guest(tmp_path, payload, memory_mib=3072)
@@ -36,7 +44,7 @@ def test_the_installed_service_serves_on_hip(guest):
         mkdir -p /run/systemd/system/roomd.service.d
         printf '[Service]\\nEnvironment=LD_PRELOAD={PAYLOAD}/gpu.so GPU_DOUBLE={TREE}\\n' \\
             >/run/systemd/system/roomd.service.d/gpu.conf
-        dpkg --unpack {PAYLOAD}/roomd.deb
+        dpkg --force-unsafe-io --unpack {PAYLOAD}/roomd.deb
         systemd-sysusers roomd.conf
         install -D {PAYLOAD}/tiny.gguf /var/lib/roomd/models/tiny.gguf
         cp -a {PAYLOAD}/gpu {TREE}

@@ -108,7 +108,12 @@ static const char *named_folder(void)
 static void find_library(const struct backend_names *backend, struct library_search *search)
 {
     const char *folder = named_folder();
-    if (folder)
+    const char *added = getenv("GGML_BACKEND_PATH"); /* ggml's own name for one more backend */
+    char name[32];
+    (void)snprintf(name, sizeof name, "libggml-%s.so", backend->library);
+    if (added && strstr(added, name))
+        consider(added, search);
+    else if (folder)
         search_folder(folder, backend, search);
     else
         search_beside_ggml(backend, search);
@@ -193,7 +198,7 @@ static ggml_backend_dev_t choose_device(ggml_backend_reg_t registry, const char 
     return best;
 }
 
-ggml_backend_dev_t backend_open(enum engine_backend backend, const char *pci, struct fault *fault)
+ggml_backend_dev_t backend_find(enum engine_backend backend, const char *pci, struct fault *fault)
 {
     driver_watch_start();
     ggml_backend_reg_t registry = load_backend(&names[ENGINE_BACKEND_CPU], fault);
@@ -211,4 +216,27 @@ ggml_backend_dev_t backend_open(enum engine_backend backend, const char *pci, st
     if (backend != ENGINE_BACKEND_CPU)
         pool_level_tell_at_crash(device);
     return device;
+}
+
+/* HIP builds from b10040 to September 2026 let an APU read a batch's inputs in place, where the
+ * next batch overwrites them. No version tells those builds apart, but this does. */
+static bool mixes_up_answers(ggml_backend_dev_t device)
+{
+    ggml_backend_buffer_type_t host_buffers = ggml_backend_dev_host_buffer_type(device);
+    return host_buffers && ggml_backend_dev_supports_buft(device, host_buffers);
+}
+
+int backend_check(enum engine_backend backend, ggml_backend_dev_t device, struct fault *fault)
+{
+    if (backend == ENGINE_BACKEND_HIP && mixes_up_answers(device))
+        return fault_set(fault, FAULT_ENGINE,
+                         "this build of the HIP backend can give one client another's answer: "
+                         "update llama.cpp to one from after 8 September 2026");
+    return 0;
+}
+
+ggml_backend_dev_t backend_open(enum engine_backend backend, const char *pci, struct fault *fault)
+{
+    ggml_backend_dev_t device = backend_find(backend, pci, fault);
+    return device && backend_check(backend, device, fault) == 0 ? device : NULL;
 }

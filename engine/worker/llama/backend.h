@@ -9,6 +9,10 @@
 
 /* Loads the CPU's backend and `backend`'s. Returns the device at `pci`, or with "" the best one:
  * a Strix Halo, then a discrete GPU, then another integrated one. NULL with a fault. */
+ggml_backend_dev_t backend_find(enum engine_backend backend, const char *pci, struct fault *fault);
+/* Fails for a build that is known to be unsafe. */
+int backend_check(enum engine_backend backend, ggml_backend_dev_t device, struct fault *fault);
+/* Both of those. Every engine checks, because the trial may have been put off. */
 ggml_backend_dev_t backend_open(enum engine_backend backend, const char *pci, struct fault *fault);
 
 /* Brings the HIP backend's library into the process, if there is one that loads, and with it the

@@ -5,8 +5,8 @@ SYSCONFDIR ?= $(if $(filter /usr /usr/local,$(PREFIX:/=)),/etc,$(PREFIX)/etc)
 
 # A runtime that set-up fetched lives in this tree, so the installed copy brings what it needs of it.
 BUNDLED := $(or $(UNPACKED),$(filter $(DEPS)/conda,$(PREFIX_USED)))
-install_variables = $(foreach name,BUILD DESTDIR PREFIX SYSCONFDIR BUNDLED LLAMA_LIB_DIR BACKEND_DIR, \
-	$(name)=$(call quote,$($(name))))
+install_variables = $(foreach name,BUILD DESTDIR PREFIX SYSCONFDIR BUNDLED LLAMA_LIB_DIR \
+	BACKEND_DIR HIP_ADDON,$(name)=$(call quote,$($(name))))
 
 .PHONY: install uninstall deb pack-deb
 

@@ -10,8 +10,11 @@ HIP ?= auto
 ifeq ($(filter auto yes no,$(HIP)),)
 $(error HIP is '$(HIP)', and must be auto, yes or no)
 endif
-HIP_ROOT := $(if $(wildcard $(DEPS)/hip/complete),$(shell $(foreach name,DEPS HIP PROBE_ROOT, \
-	$(name)=$(call quote,$($(name)))) scripts/get-hip --root))
+ask_get_hip = $(if $(wildcard $(DEPS)/hip/$(1)),$(shell $(foreach name,DEPS HIP PROBE_ROOT, \
+	$(name)=$(call quote,$($(name)))) scripts/get-hip --$(1)))
+HIP_ROOT := $(call ask_get_hip,root)
+# Without apt, it is only a backend, for whichever runtime is found below.
+HIP_ADDON := $(if $(LLAMA_PREFIX),,$(call ask_get_hip,addon))
 
 # The first of: LLAMA_PREFIX, that runtime, pkg-config, Debian testing's unpacked packages,
 # conda-forge's.
@@ -88,8 +91,13 @@ check-runtime:
 			'sizes each load with. Run `make setup`, or set LLAMA_PREFIX to llama.cpp b9222 or later.' >&2; \
 		exit 1; }
 
-$(BUILD)/with-runtime: scripts/write-launcher $(BUILD)/obj/flags.txt | check-runtime
-	$(call say,GEN) scripts/write-launcher $@ '$(BACKEND_DIR)' $(if $(UNPACKED),'$(LLAMA_LIB_DIR)')
+$(BUILD)/obj/addon.txt: FORCE
+	$(call record,$(HIP_ADDON))
+
+$(BUILD)/with-runtime: scripts/write-launcher $(BUILD)/obj/flags.txt $(BUILD)/obj/addon.txt \
+		| check-runtime
+	$(call say,GEN) HIP_ADDON='$(HIP_ADDON)' \
+		scripts/write-launcher $@ '$(BACKEND_DIR)' $(if $(UNPACKED),'$(LLAMA_LIB_DIR)')
 
 # llama.cpp's own programs, for tests and benchmarks.
 LLAMA_TOOLS := $(addprefix $(BUILD)/,llama-server llama-bench llama-quantize)

@@ -14,8 +14,8 @@ parallel = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 setup:
 	@scripts/get-packages build
 	@scripts/get-rocm-headers
-	@scripts/get-runtime
 	@scripts/get-hip || test $(HIP) != yes
+	@scripts/get-runtime
 
 hip:
 	@$(MAKE) setup HIP=yes
@@ -30,7 +30,9 @@ run: setup
 		--models $(call quote,$(MODELS_DIR)) \
 		$(if $(PROBE_ROOT),--probe-root $(call quote,$(PROBE_ROOT))) $(ARGS)
 
+# Some tests use the programs of the runtime without HIP.
 test-setup: setup
+	@HIP=no scripts/get-runtime
 	@scripts/get-packages test cmake xz
 	@scripts/get-python test
 	@scripts/get-model tests
@@ -69,6 +71,7 @@ e2e:
 	$(DEPS)/venv/bin/pytest --quiet --numprocesses $(JOBS) --maxprocesses 8 --dist loadfile $(ARGS)
 
 bench: setup
+	@HIP=no scripts/get-runtime
 	@$(MAKE) $(parallel) all $(BUILD)/llama-server \
 		$(addprefix $(BUILD)/tests/tools/worker/,make_model bare_loop)
 	@PYTHONPATH=tests:tests/e2e python3 -m bench $(BENCH) $(ARGS)

@@ -43,6 +43,16 @@ progress() {
     [[ ! -t 2 ]] || ((shown < 0)) || say
 }
 
+# Reads lines of a name and a number of bytes.
+sum_megabytes() {
+    awk '{ sum += $2 } END { print int(sum / 1e6) + 1 }'
+}
+
+# download_time MEGABYTES
+download_time() {
+    echo "about $(($1 / 750 + 1)) min at 100 Mbit/s"
+}
+
 # Picks the percentages out of what `cmake --build` prints.
 percentages() {
     sed -un 's/^\[ *\([0-9]*\)%\].*/\1/p'

@@ -6,6 +6,7 @@ The command and its children find a gfx1151 in /sys and /dev, and the real ROCm 
 
 import argparse
 import os
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -13,7 +14,16 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
 
 from harness.gpu_double import LIBRARY, GpuDouble  # noqa: E402
-from harness.programs import ROOT, run  # noqa: E402
+from harness.programs import BUILD, ROOT  # noqa: E402
+
+
+def build_library(root):
+    """It is compiled against the runtime, so set-up comes first, and looks for the GPU in `root`."""
+    variables = [f"PROBE_ROOT={root}", f"BUILD={os.path.relpath(BUILD, ROOT)}"]
+    for target in ("setup", os.path.relpath(LIBRARY, ROOT)):
+        status = subprocess.call(["make", *variables, target], cwd=ROOT, stdout=sys.stderr)
+        if status:
+            sys.exit(status)
 
 
 def main():
@@ -24,11 +34,11 @@ def main():
     parser.add_argument("--pool-mib", type=int, default=8192, help="the size of GTT")
     parser.add_argument("command", nargs=argparse.REMAINDER)
     options = parser.parse_args()
-    if not LIBRARY.exists():
-        run(["make", "-C", ROOT, os.path.relpath(LIBRARY, ROOT)])
     root = Path(options.root or tempfile.mkdtemp(prefix="gpu-double-")).resolve()
     if not (root / "double").exists():
         GpuDouble(root, pool=options.pool_mib << 20)
+    if not LIBRARY.exists():
+        build_library(root)
     env = {"GPU_DOUBLE": str(root), "LD_PRELOAD": str(LIBRARY)}
     if options.command:
         os.execvpe(options.command[0], options.command, os.environ | env)

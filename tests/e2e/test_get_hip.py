@@ -324,6 +324,24 @@ def test_a_prebuilt_backend_must_have_the_code_and_load(host):
     assert "undefined symbol: newer" in host.fails(**host.prebuilt(needy.read_bytes()))
 
 
+def test_the_plain_runtime_is_announced_and_not_fetched_beside_hips(host):
+    host.succeeds(**host.prebuilt())
+    host.mirror.downloads.clear()
+    run(["scripts/get-runtime"], cwd=ROOT, env=host.env)
+    assert host.fetched() == []
+    said = run(["scripts/get-runtime", "debian"], cwd=ROOT, env=host.env).stderr
+    assert said.index("Download: 1 MB, about 1 min") < said.index("Downloading: 100%")
+
+
+@pytest.mark.parametrize(
+    ("variables", "fatal"), [([], False), (["CI=true"], True), (["WERROR=-Werror"], True)]
+)
+def test_warnings_stop_only_ci_and_those_who_ask(variables, fatal):
+    clean = ["env", "--unset=CI", "--unset=WERROR", "--unset=MAKEFLAGS"]
+    show = ["--eval", "test-show:; @echo $(WARNINGS)", "test-show"]
+    assert ("-Werror" in run([*clean, "make", *variables, *show], cwd=ROOT).stdout) == fatal
+
+
 @pytest.mark.parametrize(("target", "status"), [("setup", 0), ("hip", 2)])
 def test_a_failure_stops_make_only_if_hip_was_asked_for(host, target, status):
     deps = host.folder.parent / "deps"

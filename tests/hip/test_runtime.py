@@ -37,6 +37,37 @@ def test_make_run_serves_the_starter_model_on_hip(host, tmp_path):
         wait_until(lambda: not server.children(), "Ctrl-C to end everything")
 
 
+@pytest.mark.timeout(1800)
+def test_a_fresh_clone_answers_on_the_made_up_gpu(tmp_path, tiny_model):
+    """It is lent the HIP runtime, which takes long to get, and must fetch no other."""
+    clone = tmp_path / "clone"
+    run(["git", "clone", ROOT.as_uri(), clone])
+    (clone / "deps").mkdir()
+    for name in ("hip", "rocm-headers"):
+        (clone / "deps" / name).symlink_to((DEPS / name).resolve())
+    (clone / "models").mkdir()
+    shutil.copy(tiny_model, clone / "models")
+    inherited = ("MAKEFLAGS", "DEPS", "MODELS_DIR", "BUILD", "ROOMD_BUILD", "HIP")
+    command = ["env", *(f"--unset={name}" for name in inherited), "tests/doubles/with_gpu.py"]
+    flags = f"ARGS=--listen 127.0.0.1:0 --state-dir {tmp_path} --threads 1 --threads-batch 1"
+    command += ["--root", tmp_path / "gpu", "make", "run", "CFLAGS=-O0", flags]
+    with MakeRun(tmp_path / "run") as server:
+        server.spawn(command, cwd=clone, timeout_s=1500)
+        assert json.loads(run(["sh", "-c", server.curl[0].replace("256}", "4}")]).stdout)["choices"]
+        assert "models run on hip" in server.log
+        os.killpg(server.pid, signal.SIGINT)
+        wait_until(lambda: not server.children(), "Ctrl-C to end everything")
+    assert not (clone / "deps/runtime").exists()
+
+
+def test_the_engine_takes_a_backend_that_was_added_to_its_runtime(on_hip, tiny_model, tmp_path):
+    (backend,) = RUNTIME.glob("usr/lib/*/ggml/backends*/libggml-hip.so")
+    for other in backend.parent.glob("libggml-cpu*"):
+        (tmp_path / other.name).symlink_to(other)
+    env = {"ROOMD_BACKEND_DIR": str(tmp_path), "GGML_BACKEND_PATH": str(backend)}
+    on_hip(tiny_model, env=env).post(COMPLETIONS, completion()).expect()
+
+
 def test_every_process_has_only_the_backends_hip_and_hsa(on_hip, tiny_model, tmp_path):
     other = tmp_path / "rocm/lib"
     other.mkdir(parents=True)
@@ -67,6 +98,10 @@ def test_an_installed_copy_is_whole(on_hip, make_model, tmp_path):
     outside = {path.name for path in libraries if not path.is_relative_to(bundle)}
     assert not {name for name in outside if re.search("amd|hip|hsa|roc|ggml|llama|LLVM", name)}
     assert list(bundle.glob("usr/lib/*/rocblas/**/*gfx1151*"))
+
+    for copyright in bundle.glob("usr/share/doc/*/copyright"):
+        for cited in re.findall(rb"usr/share/common-licenses/[\w.-]*\w", copyright.read_bytes()):
+            assert (bundle / cited.decode()).read_text(), copyright
 
     shipped = {"/" + str(path.relative_to(bundle)) for path in bundle.rglob("*.so*")}
     assert {"libggml-vulkan.so", "libvulkan_radeon.so"} < {Path(name).name for name in shipped}

@@ -38,10 +38,19 @@ struct lease_request {
     bool rpc; /* of a new lease: it comes with an RPC server */
 };
 
+/* Why a REQUEST_TOKENIZE is asked. One that only settles a doubt ahead of a load is never refused:
+ * it is TICKET_DONE at once where a count would spare nothing, or has no room. */
+enum prompt_doubt {
+    PROMPT_DOUBT_NONE,   /* the client asked for the count */
+    PROMPT_DOUBT_SLIGHT, /* the prompt may be too long: worth a count before an eviction */
+    PROMPT_DOUBT_STRONG, /* it probably is: worth a count before any load */
+};
+
 struct admission_request {
     enum request_kind kind;
     struct model_spec *spec;
     char model_id[MODEL_ID_BYTES];
+    enum prompt_doubt doubt;
     struct lease_request lease;
     int64_t after_event; /* only events with a larger sequence number */
     /* REQUEST_BUDGET: also list its models that nobody has asked for. May be NULL. Borrowed, and

@@ -23,8 +23,28 @@ static void move_to(struct core *core, struct request *request, struct model *vo
     request->model = vocabulary;
 }
 
+static bool is_count_needless(const struct core *core, const struct request *request)
+{
+    if (request->ask.doubt == PROMPT_DOUBT_NONE)
+        return false;
+    bool may_evict = false;
+    for (size_t i = 0; i < core->holder_count; i++) {
+        const struct holder *holder = core->holders[i];
+        if (!holder_is_live(holder) || holder_is_vocabulary(holder))
+            continue;
+        if (holder->run.model == request->model)
+            return true;
+        may_evict = true;
+    }
+    return request->ask.doubt == PROMPT_DOUBT_SLIGHT && !may_evict;
+}
+
 bool vocabulary_join(struct core *core, struct request *request)
 {
+    if (is_count_needless(core, request)) {
+        request_finish(core, request);
+        return true;
+    }
     if (request_join(core, request))
         return true;
     struct model *vocabulary = running_vocabulary(core, request->model->spec->key);
@@ -65,6 +85,10 @@ static void refuse(struct core *core, struct request *request, const struct aske
     struct forecast *forecast = &request->forecast;
     room_forecast_as_is(core, asker, forecast);
     forecast->is_estimate = forecast->verdict.bound_by == TERM_ALLOCATOR;
+    /* Idle models may stay for ever, and nothing here evicts them. */
+    if (!ledger_awaits_reading(core, &forecast->verdict) && !ledger_lease_count(core) &&
+        room_with_idle(core, asker).outcome == OUTCOME_FITS)
+        forecast->verdict.retryable = false;
     refusal_send(core, request, asker->name);
 }
 
@@ -81,6 +105,8 @@ void vocabulary_step(struct core *core, struct request *request, const struct se
     struct verdict verdict = room_as_is(core, &asker, aside);
     if (verdict.outcome == OUTCOME_FITS)
         start(core, request, asker.demand.need, &verdict);
+    else if (request->ask.doubt != PROMPT_DOUBT_NONE)
+        request_finish(core, request);
     else if (!is_worth_waiting(core, request, &asker))
         refuse(core, request, &asker);
 }

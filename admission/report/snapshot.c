@@ -160,6 +160,24 @@ static void take_models(struct snapshot_taker *taker)
             take_model(taker, model);
 }
 
+static void take_vocabularies(struct snapshot_taker *taker)
+{
+    const struct core *core = taker->core;
+    struct admission_snapshot *out = taker->out;
+    out->vocabularies = take_array(taker, core->holder_count, sizeof *out->vocabularies);
+    for (size_t i = 0; out->vocabularies && i < core->holder_count; i++) {
+        const struct holder *holder = core->holders[i];
+        if (!holder_is_vocabulary(holder) || !holder_has_process(holder))
+            continue;
+        const struct engine_run *run = &holder->run;
+        bool serves = holder_is_in(holder, RUN_READY) && !run->draining;
+        out->vocabularies[out->vocabulary_count++] = (struct vocabulary_status){
+            .state = serves ? MODEL_STATE_READY : state_of(run->model, holder),
+            .requests = run->grants,
+            .engine = take_engine(taker, holder, take_text(taker, run->launched->id))};
+    }
+}
+
 /* `only` is one lease, or NULL for all. */
 static void take_leases(struct snapshot_taker *taker, const struct holder *only)
 {
@@ -228,6 +246,7 @@ static void take_budget(struct snapshot_taker *taker, const struct counted_gpu *
     memcpy(out->totals.events, core->events.totals, sizeof core->events.totals);
     out->totals.load_times = core->load_times;
     take_models(taker);
+    take_vocabularies(taker);
     take_leases(taker, NULL);
     take_waiting(taker);
 }

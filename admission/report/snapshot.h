@@ -62,6 +62,13 @@ static inline bool model_status_is_charged(const struct model_status *model)
     return model->engine && model->engine->charged_to == model->id;
 }
 
+/* An engine that has only a model's vocabulary. */
+struct vocabulary_status {
+    enum model_state state;
+    int requests;
+    const struct engine_status *engine; /* `charged_to` is the model's name */
+};
+
 struct lease_status {
     const char *id, *name;
     struct need need, held;
@@ -104,6 +111,8 @@ struct admission_snapshot {
     struct decision_totals totals;
     struct waiting_status *waiting; /* the oldest first */
     size_t waiting_count;
+    struct vocabulary_status *vocabularies;
+    size_t vocabulary_count;
 
     /* REQUEST_BUDGET: all of both. A load, or a request about leases: those that it is about. */
     struct model_status *models;

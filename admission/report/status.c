@@ -85,6 +85,24 @@ static void add_loaded(cJSON *object, const struct admission_snapshot *snapshot,
     add_model(object, snapshot, &model, true);
 }
 
+static void add_vocabularies(cJSON *object, const struct admission_snapshot *snapshot)
+{
+    cJSON *list = cJSON_AddArrayToObject(object, "vocabularies");
+    for (size_t i = 0; i < snapshot->vocabulary_count; i++) {
+        const struct vocabulary_status *vocabulary = &snapshot->vocabularies[i];
+        const struct engine_status *engine = vocabulary->engine;
+        cJSON *entry = json_append_object(list);
+        json_add_text(entry, "id", engine->charged_to);
+        json_add_text(entry, "state", model_state_name(vocabulary->state));
+        report_int_or_null(entry, "pid", engine->pid, engine->pid);
+        json_add_int(entry, "host_bytes", engine->need.host_bytes);
+        json_add_int(entry, "held_host_bytes", engine->held.host_bytes);
+        json_add_int(entry, "peak_bytes", need_total_bytes(engine->peak));
+        json_add_int(entry, "requests", vocabulary->requests);
+        add_seconds(entry, "idle_seconds", engine->idle_ms);
+    }
+}
+
 static void add_lease(cJSON *object, const struct lease_status *lease)
 {
     json_add_text(object, "id", lease->id);
@@ -155,6 +173,7 @@ static void add_budget(cJSON *object, const struct admission_snapshot *snapshot)
     for (size_t i = 0; i < snapshot->model_count; i++)
         add_model(json_append_object(models), snapshot, &snapshot->models[i],
                   model_status_is_charged(&snapshot->models[i]));
+    add_vocabularies(object, snapshot);
     add_leases(object, snapshot);
     add_daemon(cJSON_AddObjectToObject(object, "daemon"));
     add_waiting(object, snapshot);

@@ -1,4 +1,6 @@
 /* roomctl load and unload. */
+#include <string.h>
+
 #include "ctl/query/query.h"
 
 static const char load_help[] =
@@ -51,18 +53,30 @@ static int unload_model(struct query *query, const char *id, cJSON *done)
     return 0;
 }
 
+static bool is_among(const cJSON *models, const char *id)
+{
+    const cJSON *model = NULL;
+    cJSON_ArrayForEach (model, models)
+        if (strcmp(json_get_text(model, "id"), id) == 0)
+            return true;
+    return false;
+}
+
 /* One engine that will not end does not keep the others loaded. */
 static int unload_all(struct query *query, cJSON *done)
 {
     cJSON *budget = NULL;
     int code = query_get(query, "/budget", "models", &budget);
-    const cJSON *models = json_get(budget, "models");
-    const cJSON *model = NULL;
-    cJSON_ArrayForEach (model, models) {
-        int result = json_get(model, "host_bytes")
-                         ? unload_model(query, json_get_text(model, "id"), done)
-                         : 0;
-        code = code ? code : result;
+    const cJSON *lists[] = {json_get(budget, "models"), json_get(budget, "vocabularies")};
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        const cJSON *model = NULL;
+        cJSON_ArrayForEach (model, lists[i]) {
+            const char *id = json_get_text(model, "id");
+            if (!json_get(model, "host_bytes") || is_among(done, id))
+                continue;
+            int result = unload_model(query, id, done);
+            code = code ? code : result;
+        }
     }
     cJSON_Delete(budget);
     if (!code && !query->json && !cJSON_GetArraySize(done))

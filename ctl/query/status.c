@@ -56,7 +56,7 @@ static void add_activity(struct columns *table, const cJSON *model)
 {
     const char *pinned = cJSON_IsTrue(json_get(model, "pinned")) ? ", pinned" : "";
     int64_t requests = number_of(model, "requests");
-    if (strcmp(json_get_text(model, "state"), "loading") == 0)
+    if (strcmp(json_get_text(model, "state"), "loading") == 0 && json_get(model, "progress"))
         columns_add(table, STYLE_PLAIN, "%.0f%%%s",
                     100 * cJSON_GetNumberValue(json_get(model, "progress")), pinned);
     else if (requests)
@@ -66,10 +66,10 @@ static void add_activity(struct columns *table, const cJSON *model)
         columns_add(table, STYLE_PLAIN, "idle %s%s", span_of(model, "idle_seconds").text, pinned);
 }
 
-static void add_holder(struct columns *table, const cJSON *holder, bool lease)
+static void add_holder(struct columns *table, const cJSON *holder, bool lease, const char *suffix)
 {
     const char *state = lease ? "lease" : json_get_text(holder, "state");
-    columns_add(table, STYLE_PLAIN, "%s", json_get_text(holder, lease ? "name" : "id"));
+    columns_add(table, STYLE_PLAIN, "%s%s", json_get_text(holder, lease ? "name" : "id"), suffix);
     columns_add(table, lease ? STYLE_CYAN : state_style(state), "%s", state);
     columns_add(table, STYLE_PLAIN, "%s",
                 number_of(holder, "device_bytes") ? size_of(holder, "device_bytes").text : "");
@@ -93,13 +93,16 @@ static int print_holders(struct query *query, const cJSON *budget)
         {"ACTIVITY", false}, {"PEAK", true},   {"CONTEXT", true}};
     struct columns table = {.columns = columns, .column_count = COUNT_OF(columns)};
     const cJSON *models = json_get(budget, "models");
+    const cJSON *vocabularies = json_get(budget, "vocabularies");
     const cJSON *leases = json_get(budget, "leases");
     const cJSON *holder = NULL;
     cJSON_ArrayForEach (holder, models)
         if (json_get(holder, "host_bytes"))
-            add_holder(&table, holder, false);
+            add_holder(&table, holder, false, "");
+    cJSON_ArrayForEach (holder, vocabularies)
+        add_holder(&table, holder, false, " (vocabulary)");
     cJSON_ArrayForEach (holder, leases)
-        add_holder(&table, holder, true);
+        add_holder(&table, holder, true, "");
     if (!table.cell_count) {
         screen_words(&query->screen, STYLE_PLAIN, "No model is loaded, and no lease is held.");
         screen_end_line(&query->screen);

@@ -7,6 +7,7 @@
 #include "server/inference/dialect.h"
 #include "server/inference/model_hold.h"
 #include "server/inference/profile.h"
+#include "server/inference/prompt_length.h"
 #include "server/inference/submit.h"
 
 enum {
@@ -203,24 +204,14 @@ static bool fill_whole(void *owner, struct buf *out)
     return more;
 }
 
-/* Prompts that come as token ids have a known length. The context is known too, unless it may
- * shrink to fit or end at an encoder's trained length. */
 static int check_lengths(struct run *run, struct fault *fault)
 {
-    const struct engine_job *job = &run->request.job;
-    const struct model_spec *spec = run->hold.spec;
-    int32_t context = spec->options.context;
-    if (spec->options.min_context ||
-        (spec->info.is_encoder && context > spec->info.trained_context))
-        return 0;
-    for (size_t i = 0; i < job->prompt_count; i++) {
-        int64_t tokens = (int64_t)job->prompts[i].token_count;
-        if (engine_job_check_length(job, i, tokens, false, context, fault) < 0) {
-            explain_overflow(run, tokens, context);
-            return -1;
-        }
-    }
-    return 0;
+    struct prompt_overflow overflow;
+    int result =
+        prompt_length_check(run->hold.exchange, run->hold.spec, &run->job.work, &overflow, fault);
+    if (result < 0 && fault->kind == FAULT_TOO_LONG)
+        explain_overflow(run, overflow.tokens, overflow.context);
+    return result;
 }
 
 static bool client_left(void *exchange)
@@ -237,11 +228,12 @@ static int prepare_job(struct run *run, struct fault *fault)
                            spec->info.modalities, fault) < 0 ||
         submission_prepare(&run->job, request, spec, fault) < 0 ||
         attachments_place(&request->attachments, &run->job.rendered, fault) < 0 ||
-        check_lengths(run, fault) < 0 ||
         account_charge(submission_size_bytes(&run->job), fault) < 0)
         return -1;
     run->hold.has_media = run->job.rendered.media_count > 0;
     account_settle();
+    if (check_lengths(run, fault) < 0)
+        return -1;
     if (!run->hold.only_tokenizes)
         ignored_report(&run->request.ignored, run->hold.exchange, run->hold.spec->id, NULL);
     return 0;

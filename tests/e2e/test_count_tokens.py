@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import room, wait_until
+from harness import ROOMCTL, room, run, wait_until
 from harness.driver import FORKED, Driver
 from harness.facts import vary
 
@@ -87,9 +87,79 @@ def test_with_no_free_room_it_is_refused_to_the_byte_and_evicts_nothing(roomd, p
     refused = ask(need_bytes)
     error = refused.expect(503)["error"]
     assert error["message"].startswith(f"no room: {error['over_budget_bytes']} bytes over budget")
-    assert (error["evictable_bytes"], error["retryable"]) == (0, True)
+    assert (error["evictable_bytes"], error["retryable"]) == (0, False)
+    assert refused.headers["x-should-retry"] == "false"
     assert [holder["name"] for holder in error["holders"]] == ["held"]
     ask(need_bytes + error["over_budget_bytes"]).expect()
+
+
+def test_a_refusal_is_retryable_if_the_room_comes_back_by_itself(roomd, pair, need_bytes):
+    server = roomd(*pair, memory_limit=need_bytes + 128 * MIB)
+    room.load(server, "held").expect()
+    room.lease(server, host=60 * MIB).expect(201)
+    assert server.post(COUNT, body("cold")).expect(503)["error"]["retryable"]
+
+
+def test_a_vocabulary_is_shown_and_an_unload_ends_it(roomd, tiny_model):
+    server = roomd(tiny_model, memory_limit="4G")
+    count(server, "tiny")
+    (shown,) = room.budget(server)["vocabularies"]
+    assert (shown["id"], shown["state"], {shown["pid"]}) == ("tiny", "ready", engines(server))
+    assert shown["host_bytes"] == charged_bytes(server)
+    assert room.model(server, "tiny")["state"] == "unloaded"
+    status = run([ROOMCTL, "--url", server.url, "status"]).stdout
+    assert "tiny (vocabulary)" in status
+    assert "No model" not in status
+    assert run([ROOMCTL, "--url", server.url, "unload", "--all"]).stdout == "'tiny' is unloaded\n"
+    assert not engines(server)
+    assert room.budget(server)["vocabularies"] == []
+
+
+def chat(text, **fields):
+    return "/v1/chat/completions", {"messages": [{"role": "user", "content": text}]} | fields
+
+
+@pytest.mark.parametrize(
+    ("route", "fields"),
+    [
+        chat("ab " * 9000),
+        chat("ab " * 700),
+        chat("ab " * 700, stream=True),
+        ("/v1/completions", {"prompt": ["a", "ab " * 700]}),
+        ("/v1/completions", {"prompt": ""}),
+    ],
+    ids=["far over", "just over", "streamed", "second", "empty"],
+)
+def test_text_that_must_fail_gets_the_loaded_models_400_and_evicts_nothing(
+    roomd, pair, need_bytes, route, fields
+):
+    server = roomd(*pair, memory_limit=need_bytes + 128 * MIB)
+    room.load(server, "held").expect()
+    expected = server.post(route, {"model": "held"} | fields).expect(400)
+    assert server.post(route, {"model": "cold"} | fields).expect(400) == expected
+    assert room.loaded(server) == {"held"}
+
+
+@pytest.mark.parametrize("spare_bytes", [0, 160 * MIB])
+def test_long_text_that_fits_is_served(roomd, real_model, spare_bytes):
+    name = real_model.stem
+    config = f"[model other]\npath = {real_model}\nenvironment = APART=1"
+    need_bytes = room.plan(roomd(real_model, context=256), name)["required_bytes"]
+    server = roomd(real_model, context=256, config=config, memory_limit=need_bytes + spare_bytes)
+    room.load(server, "other").expect()
+    route, fields = chat("information " * 100, model=name, max_tokens=1)
+    assert 100 < server.post(route, fields).expect()["usage"]["prompt_tokens"] < 256
+
+
+def test_a_load_that_evicts_nothing_waits_for_a_count_only_if_overflow_is_likely(roomd, tiny_model):
+    server = roomd(tiny_model)
+    route, fields = chat("ab " * 9000, model="tiny")
+    server.post(route, fields).expect(400)
+    assert room.loaded(server) == set()
+    server.post("/models/tiny/unload", {}).expect()
+    route, fields = chat("ab " * 700, model="tiny")
+    server.post(route, fields).expect(400)
+    assert room.loaded(server) == {"tiny"}
 
 
 def test_a_load_takes_a_vocabularys_room_before_an_older_models(roomd, pair, need_bytes):

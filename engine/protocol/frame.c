@@ -111,6 +111,9 @@ static void lay_event(struct codec *codec, void *message)
     codec_int(codec, &event->index, 0, ENGINE_PROMPTS_MAX - 1);
     codec_int(codec, &event->prompt_tokens, 0, INT32_MAX);
     switch (event->kind) {
+    case ENGINE_EVENT_ACCEPTED:
+        CODEC_PLAIN(codec, event->sampling);
+        break;
     case ENGINE_EVENT_TEXT:
         codec_bytes(codec, &event->text.text, &event->text.text_bytes);
         CODEC_LIST(codec, event->text.logprobs, event->text.logprob_count, SIZE_MAX, lay_logprob);

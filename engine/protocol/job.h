@@ -135,6 +135,7 @@ struct engine_event {
             const float *values; /* a unit-length embedding, or one relevance score */
             size_t count;
         } vector;
+        struct sampling sampling; /* ACCEPTED: a generation's, with the model's defaults */
         struct fault failed;
     };
 };

@@ -7,14 +7,13 @@
 #include <unistr.h>
 
 #include "base/clock.h"
+#include "engine/worker/jobs/grammar_size.h"
 #include "engine/worker/jobs/prompts.h"
 #include "engine/worker/llama/guard.h"
 #include "engine/worker/llama/sizes.h"
 #include "engine/worker/sample/defaults.h"
 
 enum {
-    COMPILED_GRAMMAR_FACTOR =
-        16,          /* libllama keeps 8 bytes for a character, and each choice a copy */
     STOP_FACTOR = 3, /* a stop string, and the two bytes that its search keeps for each byte */
 };
 
@@ -81,6 +80,7 @@ static int take_generation(struct job *job, const struct engine_job *request,
     if (request->prompt_count * (size_t)job->choices > ENGINE_CHOICES_MAX)
         return fault_invalid(fault, "n", "a request may ask for at most %d choices in all",
                              ENGINE_CHOICES_MAX);
+    job->in_progress_max = grammar_size_of(request).copies;
     job->max_tokens = request->max_tokens < 0 ? INT32_MAX : request->max_tokens;
     job->top_logprobs = request->top_logprobs;
     job->ignore_eos = request->ignore_eos;
@@ -111,7 +111,7 @@ static int64_t held_bytes(const struct job *job, const struct engine_job *reques
     for (size_t i = 0; i < job->stop_count; i++)
         size_bytes += (size_t)STOP_FACTOR * job->stops[i].size_bytes;
     if (job->grammar)
-        size_bytes += COMPILED_GRAMMAR_FACTOR * strlen(request->grammar);
+        size_bytes += (size_t)grammar_size_of(request).total_bytes;
     return (int64_t)size_bytes;
 }
 

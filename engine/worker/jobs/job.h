@@ -60,6 +60,7 @@ struct job {
     struct substring grammar_after;
     struct reasoning_marks reasoning;
 
+    int32_t in_progress_max;          /* results, each with a copy of the grammar */
     int32_t begun, finished, retired; /* results; kept by the loop that runs the job */
 };
 

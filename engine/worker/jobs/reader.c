@@ -7,8 +7,10 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/thread.h"
 #include "engine/protocol/frame.h"
+#include "engine/worker/jobs/grammar_size.h"
 
 enum {
     READERS = 2, /* so that one huge prompt holds up no other job */
@@ -19,6 +21,22 @@ enum {
     DECODED_FACTOR = 5,
     LARGE_FRAME_BYTES = 1 << 20,
     RETRY_MS = 10,
+    /* Larger jobs leave a share of the ceiling free, so that a short request always finds room. */
+    SMALL_JOB_BYTES = 512 << 10,
+    SMALL_SHARE_BYTES = 2 << 20,
+    PATIENCE_MS = 10000, /* after which only small jobs pass one that waits */
+};
+
+/* A job on its way in. It needs room twice: to read its frame, and then for its grammar too. */
+struct arrival {
+    TAILQ_ENTRY(arrival) link;
+    struct job *job;
+    int fd;
+    int64_t arrived_ms;
+    int64_t need_bytes; /* 0 until its frame's size is known */
+    bool is_read;
+    struct wire_reader wire;
+    struct engine_job request;
 };
 
 struct job_reader {
@@ -30,7 +48,11 @@ struct job_reader {
     pthread_mutex_t submit_lock;
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    struct job_list accepted; /* under `lock` */
+    atomic_int arriving; /* jobs that wait, or that a reader has in hand */
+    /* Under `lock`. */
+    struct job_list accepted;
+    TAILQ_HEAD(, arrival) waiting; /* for room, oldest first */
+    int64_t waiting_bytes;         /* what those are charged */
     pthread_t readers[READERS];
     size_t reader_count;
 };
@@ -44,36 +66,105 @@ static bool wait_for(struct job_reader *reader, int fd, short events, int timeou
     return !reader->stopping && (!polled[0].revents || polled[0].revents & events);
 }
 
-/* NULL once no more can come. */
-static struct outbox *next_outbox(struct job_reader *reader, int *out_fd)
+/* Charges the job what it needs, if that fits. Under `lock`. */
+static bool reserve(struct job_reader *reader, struct arrival *arrival)
 {
-    while (!reader->stopping) {
-        enum wire_status status = WIRE_NO_MEMORY;
-        if (event_writer_has_room(reader->writer))
-            status = wire_receive_job_fd(reader->submit_fd, out_fd);
-        if (status == WIRE_CLOSED)
-            break;
-        struct outbox *outbox = status == WIRE_OK ? outbox_open(reader->writer, *out_fd) : NULL;
-        if (outbox)
-            return outbox;
-        if (status == WIRE_WAIT)
-            wait_for(reader, reader->submit_fd, POLLIN, -1);
+    const struct arrival *oldest = TAILQ_FIRST(&reader->waiting);
+    bool small = arrival->need_bytes <= SMALL_JOB_BYTES;
+    if (!small && oldest && oldest->arrived_ms < arrival->arrived_ms &&
+        clock_now_ms() - oldest->arrived_ms > PATIENCE_MS)
+        return false;
+    int64_t total_bytes = reader->queued_bytes - arrival->job->charged_bytes + arrival->need_bytes;
+    /* It needs the whole ceiling, or the room is held by jobs that wait for more. */
+    bool is_stuck =
+        arrival == oldest && reader->queued_bytes - reader->waiting_bytes <= SMALL_SHARE_BYTES;
+    if (total_bytes > JOB_READER_QUEUED_BYTES - (small ? 0 : SMALL_SHARE_BYTES) && !is_stuck)
+        return false;
+    job_charge(arrival->job, arrival->need_bytes);
+    return true;
+}
+
+/* False if the job has to wait, in which case it is no longer the caller's. */
+static bool reserve_or_wait(struct job_reader *reader, struct arrival *arrival)
+{
+    pthread_mutex_lock(&reader->lock);
+    bool fits = reserve(reader, arrival);
+    if (!fits) {
+        struct arrival *later = TAILQ_FIRST(&reader->waiting);
+        while (later && later->arrived_ms <= arrival->arrived_ms)
+            later = TAILQ_NEXT(later, link);
+        if (later)
+            TAILQ_INSERT_BEFORE(later, arrival, link);
         else
-            wait_for(reader, -1, 0, RETRY_MS);
+            TAILQ_INSERT_TAIL(&reader->waiting, arrival, link);
+        reader->waiting_bytes += arrival->job->charged_bytes;
+    }
+    pthread_mutex_unlock(&reader->lock);
+    if (!fits)
+        event_writer_wake(reader->writer); /* which then notices if its caller leaves */
+    return fits;
+}
+
+/* A job that waited, and that now has its room or is over. */
+static struct arrival *next_with_room(struct job_reader *reader)
+{
+    struct arrival *arrival = NULL;
+    pthread_mutex_lock(&reader->lock);
+    TAILQ_FOREACH (arrival, &reader->waiting, link) {
+        int64_t held_bytes = arrival->job->charged_bytes;
+        if (job_is_over(arrival->job) || reserve(reader, arrival)) {
+            reader->waiting_bytes -= held_bytes;
+            TAILQ_REMOVE(&reader->waiting, arrival, link);
+            break;
+        }
+    }
+    pthread_mutex_unlock(&reader->lock);
+    return arrival;
+}
+
+/* Takes over `fd`. NULL without memory. */
+static struct arrival *open_arrival(struct job_reader *reader, int fd)
+{
+    struct outbox *outbox = outbox_open(reader->writer, fd);
+    struct arrival *arrival = outbox ? malloc(sizeof *arrival) : NULL;
+    struct job *job = arrival ? malloc(sizeof *job) : NULL;
+    if (job) {
+        *job = (struct job){
+            .outbox = outbox, .stopping = &reader->stopping, .queued_bytes = &reader->queued_bytes};
+        *arrival = (struct arrival){.job = job, .fd = fd, .arrived_ms = clock_now_ms()};
+        reader->arriving++;
+        return arrival;
+    }
+    free(arrival);
+    if (outbox) {
+        struct engine_event event = {.kind = ENGINE_EVENT_FAILED};
+        fault_no_memory(&event.failed);
+        outbox_put(outbox, &event);
+        outbox_end(outbox);
     }
     return NULL;
 }
 
-static bool reserve(struct job_reader *reader, struct job *job, size_t frame_bytes)
+/* NULL once no more can come. */
+static struct arrival *next_arrival(struct job_reader *reader)
 {
-    int64_t need_bytes =
-        (int64_t)(frame_bytes + MIN(DECODED_FACTOR * frame_bytes, DECODED_MAX_BYTES));
-    pthread_mutex_lock(&reader->lock);
-    bool fits = reader->queued_bytes + need_bytes <= JOB_READER_QUEUED_BYTES;
-    if (fits)
-        job_charge(job, need_bytes);
-    pthread_mutex_unlock(&reader->lock);
-    return fits;
+    struct arrival *arrival = NULL;
+    while (!(arrival = next_with_room(reader)) && !reader->stopping) {
+        int fd = -1;
+        enum wire_status status = WIRE_NO_MEMORY;
+        if (event_writer_has_room(reader->writer))
+            status = wire_receive_job_fd(reader->submit_fd, &fd);
+        if (status == WIRE_CLOSED && !reader->arriving)
+            break;
+        arrival = status == WIRE_OK ? open_arrival(reader, fd) : NULL;
+        if (arrival)
+            break;
+        if (status == WIRE_WAIT)
+            wait_for(reader, reader->submit_fd, POLLIN, reader->arriving ? RETRY_MS : -1);
+        else
+            wait_for(reader, -1, 0, RETRY_MS);
+    }
+    return arrival;
 }
 
 static int wire_fault(enum wire_status status, struct fault *fault)
@@ -85,54 +176,72 @@ static int wire_fault(enum wire_status status, struct fault *fault)
     return fault_set(fault, FAULT_CANCELLED, "the caller left");
 }
 
-static int read_job(struct job_reader *reader, struct job *job, int fd, struct wire_reader *wire,
-                    struct fault *fault)
+static int measure_frame(struct job_reader *reader, struct arrival *arrival, struct fault *fault)
 {
     size_t frame_bytes = 0;
     enum wire_status status = WIRE_WAIT;
-    while (status == WIRE_WAIT && wait_for(reader, fd, POLLIN, -1))
-        status = wire_peek_frame(fd, &frame_bytes);
+    while (status == WIRE_WAIT && wait_for(reader, arrival->fd, POLLIN, -1))
+        status = wire_peek_frame(arrival->fd, &frame_bytes);
     if (status != WIRE_OK)
         return wire_fault(status, fault);
     if (frame_bytes > FRAME_MAX_BYTES)
         return fault_set(fault, FAULT_TOO_LARGE, "the prompts pass the limit of %s",
                          size_format(FRAME_MAX_BYTES).text);
-    while (!reserve(reader, job, frame_bytes))
-        if (!wait_for(reader, fd, 0, RETRY_MS))
-            return wire_fault(WIRE_CLOSED, fault);
-
-    struct engine_job request;
-    status = WIRE_WAIT;
-    while (status == WIRE_WAIT && wait_for(reader, fd, POLLIN, -1))
-        status = wire_read_job(wire, fd, &request);
-    if (status != WIRE_OK)
-        return wire_fault(status, fault);
-    return job_prepare(job, &request, reader->rules, fault);
+    arrival->need_bytes =
+        (int64_t)(1 + frame_bytes + MIN(DECODED_FACTOR * frame_bytes, DECODED_MAX_BYTES));
+    return 0;
 }
 
-static void take_job(struct job_reader *reader, struct outbox *outbox, int fd)
+static int read_frame(struct job_reader *reader, struct arrival *arrival, struct fault *fault)
 {
-    struct job *job = malloc(sizeof *job);
-    if (!job) {
-        struct engine_event event = {.kind = ENGINE_EVENT_FAILED};
-        fault_no_memory(&event.failed);
-        outbox_put(outbox, &event);
-        outbox_end(outbox);
-        return;
+    enum wire_status status = WIRE_WAIT;
+    while (status == WIRE_WAIT && wait_for(reader, arrival->fd, POLLIN, -1))
+        status = wire_read_job(&arrival->wire, arrival->fd, &arrival->request);
+    if (status != WIRE_OK)
+        return wire_fault(status, fault);
+    arrival->is_read = true;
+    arrival->need_bytes += grammar_size_of(&arrival->request).total_bytes;
+    return 0;
+}
+
+/* Takes the job as far as there is room. Returns 0 once it is prepared, and 1 if it waits. */
+static int advance(struct job_reader *reader, struct arrival *arrival, struct fault *fault)
+{
+    if (job_is_over(arrival->job))
+        return wire_fault(WIRE_CLOSED, fault);
+    if (!arrival->need_bytes) {
+        if (measure_frame(reader, arrival, fault))
+            return -1;
+        if (!reserve_or_wait(reader, arrival))
+            return 1;
     }
-    *job = (struct job){
-        .outbox = outbox, .stopping = &reader->stopping, .queued_bytes = &reader->queued_bytes};
-    struct wire_reader wire = {0};
+    if (!arrival->is_read) {
+        if (read_frame(reader, arrival, fault))
+            return -1;
+        if (arrival->need_bytes > arrival->job->charged_bytes && !reserve_or_wait(reader, arrival))
+            return 1;
+    }
+    return job_prepare(arrival->job, &arrival->request, reader->rules, fault);
+}
+
+static void take_job(struct job_reader *reader, struct arrival *arrival)
+{
     struct fault fault = {0};
-    int result = read_job(reader, job, fd, &wire, &fault);
-    bool large = wire.input.size_bytes > LARGE_FRAME_BYTES;
-    wire_reader_free(&wire);
+    int result = advance(reader, arrival, &fault);
+    if (result > 0)
+        return;
+    struct job *job = arrival->job;
+    struct outbox *outbox = job->outbox;
+    bool large = arrival->wire.input.size_bytes > LARGE_FRAME_BYTES;
+    wire_reader_free(&arrival->wire);
+    free(arrival);
+    reader->arriving--;
     if (large)
         malloc_trim(0);
     if (result)
         job_fail(job, &fault);
     else
-        outbox_put(outbox, &(struct engine_event){.kind = ENGINE_EVENT_ACCEPTED,
+        outbox_put(outbox, &(struct engine_event){.kind = ENGINE_EVENT_ACCEPTED, .sampling = job->sampling,
                                                   .prompt_tokens =
                                                       (int32_t)MIN(job->token_count, INT32_MAX)});
     if (result || !job->prompt_count) {
@@ -150,13 +259,12 @@ static void *run_reader(void *data)
 {
     struct job_reader *reader = data;
     for (;;) {
-        int fd = -1;
         pthread_mutex_lock(&reader->submit_lock);
-        struct outbox *outbox = next_outbox(reader, &fd);
+        struct arrival *arrival = next_arrival(reader);
         pthread_mutex_unlock(&reader->submit_lock);
-        if (!outbox)
+        if (!arrival)
             return NULL;
-        take_job(reader, outbox, fd);
+        take_job(reader, arrival);
     }
 }
 
@@ -187,6 +295,7 @@ struct job_reader *job_reader_create(int submit_fd, const struct job_rules *rule
         .changed = PTHREAD_COND_INITIALIZER,
     };
     TAILQ_INIT(&reader->accepted);
+    TAILQ_INIT(&reader->waiting);
     if (reader->stop_fd >= 0 && start_readers(reader))
         return reader;
     fault_set(fault, reader->stop_fd < 0 ? FAULT_SYSTEM : FAULT_NO_ROOM,

@@ -4,7 +4,7 @@
 
 #include "engine/worker/jobs/job.h"
 
-/* Past this, jobs wait unread in their sockets. */
+/* A job that would pass this waits, and those that fit go ahead of it. */
 #define JOB_READER_QUEUED_BYTES (56 * MIB)
 /* With the tokenizers' working memory, and the vocabulary's tables. */
 #define JOB_READER_PLANNED_BYTES (JOB_READER_QUEUED_BYTES + 16 * MIB)

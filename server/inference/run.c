@@ -98,6 +98,7 @@ static void on_event(struct run *run, const struct engine_event *event, struct b
         model_hold_note_output(&run->hold);
     if (event->kind == ENGINE_EVENT_ACCEPTED) {
         run->accepted = true;
+        sampling_fill(&run->request.job.sampling, &event->sampling);
         submission_accepted(&run->job);
         attachments_free(&run->request.attachments);
         run->answer.prompt_tokens = event->prompt_tokens;

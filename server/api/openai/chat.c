@@ -24,6 +24,7 @@ static void describe(const struct choice *choice, cJSON *entry)
     json_add_text(message, "role", "assistant");
     if (!json_attach(message, "content", choice_text(choice, SEGMENT_TEXT)))
         json_add_text(message, "content", choice->call_count > 0 ? NULL : "");
+    cJSON_AddNullToObject(message, "refusal");
     json_attach(message, "reasoning_content", choice_text(choice, SEGMENT_REASONING));
     cJSON *calls = choice->call_count > 0 ? cJSON_AddArrayToObject(message, "tool_calls") : NULL;
     for (const struct segment *segment = choice->first; segment; segment = segment->next) {

@@ -1,7 +1,36 @@
 /* /v1/models, from the catalog and what admission last published, so that it never waits. */
+#include <time.h>
+
 #include "server/api/openai/openai.h"
 #include "server/inference/live_config.h"
 #include "server/inference/model_template.h"
+
+/* Anthropic's API has the same paths, and its clients send this header. */
+static bool asks_as_anthropic(const struct exchange *exchange)
+{
+    return exchange_header(exchange, "anthropic-version") != NULL;
+}
+
+static void add_anthropic_members(cJSON *model, const struct model_spec *spec)
+{
+    char created[32] = "";
+    struct tm parts;
+    if (gmtime_r(&(time_t){spec->created_s}, &parts))
+        (void)strftime(created, sizeof created, "%Y-%m-%dT%H:%M:%SZ", &parts);
+    json_add_text(model, "type", "model");
+    json_add_text(model, "display_name", spec->id);
+    json_add_text(model, "created_at", created);
+    json_add_text(model, "lifecycle", "active");
+}
+
+/* The list is always one page. */
+static void add_anthropic_page(cJSON *list, const cJSON *data)
+{
+    const cJSON *last = cJSON_GetArrayItem(data, cJSON_GetArraySize(data) - 1);
+    cJSON_AddFalseToObject(list, "has_more");
+    json_add_text(list, "first_id", json_get_string(cJSON_GetArrayItem(data, 0), "id"));
+    json_add_text(list, "last_id", json_get_string(last, "id"));
+}
 
 static cJSON *describe(const struct exchange *exchange, const struct model_spec *spec)
 {
@@ -20,6 +49,8 @@ static cJSON *describe(const struct exchange *exchange, const struct model_spec 
     cJSON *chat = model_template_describe(spec);
     if (chat)
         json_attach(model, "chat", chat);
+    if (asks_as_anthropic(exchange))
+        add_anthropic_members(model, spec);
     return model;
 }
 
@@ -40,6 +71,8 @@ void handle_model_list(struct exchange *exchange)
             json_attach(data, NULL, describe(exchange, entries[i].spec));
     }
     catalog_list_free(entries, count);
+    if (asks_as_anthropic(exchange))
+        add_anthropic_page(list, data);
     /* Codex, which sends this parameter, reports an error without the array. An entry in it would
      * have to replace Codex's own system prompt, so it stays empty. */
     if (exchange_query(exchange, "client_version"))

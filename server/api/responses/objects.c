@@ -1,5 +1,6 @@
 /* The response object and its output items. */
 #include <string.h>
+#include <time.h>
 
 #include "server/api/responses/responses.h"
 #include "server/api/responses/tools.h"
@@ -102,33 +103,22 @@ static cJSON *describe_error(const struct problem *problem)
     return problem_error(&worded);
 }
 
+/* Inside a response, an error always has a code. */
+static cJSON *describe_failure(const struct problem *problem)
+{
+    cJSON *error = describe_error(problem);
+    if (!json_get(error, "code")) {
+        cJSON_DeleteItemFromObjectCaseSensitive(error, "code");
+        json_add_text(error, "code", json_get_text(error, "type"));
+    }
+    return error;
+}
+
 cJSON *responses_envelope(const struct problem *problem)
 {
     cJSON *body = cJSON_CreateObject();
     json_attach(body, "error", describe_error(problem));
     return body;
-}
-
-static void echo_request(cJSON *response, const cJSON *body)
-{
-    static const struct {
-        const char *name, *unset;
-    } ECHOED[] = {
-        {"instructions", "null"}, {"max_output_tokens", "null"},
-        {"metadata", "{}"},       {"parallel_tool_calls", "true"},
-        {"reasoning", "null"},    {"temperature", "null"},
-        {"top_p", "null"},        {"text", "{\"format\":{\"type\":\"text\"}}"},
-        {"tools", "[]"},          {"tool_choice", "\"auto\""},
-    };
-    for (size_t i = 0; i < COUNT_OF(ECHOED); i++) {
-        const cJSON *given = json_get(body, ECHOED[i].name);
-        if (given)
-            cJSON_AddItemReferenceToObject(response, ECHOED[i].name, (cJSON *)given);
-        else
-            cJSON_AddRawToObject(response, ECHOED[i].name, ECHOED[i].unset);
-    }
-    cJSON_AddFalseToObject(response, "store");
-    json_add_text(response, "truncation", "disabled");
 }
 
 static cJSON *describe_usage(const struct answer *answer)
@@ -154,9 +144,13 @@ cJSON *responses_describe(const struct answer *answer, enum item_status status,
     json_add_text(response, "id", id);
     json_add_text(response, "object", "response");
     json_add_int(response, "created_at", answer->created_s);
+    if (status == STATUS_COMPLETED)
+        json_add_int(response, "completed_at", time(NULL));
+    else
+        cJSON_AddNullToObject(response, "completed_at");
     json_add_text(response, "model", answer->request->model);
     json_add_text(response, "status", STATUSES[status]);
-    json_attach(response, "error", problem ? describe_error(problem) : cJSON_CreateNull());
+    json_attach(response, "error", problem ? describe_failure(problem) : cJSON_CreateNull());
     cJSON_AddRawToObject(response, "incomplete_details",
                          status == STATUS_INCOMPLETE ? "{\"reason\":\"max_output_tokens\"}"
                                                      : "null");
@@ -167,7 +161,7 @@ cJSON *responses_describe(const struct answer *answer, enum item_status status,
         json_attach(output, NULL,
                     responses_describe_item(&item, segment->next ? STATUS_COMPLETED : last_status));
     }
-    echo_request(response, answer->request->body);
+    responses_echo_request(response, answer->request);
     bool counted = status == STATUS_COMPLETED || status == STATUS_INCOMPLETE;
     json_attach(response, "usage", counted ? describe_usage(answer) : cJSON_CreateNull());
     return response;

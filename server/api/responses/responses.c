@@ -1,6 +1,7 @@
 /* The events of POST /v1/responses. */
 #include "server/api/responses/responses.h"
 
+#include "server/api/responses/tools.h"
 #include "server/http/exchange.h"
 
 struct stream {
@@ -56,6 +57,8 @@ static void send_content(struct stream *stream, const char *type, const char *na
     json_add_int(event, "output_index", item->segment->index);
     if (item->segment->kind != SEGMENT_CALL)
         json_add_int(event, "content_index", 0);
+    if (item->type == ITEM_FUNCTION_CALL && type == EVENTS[item->type].done)
+        json_add_text(event, "name", item->tool ? item->tool->name : item->segment->name);
     if (item->type == ITEM_MESSAGE && is_text)
         cJSON_AddArrayToObject(event, "logprobs");
     event_write(out, type, event);

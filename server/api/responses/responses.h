@@ -43,6 +43,9 @@ cJSON *responses_describe_part(const struct item *item, const char *text);
 /* Its text, arguments or custom input, as a JSON string. */
 cJSON *responses_item_text(const struct item *item);
 
+/* Adds the settings that the answer was made with. */
+void responses_echo_request(cJSON *response, const struct inference *request);
+
 /* How a finished answer, and so its last item, ended. */
 enum item_status responses_final_status(const struct answer *answer);
 /* `problem` is for STATUS_FAILED, and otherwise NULL. */

@@ -1,7 +1,8 @@
 """convert_model.py FOLDER OUT.gguf
 
-Converts the few Hugging Face models that roomd starts and tests with: SmolLM2 and SmolVLM to Q8_0,
-and the MiniLM encoders to F32. SmolVLM's projector goes beside OUT. It is not a general converter.
+Converts the few Hugging Face models that roomd starts and tests with: SmolLM2, SmolVLM and Granite
+4.0 350M to Q8_0, and the MiniLM encoders to F32. SmolVLM's projector goes beside OUT. It is not a
+general converter.
 """
 
 import json
@@ -106,13 +107,13 @@ def rename(
 
 
 def add_vocabulary(writer: gguf.GGUFWriter, tokenizer: Json, tokens: list[str]) -> None:
-    special = {token["id"] for token in tokenizer["added_tokens"] if token["special"]}
+    added = {
+        token["id"]: gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED
+        for token in tokenizer["added_tokens"]
+    }
     writer.add_token_list(tokens)
     writer.add_token_types(
-        [
-            gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL
-            for token in range(len(tokens))
-        ]
+        [added.get(token, gguf.TokenType.NORMAL) for token in range(len(tokens))]
     )
 
 
@@ -124,7 +125,7 @@ def add_q8_0(writer: gguf.GGUFWriter, name: str, tensor: NDArray[np.float32]) ->
         writer.add_tensor(name, gguf.quantize(tensor, q8_0), raw_dtype=q8_0)
 
 
-def add_llama(writer: gguf.GGUFWriter, folder: Path, config: Json, tokenizer: Json) -> None:
+def add_decoder(writer: gguf.GGUFWriter, config: Json, tokenizer: Json, weights: Weights) -> None:
     head_size = config["hidden_size"] // config["num_attention_heads"]
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_head_count_kv(config["num_key_value_heads"])
@@ -135,25 +136,46 @@ def add_llama(writer: gguf.GGUFWriter, folder: Path, config: Json, tokenizer: Js
     added = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
     ids = tokenizer["model"]["vocab"] | added
     merges = tokenizer["model"]["merges"]
-    own_file = folder / "chat_template.json"
-    template = read_json(own_file if own_file.exists() else folder / "tokenizer_config.json")
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
     add_vocabulary(writer, tokenizer, sorted(ids, key=ids.get))
     writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in merges])
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(ids.get("<end_of_utterance>", config["eos_token_id"]))
     writer.add_add_bos_token(False)
-    writer.add_chat_template(template["chat_template"])
 
     layers = config["num_hidden_layers"]
-    weights = rename(read_weights(folder), LLAMA_NAMES, LLAMA_LAYER_NAMES, "model.layers", layers)
+    weights = rename(weights, LLAMA_NAMES, LLAMA_LAYER_NAMES, "model.layers", layers)
     for name, tensor in weights.items():
         if ".attn_q." in name or ".attn_k." in name:
             # The original rotates row i of a head with row i + half; ggml rotates neighbours.
             rows = np.arange(len(tensor)).reshape(-1, 2, head_size // 2)
             tensor = tensor[rows.transpose(0, 2, 1).ravel()]
         add_q8_0(writer, name, tensor)
+
+
+def add_llama(writer: gguf.GGUFWriter, folder: Path, config: Json, tokenizer: Json) -> None:
+    own_file = folder / "chat_template.json"
+    template = read_json(own_file if own_file.exists() else folder / "tokenizer_config.json")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_chat_template(template["chat_template"])
+    add_decoder(writer, config, tokenizer, read_weights(folder))
+
+
+def add_granite(writer: gguf.GGUFWriter, folder: Path, config: Json, tokenizer: Json) -> None:
+    """A Granite 4 without experts or Mamba layers is a Llama with four scales."""
+    writer.add_tokenizer_pre("dbrx")
+    writer.add_chat_template((folder / "chat_template.jinja").read_text())
+    writer.add_attention_scale(config["attention_multiplier"])
+    writer.add_embedding_scale(config["embedding_multiplier"])
+    writer.add_residual_scale(config["residual_multiplier"])
+    writer.add_logit_scale(config["logits_scaling"])
+    weights = read_weights(folder)
+    for layer in range(config["num_hidden_layers"]):
+        old, new = f"model.layers.{layer}.shared_mlp", f"model.layers.{layer}.mlp"
+        gate, up = np.split(weights[f"{old}.input_linear.weight"], 2)
+        weights[f"{new}.gate_proj.weight"], weights[f"{new}.up_proj.weight"] = gate, up
+        weights[f"{new}.down_proj.weight"] = weights[f"{old}.output_linear.weight"]
+    add_decoder(writer, config, tokenizer, weights)
 
 
 def word_piece(token: str) -> str:
@@ -236,14 +258,15 @@ def convert(folder: Path, out: Path) -> None:
     if "vision_config" in config:
         convert_projector(folder, config, out.with_name(f"mmproj-{out.name}"))
         config = config["text_config"]
-    writer = gguf.GGUFWriter(None, config["model_type"])
+    architecture = config["model_type"].removesuffix("moehybrid")
+    writer = gguf.GGUFWriter(None, architecture)
     writer.add_name(folder.name)
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_head_count(config["num_attention_heads"])
-    add_model = {"llama": add_llama, "bert": add_bert}[config["model_type"]]
+    add_model = {"llama": add_llama, "granite": add_granite, "bert": add_bert}[architecture]
     add_model(writer, folder, config, read_json(folder / "tokenizer.json"))
     write(writer, out)
 

@@ -31,24 +31,43 @@ ARGUMENTS = {
 TURN_ENDS = (
     "<|im_end|> <seed:eos> <|END_OF_TURN_TOKEN|> <|message_sep|>\n\n$ <｜end▁of▁sentence｜> [e~[ "
     "<|tool_response> <|eom_id|> <|eot_id|> <|call|> \n<|end|> </s> <|eot|> <|return|> <|stop|> "
-    "<SPECIAL_12> <|endoftext|> <|ifm|im_end|> <|START_OF_TURN_TOKEN|> <|end_of_text|>"
+    "<SPECIAL_12> <|endoftext|> <|ifm|im_end|> <|START_OF_TURN_TOKEN|> <|end_of_text|> "
+    "<end_of_sentence> <sep> </assistant> <｜hy_eos:opensource｜> <|content_model_end_sampling|> <|calls|> <|end_of_msg|>"
 )
 # Its calls have no end that tells them from a value's text.
 UNREADABLE = {"single_calls"}
 
 
+THREE_PART_TAGS = (
+    "{% for m in messages %}<|open|>message role={{ m.role }}<|sep|>"
+    "{% if m.role != 'assistant' %}{{ m.content }}{% else %}"
+    "<|open|>think<|sep|>{{ m.reasoning_content }}<|close|>think<|sep|>"
+    "<|open|>say<|sep|>{{ m.content }}<|close|>say<|sep|>{% for c in m.tool_calls %}"
+    '<|open|>call tool="{{ c.function.name }}"<|sep|>{{ c.function.arguments | tojson }}'
+    "<|close|>call<|sep|>{% endfor %}{% endif %}<|close|>message<|sep|><|end_of_msg|>{% endfor %}"
+    "{{ '<|open|>message role=assistant<|sep|><|open|>think<|sep|>' if add_generation_prompt }}"
+)
+TRAINING_ONLY = (
+    FAMILIES["gpt-oss"][0]
+    .replace("if m.reasoning_content", "if m.thinking and not add_generation_prompt")
+    .replace("reasoning_content", "thinking")
+)
+
+
 def templates():
+    yield pytest.param("training-only", TRAINING_ONLY, id="training-only")
+    yield pytest.param("three-part-tags", THREE_PART_TAGS, id="three-part-tags")
     for name, (source, _) in FAMILIES.items():
         yield pytest.param(name, source, id=name)
     for path in template_paths():
         yield pytest.param(path.stem, path.read_text(), id=path.stem)
 
 
-def render(source, turn, tools):
+def render(source, turn, tools, **variables):
     """The prompt for a question, and the text with `turn` as its answer."""
     user = {"role": "user", "content": "Go."}
     given = {"tools": tools, "bos_token": "<s>", "eos_token": "</s>", "functions": ""}
-    given |= {"datetime": "", "add_generation_prompt": True, "messages": [user]}
+    given |= {"datetime": "", "add_generation_prompt": True, "messages": [user]} | variables
     whole = given | {"messages": [user, turn], "add_generation_prompt": False}
     return oracle(source, given), oracle(source, whole)
 
@@ -100,6 +119,20 @@ def test_the_calls_that_a_template_writes_are_read_back(checker, name, source):
     for text, written in {two: calls, one: calls[:1]}.items():
         answer = checker.parse(text, prompt=prompt, **request)
         assert (answer.content, answer.calls, answer.accepted) == ("", written, True), text
+
+
+@pytest.mark.parametrize(("name", "source"), list(templates()))
+def test_the_reasoning_that_a_template_writes_is_told_from_the_answer(checker, name, source):
+    turn = {"role": "assistant", "content": "So."}
+    turn |= dict.fromkeys(["reasoning_content", "reasoning", "thinking"], "Why.")
+    prompt, whole = render(source, turn, [], enable_thinking=True, thinking=True)
+    if prompt and whole and "Why." in whole and "Go." in prompt:
+        given, text = model_turn(prompt, whole)
+        prompt = prompt if text.startswith("Why.") else given
+    else:
+        prompt, text = "", "So."
+    answer = checker.parse(text, template=source, prompt=prompt)
+    assert (answer.reasoning, answer.content.strip()) == ("Why." * ("Why." in text), "So."), text
 
 
 def test_a_syntax_that_loses_values_is_refused_and_not_taken_for_another(checker):

@@ -60,15 +60,25 @@ static void check_arguments(const char *transcript)
     cJSON_Delete(parts);
 }
 
+/* Kept, since building a grammar takes far longer than reading an answer. */
+static struct reply_rules *rules_for(size_t template)
+{
+    static struct conversation conversation = {.parallel_tool_calls = true};
+    static struct reply_rules *kept[CALL_TEMPLATE_COUNT];
+    struct fault fault = {0};
+    if (!conversation.tools)
+        conversation.tools = cJSON_Parse(tools_json);
+    if (!kept[template])
+        kept[template] = reply_rules_create(call_template(template), "", &conversation, &fault);
+    return kept[template];
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
 {
     if (size_bytes < 3)
         return 0;
-    cJSON *tools = cJSON_Parse(tools_json);
-    struct conversation conversation = {.tools = tools, .parallel_tool_calls = true};
-    struct fault fault = {0};
-    struct reply_rules *rules = reply_rules_create(
-        call_template(data[0]), data[1] & 1 ? "<think>" : "", &conversation, &fault);
+    struct reply_rules *rules = rules_for(data[0] % CALL_TEMPLATE_COUNT);
+    rules->reading.reasoning_open = data[1] & 1;
     /* Set late: the parser must also survive JSON that no grammar has shaped. */
     rules->reading.json_answer = data[1] & 2;
     bool cut_off = data[1] & 4;
@@ -90,7 +100,5 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
     free(whole);
     free(split);
     buf_free(&answer);
-    reply_rules_free(rules);
-    cJSON_Delete(tools);
     return 0;
 }

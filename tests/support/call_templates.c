@@ -25,7 +25,7 @@
 
 const char *call_template(size_t index)
 {
-    static const char *const templates[] = {
+    static const char *const templates[CALL_TEMPLATE_COUNT] = {
         TEMPLATE("", "", "<tool_call>\n{{ c.function | tojson }}\n</tool_call>", "\n", ""),
         TEMPLATE("", "",
                  "<tool_call>\n<function={{ name }}>\n" MEMBERS(

@@ -4,6 +4,10 @@
 
 #include <stddef.h>
 
+enum {
+    CALL_TEMPLATE_COUNT = 9
+};
+
 /* The first writes JSON between <tool_call> tags. Counts round and round. */
 const char *call_template(size_t index);
 

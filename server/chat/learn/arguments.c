@@ -56,8 +56,7 @@ static const char *lone_argument(struct learner *learner, const struct split_cal
     struct pieces *pool = learner->pool;
     struct probe probe = {
         .calls = {{PROBE_TOOL, piece_format(pool, "{\"" PROBE_KEY "\": %s}", value)}}};
-    const char *turn =
-        probe_generalize(learner, probe_turn(learner, probe_render(learner, &probe, CUE_NONE)));
+    const char *turn = probe_calls(learner, &probe);
     if (!text_starts_with(turn, call->before))
         return "";
     const char *argument = piece_shorten(pool, turn + strlen(call->before), strlen(call->after));

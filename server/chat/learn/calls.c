@@ -3,11 +3,6 @@
 
 #include "server/chat/learn/learner.h"
 
-static const char *turn_of(struct learner *learner, const struct probe *probe)
-{
-    return probe_generalize(learner, probe_turn(learner, probe_render(learner, probe, CUE_NONE)));
-}
-
 static const char *with_names_marked(struct pieces *pool, const char *text)
 {
     return piece_replace(pool, piece_replace(pool, text, PROBE_TOOL, MARKER_NAME), PROBE_OTHER_TOOL,
@@ -23,7 +18,7 @@ static bool split_off_section(struct learner *learner, const char *arguments,
     struct pieces *pool = learner->pool;
     struct call_format *format = &learner->syntax->calls;
     struct probe probe = {.calls = {{PROBE_TOOL, PROBE_PAIR}, {PROBE_OTHER_TOOL, PROBE_PAIR}}};
-    const char *turn = turn_of(learner, &probe);
+    const char *turn = probe_calls(learner, &probe);
     const char *after_first = piece_after(turn, arguments);
     if (!strstr(after_first, arguments))
         return false;
@@ -109,8 +104,8 @@ static void learn_bare_call(struct learner *learner)
                                         [ARGUMENTS_QUOTED] = "{}",
                                         [ARGUMENTS_PYTHON] = "()",
                                         [ARGUMENTS_TAGGED] = ""};
-    const char *turn =
-        with_names_marked(pool, turn_of(learner, &(struct probe){.calls = {{PROBE_TOOL, "{}"}}}));
+    const char *turn = with_names_marked(
+        pool, probe_calls(learner, &(struct probe){.calls = {{PROBE_TOOL, "{}"}}}));
     const char *call = piece_trim_start(piece_without(turn, format->section_open));
     call = piece_trim_end(pool,
                           piece_shorten(pool, call, piece_shared_end(call, format->section_close)));
@@ -127,7 +122,7 @@ static void learn_after_text(struct learner *learner)
     struct call_format *format = &learner->syntax->calls;
     struct probe probe = {.content = PROBE_ANSWER, .calls = {{PROBE_TOOL, PROBE_PAIR}}};
     const char *after =
-        with_names_marked(pool, piece_after(turn_of(learner, &probe), PROBE_ANSWER));
+        with_names_marked(pool, piece_after(probe_calls(learner, &probe), PROBE_ANSWER));
     const char *start = piece_format(pool, "%s%s", format->section_open,
                                      piece_before(pool, format->heads[0], MARKER_UNTIL));
     const char *found = strstr(after, start);
@@ -140,7 +135,7 @@ bool learn_calls(struct learner *learner)
 {
     struct pieces *pool = learner->pool;
     struct call_format *format = &learner->syntax->calls;
-    const char *turn = turn_of(learner, &(struct probe){.calls = {{PROBE_TOOL, PROBE_PAIR}}});
+    const char *turn = probe_calls(learner, &(struct probe){.calls = {{PROBE_TOOL, PROBE_PAIR}}});
     struct split_call call;
     if (!strstr(turn, PROBE_TOOL) || !learn_arguments(learner, turn, &call))
         return false;
@@ -149,6 +144,11 @@ bool learn_calls(struct learner *learner)
         learner->subject->single_calls || !split_off_section(learner, arguments, &call);
     if (!take_call(learner, call))
         return false;
+    const char *whole = probe_turn(
+        learner,
+        probe_render(learner, &(struct probe){.calls = {{PROBE_TOOL, PROBE_PAIR}}}, CUE_NONE));
+    format->empty_answer =
+        learner_keep(learner, piece_span(pool, whole, probe_past_empty_answer(learner, whole)));
     learn_bare_call(learner);
     learn_after_text(learner);
     return true;

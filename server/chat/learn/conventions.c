@@ -62,14 +62,15 @@ bool convention_calls(struct learner *learner)
     return false;
 }
 
-/* Other spellings of the learnt head. Those that go `first` are the more usual ones. */
+/* Other spellings of a learnt head that starts so. Those that go `first` are the more usual ones,
+ * and fill the list. */
 static const struct {
     const char *learnt;
     const char *others[FORMAT_HEADS_MAX - 1];
     bool first;
 } spellings[] = {
     /* gpt-oss names the tool after the channel, and at times without its namespace. */
-    {"to=functions." NAME "<|channel|>commentary json<|message|>",
+    {"to=functions." NAME "<|channel|>commentary",
      {"<|channel|>commentary to=functions." NAME " <|constrain|>json<|message|>",
       "<|channel|>commentary to=functions." NAME " " SKIP "<|message|>",
       "<|channel|>analysis to=functions." NAME " " SKIP "<|message|>",
@@ -101,10 +102,13 @@ void convention_habits(struct learner *learner)
         reasoning->noise[1] = "<|channel|>final" SKIP "<|message|>";
     }
     for (size_t i = 0; i < COUNT_OF(spellings) && calls->heads[0]; i++) {
-        if (!piece_same(calls->heads[0], spellings[i].learnt))
+        if (piece_without(calls->heads[0], spellings[i].learnt) == calls->heads[0])
             continue;
+        const char *learnt = calls->heads[0];
         memcpy((void *)(calls->heads + !spellings[i].first), (const void *)spellings[i].others,
                sizeof spellings[i].others);
+        if (spellings[i].first)
+            calls->heads[FORMAT_HEADS_MAX - 1] = learnt;
         break;
     }
     /* A model that is shown one bare call a turn still joins several so. */

@@ -66,8 +66,10 @@ const char *probe_turn(struct learner *learner, const char *rendered);
 bool probe_ends_turn(struct learner *learner, const char *text);
 /* Sets `epilogue`. */
 void probe_find_epilogue(struct learner *learner);
-/* `text` with markers in place of the calls' ids and numbers. */
-const char *probe_generalize(struct learner *learner, const char *text);
+/* After the markers of an answer without text, if `turn` starts with those. */
+const char *probe_past_empty_answer(struct learner *learner, const char *turn);
+/* The turn of a probe with calls from there on, with markers in place of their ids and numbers. */
+const char *probe_calls(struct learner *learner, const struct probe *probe);
 
 void learn_reasoning(struct learner *learner);
 

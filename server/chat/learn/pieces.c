@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/buf.h"
+#include "base/text.h"
 #include "server/chat/syntax/marker.h"
 
 enum {
@@ -85,7 +86,7 @@ const char *piece_find_last(const char *text, const char *end, const char *mark)
     return last;
 }
 
-size_t piece_tag_bytes(const char *text)
+static size_t simple_tag_bytes(const char *text)
 {
     if (*text != '<' && *text != '[')
         return 0;
@@ -93,6 +94,17 @@ size_t piece_tag_bytes(const char *text)
                                 : strspn(text + 1, "ABCDEFGHIJKLMNOPQRSTUVWXYZ_/");
     bool closed = text[inner + 1] == (*text == '<' ? '>' : ']');
     return closed && inner > 0 && inner < TAG_MAX_BYTES ? inner + 2 : 0;
+}
+
+/* Some templates build their tags of three parts, as in <|open|>think<|sep|>. */
+size_t piece_tag_bytes(const char *text)
+{
+    size_t size_bytes = simple_tag_bytes(text);
+    if (!text_starts_with(text, "<|open|>") && !text_starts_with(text, "<|close|>"))
+        return size_bytes;
+    size_t word_bytes = strspn(text + size_bytes, "abcdefghijklmnopqrstuvwxyz_");
+    size_t last_bytes = word_bytes ? simple_tag_bytes(text + size_bytes + word_bytes) : 0;
+    return last_bytes ? size_bytes + word_bytes + last_bytes : size_bytes;
 }
 
 size_t piece_unit_bytes(const char *text)

@@ -138,7 +138,7 @@ void probe_find_epilogue(struct learner *learner)
     learner->prompts[0] = piece_replace(learner->pool, learner->prompts[0], learner->epilogue, "");
 }
 
-const char *probe_generalize(struct learner *learner, const char *text)
+static const char *generalize(struct learner *learner, const char *text)
 {
     for (size_t i = 0; i < PROBE_CALLS_MAX; i++)
         text = piece_replace(learner->pool, text, call_ids[i], MARKER_SKIP);
@@ -154,4 +154,20 @@ const char *probe_generalize(struct learner *learner, const char *text)
     text = piece_format(learner->pool, "%s", buf_text(&out));
     buf_free(&out);
     return text;
+}
+
+const char *probe_past_empty_answer(struct learner *learner, const char *turn)
+{
+    const struct reasoning_format *format = &learner->syntax->reasoning;
+    const char *opened = piece_without(turn, format->answer_open);
+    const char *closed = piece_without(opened, format->answer_close);
+    return opened == turn || closed == opened
+               ? turn
+               : piece_trim_start(piece_without(closed, format->next_message));
+}
+
+const char *probe_calls(struct learner *learner, const struct probe *probe)
+{
+    const char *turn = probe_turn(learner, probe_render(learner, probe, CUE_NONE));
+    return generalize(learner, probe_past_empty_answer(learner, turn));
 }

@@ -131,9 +131,16 @@ static void learn_answer_frame(struct learner *learner, const char *answered)
     const char *after = piece_trim_start(learner->after_answer);
     const char *first = piece_span(pool, after, after + piece_tag_bytes(after));
     const char *rest = piece_trim_start(after + strlen(first));
-    if (*first && *rest && !strstr(learner->prompts[0], first) && strcmp(first, PROBE_END) != 0 &&
-        (!*repeated_header(learner, rest) || says_end(learner, rest)))
-        format->answer_close = learner_keep(learner, first);
+    bool own = !strstr(learner->prompts[0], first) || says_end(learner, rest);
+    if (!*first || !*rest || !own || strcmp(first, PROBE_END) == 0 ||
+        (*repeated_header(learner, rest) && !says_end(learner, rest)) ||
+        (*format->next_message && piece_without(rest, format->next_message) != rest))
+        return;
+    format->answer_close = learner_keep(learner, first);
+    /* And of three, the second closes the message. */
+    const char *second = piece_span(pool, rest, rest + piece_tag_bytes(rest));
+    if (!says_end(learner, second) && says_end(learner, piece_trim_start(rest + strlen(second))))
+        format->noise[0] = learner_keep(learner, second);
 }
 
 void learn_reasoning(struct learner *learner)

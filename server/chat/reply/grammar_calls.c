@@ -46,8 +46,9 @@ static void add_tool(struct grammar_builder *builder, struct call_choices *choic
         return;
     }
     struct buf body = {0};
-    buf_printf(&body, "r%d r%d", arguments == GBNF_NEVER ? choices->free_arguments : arguments,
-               tail);
+    /* Some templates leave a blank line in place of no arguments. */
+    buf_printf(&body, format->style == ARGUMENTS_TAGGED ? "r%d \"\\n\"? r%d" : "r%d r%d",
+               arguments == GBNF_NEVER ? choices->free_arguments : arguments, tail);
     if (!bound)
         gbnf_or_rule(&body, choices->slipping_arguments);
     int rest = gbnf_rule(&builder->gbnf, &body);
@@ -105,6 +106,9 @@ struct calls_rules calls_rules(struct grammar_builder *builder)
                                            conversation->tool_choice != TOOL_CHOICE_NAMED};
     int call = call_rule(builder);
     struct buf body = {0};
+    if (*format->empty_answer)
+        buf_printf(&body, "(r%d | r%d)? ", marker_rule(builder, format->empty_answer, NULL),
+                   marker_rule(builder, builder->rules->reasoning.answer_close, NULL));
     add_marker(&body, format->section_open, SIZE_MAX, NULL);
     buf_printf(&body, "r%d ", call);
     if (calls.repeats)

@@ -20,8 +20,7 @@ static int triggered_rule(struct grammar_builder *builder, struct calls_rules ca
     }
     int trigger = gbnf_rule(gbnf, &body);
     int plain = gbnf_text_without(gbnf, syntax->triggers, syntax->trigger_count);
-    int text = gbnf_rulef(gbnf, "r%d ((\"`\" r%d \"`\" | \"\\\"\" r%d \"\\\"\") r%d)*", plain,
-                          trigger, trigger, plain);
+    int text = gbnf_rulef(gbnf, "r%d ([`\"] r%d [`\"] r%d)*", plain, trigger, plain);
     if (!calls.repeats)
         return gbnf_rulef(gbnf, "r%d r%d?", text, calls.last);
     if (calls.last == calls.whole)

@@ -46,6 +46,7 @@ struct parameter_tags {
  * then section_close. */
 struct call_format {
     const char *section_open, *separator, *section_close;
+    const char *empty_answer;            /* before section_open, if the answer has no text */
     const char *after_text;              /* before section_open, if the answer has text */
     const char *heads[FORMAT_HEADS_MAX]; /* spellings, the usual one first; the rest are NULL */
     const char *tail;                    /* has the name, if the head has not */

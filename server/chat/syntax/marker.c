@@ -23,7 +23,7 @@ static enum match ran_out(struct marker_text text)
     return text.complete ? MATCH_NO : MATCH_UNDECIDED;
 }
 
-/* Reads a name at found->size_bytes, which is not white space. */
+/* Reads a name at found->size_bytes. */
 static enum match match_name(const char *after, struct marker_text text, struct marker_found *found)
 {
     size_t start = found->size_bytes;
@@ -32,7 +32,7 @@ static enum match match_name(const char *after, struct marker_text text, struct 
         end++;
     if (end == text.size_bytes)
         return ran_out(text);
-    if (end == start)
+    if (end == start || marker_is_space(text.data[start]))
         return MATCH_NO;
     found->size_bytes = end;
     while (marker_is_space(text.data[end - 1]))

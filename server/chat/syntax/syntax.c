@@ -34,6 +34,7 @@ void syntax_clear_calls(struct syntax *syntax)
                                          .separator = "",
                                          .section_close = "",
                                          .after_text = "",
+                                         .empty_answer = "",
                                          .tail = "",
                                          .bare = "",
                                          .raw_quote = "",

@@ -38,6 +38,7 @@ struct trial {
     /* What to settle for if none of them works. */
     unsigned otherwise;
     bool in_order;  /* the markers must keep their order */
+    bool uncued;    /* without add_generation_prompt, as for training */
     bool needs_cue; /* add_generation_prompt must change the prompt */
     /* Few conversations are like it. If the template refuses it, only those get calls as text. */
     bool rare;
@@ -90,6 +91,11 @@ static const struct trial trials[] = {
     {.messages = "[" ROUND(NO_TEXT ",\"reasoning_content\":\"Zqr\"") "]",
      .tools = FULL_TOOL("find"),
      .remedies = {QUIRK_THINKING_FIELD, QUIRK_REASONING_FIELD, QUIRK_THINKING_PART}},
+    /* Some show reasoning nowhere else, and its markers are learnt from there. */
+    {.messages = "[" USER "," CALLS(NO_TEXT ",\"reasoning_content\":\"Zqr\"", CALL("a", "Zqd")) "]",
+     .tools = FULL_TOOL("find"),
+     .remedies = {QUIRK_THINKING_FIELD, QUIRK_REASONING_FIELD},
+     .uncued = true},
     {.messages = "[" ROUND(NO_TEXT ",\"reasoning_content\":\"Zqr\"") "," REMINDER "]",
      .tools = FULL_TOOL("find"),
      .remedies = {QUIRK_NOTES_IN_RESULTS}},
@@ -149,7 +155,7 @@ static bool shows_markers(const char *text, const char *source, bool in_order)
 
 static bool passes(struct examiner *examiner, const struct trial *trial, unsigned quirks)
 {
-    char *text = render(examiner, trial, quirks, true);
+    char *text = render(examiner, trial, quirks, !trial->uncued);
     bool passed = text && shows_markers(text, trial->messages, trial->in_order) &&
                   shows_markers(text, trial->tools, false);
     /* Python's quotes mean that the template printed an object where it wanted text. */

@@ -5,13 +5,13 @@ import pytest
 import harness
 from test_serving_cache import EXACT, TOLERANCE, cached, complete, text
 
-SETTINGS = EXACT | {"context": 8192, "chat_template": harness.ROOT / "tests/bench/agent.jinja"}
+SETTINGS = EXACT | {"context": 16384, "chat_template": harness.ROOT / "tests/bench/agent.jinja"}
 MARKERS = 40  # the most tokens that the template writes between two messages
 
 
 @pytest.fixture(scope="module")
 def servers(module_roomd, make_model):
-    models = [make_model(kind, kind=kind, context=8192) for kind in ("hybrid", "swa")]
+    models = [make_model(kind, kind=kind, context=16384) for kind in ("hybrid", "swa")]
     saving = SETTINGS | {"save_conversations": None, "log_level": "debug"}
     return {
         "plain": module_roomd(*models, parallel=1, **SETTINGS),
@@ -45,7 +45,6 @@ class Chat:
 def chat(request, servers):
     kind, layout = request.param.split("-")
     chat = Chat(kind, servers[layout], servers["plain"])
-    chat.name = request.param
     yield chat
     chat.unload()
     for path in (chat.server.state_dir / "conversations").glob("*"):
@@ -81,24 +80,28 @@ def call_tools(chat, messages, turns):
     length = chat.send(messages)["usage"]["prompt_tokens"]
     for turn in range(turns):
         thought = {"role": "assistant", "content": "", "reasoning_content": text(turn, 4)}
-        messages = [*messages, thought, said("tool", -turn, 8) | {"tool_call_id": "a"}]
+        function = {"name": "A", "arguments": "{}"}
+        thought["tool_calls"] = [{"id": f"c{turn}", "type": "function", "function": function}]
+        messages = [*messages, thought, said("tool", -turn, 8) | {"tool_call_id": f"c{turn}"}]
         answer = chat.send(messages)
         assert cached(answer) >= length - MARKERS
         length = answer["usage"]["prompt_tokens"]
     return messages
 
 
-@pytest.mark.parametrize("unloads", [False, True])
-def test_a_question_after_many_tool_calls_resumes_at_the_start_of_the_task(chat, unloads):
+@pytest.mark.parametrize(
+    ("turns", "unloads"),
+    [(8, False), (8, True), pytest.param(100, False, marks=pytest.mark.slow)],  # 96 are kept
+)
+def test_a_question_after_tool_calls_resumes_at_the_start_of_the_task(chat, turns, unloads):
     """The template drops the task's reasoning then. The task is not the chat's first."""
     messages = [said("system", 1, 200), said("user", 2, 100)]
     chat.send(messages)
     messages += [said("assistant", 3, 200), said("user", 4, 200)]
-    outnumbers_the_checkpoints = chat.name == "hybrid-unified" and not unloads
-    messages = call_tools(chat, messages, 100 if outnumbers_the_checkpoints else 8)
+    messages = call_tools(chat, messages, turns)
     if unloads:
         chat.unload()
-    assert chat.resumed([*messages, said("assistant", 5, 20), said("user", 6, 20)]) >= 700
+    assert 700 <= chat.resumed([*messages, said("assistant", 5, 20), said("user", 6, 20)]) < 800
 
 
 def test_the_debug_log_says_where_the_time_went(servers):

@@ -3,225 +3,125 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/units.h"
 #include "engine/worker/kv/reuse.h"
-#include "engine/worker/kv/state_dir.h"
-#include "engine/worker/kv/state_file.h"
+#include "engine/worker/kv/state_store.h"
 #include "engine/worker/llama/sizes.h"
 #include "engine/worker/llama/time_use.h"
+#include "engine/worker/llama/turns.h"
 
-/* A file is written and read whole, so what it gains must also be some part of its length. */
 enum {
-    /* A shorter conversation is quick to compute again, and gets no file. */
-    FILE_LEAST_TOKENS = 256,
-    OPENING_TOKENS = 64, /* the least that a restore gains */
-    /* The whole file is read, so a restore must also spare this part of its tokens. */
-    RESTORE_LEAST_PART = 32,
-    /* The whole file is rewritten, so a turn must add this many tokens, and this part of all. */
-    NEW_LEAST_TOKENS = 16,
-    NEW_LEAST_PART = 128,
     /* A slot that changes hands is saved first if this part of its tokens would be lost. */
     LOST_LEAST_PART = 8,
     /* After a failed save, such as to a full disk. */
     RETRY_AFTER_MS = 60000,
     FIRST_BYTES_PER_MS = 1 << 20,
     TIMED_LEAST_BYTES = 16 << 20,
+    /* A save begins this many tokens of each answer before the pool is full, or this part of it. */
+    AHEAD_TOKENS = 256,
+    AHEAD_PART = 64,
+    /* Attention reads a cell about a hundred times as fast as a disk writes or reads it, so after
+     * this many steps an idle one has cost as much as its save and its restore. */
+    STALE_STEPS = 256,
+    STALE_LEAST_CELLS = 8192,
+    STAY_MS = 600000, /* after the disk had no room for all */
+    REST_MS = 250,    /* an agent's next turn often comes at once */
+};
+
+struct slot_note {
+    uint64_t busy_at_step;
+    /* Each is the slot's `used_at` when this last happened to it. */
+    uint64_t tried_at, warned_at;
+};
+
+struct save {
+    int32_t slot;
+    int64_t size_bytes, start_us;
+    int result;
 };
 
 struct saver {
     const struct scheduler *scheduler;
     const struct prefill_size *prefill;
     struct cache *cache;
-    void (*note_work)(void);
-    struct state_dir dir;
-    uint64_t key;
+    struct state_store store;
     int64_t timeout_ms;
     double bytes_per_ms; /* of saving */
     int64_t retry_at_ms;
     bool flush;
+
+    struct save save;
+    struct turns *turns; /* NULL unless that is under way, between steps */
+    uint64_t steps;
+    int64_t stepped_ms; /* 0 once the rest after it has been used */
+    int64_t stays_until_ms;
+    struct slot_note notes[];
 };
-
-/* The file that lets `run` resume latest. */
-struct file_search {
-    const struct saver *saver;
-    const struct token_run *run;
-    int32_t count;
-    int32_t least_resumed; /* -1: any file will do; else it must pay to restore it over this */
-
-    struct state_file file; /* open if `resumed` is not 0 */
-    char name[STATE_DIR_NAME_BYTES];
-    int32_t matched, resumed;
-};
-
-static struct state_dir_group group_of(const struct saver *saver, const struct token_run *run)
-{
-    return (struct state_dir_group){saver->key, token_run_hash(run, OPENING_TOKENS)};
-}
-
-static void discard_damaged(const struct saver *saver, const char *name)
-{
-    log_warn(ENGINE_NOTICE "removing the saved conversation %s: it is damaged or outdated", name);
-    state_dir_remove(&saver->dir, name);
-}
-
-static int32_t least_gain(int32_t file_tokens)
-{
-    return MAX(OPENING_TOKENS, file_tokens / RESTORE_LEAST_PART);
-}
-
-static bool pays(const struct file_search *search, const struct state_file *file, int32_t resumed)
-{
-    const struct cache *cache = search->saver->cache;
-    int32_t count = file->footer.token_count;
-    if (search->least_resumed < 0)
-        return true;
-    return resumed - search->least_resumed >= least_gain(count) && count <= cache->slot_tokens &&
-           (!cache->pool_cells || cache_busy_cells(cache) + count <= cache->pool_cells);
-}
-
-static void consider(int dir_fd, const char *name, void *data)
-{
-    struct file_search *search = data;
-    struct state_file file;
-    int result = state_file_open(&file, dir_fd, name, search->saver->key);
-    if (result == -EBADMSG)
-        discard_damaged(search->saver, name);
-    if (result < 0)
-        return;
-    int32_t matched = state_file_match(&file, search->run, search->count);
-    int32_t resumed = state_file_resumable(&file, search->saver->cache, matched);
-    bool better =
-        resumed > search->resumed || (resumed && resumed == search->resumed &&
-                                      file.footer.token_count < search->file.footer.token_count);
-    if (!better || !pays(search, &file, resumed)) {
-        state_file_close(&file);
-        return;
-    }
-    if (search->resumed)
-        state_file_close(&search->file);
-    search->file = file;
-    search->matched = matched;
-    search->resumed = resumed;
-    COPY_TEXT(search->name, name);
-}
-
-static struct file_search find(const struct saver *saver, const struct token_run *run,
-                               int32_t count, int32_t least_resumed)
-{
-    struct file_search search = {saver, run, count, least_resumed, .resumed = 0};
-    if (count - MAX(least_resumed, 0) >= OPENING_TOKENS)
-        state_dir_visit(&saver->dir, group_of(saver, run), consider, &search);
-    return search;
-}
-
-static void mark_used(const struct state_file *file)
-{
-    futimens(file->fd, NULL);
-}
-
-static bool is_worth_saving(const struct saver *saver, int32_t index)
-{
-    const struct slot *slot = &saver->cache->slots[index];
-    if (slot->run.count < FILE_LEAST_TOKENS || cache_awaits_copy(saver->cache, index))
-        return false;
-    struct file_search saved = find(saver, &slot->run, slot->run.count, -1);
-    if (!saved.resumed)
-        return true;
-    /* Of several answers to one prompt, one is enough. */
-    bool answered = saved.file.footer.prompt_count >= slot->prompt_count &&
-                    saved.matched >= slot->prompt_count &&
-                    reuse_continues(slot->prompt_count, saved.resumed);
-    bool covered = answered || slot->run.count - saved.resumed <
-                                   MAX(NEW_LEAST_TOKENS, slot->run.count / NEW_LEAST_PART);
-    if (covered)
-        mark_used(&saved.file);
-    state_file_close(&saved.file);
-    return !covered;
-}
-
-struct succession {
-    const struct saver *saver;
-    const struct slot *slot;
-    const struct state_file *successor; /* NULL until it is written */
-};
-
-/* An earlier turn's file is the first to give way to its successor, and goes once that is there. */
-static void supersede(int dir_fd, const char *name, void *data)
-{
-    const struct succession *change = data;
-    const struct slot *slot = change->slot;
-    struct state_file old;
-    if (state_file_open(&old, dir_fd, name, change->saver->key) < 0)
-        return;
-    if (old.footer.prompt_count <= slot->prompt_count &&
-        reuse_continues(old.footer.prompt_count,
-                        state_file_match(&old, &slot->run, slot->run.count))) {
-        if (!change->successor)
-            futimens(old.fd, (struct timespec[2]){0});
-        else if (old.footer.footer_hash != change->successor->footer.footer_hash)
-            unlinkat(dir_fd, name, 0);
-    }
-    state_file_close(&old);
-}
-
-static int write_file(const struct saver *saver, int32_t index, int64_t size_bytes)
-{
-    struct succession change = {saver, &saver->cache->slots[index], NULL};
-    struct state_dir_group group = group_of(saver, &change.slot->run);
-    state_dir_visit(&saver->dir, group, supersede, &change);
-    struct state_dir_temp temp;
-    int result = state_dir_open_temp(&saver->dir, size_bytes, &temp);
-    if (result < 0)
-        return result;
-    struct state_file file;
-    result = state_file_write(&file, temp.path, saver->key, saver->cache, index, saver->note_work);
-    if (result == 0) {
-        result = state_dir_publish(&saver->dir, &temp, group, file.footer.footer_hash);
-        change.successor = &file;
-        if (result == 0)
-            state_dir_visit(&saver->dir, group, supersede, &change);
-        if (saver->flush)
-            fdatasync(file.fd);
-        state_file_close(&file);
-    }
-    state_dir_close_temp(&temp);
-    return result;
-}
 
 static double ms_since(int64_t start_us)
 {
     return (double)(clock_now_us() - start_us) / 1000;
 }
 
-static void report_failure(const struct saver *saver, int32_t slot, int64_t size_bytes, int error)
+static void report_failure(struct saver *saver, int32_t slot, int64_t size_bytes, const char *why)
 {
+    saver->notes[slot].warned_at = saver->cache->slots[slot].used_at;
     log_warn(ENGINE_NOTICE "cannot save a conversation of %d tokens (%s) in %s: %s",
-             saver->cache->slots[slot].run.count, size_format(size_bytes).text, saver->dir.path,
-             error == EDQUOT ? "save_quota has no room for it" : strerror(error));
+             saver->cache->slots[slot].run.count, size_format(size_bytes).text,
+             saver->store.dir.path, why);
 }
 
-static void save(struct saver *saver, int32_t slot, int64_t size_bytes)
+static const char *explain(int error)
 {
-    int32_t count = saver->cache->slots[slot].run.count;
-    int64_t start_us = clock_now_us();
-    enum time_use before = time_use_begin(TIME_USE_SAVES);
-    int result = write_file(saver, slot, size_bytes);
-    time_use_resume(before);
-    if (result < 0) {
-        report_failure(saver, slot, size_bytes, -result);
+    return error == EDQUOT ? "save_quota has no room for it" : strerror(error);
+}
+
+static void write_save(void *data)
+{
+    struct saver *saver = data;
+    struct save *save = &saver->save;
+    save->result = state_store_write(&saver->store, save->slot, save->size_bytes, saver->flush);
+}
+
+static void report_save(struct saver *saver, const char *how)
+{
+    const struct save *save = &saver->save;
+    if (save->result < 0) {
+        report_failure(saver, save->slot, save->size_bytes, explain(-save->result));
         saver->retry_at_ms = clock_now_ms() + RETRY_AFTER_MS;
         return;
     }
-    double took_ms = ms_since(start_us);
-    if (size_bytes >= TIMED_LEAST_BYTES)
-        saver->bytes_per_ms = (saver->bytes_per_ms + (double)size_bytes / took_ms) / 2;
-    log_info(ENGINE_NOTICE "saved a conversation of %d tokens (%s) in %.1f ms", count,
-             size_format(size_bytes).text, took_ms);
+    log_info(ENGINE_NOTICE "saved a conversation of %d tokens (%s) in %.1f ms%s",
+             saver->cache->slots[save->slot].run.count, size_format(save->size_bytes).text,
+             ms_since(save->start_us), how);
+}
+
+static void finish_save(struct saver *saver)
+{
+    if (!saver->turns)
+        return;
+    llama_synchronize(saver->cache->context);
+    enum time_use before = time_use_begin(TIME_USE_SAVES);
+    turns_finish(saver->turns);
+    time_use_resume(before);
+    saver->turns = NULL;
+    report_save(saver, ", between steps");
+}
+
+/* The engine does nothing else meanwhile. */
+static void save_at_once(struct saver *saver, int32_t slot, int64_t size_bytes)
+{
+    saver->save = (struct save){slot, size_bytes, clock_now_us(), 0};
+    enum time_use before = time_use_begin(TIME_USE_SAVES);
+    write_save(saver);
+    time_use_resume(before);
+    if (saver->save.result == 0 && size_bytes >= TIMED_LEAST_BYTES)
+        saver->bytes_per_ms =
+            (saver->bytes_per_ms + (double)size_bytes / ms_since(saver->save.start_us)) / 2;
+    report_save(saver, "");
 }
 
 static bool is_streaming(const struct scheduler *scheduler)
@@ -234,43 +134,154 @@ static bool is_streaming(const struct scheduler *scheduler)
     return false;
 }
 
-/* An idle slot is about to be cut to `kept` tokens. Small cuts add up against its prompt. */
+/* NULL, or why a save of this size must not begin. */
+static const char *objection(const struct saver *saver, int64_t size_bytes, bool pauses_streams)
+{
+    double expected_ms = (double)size_bytes / saver->bytes_per_ms;
+    int32_t max_pause_ms = saver->prefill->max_pause_ms;
+    if (clock_now_ms() < saver->retry_at_ms)
+        return "a save failed less than a minute ago";
+    if (expected_ms > (double)saver->timeout_ms)
+        return "it would take longer than save_timeout";
+    if (pauses_streams && max_pause_ms && expected_ms > max_pause_ms)
+        return "its room is needed now, and answers would wait longer than max_pause";
+    return NULL;
+}
+
+/* Small cuts add up against the slot's prompt. */
+static bool is_loss(const struct slot *slot, int32_t kept)
+{
+    return slot->run.count >= STATE_STORE_LEAST_TOKENS &&
+           MAX(slot->run.count, slot->prompt_count) - kept >=
+               state_store_least_gain(slot->run.count);
+}
+
+/* An idle slot is about to be cut to `kept` tokens. Beside running sequences, that was mostly
+ * foreseen, and its file is there. */
 static void save_before_loss(void *data, int32_t index, int32_t kept)
 {
     struct saver *saver = data;
     const struct slot *slot = &saver->cache->slots[index];
-    if (MAX(slot->run.count, slot->prompt_count) - kept < least_gain(slot->run.count) ||
-        slot->run.count < FILE_LEAST_TOKENS || clock_now_ms() < saver->retry_at_ms)
+    if (saver->save.slot == index)
+        finish_save(saver);
+    if (!is_loss(slot, kept) || saver->notes[index].warned_at == slot->used_at ||
+        !state_store_lacks(&saver->store, index))
         return;
+    finish_save(saver);
     int64_t size_bytes = state_file_size_bytes(saver->cache, index);
-    int64_t most_ms =
-        MIN(saver->timeout_ms,
-            is_streaming(saver->scheduler) ? prefill_size_pause_ms(saver->prefill) : INT_MAX);
-    if ((double)size_bytes <= saver->bytes_per_ms * (double)most_ms &&
-        is_worth_saving(saver, index))
-        save(saver, index, size_bytes);
+    const char *why = objection(saver, size_bytes, is_streaming(saver->scheduler));
+    if (why)
+        report_failure(saver, index, size_bytes, why);
+    else
+        save_at_once(saver, index, size_bytes);
 }
 
-/* Saves the conversation in a slot that `run` will take over, unless it goes on with it. */
-static void save_displaced(struct saver *saver, int32_t index, const struct token_run *run,
-                           int32_t count)
+/* Begins to save, between steps, an idle slot that will be cut to `kept` tokens. */
+static void save_ahead(struct saver *saver, int32_t index, int32_t kept)
 {
     const struct slot *slot = &saver->cache->slots[index];
-    int32_t kept = token_run_common_prefix(&slot->run, run, count);
-    if (!reuse_continues(slot->prompt_count, kept) &&
-        slot->run.count - kept >= slot->run.count / LOST_LEAST_PART)
-        save_before_loss(saver, index, kept);
+    if (!is_loss(slot, kept) || saver->notes[index].tried_at == slot->used_at ||
+        cache_awaits_copy(saver->cache, index))
+        return;
+    saver->notes[index].tried_at = slot->used_at;
+    if (!state_store_lacks(&saver->store, index))
+        return;
+    saver->save =
+        (struct save){index, state_file_size_bytes(saver->cache, index), clock_now_us(), 0};
+    if (!objection(saver, saver->save.size_bytes, false))
+        saver->turns = turns_start("save", write_save, saver);
 }
 
-static int restore(struct saver *saver, const struct file_search *found,
-                   struct slot_choice *placement, struct fault *fault)
+/* Likewise for the slots that will give way, if the running sequences need `more_cells` than they
+ * are known to. `spared` is a slot that will not, or -1. */
+static void save_ahead_of_trims(struct saver *saver, int32_t more_cells, int32_t spared)
+{
+    struct cache *cache = saver->cache;
+    if (!cache->pool_cells)
+        return;
+    int64_t excess = (int64_t)cache->used_cells + more_cells - cache->pool_cells;
+    for (int32_t slot = 0; slot < cache->slot_count; slot++)
+        if (saver->scheduler->running[slot])
+            excess += saver->scheduler->running[slot]->run.count - cache->slots[slot].run.count +
+                      MIN(AHEAD_TOKENS, cache->pool_cells / AHEAD_PART);
+    for (int32_t slot = -1;
+         excess > 0 && !saver->turns && (slot = reuse_next_idle(cache, slot)) >= 0;) {
+        if (slot == spared)
+            continue;
+        int32_t kept = cache_resumable(
+            cache, slot,
+            (int32_t)MAX(cache->slots[slot].run.count - excess - REUSE_TRIM_LEAST_TOKENS, 0));
+        save_ahead(saver, slot, kept);
+        excess -= reuse_own_cells(cache, slot, kept);
+    }
+}
+
+bool saver_step(struct saver *saver)
+{
+    if (!saver)
+        return true;
+    saver->steps++;
+    saver->stepped_ms = clock_now_ms();
+    for (int32_t slot = 0; slot < saver->cache->slot_count; slot++)
+        if (saver->scheduler->running[slot])
+            saver->notes[slot].busy_at_step = saver->steps;
+    if (!saver->scheduler->running_count) {
+        finish_save(saver);
+        return true;
+    }
+    if (!saver->turns)
+        save_ahead_of_trims(saver, 0, -1);
+    if (!saver->turns)
+        return true;
+    llama_synchronize(saver->cache->context);
+    enum time_use before = time_use_begin(TIME_USE_SAVES);
+    bool ended = turns_lend(saver->turns, prefill_size_pause_ms(saver->prefill));
+    time_use_resume(before);
+    if (ended)
+        finish_save(saver);
+    return ended;
+}
+
+/* What stays of the slot's conversation if `sequence` takes it over: all, if it goes on with that
+ * or costs it little. */
+static int32_t kept_under(const struct slot *slot, const struct sequence *sequence)
+{
+    int32_t kept =
+        token_run_common_prefix(&slot->run, &sequence->run, sequence_first_output(sequence));
+    bool displaces = !reuse_continues(slot->prompt_count, kept) &&
+                     slot->run.count - kept >= slot->run.count / LOST_LEAST_PART;
+    return displaces ? kept : INT32_MAX;
+}
+
+bool saver_lets_start(struct saver *saver, const struct sequence *sequence,
+                      const struct slot_choice *placement)
+{
+    if (!saver || !saver->scheduler->running_count)
+        return true;
+    struct cache *cache = saver->cache;
+    int32_t slot = placement->slot;
+    /* Its own file counts as used, before a save makes room. */
+    struct state_match own = state_store_find(&saver->store, &sequence->run,
+                                              sequence_first_output(sequence), placement->reused);
+    if (own.resumed)
+        state_file_close(&own.file);
+    save_ahead(saver, slot, kept_under(&cache->slots[slot], sequence));
+    int32_t held = own.resumed ? 0 : placement->reused;
+    int32_t freed = reuse_own_cells(cache, slot, placement->source == slot ? held : 0);
+    save_ahead_of_trims(saver, sequence->run.count - held - freed, slot);
+    return !saver->turns;
+}
+
+static int restore(struct saver *saver, const struct state_match *found,
+                   const struct sequence *sequence, struct slot_choice *placement,
+                   struct fault *fault)
 {
     struct cache *cache = saver->cache;
     int32_t slot = placement->slot;
     int64_t start_us = clock_now_us();
-    int result = state_file_verify(&found->file, cache, saver->note_work);
+    int result = state_file_verify(&found->file, cache, saver->store.note_work);
     if (result == -EBADMSG)
-        discard_damaged(saver, found->name);
+        state_store_discard(&saver->store, found->name);
     else if (result < 0)
         log_warn(ENGINE_NOTICE "cannot read the saved conversation %s: %s", found->name,
                  strerror(-result));
@@ -283,10 +294,11 @@ static int restore(struct saver *saver, const struct file_search *found,
     start_us = clock_now_us();
     if (!has_cells || !state_file_load(&found->file, cache, slot, found->resumed)) {
         log_warn(ENGINE_NOTICE "libllama could not restore the conversation %s", found->name);
-        *placement = reuse_place(cache, found->run, found->count);
+        *placement = reuse_place(cache, &sequence->run, sequence_first_output(sequence));
         return 0;
     }
-    int32_t matched = token_run_common_prefix(&cache->slots[slot].run, found->run, found->matched);
+    int32_t matched =
+        token_run_common_prefix(&cache->slots[slot].run, &sequence->run, found->matched);
     *placement = (struct slot_choice){slot, slot, cache_resumable(cache, slot, matched),
                                       MAX(matched, placement->matched)};
     log_info(ENGINE_NOTICE "restored %d tokens of a conversation in %.1f ms", placement->reused,
@@ -299,19 +311,63 @@ int saver_prepare(struct saver *saver, const struct sequence *sequence, bool may
 {
     if (!saver)
         return 0;
-    int32_t count = sequence_first_output(sequence);
-    struct file_search found =
-        find(saver, &sequence->run, may_restore ? count : 0, placement->reused);
-    if (found.resumed) /* before the save makes room */
-        mark_used(&found.file);
-    save_displaced(saver, placement->slot, &sequence->run, count);
+    saver->notes[placement->slot].busy_at_step = saver->steps;
+    struct state_match found =
+        state_store_find(&saver->store, &sequence->run,
+                         may_restore ? sequence_first_output(sequence) : 0, placement->reused);
+    save_before_loss(saver, placement->slot,
+                     kept_under(&saver->cache->slots[placement->slot], sequence));
     if (!found.resumed)
         return 0;
     enum time_use before = time_use_begin(TIME_USE_RESTORES);
-    int result = restore(saver, &found, placement, fault);
+    int result = restore(saver, &found, sequence, placement, fault);
     time_use_resume(before);
     state_file_close(&found.file);
     return result;
+}
+
+static int32_t stale_cells(const struct saver *saver)
+{
+    int32_t cells = 0;
+    for (int32_t slot = 0; slot < saver->cache->slot_count; slot++)
+        if (saver->steps - saver->notes[slot].busy_at_step >= STALE_STEPS)
+            cells += reuse_own_cells(saver->cache, slot, 0);
+    return cells;
+}
+
+/* Attention runs up to the last cell in use, and libllama cannot move cells. So all must leave the
+ * pool, and those that go on come back at its start. */
+static void empty_pool(struct saver *saver, int32_t stale)
+{
+    struct cache *cache = saver->cache;
+    for (int32_t slot = 0; slot < cache->slot_count; slot++)
+        save_before_loss(saver, slot, 0);
+    for (int32_t slot = 0; slot < cache->slot_count; slot++) {
+        if (state_store_lacks(&saver->store, slot)) {
+            saver->stays_until_ms = clock_now_ms() + STAY_MS;
+            return;
+        }
+    }
+    for (int32_t slot = 0; slot < cache->slot_count; slot++)
+        cache_truncate(cache, slot, 0);
+    log_info(ENGINE_NOTICE
+             "moved the conversations to disk, since %d idle tokens slowed the others",
+             stale);
+}
+
+void saver_rest(struct saver *saver)
+{
+    if (!saver)
+        return;
+    finish_save(saver);
+    if (!saver->stepped_ms || clock_now_ms() - saver->stepped_ms < REST_MS)
+        return;
+    saver->stepped_ms = 0;
+    int32_t stale = saver->cache->pool_cells && clock_now_ms() >= saver->stays_until_ms
+                        ? stale_cells(saver)
+                        : 0;
+    if (stale >= MAX(STALE_LEAST_CELLS, saver->cache->used_cells / 2))
+        empty_pool(saver, stale);
 }
 
 /* The slot that was used last, of those that hold anything; or -1. */
@@ -331,6 +387,7 @@ void saver_save_all(struct saver *saver, bool flush, void (*announce)(void))
     if (!saver)
         return;
     struct cache *cache = saver->cache;
+    finish_save(saver);
     saver->flush = flush;
     for (int32_t i = 0; i < cache->slot_count; i++) {
         /* If the stop cut a batch short, a slot may hold more than is noted, and the state at
@@ -342,18 +399,18 @@ void saver_save_all(struct saver *saver, bool flush, void (*announce)(void))
             cache_release(cache, i);
     }
     /* Later saves must not push out earlier ones, which are worth more. */
-    int64_t left_bytes = saver->dir.quota_bytes;
+    int64_t left_bytes = saver->store.dir.quota_bytes;
     for (int32_t slot; (slot = latest_slot(cache)) >= 0; cache_truncate(cache, slot, 0)) {
-        if (!is_worth_saving(saver, slot))
+        if (!state_store_lacks(&saver->store, slot))
             continue;
         int64_t size_bytes = state_file_size_bytes(cache, slot);
         if (size_bytes > left_bytes) {
-            report_failure(saver, slot, size_bytes, EDQUOT);
+            report_failure(saver, slot, size_bytes, explain(EDQUOT));
             continue;
         }
         left_bytes -= size_bytes;
         announce();
-        save(saver, slot, size_bytes);
+        save_at_once(saver, slot, size_bytes);
     }
 }
 
@@ -361,31 +418,37 @@ int saver_attach(struct scheduler *scheduler, const struct prefill_size *prefill
                  const struct serve_setup *setup, struct fault *fault)
 {
     const struct engine_saving *saving = &setup->options->saving;
+    struct cache *cache = scheduler->cache;
     if (!saving->state_dir)
         return 0;
-    struct saver *saver = malloc(sizeof *saver);
+    struct saver *saver =
+        calloc(1, sizeof *saver + (size_t)cache->slot_count * sizeof *saver->notes);
     if (!saver)
         return fault_no_memory(fault);
     *saver = (struct saver){
         .scheduler = scheduler,
         .prefill = prefill,
-        .cache = scheduler->cache,
-        .note_work = setup->note_work,
-        .key = saving->key + sizes_passes_original_context(setup->context),
+        .cache = cache,
+        .store = {.cache = cache,
+                  .key = saving->key + sizes_passes_original_context(setup->context),
+                  .note_work = setup->note_work},
         .timeout_ms = saving->timeout_ms,
         .bytes_per_ms = FIRST_BYTES_PER_MS,
     };
-    state_dir_open(&saver->dir, saving->state_dir, saving->quota_bytes);
+    state_dir_open(&saver->store.dir, saving->state_dir, saving->quota_bytes);
     scheduler->saver = saver;
-    scheduler->cache->checkpoints.dir = &saver->dir;
-    scheduler->cache->before_trim = save_before_loss;
-    scheduler->cache->trim_data = saver;
+    cache->checkpoints.dir = &saver->store.dir;
+    cache->before_trim = save_before_loss;
+    cache->trim_data = saver;
     return 0;
 }
 
 void saver_free(struct saver *saver)
 {
-    if (saver) /* some may be in its folder */
-        checkpoints_clear(&saver->cache->checkpoints);
+    if (!saver)
+        return;
+    if (saver->turns)
+        turns_finish(saver->turns);
+    checkpoints_clear(&saver->cache->checkpoints); /* some may be in its folder */
     free(saver);
 }

@@ -12,6 +12,15 @@ int saver_attach(struct scheduler *scheduler, const struct prefill_size *prefill
                  const struct serve_setup *setup, struct fault *fault);
 void saver_free(struct saver *saver);
 
+/* Before each step. Beside running sequences a save goes on between their steps, and nothing may
+ * start until it ends. Returns whether anything may. */
+bool saver_step(struct saver *saver);
+/* False if it has begun such a save, of what the sequence would displace. */
+bool saver_lets_start(struct saver *saver, const struct sequence *sequence,
+                      const struct slot_choice *placement);
+/* While there is no work. Moves conversations out of a pool where idle ones slow the others. */
+void saver_rest(struct saver *saver);
+
 /* Before a sequence takes its place: saves what the slot would lose. With `may_restore`, then
  * fills the slot from a file if that pays, and changes the placement to match. */
 int saver_prepare(struct saver *saver, const struct sequence *sequence, bool may_restore,

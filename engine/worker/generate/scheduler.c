@@ -102,6 +102,8 @@ static void retire_where(struct scheduler *scheduler, bool all)
 void scheduler_reap(struct scheduler *scheduler)
 {
     retire_where(scheduler, false);
+    if (!scheduler->running_count && TAILQ_EMPTY(&scheduler->waiting))
+        saver_rest(scheduler->saver);
 }
 
 void scheduler_free(struct scheduler *scheduler)
@@ -265,6 +267,8 @@ int scheduler_admit(struct scheduler *scheduler, struct fault *fault)
     struct cache *cache = scheduler->cache;
     struct sequence *passed = NULL; /* the last that stays in the queue */
     int32_t followers = 0;          /* each is promised an idle slot */
+    if (!saver_step(scheduler->saver))
+        return 0;
     for (;;) {
         struct sequence *sequence =
             passed ? TAILQ_NEXT(passed, link) : TAILQ_FIRST(&scheduler->waiting);
@@ -283,6 +287,8 @@ int scheduler_admit(struct scheduler *scheduler, struct fault *fault)
                 continue;
             }
             if (fits(scheduler, sequence, &placement)) {
+                if (!saver_lets_start(scheduler->saver, sequence, &placement))
+                    return 0;
                 if (seat(scheduler, sequence, &placement, fault))
                     return -1;
                 continue;

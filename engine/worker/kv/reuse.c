@@ -8,7 +8,6 @@ enum {
     SPLIT_COPY_RATIO =
         256, /* a split slot is copied whole: about this many cells a prefilled token */
     TEMPLATE_TAIL_TOKENS = 16, /* the end of a prompt that its next turn may write differently */
-    TRIM_LEAST_TOKENS = 64,
 };
 
 int32_t reuse_least_tokens(const struct cache *cache)
@@ -16,15 +15,20 @@ int32_t reuse_least_tokens(const struct cache *cache)
     return MAX(COPY_LEAST_TOKENS, cache->split ? cache->slot_tokens / SPLIT_COPY_RATIO : 0);
 }
 
-/* What it costs to cut an idle slot to `kept` tokens: those that no other slot has, counting less
- * with each request that had no use for them. */
-static double loss(const struct cache *cache, int32_t slot, int32_t kept)
+int32_t reuse_own_cells(const struct cache *cache, int32_t slot, int32_t kept)
 {
     for (int32_t other = 0; other < cache->slot_count; other++)
         if (other != slot)
             kept = MAX(kept, cache_shared(cache, slot, other));
-    const struct slot *idle = &cache->slots[slot];
-    return (idle->run.count - kept) / (double)(1 + cache->clock - idle->used_at);
+    return cache->slots[slot].run.count - kept;
+}
+
+/* What it costs to cut an idle slot to `kept` tokens, which is less with each request that had no
+ * use for them. */
+static double loss(const struct cache *cache, int32_t slot, int32_t kept)
+{
+    return reuse_own_cells(cache, slot, kept) /
+           (double)(1 + cache->clock - cache->slots[slot].used_at);
 }
 
 bool reuse_continues(int32_t prompt_count, int32_t matched)
@@ -67,18 +71,20 @@ struct slot_choice reuse_place(struct cache *cache, const struct token_run *run,
     return chosen;
 }
 
-/* The idle slot whose tokens are worth least, or -1. */
-static int32_t cheapest_idle(const struct cache *cache)
+int32_t reuse_next_idle(const struct cache *cache, int32_t after)
 {
-    int32_t cheapest = -1;
-    double least_loss = INFINITY;
+    int32_t next = -1;
+    double passed_loss = after < 0 ? -1 : loss(cache, after, 0), least_loss = INFINITY;
     for (int32_t i = 0; i < cache->slot_count; i++) {
-        if (cache->slots[i].busy || !cache->slots[i].run.count || loss(cache, i, 0) >= least_loss)
+        if (cache->slots[i].busy || !cache->slots[i].run.count)
             continue;
-        least_loss = loss(cache, i, 0);
-        cheapest = i;
+        double lost = loss(cache, i, 0);
+        if (lost < least_loss && (i > after ? lost >= passed_loss : lost > passed_loss)) {
+            least_loss = lost;
+            next = i;
+        }
     }
-    return cheapest;
+    return next;
 }
 
 static void trim(struct cache *cache, int32_t slot, int32_t kept)
@@ -91,10 +97,11 @@ static void trim(struct cache *cache, int32_t slot, int32_t kept)
 bool reuse_free_cells(struct cache *cache, int32_t cells)
 {
     while (cache->pool_cells && cache->used_cells + cells > cache->pool_cells) {
-        int32_t slot = cheapest_idle(cache);
+        int32_t slot = reuse_next_idle(cache, -1);
         if (slot < 0)
             return false;
-        int32_t excess = MAX(cache->used_cells + cells - cache->pool_cells, TRIM_LEAST_TOKENS);
+        int32_t excess =
+            MAX(cache->used_cells + cells - cache->pool_cells, REUSE_TRIM_LEAST_TOKENS);
         int32_t kept = cache_resumable(cache, slot, MAX(0, cache->slots[slot].run.count - excess));
         trim(cache, slot, kept);
     }
@@ -104,7 +111,7 @@ bool reuse_free_cells(struct cache *cache, int32_t cells)
 bool reuse_drop_idle(struct cache *cache)
 {
     bool dropped = false;
-    for (int32_t slot; (slot = cheapest_idle(cache)) >= 0; dropped = true)
+    for (int32_t slot; (slot = reuse_next_idle(cache, -1)) >= 0; dropped = true)
         trim(cache, slot, 0);
     return dropped;
 }

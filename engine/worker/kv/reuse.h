@@ -4,6 +4,10 @@
 
 #include "engine/worker/kv/cache.h"
 
+enum {
+    REUSE_TRIM_LEAST_TOKENS = 64 /* an idle slot gives way by this many at a time */
+};
+
 /* Fewer tokens than this are prefilled again rather than copied or waited for. */
 int32_t reuse_least_tokens(const struct cache *cache);
 
@@ -15,6 +19,11 @@ bool reuse_continues(int32_t prompt_count, int32_t matched);
  * first `count` cells of `run`. */
 struct slot_choice reuse_place(struct cache *cache, const struct token_run *run, int32_t count);
 
+/* The cells after its first `kept` that only this slot has. */
+int32_t reuse_own_cells(const struct cache *cache, int32_t slot, int32_t kept);
+/* The idle slots that hold anything, in the order in which they give way. Begin with -1, which also
+ * ends them. */
+int32_t reuse_next_idle(const struct cache *cache, int32_t after);
 /* Drops idle tokens until the pool has `cells` free. False if even all were not enough. */
 bool reuse_free_cells(struct cache *cache, int32_t cells);
 /* False if no idle slot held anything. */

@@ -12,6 +12,7 @@
 #include "base/file.h"
 #include "engine/worker/kv/checksum.h"
 #include "engine/worker/llama/guard.h"
+#include "engine/worker/llama/turns.h"
 
 #define MAGIC "roomd state"
 
@@ -82,8 +83,13 @@ static struct follower_map map_follower(const struct state_file *file, int prote
     return (struct follower_map){start, lead_bytes + size_bytes, start + lead_bytes, size_bytes};
 }
 
-static int append_follower(const struct state_file *file, const struct cache *cache, int32_t slot)
+static int append_follower(struct state_file *file, const struct cache *cache, int32_t slot)
 {
+    struct llama_context *follower = follower_of(cache, slot);
+    file->footer.section_bytes[STATE_FILE_FOLLOWER] =
+        follower ? (int64_t)guard_state_size(follower, slot, 0) : 0;
+    if (!file->footer.section_bytes[STATE_FILE_FOLLOWER])
+        return 0;
     int error = posix_fallocate(file->fd, section_offset(&file->footer, STATE_FILE_FOLLOWER),
                                 file->footer.section_bytes[STATE_FILE_FOLLOWER]);
     if (error)
@@ -91,8 +97,7 @@ static int append_follower(const struct state_file *file, const struct cache *ca
     struct follower_map map = map_follower(file, PROT_READ | PROT_WRITE);
     if (!map.start)
         return -errno;
-    size_t written_bytes =
-        guard_state_get(follower_of(cache, slot), map.data, map.size_bytes, slot, 0);
+    size_t written_bytes = guard_state_get(follower, map.data, map.size_bytes, slot, 0);
     munmap(map.start, map.mapped_bytes);
     return written_bytes == map.size_bytes && lseek(file->fd, 0, SEEK_END) >= 0 ? 0 : -EIO;
 }
@@ -105,8 +110,7 @@ static void load_follower(const struct state_file *file, const struct cache *cac
         munmap(map.start, map.mapped_bytes);
 }
 
-static struct state_file_footer describe(struct cache *cache, int32_t slot, uint64_t key,
-                                         const struct checkpoint *out[STATE_FILE_CHECKPOINTS_MAX])
+static struct state_file_footer describe(struct cache *cache, int32_t slot, uint64_t key)
 {
     const struct slot *from = &cache->slots[slot];
     struct state_file_footer footer = {.key = key,
@@ -115,6 +119,7 @@ static struct state_file_footer describe(struct cache *cache, int32_t slot, uint
                                        .prompt_count = MIN(from->prompt_count, from->run.count),
                                        .magic = MAGIC,
                                        .version = VERSION};
+    const struct checkpoint *out[STATE_FILE_CHECKPOINTS_MAX];
     size_t count =
         checkpoints_choose(&cache->checkpoints, &from->run, out, STATE_FILE_CHECKPOINTS_MAX);
     for (size_t i = 0; i < count; i++) {
@@ -133,15 +138,29 @@ static struct state_file_footer describe(struct cache *cache, int32_t slot, uint
 
 int64_t state_file_size_bytes(struct cache *cache, int32_t slot)
 {
-    const struct checkpoint *checkpoints[STATE_FILE_CHECKPOINTS_MAX];
-    struct state_file_footer footer = describe(cache, slot, 0, checkpoints);
+    struct state_file_footer footer = describe(cache, slot, 0);
     footer.section_bytes[STATE_FILE_STATE] =
         LIBLLAMA_HEADER_BYTES + (int64_t)guard_state_size(cache->context, slot, 0);
     return body_bytes(&footer) + (int64_t)sizeof footer;
 }
 
-static int append_rest(struct state_file *file, const struct cache *cache, int32_t slot,
-                       const struct checkpoint *const *checkpoints, void (*note_work)(void))
+/* Steps in between may have dropped it. */
+static int append_checkpoint(struct state_file *file, struct cache *cache, int32_t slot,
+                             size_t index)
+{
+    int32_t *count = &file->footer.checkpoint_counts[index];
+    turns_offer();
+    const struct checkpoint *checkpoint =
+        checkpoints_find(&cache->checkpoints, &cache->slots[slot].run, *count);
+    bool kept = checkpoint && checkpoint->count == *count;
+    *count = kept ? *count : 0;
+    file->footer.section_bytes[STATE_FILE_CHECKPOINTS + index] =
+        kept ? (int64_t)checkpoint->size_bytes : 0;
+    return kept ? checkpoints_write(checkpoint, file->fd) : 0;
+}
+
+static int append_rest(struct state_file *file, struct cache *cache, int32_t slot,
+                       void (*note_work)(void))
 {
     struct state_file_footer *footer = &file->footer;
     /* libllama does not notice when its last write fails. */
@@ -151,15 +170,16 @@ static int append_rest(struct state_file *file, const struct cache *cache, int32
     int result = 0;
     for (size_t i = 0; i < STATE_FILE_CHECKPOINTS_MAX && footer->checkpoint_counts[i] && !result;
          i++)
-        result = checkpoints_write(checkpoints[i], file->fd);
+        result = append_checkpoint(file, cache, slot, i);
     if (!result)
         result =
             file_write_all(file->fd, run->tokens, (size_t)footer->section_bytes[STATE_FILE_TOKENS]);
     if (!result)
         result =
             file_write_all(file->fd, run->spans, (size_t)footer->section_bytes[STATE_FILE_SPANS]);
-    if (!result && footer->section_bytes[STATE_FILE_FOLLOWER])
+    if (!result)
         result = append_follower(file, cache, slot);
+    turns_give_back();
     if (!result)
         result = hash_body(file, cache, note_work, &footer->body_hash);
     footer->footer_hash = hash_footer(footer);
@@ -169,8 +189,7 @@ static int append_rest(struct state_file *file, const struct cache *cache, int32
 int state_file_write(struct state_file *out, const char *path, uint64_t key, struct cache *cache,
                      int32_t slot, void (*note_work)(void))
 {
-    const struct checkpoint *checkpoints[STATE_FILE_CHECKPOINTS_MAX];
-    out->footer = describe(cache, slot, key, checkpoints);
+    out->footer = describe(cache, slot, key);
     errno = 0;
     out->footer.section_bytes[STATE_FILE_STATE] =
         (int64_t)guard_state_save(cache->context, path, slot);
@@ -181,7 +200,7 @@ int state_file_write(struct state_file *out, const char *path, uint64_t key, str
     out->fd = open(path, O_RDWR | O_CLOEXEC);
     if (out->fd < 0)
         return -errno;
-    int result = append_rest(out, cache, slot, checkpoints, note_work);
+    int result = append_rest(out, cache, slot, note_work);
     if (result < 0)
         state_file_close(out);
     return result;

@@ -5,6 +5,7 @@
 
 extern "C" {
 #include "engine/process/log_clues.h"
+#include "engine/worker/llama/transfer.h"
 }
 
 /* libllama exports this but installs no header for it. A test checks the layout. */
@@ -40,8 +41,9 @@ template <typename Work> size_t bytes_or_zero(const Work &work)
 {
     struct fault ignored;
     size_t size_bytes = 0;
+    transfer_begin();
     guarded(&ignored, FAULT_ENGINE, [&] { size_bytes = work(); });
-    return size_bytes;
+    return guarded(&ignored, FAULT_ENGINE, transfer_end) == 0 ? size_bytes : 0;
 }
 
 /* Pinned host buffers belong to a GPU, and repacked weights are not called host buffers. */

@@ -1,5 +1,6 @@
-"""A short chat's speed alone, and then beside a 100K conversation that is idle."""
+"""A short chat's speed alone, then beside a 100K conversation that is idle, and later on."""
 
+import time
 from functools import partial
 
 from bench.case import Case
@@ -7,6 +8,7 @@ from bench.workloads.prefill import first_tokens, prompt
 from bench.workloads.throughput import generate
 
 ANSWER_TOKENS = 128
+READING_S = 5  # before the chat's next message
 
 
 def measure(idle_tokens, server):
@@ -14,7 +16,17 @@ def measure(idle_tokens, server):
     alone = generate(server, 1, ANSWER_TOKENS)["tok/s"]
     first_tokens(server, [prompt(1, idle_tokens)])
     beside = generate(server, 1, ANSWER_TOKENS)["tok/s"]
-    return {"alone, tok/s": alone, "beside it, tok/s": beside, "% kept": 100 * beside / alone}
+    generate(server, 1, 2 * ANSWER_TOKENS)
+    time.sleep(READING_S)
+    later = generate(server, 1, ANSWER_TOKENS)["tok/s"]
+    start_s = time.perf_counter()
+    first_tokens(server, [prompt(1, idle_tokens)])
+    return {
+        "alone, tok/s": alone,
+        "% kept at first": 100 * beside / alone,
+        "% kept later": 100 * later / alone,
+        "the long one's return, seconds": time.perf_counter() - start_s,
+    }
 
 
 def cases(setup):

@@ -16,7 +16,7 @@ quote = '$(subst ','\'',$(1))'
 # Prints a short line in place of the command, unless V=1.
 say = $(if $(V),,@printf '  %-4s %s\n' $(1) $@;) mkdir -p $(@D);
 
-include mk/runtime.mk mk/install.mk
+include mk/runtime.mk mk/media.mk mk/install.mk
 
 # Flags. CFLAGS, CXXFLAGS, CPPFLAGS and LDFLAGS are the user's, and come last.
 
@@ -42,9 +42,9 @@ LIBS := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lunistring -lresolv 
 
 # Programs. Each links archives, so it takes only the objects and libraries that it refers to.
 
-WORKER_SOURCES := $(call sources,engine/worker)
+WORKER_SOURCES := $(filter-out $(MEDIA_LEFT_OUT),$(call sources,engine/worker))
 CTL_SOURCES := $(call sources,ctl)
-DAEMON_SOURCES := $(filter-out $(WORKER_SOURCES), \
+DAEMON_SOURCES := $(filter-out engine/worker/%, \
 	$(call sources,base config systemd admission engine server))
 PRODUCT_SOURCES := $(DAEMON_SOURCES) $(WORKER_SOURCES) $(CTL_SOURCES)
 
@@ -57,7 +57,8 @@ BUILD_ID := $(BUILD)/obj/build_id
 
 linked = $(filter %.o %.a,$^) $(BUILD_ID).o
 link = $(call say,LINK) $(CC) $(ALL_LDFLAGS) -o $@ $(linked) $(1) $(LIBS)
-link_worker = $(call say,LINK) $(CXX) $(ALL_LDFLAGS) -o $@ $(linked) $(LLAMA_LIBS) $(1) $(LIBS)
+link_worker = $(call say,LINK) $(CXX) $(ALL_LDFLAGS) -o $@ $(linked) $(MEDIA_LIBS) \
+	$(LLAMA_LIBS) $(1) $(LIBS)
 
 # ThreadSanitizer's runtime crashes at start under the unpacked glibc, so there it covers only the
 # daemon, and the programs that link libllama come from the plain build.
@@ -104,10 +105,10 @@ $(call objects,server/page/page.c): $(wildcard server/page/*)
 record = @mkdir -p $(@D); printf '%s\n' $(call quote,$(1)) | cmp -s - $@ || \
 	printf '%s\n' $(call quote,$(1)) >$@
 FLAGS := $(filter-out -Werror,$(CC) $(CXX) $(ALL_CPPFLAGS) $(ALL_CFLAGS) $(ALL_CXXFLAGS) \
-	$(ALL_LDFLAGS) $(LLAMA_LIBS))
+	$(ALL_LDFLAGS) $(MEDIA_LIBS) $(LLAMA_LIBS))
 
 $(BUILD)/obj/flags.txt: FORCE
-	@pkg-config --print-errors --short-errors --exists $(PACKAGES) || \
+	@pkg-config --print-errors --short-errors --exists $(PACKAGES) $(MEDIA_PACKAGES) || \
 		{ echo 'Run `make setup` to install what the build needs.' >&2; exit 1; }
 	$(call record,$(FLAGS))
 

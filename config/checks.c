@@ -164,6 +164,18 @@ int check_model_name(const char *text, struct buf *out, struct fault *fault)
     return 0;
 }
 
+int check_projector(const char *text, struct buf *out, struct fault *fault)
+{
+    if (!strcasecmp(text, "auto") || !strcasecmp(text, "none"))
+        buf_puts(out, strcasecmp(text, "auto") ? "none" : "auto");
+    else if (*text == '/')
+        buf_puts(out, text);
+    else
+        return fault_set(fault, FAULT_INVALID, "'%s' is not auto, none or a path ending in .gguf",
+                         text);
+    return 0;
+}
+
 int check_url_path(const char *text, struct buf *out, struct fault *fault)
 {
     if (!matches("^/[[:graph:]]*$", text))

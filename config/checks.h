@@ -14,6 +14,7 @@ setting_check check_lend_address;
 setting_check check_pci;
 setting_check check_readable;
 setting_check check_model_name;
+setting_check check_projector;
 setting_check check_url_path;
 setting_check check_variable;
 setting_check check_json_object;

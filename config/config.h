@@ -56,7 +56,9 @@ struct model_settings {
     int32_t yarn_orig_context;
     char *speculation; /* auto, off */
     int32_t max_draft;
-    char *draft_model;            /* an id, or an absolute path */
+    char *draft_model; /* an id, or an absolute path */
+    char *mmproj;      /* auto, none, or an absolute path */
+    int32_t max_image_tokens, max_image_pixels;
     char *pooling;                /* auto, mean, cls, last, rank */
     struct text_list environment; /* NAME=value */
     struct text_list peers;       /* "http://host:port" */

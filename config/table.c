@@ -116,6 +116,13 @@ const struct setting settings_table[] = {
      .help = "One context shared by all requests, or a whole one for each"},
     {"kv_type", MODEL(kv_type), CHOICE("f32, f16, bf16, q8_0, q5_1, q5_0, q4_1, q4_0, iq4_nl"),
      DEFAULT("f16"), .help = "Number format of the KV cache"},
+    {"mmproj", MODEL(mmproj), TEXT(check_projector), DEFAULT("auto"), .may_be_gguf = true,
+     .help = "The projector for images and audio: a path ending in .gguf, none, or auto for one "
+             "beside the model"},
+    {"max_image_tokens", MODEL(max_image_tokens), INT(0, 16384), DEFAULT_WORD("auto", 0),
+     .help = "Tokens that a picture is scaled down to; auto is the projector's own limit"},
+    {"max_image_pixels", MODEL(max_image_pixels), INT(1, 200000000), DEFAULT("25000000"),
+     .help = "The largest picture that is accepted; the plan grows by 18 bytes for each pixel"},
     {"pinned", MODEL(pinned), BOOL, .help = "Never evict the model"},
     {"preload", MODEL(preload), BOOL, .help = "Load the model when roomd starts"},
     {"idle_ttl", MODEL(idle_ttl_ms), DURATION(0), DEFAULT_WORD("never", 0),

@@ -1,7 +1,7 @@
 # Linters and formatters. FILES narrows the C and C++ ones: `make tidy FILES="base/buf.c"`.
 
 VENV := $(DEPS)/venv
-FILES ?= $(PRODUCT_SOURCES) $(TEST_SOURCES) \
+FILES ?= $(PRODUCT_SOURCES) $(MEDIA_LEFT_OUT) $(TEST_SOURCES) \
 	$(shell find $(wildcard base config systemd admission engine server ctl tests) -name '*.h')
 SHELL_SCRIPTS = $(shell grep -rlIE '^.!/bin/(ba)?sh' $(wildcard scripts .ci packaging tests)) packaging/completion.bash
 TIDY_TARGETS := $(addprefix tidy/,$(filter %.c %.cpp,$(FILES)))

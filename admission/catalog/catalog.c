@@ -119,6 +119,9 @@ static struct engine_files files_named(const struct catalog_model *model)
     if (*settings->draft_model && strcmp(settings->speculation, "off") != 0)
         list.items[list.count++] =
             (struct engine_file){.role = ENGINE_FILE_DRAFT, .path = settings->draft_model};
+    if (*settings->mmproj == '/' && !settings->command.count)
+        list.items[list.count++] =
+            (struct engine_file){.role = ENGINE_FILE_PROJECTOR, .path = settings->mmproj};
     return list;
 }
 

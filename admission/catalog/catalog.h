@@ -26,14 +26,15 @@ struct model_spec {
     struct engine_options options;        /* with its largest shape, and the pooling resolved */
     const struct engine_options *smaller; /* the same for each of options.smaller */
     struct allowance allowance;
-    int64_t extra_limit_bytes;            /* a shape that is planned to add more is never taken */
-    bool drafts;                          /* as in struct shapes */
-    const struct engine_command *command; /* NULL unless an external engine serves it */
-    struct need dry_run;                  /* what making its plan takes */
-    int64_t tensor_bytes;                 /* a lower bound on its need */
-    struct model_info info;               /* of its weights */
-    int64_t created_s;                    /* Unix time */
-    bool what_if;                         /* from model_spec_what_if: only for REQUEST_PLAN */
+    int64_t extra_limit_bytes;              /* a shape that is planned to add more is never taken */
+    bool drafts;                            /* as in struct shapes */
+    const struct engine_command *command;   /* NULL unless an external engine serves it */
+    const struct engine_options *text_only; /* the basic shape without its projector, or NULL */
+    struct need dry_run;                    /* what making its plan takes */
+    int64_t tensor_bytes;                   /* a lower bound on its need */
+    struct model_info info;                 /* of its weights */
+    int64_t created_s;                      /* Unix time */
+    bool what_if;                           /* from model_spec_what_if: only for REQUEST_PLAN */
 };
 
 /* The step of its plan that has its basic shape: what it needs when it takes no extra. */
@@ -42,10 +43,17 @@ static inline size_t model_spec_basic_step(const struct model_spec *spec)
     return spec->options.smaller_count;
 }
 
+static inline bool model_spec_lacks_projector(const struct model_spec *spec, size_t step)
+{
+    return spec->text_only && step > model_spec_basic_step(spec);
+}
+
 /* What to start an engine with, for a step of its plan. */
 static inline const struct engine_options *model_spec_options(const struct model_spec *spec,
                                                               size_t step)
 {
+    if (model_spec_lacks_projector(spec, step))
+        return spec->text_only;
     size_t shape = step < model_spec_basic_step(spec) ? step : model_spec_basic_step(spec);
     return shape ? &spec->smaller[shape - 1] : &spec->options;
 }

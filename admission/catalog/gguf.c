@@ -45,6 +45,7 @@ static const struct {
 struct gguf_reader {
     const char *path;
     const struct gguf_visitor *visitor;
+    bool takes_projector;
     int fd;
     uint64_t file_bytes, at_bytes;
     uint64_t alignment_bytes;
@@ -134,7 +135,8 @@ static void note_number(struct gguf_reader *reader, const char *key, uint64_t nu
 
 static void note_text(struct gguf_reader *reader, const char *key, const char *text)
 {
-    if (strcmp(key, "general.architecture") == 0 && strcmp(text, "clip") == 0)
+    if (strcmp(key, "general.architecture") == 0 && strcmp(text, "clip") == 0 &&
+        !reader->takes_projector)
         reject(reader, "is a multimodal projector, not a model");
     if (strcmp(key, "general.type") == 0 && strcmp(text, "adapter") == 0)
         reject(reader, "is a LoRA adapter, not a model");
@@ -308,13 +310,14 @@ int gguf_read_text(const char *path, struct gguf_place place, struct buf *out, s
     return out->failed ? fault_no_memory(fault) : 0;
 }
 
-int gguf_summarize(const char *path, const struct gguf_visitor *visitor, struct gguf_summary *out,
-                   struct fault *fault)
+static int summarize(const char *path, const struct gguf_visitor *visitor, bool takes_projector,
+                     struct gguf_summary *out, struct fault *fault)
 {
     struct gguf_reader reader;
     if (open_reader(&reader, path, fault) < 0)
         return -1;
     reader.visitor = visitor;
+    reader.takes_projector = takes_projector;
     *out = (struct gguf_summary){.part_count = 1};
     read_header(&reader, out);
     if (close_reader(&reader, fault) < 0)
@@ -326,4 +329,16 @@ int gguf_summarize(const char *path, const struct gguf_visitor *visitor, struct 
                          " bytes that its tensors need; finish the download",
                          path, reader.file_bytes, whole_bytes);
     return 0;
+}
+
+int gguf_summarize(const char *path, const struct gguf_visitor *visitor, struct gguf_summary *out,
+                   struct fault *fault)
+{
+    return summarize(path, visitor, false, out, fault);
+}
+
+int gguf_summarize_projector(const char *path, const struct gguf_visitor *visitor,
+                             struct gguf_summary *out, struct fault *fault)
+{
+    return summarize(path, visitor, true, out, fault);
 }

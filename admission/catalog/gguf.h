@@ -57,6 +57,9 @@ struct gguf_summary {
 
 int gguf_summarize(const char *path, const struct gguf_visitor *visitor, struct gguf_summary *out,
                    struct fault *fault);
+/* The same for a projector, which the other refuses as no model. */
+int gguf_summarize_projector(const char *path, const struct gguf_visitor *visitor,
+                             struct gguf_summary *out, struct fault *fault);
 /* The place of one item of an array of texts. */
 int gguf_find_item(const char *path, struct gguf_place array, uint64_t index,
                    struct gguf_place *out, struct fault *fault);

@@ -8,6 +8,7 @@
 #include "admission/catalog/file_names.h"
 #include "admission/catalog/head_file.h"
 #include "admission/catalog/info_reader.h"
+#include "admission/catalog/projector.h"
 #include "admission/catalog/shapes.h"
 #include "admission/catalog/spec.h"
 
@@ -54,9 +55,11 @@ static int read_part(struct catalog_model *model, const char *path,
 {
     struct stat status;
     file_stamps_add(&model->files, path, &status);
-    if (gguf_summarize(path, visitor, out, fault) < 0)
+    bool projects = files->list.items[index].role == ENGINE_FILE_PROJECTOR;
+    if ((projects ? gguf_summarize_projector : gguf_summarize)(path, visitor, out, fault) < 0)
         return -1;
-    model_files_add(files, index, path, &status, out->tensor_bytes);
+    model_files_add(files, index, path, &status, out->tensor_bytes - out->table_bytes);
+    files->table_bytes += out->table_bytes;
     return 0;
 }
 
@@ -132,15 +135,47 @@ static void add_head(struct catalog_model *model, struct model_files *files, cha
     files->info.has_head = true;
 }
 
-static int read_files(struct catalog_model *model, struct model_files *files, struct fault *fault)
+static bool generates(const struct catalog_model *model, const struct model_files *files)
+{
+    return strcmp(model_info_pooling(&files->info, model->settings->pooling), "none") == 0;
+}
+
+static int read_projector(struct catalog_model *model, struct model_files *files, size_t index,
+                          struct fault *fault)
+{
+    const char *path = files->list.items[index].path;
+    struct projector_info info = {0};
+    struct gguf_visitor visitor = projector_info_visitor(&info);
+    struct gguf_summary summary;
+    int64_t text_bytes = files->tensor_bytes;
+    if (read_part(model, path, &visitor, &summary, files, index, fault) < 0)
+        return -1;
+    files->tensor_bytes = text_bytes; /* the model can do without it */
+    if (!info.modalities || !generates(model, files))
+        return fault_set(fault, FAULT_BAD_FILE,
+                         "%.800s must be a projector, and its model must generate text", path);
+    files->info.modalities |= info.modalities;
+    return 0;
+}
+
+/* The list borrows `found_path`. */
+static int read_files(struct catalog_model *model, struct model_files *files,
+                      char found_path[PATH_MAX], struct fault *fault)
 {
     if (read_file(model, files, 0, &files->info, fault) < 0)
         return -1;
     files->info.file_bytes = files->file_bytes;
+    files->info.table_bytes = files->table_bytes;
+    if (!strcmp(model->settings->mmproj, "auto") && !model->settings->command.count &&
+        generates(model, files) &&
+        projector_find(model->path, files->info.embedding_width, &model->files, found_path))
+        files->list.items[files->list.count++] =
+            (struct engine_file){.role = ENGINE_FILE_PROJECTOR, .path = found_path};
     for (size_t i = 1; i < files->list.count; i++) {
         const struct engine_file *file = &files->list.items[i];
         struct model_info info;
-        if (read_file(model, files, i, &info, fault) < 0)
+        if ((file->role == ENGINE_FILE_PROJECTOR ? read_projector(model, files, i, fault)
+                                                 : read_file(model, files, i, &info, fault)) < 0)
             return fault_set(fault, fault->kind, "%s: %s", engine_file_role_name(file->role),
                              fault->message);
         if (file->role == ENGINE_FILE_DRAFT &&
@@ -160,8 +195,10 @@ static void judge(struct catalog_model *model, const struct engine_files *list,
     model->damage = NULL;
     struct model_files files = {.list = *list};
     struct model_spec *spec = NULL;
+    char projector_path[PATH_MAX];
     /* A declared need takes no plan, and its engine may read formats that ours does not. */
-    if (settings_declare_need(model->settings) || read_files(model, &files, fault) == 0) {
+    if (settings_declare_need(model->settings) ||
+        read_files(model, &files, projector_path, fault) == 0) {
         char head_path[PATH_MAX];
         add_head(model, &files, head_path);
         spec = spec_create(model->id, &files, config, model->settings, device, fault);

@@ -40,6 +40,7 @@ struct model_info {
     const char *quantization; /* such as "Q4_K_M"; static, and NULL if it is unknown */
     int64_t parameters;
     int64_t file_bytes;  /* of all parts of the weights */
+    int64_t table_bytes; /* of those, lookup tables that an engine leaves on disk */
     unsigned modalities; /* that it takes as input */
 
     /* Where layers differ, these are the largest. */

@@ -234,7 +234,7 @@ static struct allowance allow(const struct chooser *chooser, int64_t memory_byte
         return (struct allowance){0, "the size of the memory is unknown"};
     struct allowance allowance = {memory_bytes / MEMORY_PER_EXTRA_BYTE,
                                   "a tenth of the memory that models can have"};
-    double weights_bytes = (double)chooser->info->file_bytes;
+    double weights_bytes = (double)(chooser->info->file_bytes - chooser->info->table_bytes);
     lower(&allowance, weights_bytes * EXTRA_PER_WEIGHT_BYTE, "four times the model's weights");
     lower(&allowance,
           (double)(memory_bytes - UNCOUNTED_BYTES) - weights_bytes -

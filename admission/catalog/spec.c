@@ -23,6 +23,7 @@ struct owned_spec {
     struct model_spec *original; /* that a what-if borrows its texts and settings from */
     struct engine_command command;
     struct engine_options smaller[ENGINE_SMALLER_SHAPES_MAX];
+    struct engine_options text_only;
     struct engine_device device;
     int64_t memory_bytes;
     char paths[]; /* one after another */
@@ -112,6 +113,22 @@ static void add_drafting_to_dry_run(struct model_spec *spec, const struct engine
         spec->dry_run.host_bytes += (int64_t)spec->info.token_count * DRY_RUN_BYTES_PER_TOKEN;
 }
 
+/* It keeps the key of saved conversations: a projector changes no cell of text. */
+static void set_text_only_options(struct owned_spec *owned)
+{
+    struct model_spec *spec = &owned->spec;
+    const struct engine_files *all = &spec->options.files;
+    if (!engine_file_path(all, ENGINE_FILE_PROJECTOR))
+        return;
+    owned->text_only = *model_spec_options(spec, model_spec_basic_step(spec));
+    struct engine_files *kept = &owned->text_only.files;
+    kept->count = 0;
+    for (size_t i = 0; i < all->count; i++)
+        if (all->items[i].role != ENGINE_FILE_PROJECTOR)
+            kept->items[kept->count++] = all->items[i];
+    spec->text_only = &owned->text_only;
+}
+
 static void add_command(struct owned_spec *owned, const struct model_settings *settings)
 {
     owned->command =
@@ -169,6 +186,7 @@ struct model_spec *spec_create(const char *id, const struct model_files *files,
     if (settings->command.count)
         add_command(owned, settings);
     set_smaller_options(owned, files);
+    set_text_only_options(owned);
     spec->key = key_of_load(spec, files, device->runtime);
     return spec;
 }

@@ -13,6 +13,7 @@ struct model_files {
     int64_t tensor_bytes;                  /* of all */
     int64_t modified_s;                    /* of the weights */
     int64_t file_bytes;                    /* of the weights */
+    int64_t table_bytes;                   /* left on disk, and not in tensor_bytes */
     struct model_info info;                /* of the weights */
 };
 

@@ -57,7 +57,7 @@ static bool fits_with_idle(const struct core *core, const struct request *reques
 }
 
 /* Only the basic shape makes others give way, and a larger one takes what is then left over.
- * Below it, the largest context that needs no wait for a busy model, else the smallest. */
+ * Below it, the largest step that needs no wait for a busy model, else the smallest. */
 static size_t choose_step(const struct core *core, const struct request *request,
                           const struct set_aside *aside)
 {
@@ -72,7 +72,8 @@ static size_t choose_step(const struct core *core, const struct request *request
         if (budget_decide(&budget, &asker.demand, &credit).outcome == OUTCOME_FITS)
             return step;
     }
-    while (step + 1 < model_step_count(model) && !fits_with_idle(core, request, step))
+    size_t count = request->ask.needs_projector ? basic + 1 : model_step_count(model);
+    while (step + 1 < count && !fits_with_idle(core, request, step))
         step++;
     return step;
 }
@@ -89,7 +90,7 @@ static void forecast_step(const struct core *core, struct request *request, size
         (struct shape_forecast){step, model_first_step(model), model_extra_bytes(model, step)};
     out->raise = model->plan.raise;
     out->is_estimate = out->verdict.bound_by == TERM_ALLOCATOR;
-    if (out->verdict.outcome != OUTCOME_NO_ROOM)
+    if (out->verdict.outcome != OUTCOME_NO_ROOM || request->ask.needs_projector)
         return;
     while (++step < plan->step_count && !out->fits_with_context)
         if (fits_with_idle(core, request, step))
@@ -245,6 +246,30 @@ static void wait_behind_drain(struct core *core, struct request *request,
     request_fail(core, request);
 }
 
+/* Its model was loaded without its projector. If that has room now, the engine finishes its answers
+ * and ends, and the request loads another. */
+static void step_for_projector(struct core *core, struct request *request,
+                               const struct set_aside *aside)
+{
+    struct holder *holder = request->model->holder;
+    if (holder->run.state != RUN_READY)
+        return;
+    size_t step = model_spec_basic_step(request->model->spec);
+    struct asker asker = step_asker(core, request, step);
+    asker.demand.owned = own_charge(core, holder);
+    if (room_with_idle(core, &asker).outcome != OUTCOME_FITS) {
+        forecast_step(core, request, step, &asker);
+        refusal_send(core, request, asker.name);
+    } else if (holder->run.grants) {
+        holder->run.draining = true;
+        wait_behind_drain(core, request, aside);
+    } else {
+        note(core, EVENT_UNLOADING, asker.name, "reloading '%s': its projector has room now",
+             asker.name);
+        engines_stop(core, holder);
+    }
+}
+
 static bool is_memory_returning(const struct core *core)
 {
     for (size_t i = 0; i < core->holder_count; i++)
@@ -283,6 +308,9 @@ void loads_step(struct core *core, struct request *request, struct set_aside *as
             split_step(core, request, aside);
         else if (model->holder->run.state == RUN_PLANNED)
             step_planned(core, request, aside);
+        else if (request->ask.needs_projector &&
+                 model_spec_lacks_projector(model->spec, model->holder->run.step))
+            step_for_projector(core, request, aside);
         else if (!request_join(core, request))
             wait_behind_drain(core, request, aside);
         return;

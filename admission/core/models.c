@@ -279,6 +279,8 @@ size_t model_step_count(const struct model *model)
     const struct engine_plan *plan = &model->plan.dry_run;
     int32_t min_context = model->spec->options.min_context;
     size_t count = model_spec_basic_step(model->spec) + 1;
+    if (model->spec->text_only && count < plan->step_count)
+        count++;
     while (min_context > 0 && count < plan->step_count && plan->steps[count].context >= min_context)
         count++;
     return count;

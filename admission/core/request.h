@@ -51,6 +51,7 @@ struct admission_request {
     struct model_spec *spec;
     char model_id[MODEL_ID_BYTES];
     enum prompt_doubt doubt;
+    bool needs_projector; /* REQUEST_USE: its prompt has a picture or a sound */
     struct lease_request lease;
     int64_t after_event; /* only events with a larger sequence number */
     /* REQUEST_BUDGET: also list its models that nobody has asked for. May be NULL. Borrowed, and

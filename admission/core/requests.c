@@ -62,6 +62,12 @@ void request_fail(struct core *core, struct request *request)
         request->holder = NULL;
 }
 
+static bool request_misses_projector(const struct request *request, const struct holder *holder)
+{
+    return request->ask.needs_projector &&
+           model_spec_lacks_projector(holder->run.launched, holder->run.step);
+}
+
 bool request_join(struct core *core, struct request *request)
 {
     struct holder *holder = request->model->holder;
@@ -70,7 +76,7 @@ bool request_join(struct core *core, struct request *request)
     if (!holder || holder->run.state == RUN_PLANNED ||
         (!loads && (holder->run.state != RUN_PLANNING || holder->run.split)))
         return false;
-    if (holder_is_closed(holder))
+    if (holder_is_closed(holder) || request_misses_projector(request, holder))
         return false;
     /* A load takes far longer than opening a vocabulary. */
     if (request->ask.kind == REQUEST_TOKENIZE && holder->run.state != RUN_READY &&

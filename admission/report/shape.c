@@ -28,6 +28,10 @@ static void explain_step(struct buf *out, const struct model_spec *spec,
         buf_puts(out, " The dry run ruled out a larger one.");
     if (shape->step <= shape->first_step)
         return;
+    if (model_spec_lacks_projector(spec, shape->step)) {
+        buf_puts(out, " Its projector has no room, so it takes only text.");
+        return;
+    }
     struct engine_shape largest = engine_options_shape(&spec->options, shape->first_step);
     bool lacks_head = largest.head && !engine_options_shape(&spec->options, shape->step).head;
     buf_printf(out, " With more room, it would take context %d and parallel %d%s.", largest.context,

@@ -6,7 +6,7 @@ static const struct {
     const char *name;
     bool changes_state;
 } ROLES[] = {
-    [ENGINE_FILE_WEIGHTS] = {"path", true},          [ENGINE_FILE_PROJECTOR] = {"projector", true},
+    [ENGINE_FILE_WEIGHTS] = {"path", true},          [ENGINE_FILE_PROJECTOR] = {"mmproj", true},
     [ENGINE_FILE_HEAD] = {"prediction head", false}, [ENGINE_FILE_DRAFT] = {"draft_model", false},
     [ENGINE_FILE_ADAPTER] = {"adapter", true},
 };

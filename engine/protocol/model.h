@@ -116,7 +116,8 @@ struct engine_plan_step {
 };
 
 /* Largest first: each shape; then the basic one with its context halved down to 2,048, and with
- * min_context in its place. */
+ * min_context in its place. With a projector, the basic shape comes twice, and the steps from the
+ * second on leave the projector out. */
 struct engine_plan {
     struct engine_plan_step steps[ENGINE_PLAN_STEPS_MAX];
     size_t step_count;

@@ -1,6 +1,7 @@
 /* A model's life in its engine: plan, load, serve. */
 #include <malloc.h>
 
+#include "base/log.h"
 #include "engine/protocol/job_check.h"
 #include "engine/worker/control_thread.h"
 #include "engine/worker/draft/head_load.h"
@@ -79,6 +80,22 @@ static int describe(const struct load *load, const struct serve_setup *setup,
     return 0;
 }
 
+/* A projector that libmtmd cannot use leaves a model that reads text. */
+static int open_projector(const struct load *load, struct serve_setup *setup, struct fault *fault)
+{
+    struct media_rules *media = &setup->media;
+    if (!engine_file_path(&load->options->files, ENGINE_FILE_PROJECTOR))
+        return 0;
+    media->projector = projector_open(load, setup->context, control_thread_note_work, &media->lack);
+    if (media->projector)
+        return 0;
+    *fault = media->lack;
+    if (fault->kind != FAULT_BAD_FILE)
+        return -1;
+    log_warn(ENGINE_NOTICE "it will read only text: %s", fault->message);
+    return 0;
+}
+
 static int open_for_serving(const struct load *load, int32_t context, struct serve_setup *out,
                             struct fault *fault)
 {
@@ -131,7 +148,7 @@ static int open_for_serving(const struct load *load, int32_t context, struct ser
         llama_attach_threadpool(out->draft_context, threads, NULL);
     }
     control_thread_note_work();
-    return 0;
+    return open_projector(load, out, fault);
 }
 
 static void announce_saving(void)

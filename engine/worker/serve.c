@@ -42,6 +42,7 @@ static int start(struct serve *serve, const struct llama_model *model,
                    llama_vocab_n_tokens(llama_model_get_vocab(model))},
         .sequence_tokens = setup->sequence_tokens,
         .sampling = sampling_defaults(model),
+        .media = setup->media,
     };
     if (vocab_init(&serve->vocab, llama_model_get_vocab(model), fault))
         return -1;

@@ -15,7 +15,8 @@ void model_hold_init(struct model_hold *hold, struct exchange *exchange)
 void model_hold_open(struct model_hold *hold)
 {
     struct admission_request use = {.kind = hold->only_tokenizes ? REQUEST_TOKENIZE : REQUEST_USE,
-                                    .spec = hold->spec};
+                                    .spec = hold->spec,
+                                    .needs_projector = hold->has_media && !hold->only_tokenizes};
     hold->ticket =
         ticket_open(exchange_setup(hold->exchange)->admission, &use, &hold->problem.fault);
     hold->stage = hold->ticket ? STAGE_TICKET : STAGE_FAILED;

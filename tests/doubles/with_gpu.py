@@ -18,7 +18,7 @@ from harness.programs import BUILD, ROOT  # noqa: E402
 
 
 def build_library(root):
-    """It is compiled against the runtime, so set-up comes first, and looks for the GPU in `root`."""
+    """It is compiled against the runtime, so set-up comes first, with the GPU in `root`."""
     variables = [f"PROBE_ROOT={root}", f"BUILD={os.path.relpath(BUILD, ROOT)}"]
     for target in ("setup", os.path.relpath(LIBRARY, ROOT)):
         status = subprocess.call(["make", *variables, target], cwd=ROOT, stdout=sys.stderr)

@@ -32,7 +32,8 @@ TURN_ENDS = (
     "<|im_end|> <seed:eos> <|END_OF_TURN_TOKEN|> <|message_sep|>\n\n$ <｜end▁of▁sentence｜> [e~[ "
     "<|tool_response> <|eom_id|> <|eot_id|> <|call|> \n<|end|> </s> <|eot|> <|return|> <|stop|> "
     "<SPECIAL_12> <|endoftext|> <|ifm|im_end|> <|START_OF_TURN_TOKEN|> <|end_of_text|> "
-    "<end_of_sentence> <sep> </assistant> <｜hy_eos:opensource｜> <|content_model_end_sampling|> <|calls|> <|end_of_msg|>"
+    "<end_of_sentence> <sep> </assistant> <｜hy_eos:opensource｜> <|content_model_end_sampling|> "
+    "<|calls|> <|end_of_msg|>"
 )
 # Its calls have no end that tells them from a value's text.
 UNREADABLE = {"single_calls"}

@@ -40,7 +40,9 @@ def test_every_response_object_has_every_member():
     events = events_of(reasoning={"effort": "low"}, text={"verbosity": "low"}, prompt_cache_key="k")
     responses = [event["response"] for event in events if "response" in event]
     for response in responses:
-        assert [name for name, kind in RESPONSE.items() if not isinstance(response[name], kind)] == []
+        assert [
+            name for name, kind in RESPONSE.items() if not isinstance(response[name], kind)
+        ] == []
         assert response["tools"] == [WEATHER | {"description": None, "strict": False}]
         assert response["reasoning"] == {"effort": "low", "summary": None}
         assert response["text"] == {"verbosity": "low", "format": {"type": "text"}}

@@ -1,15 +1,21 @@
 """A plan is never under the peak, and at most 5% and 256 MiB over it."""
 
+import os
+from pathlib import Path
+
 import pytest
 
 from harness.driver import FORKED, Driver
-from harness.machine import MIB
+from harness.machine import GIB, MIB
+from harness.models import write_architectures
 from harness.programs import run, with_runtime
+from harness.room import ask, events, model, plan
 from harness.tensors import with_tensors
 
 pytestmark = pytest.mark.unsanitized
 
 PARTS = ("weights", "kv", "compute")
+TABLE = "per_layer_token_embd.weight"
 
 
 def measure(path, context, **settings):
@@ -47,3 +53,26 @@ def test_the_dry_run_counts_a_graph_with_empty_views_as_the_load_does(make_model
     dry, held, planned, peak = measure(path, 512, parallel=1)
     assert dry == held
     assert peak <= planned <= peak * 1.05 + 256 * MIB
+
+
+@pytest.fixture(scope="module")
+def small_table(tmp_path_factory):
+    (path,) = write_architectures(tmp_path_factory.mktemp("table"), "--arch", "qwen4exp")
+    return path
+
+
+@pytest.mark.parametrize("load_mode", ["buffered", "direct"])
+def test_a_lookup_table_stays_on_disk_and_out_of_the_plan(roomd, small_table, tmp_path, load_mode):
+    rows = 4 * GIB // (64 * 4)
+    large = with_tensors(small_table, tmp_path / "large.gguf", {TABLE: (64, rows)})
+    server = roomd(large, memory_limit="1GiB", load_mode=load_mode)
+
+    ask(server, "large", prompt=[1, 2, 3]).read().expect()
+
+    breakdown = plan(server, "large")["breakdown"]
+    assert 0.9 < breakdown["weights"]["host_bytes"] / os.path.getsize(small_table) < 1.1
+    assert breakdown["overhead"]["host_bytes"] > 4 * GIB / 16, "no page cache is left for it"
+    entry = model(server, "large")
+    assert str(large) in Path(f"/proc/{entry['pid']}/maps").read_text()
+    assert entry["peak_host_bytes"] < 128 * MIB
+    assert not events(server, "plan_raised")

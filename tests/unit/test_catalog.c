@@ -427,6 +427,10 @@ static void every_setting_is_in_the_keys_that_it_should_be(void **state)
         {"speculation", "off", CHANGES_LOAD},
         {"max_draft", "9", CHANGES_LOAD},
         {"peers", "http://127.0.0.1:9", CHANGES_LOAD},
+        /* These three count only with a projector; test_images.py has that. */
+        {"mmproj", "none", CHANGES_NOTHING},
+        {"max_image_tokens", "9", CHANGES_NOTHING},
+        {"max_image_pixels", "9", CHANGES_NOTHING},
         {"peer_key_file", "models/m.gguf", CHANGES_NOTHING},
         {"peer_timeout", "9", CHANGES_NOTHING},
         {"pinned", "on", CHANGES_NOTHING},

@@ -88,18 +88,26 @@ void *calloc(size_t nmemb, size_t size)
     return allocations_left-- == 0 ? NULL : __libc_calloc(nmemb, size);
 }
 
-/* The first sweep goes through parsing and the trial renders, the second through a cached use. */
+/* The first sweep goes through parsing and the trial renders, each time of a new template, and the
+ * second through a cached use. The C library gets over some failures by itself. */
 static void test_any_failed_allocation_fails_only_that_render(void **state)
 {
     (void)state;
+    long number = 100000;
     for (int sweep = 0; sweep < 2; sweep++) {
-        long failed = 0;
-        for (allocations_left = 0; render(1000) == FAULT_NO_MEMORY;)
-            allocations_left = ++failed;
-        bool none_failed = allocations_left >= 0;
-        allocations_left = -1;
-        assert_true(none_failed && failed > 50);
-        assert_int_equal(render(1000), FAULT_NONE);
+        long refused = 0;
+        bool one_failed = true;
+        for (long succeeding = 0; one_failed; succeeding++) {
+            number += sweep == 0;
+            allocations_left = succeeding;
+            enum fault_kind kind = render(number);
+            one_failed = allocations_left < 0;
+            allocations_left = -1;
+            assert_true(kind == FAULT_NONE || (one_failed && kind == FAULT_NO_MEMORY));
+            refused += kind == FAULT_NO_MEMORY;
+            assert_int_equal(render(number), FAULT_NONE);
+        }
+        assert_true(refused > 50);
     }
 }
 #endif

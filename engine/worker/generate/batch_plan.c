@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "engine/worker/generate/media_rows.h"
 #include "engine/worker/kv/reuse.h"
 
 enum {
@@ -39,7 +40,7 @@ static void add_part(struct batch_plan *plan, const struct cache *cache,
 {
     int32_t held = cache->slots[sequence->slot].run.count;
     int32_t first_output = sequence_first_output(sequence);
-    int32_t end = MIN(sequence->run.count, held + most_tokens);
+    int32_t end = MIN(media_rows_reach(sequence, held), held + most_tokens);
     end = MIN(end, first_output + plan->outputs_max - plan->outputs);
     int32_t checkpoint = next_checkpoint(cache, sequence, held);
     if (checkpoint)
@@ -60,6 +61,31 @@ static int32_t left_tokens(const struct cache *cache, const struct sequence *seq
     return sequence->run.count - cache->slots[sequence->slot].run.count;
 }
 
+static bool waits_for_rows(const struct cache *cache, const struct sequence *sequence)
+{
+    int32_t held = cache->slots[sequence->slot].run.count;
+    return media_rows_reach(sequence, held) == held;
+}
+
+/* Attention is causal or not for a whole batch, so such a span goes alone. */
+static bool add_whole_span(struct batch_plan *plan, const struct scheduler *scheduler)
+{
+    const struct cache *cache = scheduler->cache;
+    for (int32_t slot = 0; slot < cache->slot_count; slot++) {
+        struct sequence *sequence = scheduler->running[slot];
+        int32_t held = cache->slots[slot].run.count;
+        int32_t tokens = sequence ? media_rows_whole(sequence, held) : 0;
+        if (!tokens || !can_run(sequence))
+            continue;
+        plan->tokens = plan->prefill_tokens = tokens;
+        plan->outputs = held + tokens == sequence->run.count;
+        plan->parts[slot] =
+            (struct batch_part){.first = held, .tokens = tokens, .outputs = plan->outputs};
+        return true;
+    }
+    return false;
+}
+
 /* Steps favour the oldest prompt and the shortest in turn, so that neither kind starves. */
 static struct sequence *next_prompt(const struct batch_plan *plan,
                                     const struct scheduler *scheduler)
@@ -69,7 +95,7 @@ static struct sequence *next_prompt(const struct batch_plan *plan,
     for (int32_t slot = 0; slot < cache->slot_count; slot++) {
         struct sequence *sequence = scheduler->running[slot];
         if (!sequence || plan->parts[slot].tokens || sequence->stalled_since_ms ||
-            sequence->failure.kind)
+            sequence->failure.kind || waits_for_rows(cache, sequence))
             continue;
         if (!best || (plan->turn % 2 ? sequence->order < best->order
                                      : left_tokens(cache, sequence) < left_tokens(cache, best)))
@@ -106,6 +132,9 @@ static void add_sequences(struct batch_plan *plan, struct scheduler *scheduler,
     const struct cache *cache = scheduler->cache;
     memset(plan->parts, 0, (size_t)cache->slot_count * sizeof *plan->parts);
     plan->tokens = plan->outputs = 0;
+    plan->whole = add_whole_span(plan, scheduler);
+    if (plan->whole)
+        return;
     for (int32_t slot = 0; slot < cache->slot_count; slot++) {
         struct sequence *sequence = scheduler->running[slot];
         if (can_run(sequence) && left_tokens(cache, sequence) == 1)

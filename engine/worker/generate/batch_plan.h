@@ -20,6 +20,7 @@ struct batch_plan {
     struct batch_part *parts; /* by slot */
     int32_t tokens, prefill_tokens, outputs;
     int32_t tokens_max, outputs_max; /* tokens_max is more than the slots */
+    bool whole;                      /* it is one media span, whose cells all see each other */
     uint64_t turn;
 };
 

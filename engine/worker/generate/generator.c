@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/thread_pool.h"
 #include "engine/worker/generate/batch_plan.h"
+#include "engine/worker/generate/media_rows.h"
 #include "engine/worker/generate/saver.h"
 #include "engine/worker/generate/speculator.h"
 #include "engine/worker/kv/reuse.h"
@@ -225,7 +226,11 @@ static enum step_result compute(struct generator *generator, struct fault *fault
         time_use_begin(kind_of_step(&generator->plan, drafts));
         fill_batch(generator);
         int64_t start_us = clock_now_us();
+        if (generator->plan.whole)
+            llama_set_causal_attn(generator->context, false);
         enum batch_result result = batch_run(&generator->batch, fault);
+        if (generator->plan.whole)
+            llama_set_causal_attn(generator->context, true);
         if (result == BATCH_DONE) {
             if (!drafts)
                 prefill_size_note(&generator->prefill,
@@ -254,6 +259,7 @@ enum step_result generator_step(struct generator *generator, struct job_list *ar
     time_use_begin(TIME_USE_SCHEDULING);
     if (scheduler_admit(scheduler, fault))
         return STEP_FAILED;
+    media_rows_prepare(scheduler, generator->prefill.ubatch_tokens);
     enum step_result result = compute(generator, fault);
     if (result == STEP_WORKED) {
         note_in_cache(generator);

@@ -88,6 +88,20 @@ static int32_t find_tail(const struct search *search)
     return MAX(MIN(answer ? answer : end, end - CHECKPOINT_TAIL_TOKENS), 0);
 }
 
+/* Another question may follow the same pictures, and they are dear to encode again. */
+static void insert_media_end(struct search *search)
+{
+    struct resume_points *points = &search->points;
+    int32_t end = token_run_text_start(search->run);
+    if (end <= search->start.held || end >= search->start.prompt_count ||
+        points->count == RESUME_POINTS_MAX || resume_points_next(points, end - 1) == end)
+        return;
+    int32_t at = points->count++;
+    for (; at && points->counts[at - 1] > end; at--)
+        points->counts[at] = points->counts[at - 1];
+    points->counts[at] = end;
+}
+
 struct resume_points resume_points_find(const struct token_run *run, const struct vocab *vocab,
                                         struct resume_start start)
 {
@@ -98,6 +112,7 @@ struct resume_points resume_points_find(const struct token_run *run, const struc
         add_boundaries(&search, tail);
     if (tail - MAX(start.held, search.latest) >= TAIL_LEAST)
         add(&search, tail);
+    insert_media_end(&search);
     return search.points;
 }
 

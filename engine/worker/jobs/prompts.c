@@ -116,16 +116,33 @@ static int check_count(struct prompt_reader *reading, int32_t most_tokens)
     return reading->job->tokens.failed ? fault_no_memory(fault) : 0;
 }
 
-static bool is_cancelled(void *job)
+static bool is_cancelled(void *data)
 {
-    return job_is_over(job);
+    const struct prompt_reader *reading = data;
+    return job_is_over(reading->job);
+}
+
+static int add_media(void *data, const struct engine_media *media, struct token_sink *sink,
+                     struct fault *fault)
+{
+    const struct prompt_reader *reading = data;
+    const struct engine_job *request = reading->request;
+    if (request->prompt_count > 1 || request->echo ||
+        (request->task != ENGINE_TASK_GENERATE && request->task != ENGINE_TASK_COUNT_TOKENS))
+        return fault_invalid(fault, reading->param, "only a conversation can hold media");
+    if (is_cancelled(data))
+        return fault_set(fault, FAULT_CANCELLED, "the caller left");
+    return prompt_media_add(&reading->job->media, &reading->rules->media, reading->rules->vocab,
+                            media, sink, fault);
 }
 
 static int count_only(struct prompt_reader *reading)
 {
     for (size_t i = 0; i < reading->request->prompt_count; i++) {
-        reading->sink = (struct token_sink){
-            .count_max = INT64_MAX, .cancelled = is_cancelled, .data = reading->job};
+        reading->sink = (struct token_sink){.count_max = INT64_MAX,
+                                            .cancelled = is_cancelled,
+                                            .add_media = add_media,
+                                            .data = reading};
         if (add_prompt(reading, i, &(struct job_prompt){0}))
             return -1;
         reading->job->token_count += reading->sink.count;
@@ -155,7 +172,8 @@ int prompts_take(struct job *job, const struct engine_job *request, const struct
             .keep_max = most_tokens,
             .count_max = (int64_t)most_tokens + COUNTED_EXCESS_TOKENS,
             .cancelled = is_cancelled,
-            .data = job,
+            .add_media = add_media,
+            .data = &reading,
         };
         if (add_prompt(&reading, (size_t)job->prompt_count, prompt))
             return -1;
@@ -168,5 +186,5 @@ int prompts_take(struct job *job, const struct engine_job *request, const struct
     llama_token *tokens = (llama_token *)(void *)job->tokens.data;
     for (int32_t i = 0; i < count; tokens += job->prompts[i++].run.count)
         job->prompts[i].run.tokens = tokens;
-    return 0;
+    return prompt_media_attach(&job->media, &job->prompts->run, fault);
 }

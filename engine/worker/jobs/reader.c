@@ -78,7 +78,9 @@ static bool reserve(struct job_reader *reader, struct arrival *arrival)
     /* It needs the whole ceiling, or the room is held by jobs that wait for more. */
     bool is_stuck =
         arrival == oldest && reader->queued_bytes - reader->waiting_bytes <= SMALL_SHARE_BYTES;
-    if (total_bytes > JOB_READER_QUEUED_BYTES - (small ? 0 : SMALL_SHARE_BYTES) && !is_stuck)
+    int64_t ceiling_bytes =
+        JOB_READER_QUEUED_BYTES + (reader->rules->media.projector ? PROJECTOR_QUEUED_BYTES : 0);
+    if (total_bytes > ceiling_bytes - (small ? 0 : SMALL_SHARE_BYTES) && !is_stuck)
         return false;
     job_charge(arrival->job, arrival->need_bytes);
     return true;
@@ -204,6 +206,18 @@ static int read_frame(struct job_reader *reader, struct arrival *arrival, struct
     return 0;
 }
 
+/* A file is decoded only when its cells turn out not to be cached, so it must outlast the reading.
+ */
+static void hand_over_files(struct arrival *arrival)
+{
+    struct job *job = arrival->job;
+    if (!job->media.added.spans.size_bytes)
+        return;
+    job_charge(job, job->charged_bytes + (int64_t)arrival->wire.input.size_bytes);
+    job->media.frame = arrival->wire;
+    arrival->wire = (struct wire_reader){0};
+}
+
 /* Takes the job as far as there is room. Returns 0 once it is prepared, and 1 if it waits. */
 static int advance(struct job_reader *reader, struct arrival *arrival, struct fault *fault)
 {
@@ -221,7 +235,10 @@ static int advance(struct job_reader *reader, struct arrival *arrival, struct fa
         if (arrival->need_bytes > arrival->job->charged_bytes && !reserve_or_wait(reader, arrival))
             return 1;
     }
-    return job_prepare(arrival->job, &arrival->request, reader->rules, fault);
+    if (job_prepare(arrival->job, &arrival->request, reader->rules, fault))
+        return -1;
+    hand_over_files(arrival);
+    return 0;
 }
 
 static void take_job(struct job_reader *reader, struct arrival *arrival)
@@ -241,7 +258,8 @@ static void take_job(struct job_reader *reader, struct arrival *arrival)
     if (result)
         job_fail(job, &fault);
     else
-        outbox_put(outbox, &(struct engine_event){.kind = ENGINE_EVENT_ACCEPTED, .sampling = job->sampling,
+        outbox_put(outbox, &(struct engine_event){.kind = ENGINE_EVENT_ACCEPTED,
+                                                  .sampling = job->sampling,
                                                   .prompt_tokens =
                                                       (int32_t)MIN(job->token_count, INT32_MAX)});
     if (result || !job->prompt_count) {

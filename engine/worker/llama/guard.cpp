@@ -1,10 +1,12 @@
 #include "engine/worker/llama/guard.h"
 
+#include <algorithm>
 #include <exception>
 #include <map>
 
 extern "C" {
 #include "engine/process/log_clues.h"
+#include "engine/worker/llama/lazy_tables.h"
 #include "engine/worker/llama/transfer.h"
 }
 
@@ -165,5 +167,7 @@ int guard_breakdown(const llama_context *context, const ggml_backend_dev_t *peer
             out->kv.*pool += static_cast<int64_t>(entry.second.context);
             out->compute.*pool += static_cast<int64_t>(entry.second.compute);
         }
+        out->weights.host_bytes -=
+            std::min(out->weights.host_bytes, lazy_tables_bytes(llama_get_model(context)));
     });
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/units.h"
+#include "engine/worker/llama/lazy_tables.h"
 
 enum {
     DEFAULT_BATCH_TOKENS = 2048,
@@ -138,11 +139,11 @@ int64_t sizes_checkpoint_bytes(const struct llama_model *model,
 {
     if (!keeps_state(model))
         return 0;
-    double one_bytes = MIN(state_bytes(model), (double)llama_model_size(model));
-    double share_bytes =
-        CHECKPOINTS_BASE_BYTES + (double)llama_model_size(model) / WEIGHTS_PER_CHECKPOINT_BYTE;
+    double weights_bytes = (double)lazy_tables_resident_bytes(model);
+    double one_bytes = MIN(state_bytes(model), weights_bytes);
+    double share_bytes = CHECKPOINTS_BASE_BYTES + weights_bytes / WEIGHTS_PER_CHECKPOINT_BYTE;
     share_bytes += MIN(one_bytes * CHECKPOINTS_PER_SLOT * MAX(parallel_of(options) - FEW_SLOTS, 0),
-                       (double)llama_model_size(model) / WEIGHTS_PER_CHECKPOINT_BYTE_LEAST);
+                       weights_bytes / WEIGHTS_PER_CHECKPOINT_BYTE_LEAST);
     if (one_bytes)
         share_bytes = MIN(share_bytes, CHECKPOINTS_BASE_BYTES +
                                            one_bytes * CHECKPOINTS_PER_SLOT * parallel_of(options));

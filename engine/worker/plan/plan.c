@@ -6,7 +6,9 @@
 #include "engine/worker/draft/model.h"
 #include "engine/worker/draft/model_load.h"
 #include "engine/worker/llama/guard.h"
+#include "engine/worker/llama/lazy_tables.h"
 #include "engine/worker/llama/sizes.h"
+#include "engine/worker/media/projector.h"
 #include "engine/worker/plan/loop_memory.h"
 
 /* An engine with no model has 11 MiB resident. */
@@ -24,6 +26,8 @@ enum {
     /* minimax-01's real compute buffers exceed those of its dry run by 27%. */
     SCRATCH_SHARE_OF_COMPUTE = 3,
     SCRATCH_SHARE_OF_BUFFERS = 64,
+    /* The page cache that is left for the rows of a lazy table that are in use. An estimate. */
+    CACHED_SHARE_OF_TABLE = 8,
 };
 
 /* What a GPU's runtime takes before any model. CUDA's figures are measured, by the `memory`
@@ -132,8 +136,9 @@ static int size_buffers(const struct load *load, struct llama_model *model,
  * largest is the output matrix, often kept at 8.5 bits, or one of a layer's few large ones. */
 static int64_t staging_bytes(const struct load *load, const struct llama_model *model)
 {
-    double size_bytes = (double)llama_model_size(model);
-    double weight_bytes = size_bytes / (double)MAX(llama_model_n_params(model), 1);
+    double size_bytes = (double)lazy_tables_resident_bytes(model);
+    double weight_bytes =
+        (double)llama_model_size(model) / (double)MAX(llama_model_n_params(model), 1);
     bool quantized = weight_bytes < 2;
     if (!load->gpu && !quantized && !load->peers[0] && !load->options->direct_io)
         return 0;
@@ -160,7 +165,7 @@ static void total_share(const struct engine_peer *peer, const struct llama_model
                         struct engine_share *share)
 {
     int64_t buffer_bytes = share->stored_bytes + share->compute_bytes;
-    int64_t layer_bytes = (int64_t)llama_model_size(model) / MAX(llama_model_n_layer(model), 1);
+    int64_t layer_bytes = lazy_tables_resident_bytes(model) / MAX(llama_model_n_layer(model), 1);
     share->total = peer->lender;
     share->total.host_bytes += share->layers * GRAPH_BYTES_PER_LAYER +
                                MAX(layer_bytes, share->stored_bytes / MAX(share->layers, 1));
@@ -197,7 +202,8 @@ static struct need overhead(const struct load *load, const struct llama_model *m
     int64_t staging_excess_bytes =
         staging_bytes(load, model) - step->kv.host_bytes - step->compute.host_bytes;
     need.host_bytes = MAX(need.host_bytes, staging_excess_bytes);
-    need.host_bytes += PROCESS_BYTES + vocabulary_bytes(model);
+    need.host_bytes +=
+        PROCESS_BYTES + vocabulary_bytes(model) + lazy_tables_bytes(model) / CACHED_SHARE_OF_TABLE;
     if (load->gpu)
         need.device_bytes += gpu_scratch_bytes(step->weights.device_bytes + step->kv.device_bytes,
                                                step->compute.device_bytes);
@@ -328,6 +334,18 @@ static int add_draft(const struct load *load, struct draft_fit target, void (*no
     return result;
 }
 
+/* One that libmtmd cannot use takes nothing, since it will not be loaded. */
+static void add_projector(const struct load *load, const struct llama_model *model,
+                          struct projector_sizes *sizes, struct engine_plan_step *step)
+{
+    if (!engine_file_path(&load->options->files, ENGINE_FILE_PROJECTOR))
+        return;
+    struct llama_context_params params = load->tuning;
+    sizes_set_context(model, load->options, step->context, &params);
+    struct fault ignored;
+    projector_plan(load, model, &params, sizes, step, &ignored);
+}
+
 static void list_contexts(const struct engine_options *options, struct engine_plan *plan)
 {
     int32_t context = engine_options_shape(options, options->smaller_count).context;
@@ -335,6 +353,8 @@ static void list_contexts(const struct engine_options *options, struct engine_pl
     *plan = (struct engine_plan){0};
     for (size_t i = 0; i < options->smaller_count; i++)
         plan->steps[plan->step_count++].context = engine_options_shape(options, i).context;
+    if (engine_file_path(&options->files, ENGINE_FILE_PROJECTOR))
+        plan->steps[plan->step_count++].context = context;
     do {
         if (floor > context)
             plan->steps[plan->step_count++].context = floor;
@@ -354,6 +374,7 @@ static int plan_steps(const struct load *load, struct llama_model *model, struct
                       struct fault *fault)
 {
     struct need hidden_compute = {0};
+    struct projector_sizes projector = {0};
     int result = 0;
     for (size_t i = first; i < end && result == 0; i++) {
         note_work();
@@ -363,6 +384,8 @@ static int plan_steps(const struct load *load, struct llama_model *model, struct
             result = bound_hidden_compute(of_step, model, &hidden_compute, fault);
         if (result == 0)
             result = plan_step(of_step, model, hidden_compute, &plan->steps[i], fault);
+        if (result == 0 && i <= load->options->smaller_count)
+            add_projector(of_step, model, &projector, &plan->steps[i]);
         if (result == 0 && head)
             result = add_head_to_step(of_step, model, head, &plan->steps[i], fault);
         result = excuse_larger(load, plan, i, result);

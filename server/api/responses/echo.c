@@ -59,7 +59,8 @@ static void echo_sampling(cJSON *response, struct sampling sampling)
         double value = *sampling_field(&sampling, parameter);
         for (size_t k = 0; k < COUNT_OF(names); k++)
             if (strcmp(parameter->name, names[k]) == 0)
-                cJSON_AddNumberToObject(response, names[k], isnan(value) ? parameter->usual : value);
+                cJSON_AddNumberToObject(response, names[k],
+                                        isnan(value) ? parameter->usual : value);
     }
 }
 
@@ -78,12 +79,9 @@ void responses_echo_request(cJSON *response, const struct inference *request)
         {"tools", "[]"},
     };
     static const struct fallback fixed[] = {
-        {"background", "false"},
-        {"previous_response_id", "null"},
-        {"service_tier", "\"default\""},
-        {"store", "false"},
-        {"top_logprobs", "0"},
-        {"truncation", "\"disabled\""},
+        {"background", "false"},         {"previous_response_id", "null"},
+        {"service_tier", "\"default\""}, {"store", "false"},
+        {"top_logprobs", "0"},           {"truncation", "\"disabled\""},
     };
     for (size_t i = 0; i < COUNT_OF(echoed); i++)
         json_attach(response, echoed[i].name,

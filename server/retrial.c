@@ -16,7 +16,7 @@ enum {
 };
 
 /* The main thread and the trial's each own it, and the last to let go frees it. */
-struct attempt {
+struct trial_attempt {
     atomic_int owners;
     struct config *config;
     enum engine_if_full if_full;
@@ -25,7 +25,7 @@ struct attempt {
     struct fault fault;
 };
 
-static void let_go(struct attempt *attempt)
+static void let_go(struct trial_attempt *attempt)
 {
     if (attempt && --attempt->owners == 0) {
         config_unref(attempt->config);
@@ -35,7 +35,7 @@ static void let_go(struct attempt *attempt)
 
 static void *run_trial(void *data)
 {
-    struct attempt *attempt = data;
+    struct trial_attempt *attempt = data;
     const struct config *config = attempt->config;
     attempt->result =
         engine_probe(engine_backend_named(config->backend), config->gpu, config->probe_root,
@@ -47,10 +47,10 @@ static void *run_trial(void *data)
 /* After a failure, the next look at the headroom starts another. */
 static void start_trial(struct retrial *retrial, struct config *config)
 {
-    struct attempt *attempt = malloc(sizeof *attempt);
+    struct trial_attempt *attempt = malloc(sizeof *attempt);
     if (!attempt)
         return;
-    *attempt = (struct attempt){
+    *attempt = (struct trial_attempt){
         .owners = 2,
         .config = config_ref(config),
         .if_full = retrial->refusals < REFUSALS_MAX ? ENGINE_IF_FULL_WAIT : ENGINE_IF_FULL_TRY_NEXT,
@@ -102,7 +102,7 @@ static bool decides_alike(const struct engine_device *a, const struct engine_dev
 static enum retrial_news take_verdict(struct retrial *retrial, struct origin *origin,
                                       struct fault *fault)
 {
-    const struct attempt *attempt = retrial->attempt;
+    const struct trial_attempt *attempt = retrial->attempt;
     const struct engine_device *device = &attempt->device;
     if (attempt->result < 0) {
         *fault = attempt->fault;

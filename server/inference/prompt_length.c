@@ -2,7 +2,6 @@
 
 #include "admission/admission.h"
 #include "base/clock.h"
-#include "engine/protocol/job_check.h"
 
 enum {
     ADDED_TOKENS_MAX = 4,      /* BOS, EOS, a leading space, and the answer's first */

@@ -150,6 +150,7 @@ def when_locked_full_or_blind(folder):
         other_key = server.get("/leases", headers={"x-api-key": "key"})
         yield "with x-api-key", facts.of_response(other_key)
         with server.send("POST", CHAT, PLAIN[CHAT] | {"model": "slow"}, **key):
+            wait_until(server.children)  # until then it waits for room
             waiting = wait_until(lambda: server.get("/budget", **key).json["waiting"])
             yield "a waiting request in /budget", facts.of_json(waiting, ".waiting")
             yield "a full queue", facts.of_response(server.post(CHAT, PLAIN[CHAT], **key))

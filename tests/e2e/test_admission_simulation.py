@@ -32,8 +32,8 @@ PLANTED_BUGS = {
     ),
     "a model that has lent its room takes requests": (
         "core/requests.c",
-        "if (holder_is_closed(holder))",
-        "if (holder_is_closed(holder) && !holder->run.borrower)",
+        "if (holder_is_closed(holder) ||",
+        "if ((holder_is_closed(holder) && !holder->run.borrower) ||",
         "over-commit",
     ),
     "memory is credited before it is back": (

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from harness import ROOMCTL, room, run, wait_until
+from harness import room, run, wait_until
 from harness.driver import FORKED, Driver
 from harness.facts import vary
+from harness.roomctl import ROOMCTL
 
 COUNT = "/v1/messages/count_tokens"
 MIB = 1 << 20
@@ -123,9 +124,9 @@ def chat(text, **fields):
     ("route", "fields"),
     [
         chat("ab " * 9000),
-        chat("ab " * 700),
-        chat("ab " * 700, stream=True),
-        ("/v1/completions", {"prompt": ["a", "ab " * 700]}),
+        chat("a b" * 800),
+        chat("a b" * 800, stream=True),
+        ("/v1/completions", {"prompt": ["a", "a b" * 800]}),
         ("/v1/completions", {"prompt": ""}),
     ],
     ids=["far over", "just over", "streamed", "second", "empty"],
@@ -157,7 +158,7 @@ def test_a_load_that_evicts_nothing_waits_for_a_count_only_if_overflow_is_likely
     server.post(route, fields).expect(400)
     assert room.loaded(server) == set()
     server.post("/models/tiny/unload", {}).expect()
-    route, fields = chat("ab " * 700, model="tiny")
+    route, fields = chat("a b" * 800, model="tiny")
     server.post(route, fields).expect(400)
     assert room.loaded(server) == {"tiny"}
 

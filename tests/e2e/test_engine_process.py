@@ -230,7 +230,7 @@ def test_the_probe_reports_for_people():
     output = run([BUILD / "roomd-engine", "--probe"], check=False).stdout
     assert re.search(r"cpu +works on", output)
     assert re.search(r"backend = auto (takes|fails)", output)
-    assert "HSA" in output and "HIP" in output
+    assert re.search(r"(?ims)^hsa.*^hip", output.partition("runtime:")[2])
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def test_man_pages_have_every_setting_and_command(installed):
     ("line", "expected"),
     [
         ("roomd --memory-l", ["--memory-limit"]),
-        ("roomd --kv-layout ", ["unified", "split"]),
+        ("roomd --kv-layout ", ["auto", "unified", "split"]),
         ("roomd --config ", []),
         ("roomctl doc", ["doctor"]),
         ("roomctl doctor --pro", ["--probe-root"]),

@@ -38,17 +38,17 @@ static bool is_cancelled(void *job)
     return job_is_over(job);
 }
 
-struct candidate {
+struct wanted_rows {
     struct sequence *sequence;
     int32_t span;
     int progress; /* 2: its rows are there; 1: its picture has been cut into chunks */
 };
 
 /* Work that has begun is finished first, and otherwise the oldest request goes first. */
-static struct candidate choose(const struct scheduler *scheduler, int32_t ahead_tokens)
+static struct wanted_rows choose(const struct scheduler *scheduler, int32_t ahead_tokens)
 {
     const struct projector *projector = scheduler->rules->media.projector;
-    struct candidate best = {0};
+    struct wanted_rows best = {0};
     for (int32_t slot = 0; slot < scheduler->cache->slot_count; slot++) {
         struct sequence *sequence = scheduler->running[slot];
         if (!sequence || sequence->stalled_since_ms || sequence->failure.kind)
@@ -63,7 +63,7 @@ static struct candidate choose(const struct scheduler *scheduler, int32_t ahead_
         int progress = projector_rows(projector, span) ? 2 : projector_has_chunks(projector, span);
         if (!best.sequence || progress > best.progress ||
             (progress == best.progress && sequence->order < best.sequence->order))
-            best = (struct candidate){sequence, index, progress};
+            best = (struct wanted_rows){sequence, index, progress};
     }
     return best;
 }
@@ -73,7 +73,7 @@ void media_rows_prepare(struct scheduler *scheduler, int32_t ahead_tokens)
     struct projector *projector = scheduler->rules->media.projector;
     if (!projector)
         return;
-    struct candidate next = choose(scheduler, ahead_tokens);
+    struct wanted_rows next = choose(scheduler, ahead_tokens);
     if (next.sequence && next.progress < 2) {
         struct job *job = next.sequence->job;
         struct encoding encoding = {&next.sequence->run.spans[next.span],

@@ -54,7 +54,7 @@ struct saver {
     bool flush;
 
     struct save save;
-    struct turns *turns; /* NULL unless that is under way, between steps */
+    struct context_turns *turns; /* NULL unless that is under way, between steps */
     uint64_t steps;
     int64_t stepped_ms; /* 0 once the rest after it has been used */
     int64_t stays_until_ms;

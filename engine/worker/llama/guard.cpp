@@ -1,21 +1,24 @@
 #include "engine/worker/llama/guard.h"
 
-#include <algorithm>
+#include <cstring>
 #include <exception>
 #include <map>
+#include <string>
+#include <vector>
 
 extern "C" {
 #include "engine/process/log_clues.h"
-#include "engine/worker/llama/lazy_tables.h"
 #include "engine/worker/llama/transfer.h"
 }
 
-/* libllama exports this but installs no header for it. A test checks the layout. */
+/* libllama exports these but installs no header for them. A test checks the layout. */
 struct llama_memory_breakdown_data {
     size_t model, context, compute;
 };
 std::map<ggml_backend_buffer_type_t, llama_memory_breakdown_data>
 llama_get_memory_breakdown(const llama_context *context);
+const std::vector<std::pair<std::string, ggml_tensor *>> &
+llama_internal_get_tensor_map(const llama_model *model);
 
 #ifdef HAVE_LLAMA_BATCH_EXT
 /* Likewise before llama.cpp 1.0. From then on these repeat llama.h, and take its C linkage. */
@@ -144,6 +147,28 @@ const float *guard_hidden_row([[maybe_unused]] llama_context *context,
 #endif
 }
 
+/* A dry run says nothing of them. But libllama keeps them apart from the CPU's other tensors, of
+ * which the input embeddings are one, and maps them in a real load. */
+int64_t guard_lazy_bytes([[maybe_unused]] const llama_model *model)
+{
+    size_t size_bytes = 0;
+#ifdef HAVE_LLAMA_LAZY_MODE
+    auto is_plain = [](const ggml_tensor *tensor) {
+        const char *name =
+            tensor->buffer != nullptr ? ggml_backend_buffer_name(tensor->buffer) : "";
+        return std::strcmp(name, "CPU") == 0 || std::strcmp(name, "CPU_Mapped") == 0;
+    };
+    const ggml_backend_buffer *resident = nullptr;
+    for (const auto &[name, tensor] : llama_internal_get_tensor_map(model))
+        if (name == "token_embd.weight" && is_plain(tensor))
+            resident = tensor->buffer;
+    for (const auto &[name, tensor] : llama_internal_get_tensor_map(model))
+        if (resident != nullptr && tensor->buffer != resident && is_plain(tensor))
+            size_bytes += ggml_nbytes(tensor);
+#endif
+    return static_cast<int64_t>(size_bytes);
+}
+
 int guard_breakdown(const llama_context *context, const ggml_backend_dev_t *peers,
                     engine_plan_step *out, struct fault *fault)
 {
@@ -167,7 +192,6 @@ int guard_breakdown(const llama_context *context, const ggml_backend_dev_t *peer
             out->kv.*pool += static_cast<int64_t>(entry.second.context);
             out->compute.*pool += static_cast<int64_t>(entry.second.compute);
         }
-        out->weights.host_bytes -=
-            std::min(out->weights.host_bytes, lazy_tables_bytes(llama_get_model(context)));
+        out->weights.host_bytes -= guard_lazy_bytes(llama_get_model(context));
     });
 }

@@ -22,6 +22,10 @@ int guard_tokenize(const struct llama_vocab *vocab, const char *text, int32_t te
                    llama_token *tokens, int32_t capacity, bool parse_special, int32_t *out,
                    struct fault *fault);
 
+/* The lookup tables that libllama maps, and of which it reads only the rows that tokens need. Its
+ * own figures count them as if they were resident. */
+int64_t guard_lazy_bytes(const struct llama_model *model);
+
 /* A grammar from the rule "root", or NULL: FAULT_INVALID if it does not parse. */
 struct llama_sampler *guard_grammar_init(const struct llama_vocab *vocab, const char *grammar,
                                          struct fault *fault);

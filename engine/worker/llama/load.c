@@ -6,7 +6,6 @@
 #include "engine/worker/llama/backend.h"
 #include "engine/worker/llama/cores.h"
 #include "engine/worker/llama/guard.h"
-#include "engine/worker/llama/lazy_tables.h"
 #include "engine/worker/llama/log.h"
 #include "engine/worker/llama/rpc.h"
 #include "engine/worker/process/prepare.h"
@@ -215,8 +214,6 @@ static struct llama_model *read_model(const struct load *load, llama_progress_ca
     struct opening opening = {.path = engine_file_path(&load->options->files, ENGINE_FILE_WEIGHTS),
                               .model_params = params};
     *out_heard = listen_to(open_model, &opening);
-    if (opening.model)
-        lazy_tables_note(opening.model, out_heard->lazy_bytes);
     return opening.model;
 }
 

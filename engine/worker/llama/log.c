@@ -1,36 +1,20 @@
 #include "engine/worker/llama/log.h"
 
 #include <llama.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
-#include "base/units.h"
 #include "engine/process/log_clues.h"
 
 static _Thread_local struct runtime_log heard;
 static _Thread_local char line[1024];
 static _Thread_local enum ggml_log_level line_level;
 
-/* "add: tensor per_layer_token_embd.weight (size = 27465 MiB) lazy read enabled" */
-static int64_t announced_lazy_bytes(void)
-{
-    static const char before[] = " (size = ";
-    const char *size = strstr(line, before);
-    if (!size || strncmp(line, "add: tensor ", strlen("add: tensor ")) != 0)
-        return 0;
-    char *after = NULL;
-    int64_t size_mib = strtoll(size + strlen(before), &after, 10);
-    bool is_lazy = strcmp(after, " MiB) lazy read enabled") == 0;
-    return is_lazy && size_mib > 0 && size_mib < SIZE_MAX_BYTES / MIB ? size_mib * MIB : 0;
-}
-
 /* Debug lines stay here: there are thousands, and some quote the user's text. */
 static void end_line(void)
 {
     if (strstr(line, "assigned to device CPU"))
         heard.layers_on_cpu++;
-    heard.lazy_bytes += announced_lazy_bytes();
     /* All that this means is a backend without a driver, which backend_open says better. */
     if (strstr(line, "ggml_backend_init returned NULL"))
         line_level = GGML_LOG_LEVEL_INFO;

@@ -3,12 +3,10 @@
 #define ENGINE_WORKER_LLAMA_LOG_H
 
 #include <stdbool.h>
-#include <stdint.h>
 
 struct runtime_log {
-    bool no_room;       /* an allocation was refused */
-    int layers_on_cpu;  /* of the layers whose device was announced */
-    int64_t lazy_bytes; /* of the tensors that stay in their file, each rounded down to a MiB */
+    bool no_room;      /* an allocation was refused */
+    int layers_on_cpu; /* of the layers whose device was announced */
 };
 
 void runtime_log_start(void);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/units.h"
-#include "engine/worker/llama/lazy_tables.h"
+#include "engine/worker/llama/guard.h"
 
 enum {
     DEFAULT_BATCH_TOKENS = 2048,
@@ -134,12 +134,17 @@ static double state_bytes(const struct llama_model *model)
     return MAX(window_bytes + recurrent_bytes, 0) * llama_model_n_layer(model);
 }
 
+int64_t sizes_resident_bytes(const struct llama_model *model)
+{
+    return (int64_t)llama_model_size(model) - guard_lazy_bytes(model);
+}
+
 int64_t sizes_checkpoint_bytes(const struct llama_model *model,
                                const struct engine_options *options)
 {
     if (!keeps_state(model))
         return 0;
-    double weights_bytes = (double)lazy_tables_resident_bytes(model);
+    double weights_bytes = (double)sizes_resident_bytes(model);
     double one_bytes = MIN(state_bytes(model), weights_bytes);
     double share_bytes = CHECKPOINTS_BASE_BYTES + weights_bytes / WEIGHTS_PER_CHECKPOINT_BYTE;
     share_bytes += MIN(one_bytes * CHECKPOINTS_PER_SLOT * MAX(parallel_of(options) - FEW_SLOTS, 0),

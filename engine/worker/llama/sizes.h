@@ -26,4 +26,7 @@ bool sizes_passes_original_context(const struct llama_context *context);
 bool sizes_has_experts(const struct llama_model *model);
 /* NULL, or why no job but counting tokens can run on this model. */
 const char *sizes_unsupported(const struct llama_model *model);
+/* Its weights, without the lookup tables that stay on disk. */
+int64_t sizes_resident_bytes(const struct llama_model *model);
+
 #endif

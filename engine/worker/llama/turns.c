@@ -5,26 +5,26 @@
 #include "base/clock.h"
 #include "base/thread.h"
 
-enum stage {
+enum turn_stage {
     STAGE_APART,
     STAGE_WANTING,
     STAGE_HOLDING,
     STAGE_ENDED,
 };
 
-struct turns {
+struct context_turns {
     void (*work)(void *data);
     void *data;
     pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    enum stage stage;
+    enum turn_stage stage;
     int64_t until_ms;
 };
 
-static _Thread_local struct turns *own;
+static _Thread_local struct context_turns *own;
 
-static void enter(enum stage stage)
+static void enter(enum turn_stage stage)
 {
     if (!own)
         return;
@@ -60,13 +60,13 @@ static void *run(void *data)
     return NULL;
 }
 
-struct turns *turns_start(const char *name, void (*work)(void *data), void *data)
+struct context_turns *turns_start(const char *name, void (*work)(void *data), void *data)
 {
-    struct turns *turns = malloc(sizeof *turns);
+    struct context_turns *turns = malloc(sizeof *turns);
     if (!turns)
         return NULL;
-    *turns = (struct turns){work, data, .lock = PTHREAD_MUTEX_INITIALIZER,
-                            .changed = PTHREAD_COND_INITIALIZER};
+    *turns = (struct context_turns){work, data, .lock = PTHREAD_MUTEX_INITIALIZER,
+                                    .changed = PTHREAD_COND_INITIALIZER};
     if (thread_start(&turns->thread, name, 0, run, turns) == 0)
         return turns;
     free(turns);
@@ -74,7 +74,7 @@ struct turns *turns_start(const char *name, void (*work)(void *data), void *data
 }
 
 /* With the lock. */
-static void lend(struct turns *turns, int64_t until_ms)
+static void lend(struct context_turns *turns, int64_t until_ms)
 {
     if (turns->stage != STAGE_WANTING)
         return;
@@ -85,7 +85,7 @@ static void lend(struct turns *turns, int64_t until_ms)
         pthread_cond_wait(&turns->changed, &turns->lock);
 }
 
-bool turns_lend(struct turns *turns, int32_t turn_ms)
+bool turns_lend(struct context_turns *turns, int32_t turn_ms)
 {
     pthread_mutex_lock(&turns->lock);
     lend(turns, clock_now_ms() + turn_ms);
@@ -94,7 +94,7 @@ bool turns_lend(struct turns *turns, int32_t turn_ms)
     return ended;
 }
 
-void turns_finish(struct turns *turns)
+void turns_finish(struct context_turns *turns)
 {
     pthread_mutex_lock(&turns->lock);
     while (turns->stage != STAGE_ENDED) {

@@ -6,14 +6,14 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-struct turns;
+struct context_turns;
 
 /* For the engine thread. `work` starts without the turn. NULL if no thread can be made. */
-struct turns *turns_start(const char *name, void (*work)(void *data), void *data);
+struct context_turns *turns_start(const char *name, void (*work)(void *data), void *data);
 /* Lends the turn for about that long, if it is wanted now. Returns whether `work` has ended. */
-bool turns_lend(struct turns *turns, int32_t turn_ms);
+bool turns_lend(struct context_turns *turns, int32_t turn_ms);
 /* Lends the turn until `work` ends, and frees `turns`. */
-void turns_finish(struct turns *turns);
+void turns_finish(struct context_turns *turns);
 
 /* For `work`; on any other thread they do nothing. */
 void turns_take(void);

@@ -42,15 +42,15 @@ static struct mtmd_context_params limited_to(struct mtmd_context_params params, 
     return params;
 }
 
-struct probe {
+struct projector_trial {
     double tokens;
     struct need compute;
 };
 
 /* Along a x n + b x n^2 through both probes. Without flash attention, the square part may still
  * hide behind another there, so all of it counts as square. */
-static int64_t extrapolate(double small_bytes, double large_bytes, const struct probe probes[2],
-                           double tokens, bool all_square)
+static int64_t extrapolate(double small_bytes, double large_bytes,
+                           const struct projector_trial probes[2], double tokens, bool all_square)
 {
     double per_token_bytes = large_bytes / probes[0].tokens;
     double bend =
@@ -66,12 +66,12 @@ static int size_largest(const struct projector_limits *limits, struct need *out,
 {
     if (size_compute(limits, limits->params, out, fault) < 0)
         return -1;
-    struct probe probes[2];
+    struct projector_trial probes[2];
     size_t count = 0;
     for (size_t i = 0; i < COUNT_OF(PROBE_TOKENS) && count < COUNT_OF(probes); i++) {
         if (PROBE_TOKENS[i] >= limits->weights.most_tokens)
             continue;
-        struct probe *probe = &probes[count];
+        struct projector_trial *probe = &probes[count];
         probe->tokens = PROBE_TOKENS[i];
         if (size_compute(limits, limited_to(limits->params, PROBE_TOKENS[i]), &probe->compute,
                          fault) < 0)
@@ -88,7 +88,7 @@ static int size_largest(const struct projector_limits *limits, struct need *out,
     bool all_square =
         count == 1 || need_total_bytes(unfused) == need_total_bytes(probes[0].compute);
     if (count == 1)
-        probes[1] = (struct probe){.tokens = 1};
+        probes[1] = (struct projector_trial){.tokens = 1};
     struct need large = probes[0].compute, small = probes[1].compute;
     int64_t device_bytes = extrapolate((double)small.device_bytes, (double)large.device_bytes,
                                        probes, limits->chunk_tokens, all_square);

@@ -6,7 +6,6 @@
 #include "engine/worker/draft/model.h"
 #include "engine/worker/draft/model_load.h"
 #include "engine/worker/llama/guard.h"
-#include "engine/worker/llama/lazy_tables.h"
 #include "engine/worker/llama/sizes.h"
 #include "engine/worker/media/projector.h"
 #include "engine/worker/plan/loop_memory.h"
@@ -136,7 +135,7 @@ static int size_buffers(const struct load *load, struct llama_model *model,
  * largest is the output matrix, often kept at 8.5 bits, or one of a layer's few large ones. */
 static int64_t staging_bytes(const struct load *load, const struct llama_model *model)
 {
-    double size_bytes = (double)lazy_tables_resident_bytes(model);
+    double size_bytes = (double)sizes_resident_bytes(model);
     double weight_bytes =
         (double)llama_model_size(model) / (double)MAX(llama_model_n_params(model), 1);
     bool quantized = weight_bytes < 2;
@@ -165,7 +164,7 @@ static void total_share(const struct engine_peer *peer, const struct llama_model
                         struct engine_share *share)
 {
     int64_t buffer_bytes = share->stored_bytes + share->compute_bytes;
-    int64_t layer_bytes = lazy_tables_resident_bytes(model) / MAX(llama_model_n_layer(model), 1);
+    int64_t layer_bytes = sizes_resident_bytes(model) / MAX(llama_model_n_layer(model), 1);
     share->total = peer->lender;
     share->total.host_bytes += share->layers * GRAPH_BYTES_PER_LAYER +
                                MAX(layer_bytes, share->stored_bytes / MAX(share->layers, 1));
@@ -203,7 +202,7 @@ static struct need overhead(const struct load *load, const struct llama_model *m
         staging_bytes(load, model) - step->kv.host_bytes - step->compute.host_bytes;
     need.host_bytes = MAX(need.host_bytes, staging_excess_bytes);
     need.host_bytes +=
-        PROCESS_BYTES + vocabulary_bytes(model) + lazy_tables_bytes(model) / CACHED_SHARE_OF_TABLE;
+        PROCESS_BYTES + vocabulary_bytes(model) + guard_lazy_bytes(model) / CACHED_SHARE_OF_TABLE;
     if (load->gpu)
         need.device_bytes += gpu_scratch_bytes(step->weights.device_bytes + step->kv.device_bytes,
                                                step->compute.device_bytes);

@@ -52,10 +52,8 @@ static void read_block(struct message_builder *builder, const struct fields *blo
     } else if (strcmp(role, "user") == 0 && strcmp(type, "tool_result") == 0) {
         message_builder_add_result(builder, field_name(block, "tool_use_id"),
                                    field_bool(block, "is_error", false), block, "content");
-    } else if (strcmp(type, "image") == 0 || strcmp(type, "document") == 0) {
-        fields_refuse(block, NULL,
-                      "is of type '%s', but roomd takes only text: no images, audio or files",
-                      type);
+    } else if (attachments_has_type(type)) {
+        message_builder_add_attachment(builder, role, block);
     } else if (strcmp(role, "assistant") != 0 || !read_assistant_block(builder, block, type)) {
         fields_refuse(block, NULL, "is of type '%.64s', which is not supported for the role '%s'",
                       type, role);

@@ -40,9 +40,9 @@ static void write_account(struct buf *out)
     struct account_state account = account_read();
     metric_add(metric_gauge(out, "roomd_daemon_held_bytes",
                             "Memory that the daemon holds for the requests under way."),
-               NULL, account.held_bytes);
+               NULL, (double)account.held_bytes);
     metric_add(metric_gauge(out, "roomd_daemon_ceiling_bytes", "The most that it may hold now."),
-               NULL, account.ceiling_bytes);
+               NULL, (double)account.ceiling_bytes);
 }
 
 static void send_metrics(struct exchange *exchange, unsigned status, struct ticket *ticket)
@@ -53,7 +53,7 @@ static void send_metrics(struct exchange *exchange, unsigned status, struct tick
                LABELS("version", ROOMD_VERSION), 1);
     metric_add(metric_counter(&out, "roomd_log_dropped_total",
                               "Log messages dropped because the log was not read in time."),
-               NULL, log_queue_dropped_count());
+               NULL, (double)log_queue_dropped_count());
     write_health(&out, exchange_setup(exchange)->admission);
     if (snapshot)
         report_metrics(snapshot, &out);

@@ -64,7 +64,7 @@ static void save_between_steps(const char *kind)
 
     struct state_file file;
     written = 1;
-    struct turns *turns = turns_start("save", write_file, &file);
+    struct context_turns *turns = turns_start("save", write_file, &file);
     assert_non_null(turns);
     int steps = 0;
     while (!turns_lend(turns, 0) && steps < 100) {

@@ -42,6 +42,7 @@ test: test-setup
 	@$(MAKE) e2e
 
 test-slow: test-setup
+	@scripts/get-model tools && scripts/get-model speech && scripts/get-whisper
 	@$(MAKE) $(parallel) test-programs
 	@$(MAKE) e2e ARGS=$(call quote,-m slow $(ARGS))
 

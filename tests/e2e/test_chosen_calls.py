@@ -45,8 +45,6 @@ def test_drafts_are_still_accepted_inside_a_call(server):
 @pytest.mark.slow
 def test_a_real_model_chooses_a_tool_and_uses_its_result(roomd):
     model = harness.DEPS / "test-models/granite-4.0-350m.gguf"
-    if not model.exists():
-        harness.run([harness.ROOT / "scripts/get-model", "tools"], cwd=harness.ROOT, timeout=None)
     completions = roomd(model, context=2048).openai.chat.completions
     tools = [
         function("get_time", "Gives the time in a zone.", zone={"type": "string"}),

@@ -41,11 +41,35 @@ function extend(node, text) {
   if (atEnd) node.scrollTop = node.scrollHeight;
 }
 
+function picturePart(file) {
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve({ type: "image_url", image_url: { url: reader.result } });
+    reader.onerror = () => reject(reader.error);
+    reader.readAsDataURL(file);
+  });
+}
+
+function setPictures(files) {
+  if (files) $("#pictures").files = files;
+  else $("#pictures").value = "";
+  $("#clear-pictures").hidden = !files?.length;
+}
+
+function takePictures(event) {
+  const { files } = event.clipboardData ?? event.dataTransfer;
+  if (!files.length) return;
+  event.preventDefault();
+  setPictures(files);
+}
+
 // Returns the closing status line.
 async function converse(signal) {
+  const pictures = await Promise.all([...$("#pictures").files].map(picturePart));
+  const content = [...pictures, { type: "text", text: $("#prompt").value }];
   const body = JSON.stringify({
     model: $("#prompt-model").value,
-    messages: [{ role: "user", content: $("#prompt").value }],
+    messages: [{ role: "user", content }],
     max_tokens: MAX_TOKENS,
     stream: true,
   });
@@ -88,6 +112,9 @@ $("#try").onsubmit = async (event) => {
   }
   setRunning(null);
 };
+$("#pictures").onchange = () => setPictures($("#pictures").files);
+$("#clear-pictures").onclick = () => setPictures(null);
+$("#prompt").onpaste = $("#prompt").ondrop = takePictures;
 $("#stop").onclick = () => running?.abort();
 $("#prompt-model").onchange = () => (chosen = true);
 $("#prompt").onkeydown = (event) => {

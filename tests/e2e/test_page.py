@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from harness import free_port, wait_until
+from harness import free_port, media, wait_until
 from harness.browser import Browser, Tab
 from harness.machine import GIB, Machine
 from harness.room import ask, budget, busy, events, lease, load, loaded, model, plan, refusal
@@ -170,6 +170,23 @@ def test_a_prompt_streams_stops_and_fails(roomd, visit, make_model):
     tab.type("#prompt", "1" * 3000)
     tab.click("#send")
     tab.wait_for("#reply-status[data-tone=bad]", "context")
+
+
+def test_the_prompt_box_takes_a_picture(roomd, visit, make_model, tmp_path):
+    projector = media.write_projector(tmp_path / "mmproj.gguf")
+    server = roomd(make_model("eye", kind="hybrid"), projector, context=512)
+    tab = visit(server)
+    tab.wait_for(row("eye"), "Fits now")
+    tab.type("#prompt", "What is this?")
+    media.noise(1, (1280, 640)).save(tmp_path / "large.png")
+    field = tab.call("Runtime.evaluate", expression="document.querySelector('#pictures')")
+    files = [str(tmp_path / "large.png")]
+    tab.call("DOM.setFileInputFiles", objectId=field["result"]["objectId"], files=files)
+    tab.click("#send")
+    tab.wait_for("#reply-status[data-tone=bad]", "context")
+    tab.click("#clear-pictures")
+    tab.click("#send")
+    tab.wait_for("#reply-status", "tokens/s")
 
 
 def test_names_stay_text_on_a_dark_phone(roomd, visit, tiny_model):

@@ -176,6 +176,21 @@ int check_projector(const char *text, struct buf *out, struct fault *fault)
     return 0;
 }
 
+int check_adapter(const char *text, struct buf *out, struct fault *fault)
+{
+    const char *suffix = NULL;
+    for (const char *at = text; (at = strcasestr(at, ".gguf")); at++)
+        suffix = at;
+    const char *end = suffix ? suffix + strlen(".gguf") : text;
+    const char *number = end + strspn(end, ": \t");
+    if (!suffix || (*end && !matches("^[: \t]+[-+]?([0-9]{1,2}\\.?[0-9]*|\\.[0-9]+)$", end)))
+        return fault_set(fault, FAULT_INVALID,
+                         "write a path that ends in .gguf, and perhaps a scale, as in "
+                         "style.gguf:0.5");
+    buf_printf(out, "%.9g %.*s", *end ? strtod(number, NULL) : 1, (int)(end - text), text);
+    return 0;
+}
+
 int check_url_path(const char *text, struct buf *out, struct fault *fault)
 {
     if (!matches("^/[[:graph:]]*$", text))

@@ -15,6 +15,8 @@ setting_check check_pci;
 setting_check check_readable;
 setting_check check_model_name;
 setting_check check_projector;
+/* Takes an absolute PATH or PATH:SCALE, and gives "SCALE PATH". */
+setting_check check_adapter;
 setting_check check_url_path;
 setting_check check_variable;
 setting_check check_json_object;

@@ -13,6 +13,7 @@
 
 enum {
     MODEL_NAME_MAX_BYTES = 255, /* of a section's name or an alias */
+    MODEL_ADAPTERS_MAX = 8,
     MODEL_PEERS_MAX = 4,
     MODEL_STOPS_MAX = 32,
     MODEL_STOP_MAX_BYTES = 1024,
@@ -56,8 +57,9 @@ struct model_settings {
     int32_t yarn_orig_context;
     char *speculation; /* auto, off */
     int32_t max_draft;
-    char *draft_model; /* an id, or an absolute path */
-    char *mmproj;      /* auto, none, or an absolute path */
+    char *draft_model;     /* an id, or an absolute path */
+    struct text_list lora; /* "SCALE /path" */
+    char *mmproj;          /* auto, none, or an absolute path */
     int32_t max_image_tokens, max_image_pixels;
     char *pooling;                /* auto, mean, cls, last, rank */
     struct text_list environment; /* NAME=value */
@@ -87,7 +89,8 @@ struct config {
     struct text_list models;
     char *state_dir;
     char *api_key_file;
-    bool allow_keyless;             /* listen beyond loopback without a key */
+    bool allow_keyless; /* listen beyond loopback without a key */
+    bool sandbox;
     struct text_list cors_origins;  /* "*" or scheme://host[:port], in lower case */
     struct text_list allowed_hosts; /* "*" or a name without a port, in lower case */
     char *backend;                  /* auto, hip, vulkan, cuda, cpu */

@@ -37,6 +37,12 @@ static int check_model(const struct model_settings *model, const struct source *
                   "a model with peers or a command cannot have a draft model");
         return blame(source, section, "draft_model", fault);
     }
+    if (model->lora.count > (model->peers.count || model->command.count ? 0 : MODEL_ADAPTERS_MAX)) {
+        fault_set(fault, FAULT_INVALID,
+                  "a model has at most %d adapters, and none if it has peers or a command",
+                  MODEL_ADAPTERS_MAX);
+        return blame(source, section, "lora", fault);
+    }
     if (model->stop.count > MODEL_STOPS_MAX) {
         fault_set(fault, FAULT_INVALID, "a model has at most %d stop texts", MODEL_STOPS_MAX);
         return blame(source, section, "stop", fault);

@@ -7,7 +7,7 @@
 
 /* Zero-initialise it. */
 struct retrial {
-    struct ticket *ticket;   /* asks for the headroom */
+    struct ticket *ticket;         /* asks for the headroom */
     struct trial_attempt *attempt; /* a trial that is under way */
     int64_t due_ms;
     int refusals; /* of trials for which the counters showed room */

@@ -122,6 +122,11 @@ static struct engine_files files_named(const struct catalog_model *model)
     if (*settings->mmproj == '/' && !settings->command.count)
         list.items[list.count++] =
             (struct engine_file){.role = ENGINE_FILE_PROJECTOR, .path = settings->mmproj};
+    for (char **adapter = settings->lora.items; *adapter; adapter++) {
+        char *rest = NULL;
+        double scale = strtod(*adapter, &rest);
+        list.items[list.count++] = (struct engine_file){ENGINE_FILE_ADAPTER, rest + 1, scale};
+    }
     return list;
 }
 

@@ -11,6 +11,19 @@
 
 #define PART_PATTERN "?*-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9].gguf"
 #define PROJECTOR_PATTERN "*mmproj*"
+#define HEAD_PREFIX "mtp-"
+
+enum {
+    FILE_NAME_UNRELATED = -1
+};
+
+/* How well a file's name suits the model's, from 0 up. Neither has a folder. */
+int file_name_projector_rank(const char *name, const char *model_name); /* or UNRELATED */
+int file_name_head_rank(const char *name, const char *model_name);
+
+/* Repositories give each large quantisation a folder, and keep the projector and head above them.
+ */
+bool file_name_is_quantization_folder(const char *name);
 
 static inline bool is_named(const char *name, const char *pattern)
 {

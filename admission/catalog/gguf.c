@@ -45,7 +45,7 @@ static const struct {
 struct gguf_reader {
     const char *path;
     const struct gguf_visitor *visitor;
-    bool takes_projector;
+    bool takes_any_kind;
     int fd;
     uint64_t file_bytes, at_bytes;
     uint64_t alignment_bytes;
@@ -135,8 +135,9 @@ static void note_number(struct gguf_reader *reader, const char *key, uint64_t nu
 
 static void note_text(struct gguf_reader *reader, const char *key, const char *text)
 {
-    if (strcmp(key, "general.architecture") == 0 && strcmp(text, "clip") == 0 &&
-        !reader->takes_projector)
+    if (reader->takes_any_kind)
+        return;
+    if (strcmp(key, "general.architecture") == 0 && strcmp(text, "clip") == 0)
         reject(reader, "is a multimodal projector, not a model");
     if (strcmp(key, "general.type") == 0 && strcmp(text, "adapter") == 0)
         reject(reader, "is a LoRA adapter, not a model");
@@ -196,10 +197,12 @@ static void read_tensor(struct gguf_reader *reader, struct gguf_summary *out)
     char name[GGUF_TEXT_BYTES];
     read_string(reader, name);
     uint64_t dimensions = read_number(reader, 4);
-    uint64_t elements = 1;
+    uint64_t elements = 1, row_elements = 1;
     bool absurd = dimensions > DIMENSIONS_MAX;
-    for (uint64_t i = 0; i < dimensions && !absurd; i++)
+    for (uint64_t i = 0; i < dimensions && !absurd; i++) {
         absurd = __builtin_mul_overflow(elements, read_number(reader, 8), &elements);
+        row_elements = i ? row_elements : elements;
+    }
     uint64_t type = read_number(reader, 4);
     uint64_t offset_bytes = read_number(reader, 8);
     if (absurd || MAX(elements, offset_bytes) > SIZE_MAX_BYTES ||
@@ -214,7 +217,9 @@ static void read_tensor(struct gguf_reader *reader, struct gguf_summary *out)
     if (strcmp(name, "per_layer_token_embd.weight") == 0)
         out->table_bytes += (int64_t)size_bytes;
     reader->data_bytes = MAX(reader->data_bytes, offset_bytes + size_bytes);
-    reader->visitor->tensor(reader->visitor->owner, name, known ? blocks[type].name : "", elements);
+    struct gguf_tensor tensor = {name, known ? blocks[type].name : "", elements, row_elements};
+    if (reader->visitor->tensor)
+        reader->visitor->tensor(reader->visitor->owner, &tensor);
 }
 
 static void read_magic(struct gguf_reader *reader)
@@ -310,14 +315,14 @@ int gguf_read_text(const char *path, struct gguf_place place, struct buf *out, s
     return out->failed ? fault_no_memory(fault) : 0;
 }
 
-static int summarize(const char *path, const struct gguf_visitor *visitor, bool takes_projector,
+static int summarize(const char *path, const struct gguf_visitor *visitor, bool takes_any_kind,
                      struct gguf_summary *out, struct fault *fault)
 {
     struct gguf_reader reader;
     if (open_reader(&reader, path, fault) < 0)
         return -1;
     reader.visitor = visitor;
-    reader.takes_projector = takes_projector;
+    reader.takes_any_kind = takes_any_kind;
     *out = (struct gguf_summary){.part_count = 1};
     read_header(&reader, out);
     if (close_reader(&reader, fault) < 0)
@@ -337,7 +342,7 @@ int gguf_summarize(const char *path, const struct gguf_visitor *visitor, struct 
     return summarize(path, visitor, false, out, fault);
 }
 
-int gguf_summarize_projector(const char *path, const struct gguf_visitor *visitor,
+int gguf_summarize_companion(const char *path, const struct gguf_visitor *visitor,
                              struct gguf_summary *out, struct fault *fault)
 {
     return summarize(path, visitor, true, out, fault);

@@ -33,6 +33,12 @@ struct gguf_value {
     struct gguf_place place;    /* of a whole text, or of an array's items */
 };
 
+struct gguf_tensor {
+    const char *name;
+    const char *type; /* ggml's name for it, or "" if it is unknown here; static */
+    uint64_t elements, row_elements;
+};
+
 /* What is found is valid during the call, and the file may yet prove to be damaged. */
 struct gguf_visitor {
     void *owner;
@@ -41,8 +47,7 @@ struct gguf_visitor {
     /* Each item of the array of texts that has the key `listed_key`, before the pair itself. */
     const char *listed_key;
     void (*item)(void *owner, uint64_t index, const char *text);
-    /* `type` is ggml's name for it, or "" if it is unknown here. */
-    void (*tensor)(void *owner, const char *name, const char *type, uint64_t elements);
+    void (*tensor)(void *owner, const struct gguf_tensor *tensor); /* may be NULL */
 };
 
 struct gguf_summary {
@@ -57,8 +62,8 @@ struct gguf_summary {
 
 int gguf_summarize(const char *path, const struct gguf_visitor *visitor, struct gguf_summary *out,
                    struct fault *fault);
-/* The same for a projector, which the other refuses as no model. */
-int gguf_summarize_projector(const char *path, const struct gguf_visitor *visitor,
+/* The same for a projector or an adapter, which the other refuses as no model. */
+int gguf_summarize_companion(const char *path, const struct gguf_visitor *visitor,
                              struct gguf_summary *out, struct fault *fault);
 /* The place of one item of an array of texts. */
 int gguf_find_item(const char *path, struct gguf_place array, uint64_t index,

@@ -1,14 +1,11 @@
 #include "admission/catalog/head_file.h"
 
-#include <ctype.h>
 #include <dirent.h>
 #include <libgen.h>
 #include <string.h>
 
 #include "admission/catalog/file_names.h"
 #include "admission/catalog/info_reader.h"
-
-#define NAME_PREFIX "mtp-"
 
 struct head_search {
     const char *name; /* of the weights */
@@ -52,19 +49,9 @@ static bool fits(const struct model_info *head, const struct model_info *model)
            head->kv_heads == model->kv_heads;
 }
 
-/* How much of the model's name it begins with. */
-static int rank_name(const char *name, const char *model)
-{
-    name += is_named(name, NAME_PREFIX "*") ? strlen(NAME_PREFIX) : 0;
-    int rank = 0;
-    while (name[rank] && tolower((unsigned char)name[rank]) == tolower((unsigned char)model[rank]))
-        rank++;
-    return rank;
-}
-
 static void consider(struct head_search *search, const char *path, const char *name)
 {
-    int rank = rank_name(name, search->name);
+    int rank = file_name_head_rank(name, search->name);
     if (rank < search->best_rank ||
         (rank == search->best_rank && strcmp(path, search->best_path) < 0))
         return;
@@ -106,9 +93,8 @@ bool head_file_find(const char *weights_path, const struct model_info *model,
     struct head_search search = {strrchr(weights_path, '/') + 1, model, stamps, out_path, -1};
     char *folder = dirname(path);
     search_folder(&search, folder, true);
-    /* Repositories give each large quantisation a folder, and keep the head above them. */
     const char *name = strrchr(folder, '/') + 1;
-    if (!*out_path && (is_named(name, "*q[0-9]_*") || is_named(name, "*f16")))
+    if (!*out_path && file_name_is_quantization_folder(name))
         search_folder(&search, dirname(folder), true);
     return *out_path != '\0';
 }

@@ -197,17 +197,18 @@ static void note_layer(struct info_reader *reader, const char *name, int64_t ele
     }
 }
 
-static void on_tensor(void *owner, const char *name, const char *type, uint64_t elements)
+static void on_tensor(void *owner, const struct gguf_tensor *tensor)
 {
     struct info_reader *reader = owner;
-    int64_t added = MIN((int64_t)elements, SIZE_MAX_BYTES - reader->info.parameters);
+    const char *type = tensor->type;
+    int64_t added = MIN((int64_t)tensor->elements, SIZE_MAX_BYTES - reader->info.parameters);
     reader->info.parameters += added;
     size_t i = 0;
     while (i + 1 < INFO_TYPES_MAX && reader->types[i].name && !equals(type, reader->types[i].name))
         i++;
     reader->types[i].name = type;
     reader->types[i].elements += added;
-    note_layer(reader, name, added);
+    note_layer(reader, tensor->name, added);
 }
 
 const struct gguf_visitor *info_reader_begin(struct info_reader *reader)

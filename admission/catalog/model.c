@@ -5,6 +5,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "admission/catalog/adapter.h"
 #include "admission/catalog/file_names.h"
 #include "admission/catalog/head_file.h"
 #include "admission/catalog/info_reader.h"
@@ -55,8 +56,9 @@ static int read_part(struct catalog_model *model, const char *path,
 {
     struct stat status;
     file_stamps_add(&model->files, path, &status);
-    bool projects = files->list.items[index].role == ENGINE_FILE_PROJECTOR;
-    if ((projects ? gguf_summarize_projector : gguf_summarize)(path, visitor, out, fault) < 0)
+    enum engine_file_role role = files->list.items[index].role;
+    bool is_companion = role == ENGINE_FILE_PROJECTOR || role == ENGINE_FILE_ADAPTER;
+    if ((is_companion ? gguf_summarize_companion : gguf_summarize)(path, visitor, out, fault) < 0)
         return -1;
     model_files_add(files, index, path, &status, out->tensor_bytes - out->table_bytes);
     files->table_bytes += out->table_bytes;
@@ -158,6 +160,35 @@ static int read_projector(struct catalog_model *model, struct model_files *files
     return 0;
 }
 
+static int read_adapter(struct catalog_model *model, struct model_files *files, size_t index,
+                        struct fault *fault)
+{
+    const char *path = files->list.items[index].path;
+    struct adapter_info info = {0};
+    struct gguf_visitor visitor = adapter_info_visitor(&info);
+    struct gguf_summary summary;
+    if (read_part(model, path, &visitor, &summary, files, index, fault) < 0)
+        return -1;
+    return adapter_check(&info, path, &files->info, fault);
+}
+
+static int read_other_file(struct catalog_model *model, struct model_files *files, size_t index,
+                           struct fault *fault)
+{
+    const struct engine_file *file = &files->list.items[index];
+    if (file->role == ENGINE_FILE_PROJECTOR)
+        return read_projector(model, files, index, fault);
+    if (file->role == ENGINE_FILE_ADAPTER)
+        return read_adapter(model, files, index, fault);
+    struct model_info info;
+    if (read_file(model, files, index, &info, fault) < 0)
+        return -1;
+    if (strcmp(model_info_pooling(&info, "auto"), "none") != 0)
+        return fault_set(fault, FAULT_BAD_FILE, "both %.800s and its target must generate text",
+                         file->path);
+    return 0;
+}
+
 /* The list borrows `found_path`. */
 static int read_files(struct catalog_model *model, struct model_files *files,
                       char found_path[PATH_MAX], struct fault *fault)
@@ -171,19 +202,10 @@ static int read_files(struct catalog_model *model, struct model_files *files,
         projector_find(model->path, files->info.embedding_width, &model->files, found_path))
         files->list.items[files->list.count++] =
             (struct engine_file){.role = ENGINE_FILE_PROJECTOR, .path = found_path};
-    for (size_t i = 1; i < files->list.count; i++) {
-        const struct engine_file *file = &files->list.items[i];
-        struct model_info info;
-        if ((file->role == ENGINE_FILE_PROJECTOR ? read_projector(model, files, i, fault)
-                                                 : read_file(model, files, i, &info, fault)) < 0)
-            return fault_set(fault, fault->kind, "%s: %s", engine_file_role_name(file->role),
-                             fault->message);
-        if (file->role == ENGINE_FILE_DRAFT &&
-            strcmp(model_info_pooling(&info, "auto"), "none") != 0)
-            return fault_set(fault, FAULT_BAD_FILE,
-                             "draft_model %.800s: both it and its target must generate text",
-                             file->path);
-    }
+    for (size_t i = 1; i < files->list.count; i++)
+        if (read_other_file(model, files, i, fault) < 0)
+            return fault_set(fault, fault->kind, "%s: %s",
+                             engine_file_role_name(files->list.items[i].role), fault->message);
     return 0;
 }
 

@@ -59,6 +59,25 @@ static bool reads_directly(const struct model_settings *settings, const struct m
            files->tensor_bytes > sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 4;
 }
 
+/* Writes them unless `out` is NULL, and returns their size. */
+static size_t list_private_paths(const struct config *config, char *out)
+{
+    char conversations[PATH_MAX + sizeof ENGINE_CONVERSATIONS_FOLDER];
+    (void)snprintf(conversations, sizeof conversations, "%s/" ENGINE_CONVERSATIONS_FOLDER,
+                   config->state_dir);
+    const char *common[] = {conversations, config->api_key_file, config->file,
+                            config->defaults.peer_key_file};
+    size_t size_bytes = 0;
+    for (size_t i = 0; i < COUNT_OF(common) + config->section_count; i++) {
+        const char *path =
+            i < COUNT_OF(common) ? common[i] : config->sections[i - COUNT_OF(common)].peer_key_file;
+        if (*path && out)
+            memcpy(out + size_bytes, path, strlen(path) + 1);
+        size_bytes += *path ? strlen(path) + 1 : 0;
+    }
+    return size_bytes;
+}
+
 static void set_options(struct owned_spec *owned, const struct model_settings *settings,
                         const struct model_files *files, struct engine_shape shape)
 {
@@ -74,6 +93,8 @@ static void set_options(struct owned_spec *owned, const struct model_settings *s
         options->files.items[i].path = end;
         end = stpcpy(end, files->list.items[i].path) + 1;
     }
+    if (owned->config->sandbox)
+        options->sandbox = (struct engine_sandbox){end, list_private_paths(owned->config, end)};
 }
 
 static void set_shapes(struct model_spec *spec, const struct shapes *shapes)
@@ -149,7 +170,7 @@ struct model_spec *spec_create(const char *id, const struct model_files *files,
                                struct config *config, const struct model_settings *settings,
                                const struct engine_device *device, struct fault *fault)
 {
-    size_t paths_bytes = 0;
+    size_t paths_bytes = list_private_paths(config, NULL);
     for (size_t i = 0; i < files->list.count; i++)
         paths_bytes += strlen(files->list.items[i].path) + 1;
     struct owned_spec *owned = calloc(1, sizeof *owned + paths_bytes);

@@ -86,6 +86,7 @@ static void print_model(struct screen *screen, const cJSON *model)
             screen_words(screen, STYLE_DIM, "(trained on %s)",
                          count_of(model, "trained_context_length").text);
     }
+    print_list(screen, "reads", json_get(model, "input_modalities"));
     if (json_get(model, "chat"))
         print_chat(screen, json_get(model, "chat"));
     screen_end_line(screen);

@@ -54,6 +54,7 @@ static void lay_options(struct codec *codec, struct engine_options *options)
     CODEC_PLAIN(codec, options->saving.key);
     CODEC_PLAIN(codec, options->saving.quota_bytes);
     CODEC_PLAIN(codec, options->saving.timeout_ms);
+    codec_bytes(codec, &options->sandbox.paths, &options->sandbox.paths_bytes);
     lay_split(codec, &options->split);
     codec_optional_text(codec, &options->lend_address);
 }

@@ -8,7 +8,7 @@ static const struct {
 } ROLES[] = {
     [ENGINE_FILE_WEIGHTS] = {"path", true},          [ENGINE_FILE_PROJECTOR] = {"mmproj", true},
     [ENGINE_FILE_HEAD] = {"prediction head", false}, [ENGINE_FILE_DRAFT] = {"draft_model", false},
-    [ENGINE_FILE_ADAPTER] = {"adapter", true},
+    [ENGINE_FILE_ADAPTER] = {"lora", true},
 };
 _Static_assert(COUNT_OF(ROLES) == ENGINE_FILE_ROLE_COUNT, "every role has a row");
 

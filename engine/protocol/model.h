@@ -39,6 +39,15 @@ struct engine_saving {
     int64_t quota_bytes, timeout_ms;
 };
 
+#define ENGINE_CONVERSATIONS_FOLDER "conversations" /* in state_dir */
+
+/* The absolute paths that an engine must not read, each with its NUL. With none, it has no sandbox.
+ */
+struct engine_sandbox {
+    const char *paths;
+    size_t paths_bytes;
+};
+
 /* What a stopping engine does with its conversations. */
 enum engine_stop_mode {
     ENGINE_STOP_MODE_DROP,
@@ -69,6 +78,7 @@ struct engine_options {
 
     /* The rest says where it runs. An option of the model is a row of the table, never one here. */
     struct engine_saving saving;
+    struct engine_sandbox sandbox;
     struct engine_split split;
     /* Not NULL: no model, but an RPC server on this IPv4 address. It is started with any
      * load_context but 0, and its engine_model has only `rpc_port`. */

@@ -11,9 +11,11 @@
 #include "engine/process/probe.h"
 #include "engine/process/spawn.h"
 #include "engine/worker/check/check_ops.h"
+#include "engine/worker/kv/state_dir.h"
 #include "engine/worker/llama/log.h"
 #include "engine/worker/process/channel.h"
 #include "engine/worker/process/prepare.h"
+#include "engine/worker/process/sandbox.h"
 #include "engine/worker/rocm/rocm.h"
 #include "engine/worker/roles.h"
 
@@ -32,6 +34,16 @@ static const char usage[] =
     "  --version   print the version\n"
     "  --help      print this text\n";
 
+static int run_model(const struct control_message *order, struct fault *fault)
+{
+    const struct engine_options *options = &order->options;
+    bool serves = order->kind == CONTROL_OPEN;
+    int own_fd = serves && options->saving.state_dir ? state_dir_claim(&options->saving) : -1;
+    if (sandbox_enter(options, own_fd, fault) < 0)
+        return -1;
+    return serves ? role_serve(options, order->context, fault) : role_vocabulary(options, fault);
+}
+
 static _Noreturn void work_for_daemon(void)
 {
     process_prepare();
@@ -45,10 +57,8 @@ static _Noreturn void work_for_daemon(void)
     int result = 0;
     if (order.kind == CONTROL_OPEN && order.options.lend_address)
         result = role_lend(&order.options, &fault);
-    else if (order.kind == CONTROL_OPEN)
-        result = role_serve(&order.options, order.context, &fault);
-    else if (order.kind == CONTROL_OPEN_VOCABULARY)
-        result = role_vocabulary(&order.options, &fault);
+    else if (order.kind == CONTROL_OPEN || order.kind == CONTROL_OPEN_VOCABULARY)
+        result = run_model(&order, &fault);
     else if (order.kind == CONTROL_TRY)
         result = role_trial(&order.options, &fault);
     else if (order.kind == CONTROL_GPU_MEMORY)

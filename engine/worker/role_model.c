@@ -6,6 +6,7 @@
 #include "engine/worker/control_thread.h"
 #include "engine/worker/draft/head_load.h"
 #include "engine/worker/draft/model_load.h"
+#include "engine/worker/llama/adapters.h"
 #include "engine/worker/llama/guard.h"
 #include "engine/worker/llama/sizes.h"
 #include "engine/worker/plan/plan.h"
@@ -117,7 +118,8 @@ static int open_for_serving(const struct load *load, int32_t context, struct ser
         malloc_trim(0);
     }
     struct llama_model *model = load_model(load, on_weights_read, fault);
-    if (!model)
+    struct adapters adapters;
+    if (!model || adapters_open(&adapters, load, model, fault) < 0)
         return -1;
     /* The parsed header and the staging buffer are free again. */
     malloc_trim(0);
@@ -130,7 +132,7 @@ static int open_for_serving(const struct load *load, int32_t context, struct ser
         .note_work = control_thread_note_work,
     };
     out->context = load_context(load, model, params, fault);
-    if (!out->context)
+    if (!out->context || adapters_apply(&adapters, out->context, fault) < 0)
         return -1;
     ggml_threadpool_t threads = load_attach_threads(load, out->context);
     if (load->options->head) {

@@ -32,6 +32,7 @@ static void hold_up(const char *path)
         usleep(10000);
 }
 
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's are reserved */
 int open(const char *path, int flags, ...)
 {
     va_list args;

@@ -47,7 +47,7 @@ def chat(request, servers):
     chat = Chat(kind, servers[layout], servers["plain"])
     yield chat
     chat.unload()
-    for path in (chat.server.state_dir / "conversations").glob("*"):
+    for path in (chat.server.state_dir / "conversations").glob("*/*"):
         path.unlink()
 
 

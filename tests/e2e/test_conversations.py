@@ -5,6 +5,7 @@ import ctypes
 import fcntl
 import os
 import resource
+import shutil
 import signal
 import stat
 import struct
@@ -59,7 +60,9 @@ def saved_dir(server):
 
 
 def files(server):
-    return sorted(saved_dir(server).glob("*"))
+    """All but the folder of each model."""
+    entries = [*saved_dir(server).glob("*"), *saved_dir(server).glob(f"{'?' * 16}/*")]
+    return sorted(path for path in entries if len(path.name) != 16)
 
 
 @contextlib.contextmanager
@@ -305,7 +308,7 @@ def test_a_full_or_unusable_disk_costs_a_prefill(start):
         resource.prlimit(pid, resource.RLIMIT_FSIZE, (limit, limit))
         save(pair, 1)
         assert not files(pair.server)
-    saved_dir(pair.server).rmdir()
+    shutil.rmtree(saved_dir(pair.server))
     saved_dir(pair.server).touch()
     save(pair, 1)
     assert pair.server.log.count("cannot save a conversation") == 4

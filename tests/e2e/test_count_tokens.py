@@ -124,9 +124,9 @@ def chat(text, **fields):
     ("route", "fields"),
     [
         chat("ab " * 9000),
-        chat("a b" * 800),
-        chat("a b" * 800, stream=True),
-        ("/v1/completions", {"prompt": ["a", "a b" * 800]}),
+        chat("1" * 2100),
+        chat("1" * 2100, stream=True),
+        ("/v1/completions", {"prompt": ["a", "1" * 2100]}),
         ("/v1/completions", {"prompt": ""}),
     ],
     ids=["far over", "just over", "streamed", "second", "empty"],
@@ -158,7 +158,7 @@ def test_a_load_that_evicts_nothing_waits_for_a_count_only_if_overflow_is_likely
     server.post(route, fields).expect(400)
     assert room.loaded(server) == set()
     server.post("/models/tiny/unload", {}).expect()
-    route, fields = chat("a b" * 800, model="tiny")
+    route, fields = chat("1" * 2100, model="tiny")
     server.post(route, fields).expect(400)
     assert room.loaded(server) == {"tiny"}
 

@@ -240,6 +240,11 @@ def sees(server, name):
     return send(server, user(chat_part(PICTURE)), model=name).status == 200
 
 
+def test_the_model_list_says_what_each_reads(server):
+    reads = {each["id"]: each["input_modalities"] for each in server.get("/v1/models").json["data"]}
+    assert (reads["eye"], reads["tiny"]) == (["text", "image"], ["text"])
+
+
 def test_which_projector_a_model_gets(roomd, folder, tmp_path):
     def place(*names, width=media.TINY_WIDTH):
         for name in names:

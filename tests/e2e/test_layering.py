@@ -38,6 +38,7 @@ MAY_INCLUDE = {
     "engine/worker": (
         *worker("plan", "generate", "embed", "draft", "jobs", "sample", "llama", "rocm", "process"),
         "engine/worker/check",
+        "engine/worker/kv",
         "engine/worker/media",
         "engine/process",
     ),

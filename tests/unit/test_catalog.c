@@ -504,6 +504,7 @@ static void no_engine_option_is_left_out_of_the_key(void **state)
         struct engine_shape smaller[ENGINE_SMALLER_SHAPES_MAX];
         size_t smaller_count;
         struct engine_saving saving;
+        struct engine_sandbox sandbox;
         struct engine_split split;
         const char *lend_address;
     };

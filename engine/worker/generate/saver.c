@@ -435,7 +435,7 @@ int saver_attach(struct scheduler *scheduler, const struct prefill_size *prefill
         .timeout_ms = saving->timeout_ms,
         .bytes_per_ms = FIRST_BYTES_PER_MS,
     };
-    state_dir_open(&saver->store.dir, saving->state_dir, saving->quota_bytes);
+    state_dir_open(&saver->store.dir, saving);
     scheduler->saver = saver;
     cache->checkpoints.dir = &saver->store.dir;
     cache->before_trim = save_before_loss;

@@ -277,6 +277,7 @@ static void *run_reader(void *data)
 {
     struct job_reader *reader = data;
     for (;;) {
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): take_job frees or queues the last arrival
         pthread_mutex_lock(&reader->submit_lock);
         struct arrival *arrival = next_arrival(reader);
         pthread_mutex_unlock(&reader->submit_lock);

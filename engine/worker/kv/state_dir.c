@@ -32,12 +32,14 @@
 enum {
     LOCK_TRIES = 500,
     LOCK_PAUSE_MS = 10,
+    CLAIM_TRIES = 5,
+    KEY_DIGITS = 16,
 };
 
 struct census {
     int64_t file_bytes, temp_bytes;
     int count;
-    char oldest[STATE_DIR_NAME_BYTES];
+    char oldest[2 * STATE_DIR_NAME_BYTES]; /* from the shared folder */
     int64_t oldest_ns;
 };
 
@@ -72,29 +74,57 @@ static void count_temp(struct census *census, int dir_fd, const char *name)
     close(fd);
 }
 
-static void count_file(struct census *census, int dir_fd, const char *name)
+static void count_file(struct census *census, int dir_fd, const char *folder, const char *name)
 {
     struct stat status;
     if (fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(status.st_mode))
         return;
     int64_t used_ns = status.st_mtim.tv_sec * INT64_C(1000000000) + status.st_mtim.tv_nsec;
     if (!census->oldest[0] || used_ns < census->oldest_ns) {
-        COPY_TEXT(census->oldest, name);
+        (void)snprintf(census->oldest, sizeof census->oldest, "%.*s/%.*s", STATE_DIR_NAME_BYTES - 1,
+                       folder, STATE_DIR_NAME_BYTES - 1, name);
         census->oldest_ns = used_ns;
     }
     census->file_bytes += status.st_size;
     census->count++;
 }
 
-static struct census take_census(DIR *folder)
+static void count_entry(struct census *census, int dir_fd, const char *folder, const char *name)
+{
+    if (text_starts_with(name, TEMP_PREFIX))
+        count_temp(census, dir_fd, name);
+    else if (is_saved(name))
+        count_file(census, dir_fd, folder, name);
+}
+
+/* Also removes it, if it is empty and no engine has claimed it. */
+static void count_own_folder(struct census *census, int shared_fd, const char *name)
+{
+    int fd = open_folder(shared_fd, name);
+    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+    if (!folder) {
+        if (fd >= 0)
+            close(fd);
+        return;
+    }
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        count_entry(census, fd, name, entry->d_name);
+    if (flock(fd, LOCK_EX | LOCK_NB) == 0)
+        unlinkat(shared_fd, name, AT_REMOVEDIR);
+    closedir(folder);
+}
+
+/* Files of format 1 lie in the shared folder itself. */
+static struct census take_census(DIR *shared)
 {
     struct census census = {0};
-    rewinddir(folder);
-    for (const struct dirent *entry; (entry = readdir(folder));) {
-        if (text_starts_with(entry->d_name, TEMP_PREFIX))
-            count_temp(&census, dirfd(folder), entry->d_name);
-        else if (is_saved(entry->d_name))
-            count_file(&census, dirfd(folder), entry->d_name);
+    rewinddir(shared);
+    for (const struct dirent *entry; (entry = readdir(shared));) {
+        const char *name = entry->d_name;
+        if (strlen(name) == KEY_DIGITS && strspn(name, "0123456789abcdef") == KEY_DIGITS)
+            count_own_folder(&census, dirfd(shared), name);
+        else
+            count_entry(&census, dirfd(shared), ".", name);
     }
     return census;
 }
@@ -131,7 +161,7 @@ static int make_room(DIR *folder, int64_t quota_bytes, int64_t size_bytes)
 /* The wait is bounded, since the holder may be an engine that hangs. NULL sets errno. */
 static DIR *open_locked(const struct state_dir *dir)
 {
-    DIR *folder = opendir(dir->path);
+    DIR *folder = opendir(dir->shared_path);
     for (int tries = 1; folder && flock(dirfd(folder), LOCK_EX | LOCK_NB) < 0; tries++) {
         int error = errno;
         if (error != EWOULDBLOCK || tries == LOCK_TRIES) {
@@ -144,13 +174,39 @@ static DIR *open_locked(const struct state_dir *dir)
     return folder;
 }
 
-void state_dir_open(struct state_dir *dir, const char *state_dir, int64_t quota_bytes)
+static struct state_dir locate(const struct engine_saving *saving)
 {
-    (void)snprintf(dir->path, sizeof dir->path, "%s/conversations", state_dir);
-    dir->quota_bytes = quota_bytes;
+    struct state_dir dir = {.quota_bytes = saving->quota_bytes};
+    (void)snprintf(dir.shared_path, sizeof dir.shared_path, "%s/" ENGINE_CONVERSATIONS_FOLDER,
+                   saving->state_dir);
+    (void)snprintf(dir.path, sizeof dir.path, "%s/" ENGINE_CONVERSATIONS_FOLDER "/%016" PRIx64,
+                   saving->state_dir, saving->key);
+    return dir;
+}
+
+int state_dir_claim(const struct engine_saving *saving)
+{
+    struct state_dir dir = locate(saving);
+    /* Another engine's census may remove it between any two of these calls. */
+    for (int tries = 0; tries < CLAIM_TRIES; tries++) {
+        int fd = file_make_folders(dir.path) < 0 ? -1 : open_folder(AT_FDCWD, dir.path);
+        struct stat status;
+        if (fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) == 0 && fstat(fd, &status) == 0 &&
+            status.st_nlink)
+            return fd;
+        if (fd >= 0)
+            close(fd);
+        poll(NULL, 0, 1);
+    }
+    return -1;
+}
+
+void state_dir_open(struct state_dir *dir, const struct engine_saving *saving)
+{
+    *dir = locate(saving);
     DIR *folder = open_locked(dir);
     if (folder) {
-        make_room(folder, quota_bytes, 0);
+        make_room(folder, dir->quota_bytes, 0);
         closedir(folder);
     }
 }
@@ -196,13 +252,15 @@ static int create_temp(const struct state_dir *dir, int64_t size_bytes, struct s
 
 int state_dir_open_temp(const struct state_dir *dir, int64_t size_bytes, struct state_dir_temp *out)
 {
-    int result = file_make_folders(dir->path);
+    int result = file_make_folders(dir->shared_path);
     if (result < 0)
         return result;
     DIR *folder = open_locked(dir);
     if (!folder)
         return -errno;
     result = make_room(folder, dir->quota_bytes, size_bytes);
+    if (result == 0)
+        result = file_make_folders(dir->path);
     if (result == 0)
         result = create_temp(dir, size_bytes, out);
     closedir(folder);

@@ -1,4 +1,5 @@
-/* The folder of saved conversations, which all engines share: its names, temporary files and quota.
+/* Saved conversations on disk: their names, temporary files and quota. Each key has a folder, so
+ * that an engine's sandbox can shut out the others, in one folder that has the lock and the quota.
  * Functions that return int give 0 or a negative errno. */
 #ifndef ENGINE_WORKER_KV_STATE_DIR_H
 #define ENGINE_WORKER_KV_STATE_DIR_H
@@ -6,13 +7,15 @@
 #include <limits.h>
 #include <stdint.h>
 
+#include "engine/protocol/model.h"
+
 enum {
     STATE_DIR_FILES_MAX = 256,
     STATE_DIR_NAME_BYTES = 64,
 };
 
 struct state_dir {
-    char path[PATH_MAX];
+    char path[PATH_MAX], shared_path[PATH_MAX];
     int64_t quota_bytes;
 };
 
@@ -29,8 +32,11 @@ struct state_dir_temp {
     int dir_fd, lock_fd;
 };
 
+/* Makes the key's folder, which stays while the returned descriptor is open. -1 if it cannot. */
+int state_dir_claim(const struct engine_saving *saving);
+
 /* Also removes what killed engines left, and what a lowered quota has no room for. */
-void state_dir_open(struct state_dir *dir, const char *state_dir, int64_t quota_bytes);
+void state_dir_open(struct state_dir *dir, const struct engine_saving *saving);
 
 /* Calls `visit` with each file of the group. */
 void state_dir_visit(const struct state_dir *dir, struct state_dir_group group,

@@ -5,6 +5,7 @@
 #include "engine/worker/draft/head_load.h"
 #include "engine/worker/draft/model.h"
 #include "engine/worker/draft/model_load.h"
+#include "engine/worker/llama/adapters.h"
 #include "engine/worker/llama/guard.h"
 #include "engine/worker/llama/sizes.h"
 #include "engine/worker/media/projector.h"
@@ -216,6 +217,7 @@ static int plan_step(const struct load *load, struct llama_model *model, struct 
     sizes_set_context(model, load->options, step->context, &params);
     if (size_buffers(load, model, params, step, fault) < 0)
         return -1;
+    adapters_plan(load, step);
     step->overhead = overhead(load, model, &params, step);
     step->overhead.device_bytes += MAX(hidden_compute.device_bytes - step->compute.device_bytes, 0);
     step->overhead.host_bytes += MAX(hidden_compute.host_bytes - step->compute.host_bytes, 0);

@@ -32,6 +32,16 @@ static void add_anthropic_page(cJSON *list, const cJSON *data)
     json_add_text(list, "last_id", json_get_string(last, "id"));
 }
 
+static void add_modalities(cJSON *model, unsigned modalities)
+{
+    cJSON *list = cJSON_AddArrayToObject(model, "input_modalities");
+    json_add_text(list, NULL, "text");
+    if (modalities & MODALITY_IMAGE)
+        json_add_text(list, NULL, "image");
+    if (modalities & MODALITY_AUDIO)
+        json_add_text(list, NULL, "audio");
+}
+
 static cJSON *describe(const struct exchange *exchange, const struct model_spec *spec)
 {
     cJSON *model = cJSON_CreateObject();
@@ -46,6 +56,8 @@ static cJSON *describe(const struct exchange *exchange, const struct model_spec 
     cJSON *aliases = cJSON_AddArrayToObject(model, "aliases");
     for (char **alias = spec->settings->alias.items; *alias; alias++)
         json_add_text(aliases, NULL, *alias);
+    if (!spec->command)
+        add_modalities(model, spec->info.modalities);
     cJSON *chat = model_template_describe(spec);
     if (chat)
         json_attach(model, "chat", chat);

@@ -34,7 +34,7 @@ static void work(size_t room, int64_t quota_bytes)
     assert_int_equal(batch_init(&batch, tiny.context, 32, &fault), 0);
     assert_int_equal(cache_init(&cache, tiny.context, &batch, TINY_CONTEXT, &tiny.options, &fault),
                      0);
-    state_dir_open(&dir, ".", quota_bytes);
+    state_dir_open(&dir, &(struct engine_saving){.state_dir = ".", .quota_bytes = quota_bytes});
     cache.checkpoints.dir = &dir;
     tiny_spell(&prompt, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXY");
     assert_int_equal(cache_take(&cache, &(struct slot_choice){0}, END_TOKENS, &fault), 0);
@@ -65,7 +65,7 @@ static int32_t go_back(void)
 static size_t damage_files(void)
 {
     glob_t found;
-    size_t count = glob("conversations/*/*", 0, NULL, &found) ? 0 : found.gl_pathc;
+    size_t count = glob("conversations/*/*/*", 0, NULL, &found) ? 0 : found.gl_pathc;
     for (size_t i = 0; i < count; i++) {
         FILE *file = fopen(found.gl_pathv[i], "r+");
         assert_true(file && !fseek(file, -4, SEEK_END) && fputs("torn", file) >= 0);

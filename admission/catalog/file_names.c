@@ -1,0 +1,65 @@
+#include "admission/catalog/file_names.h"
+
+#include <ctype.h>
+#include <limits.h>
+#include <string.h>
+
+#include "base/util.h"
+
+static bool names_no_model(const char *word)
+{
+    static const char *const PATTERNS[] = {"mmproj", "model", "gguf", "f16",     "f32",
+                                           "bf16",   "fp16",  "fp32", "q[0-9]*", "iq[0-9]*"};
+    for (size_t i = 0; i < COUNT_OF(PATTERNS); i++)
+        if (is_named(word, PATTERNS[i]))
+            return true;
+    return false;
+}
+
+/* The letters and digits of a file's name that say which model it is, in lower case. */
+static void model_letters(const char *name, char out[NAME_MAX + 1])
+{
+    char words[NAME_MAX + 1];
+    COPY_TEXT(words, name);
+    for (char *at = words; (at = strcasestr(at, "mmproj")); at++)
+        memset(at, '-', strlen("mmproj"));
+    for (char *rest = words, *word; (word = strsep(&rest, "-. "));) {
+        word += strspn(word, "_");
+        for (bool skipped = names_no_model(word); !skipped && *word; word++)
+            if (isalnum((unsigned char)*word))
+                *out++ = (char)tolower((unsigned char)*word);
+    }
+    *out = '\0';
+}
+
+/* The longer the shared name, the higher. Among equals F16 wins, which every backend is quick at.
+ */
+int file_name_projector_rank(const char *name, const char *model_name)
+{
+    static const char *const TYPES[] = {"*q8_0*", "*bf16*", "*[!b]f16*"};
+    char letters[NAME_MAX + 1], model[NAME_MAX + 1];
+    model_letters(name, letters);
+    model_letters(model_name, model);
+    if (!is_named(name, PROJECTOR_PATTERN ".gguf") || *name == '.' || !strstr(model, letters))
+        return FILE_NAME_UNRELATED;
+    size_t type = COUNT_OF(TYPES);
+    while (type && !is_named(name, TYPES[type - 1]))
+        type--;
+    return (int)(strlen(letters) * (COUNT_OF(TYPES) + 1) + type);
+}
+
+/* How much of the model's name it begins with. */
+int file_name_head_rank(const char *name, const char *model_name)
+{
+    name += is_named(name, HEAD_PREFIX "*") ? strlen(HEAD_PREFIX) : 0;
+    int rank = 0;
+    while (name[rank] &&
+           tolower((unsigned char)name[rank]) == tolower((unsigned char)model_name[rank]))
+        rank++;
+    return rank;
+}
+
+bool file_name_is_quantization_folder(const char *name)
+{
+    return is_named(name, "*q[0-9]_*") || is_named(name, "*f16") || names_no_model(name);
+}

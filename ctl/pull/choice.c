@@ -1,10 +1,12 @@
 #include "ctl/pull/choice.h"
 
+#include <libgen.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "admission/catalog/file_names.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "ctl/cli/screen.h"
 
@@ -19,6 +21,12 @@ enum name_match {
     MATCH_PATH
 };
 
+static const char *last_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
 /* The path is used beneath the models folder, where the daemon would also skip a hidden name. */
 static bool is_safe(const char *path)
 {
@@ -29,18 +37,38 @@ static bool is_safe(const char *path)
            strlen(path) < PATH_MAX;
 }
 
+static enum remote_kind kind_of(const char *path)
+{
+    const char *name = last_name(path);
+    if (is_named(path, PROJECTOR_PATTERN))
+        return REMOTE_PROJECTOR;
+    if (is_named(name, HEAD_PREFIX "*") || is_named(name, "gemma*-assistant*"))
+        return REMOTE_HEAD;
+    bool drafts =
+        is_named(name, "eagle3-*") || is_named(name, "dflash-*") || is_named(name, "dspark-*");
+    return drafts ? REMOTE_OTHER_DRAFTER : REMOTE_MODEL;
+}
+
+/* A model that was quantised with one may have the word in its name too. */
+static bool is_importance_matrix(const char *name)
+{
+    return is_named(name, "imatrix*") ||
+           (is_named(name, "*imatrix.gguf") && !is_named(name, "*q[0-9]_*"));
+}
+
 static bool read_file(const cJSON *entry, struct remote_file *out)
 {
     const char *path = json_get_string(entry, "rfilename");
-    if (!path || !is_safe(path) || !is_named(path, "*.gguf") || is_named(path, PROJECTOR_PATTERN) ||
-        is_named(path, "*imatrix.gguf") || is_named(basename(path), "imatrix*"))
+    if (!path || !is_safe(path) || !is_named(path, "*.gguf") ||
+        is_importance_matrix(last_name(path)))
         return false;
     const cJSON *stored = json_get(entry, "lfs");
     *out = (struct remote_file){.path = path,
                                 .sha256 = json_get_string(stored, "sha256"),
                                 .stem_bytes = (int)(strlen(path) - strlen(".gguf")),
                                 .part = 1,
-                                .part_count = 1};
+                                .part_count = 1,
+                                .kind = kind_of(path)};
     if (!json_to_int(json_get(stored, "size"), &out->size_bytes) || out->size_bytes < 0 ||
         out->size_bytes > TIB)
         out->size_bytes = 0;
@@ -77,8 +105,10 @@ static int compare_files(const void *left, const void *right)
 static bool has_word(const struct remote_file *file, const char *word)
 {
     const char *end = file->path + file->stem_bytes;
-    for (const char *at = file->path; (at = strcasestr(at, word)) && at + strlen(word) <= end; at++)
-        if ((at == file->path || strchr("-._/ ", at[-1])) && strchr("-./ ", at[strlen(word)]))
+    size_t size_bytes = strlen(word);
+    for (const char *at = file->path; (at = strcasestr(at, word)) && at + size_bytes <= end; at++)
+        if ((at == file->path || strchr("-._/ ", at[-1])) &&
+            (strchr("-./ ", at[size_bytes]) || is_named(at + size_bytes, "_MOE[-./ ]*")))
             return true;
     return false;
 }
@@ -94,15 +124,18 @@ static bool is_called(const struct remote_file *file, const char *from, const ch
 static enum name_match match(const struct file_choice *choice, const struct remote_file *file,
                              const char *quant)
 {
+    if (file->kind == REMOTE_PROJECTOR)
+        return MATCH_NONE;
     if (quant && strcmp(file->path, quant) == 0 && file->part == 1)
         return MATCH_PATH;
     if (file > choice->files && compare_stems(file - 1, file) == 0)
         return MATCH_NONE;
     if (quant && is_called(file, file->path, quant))
         return MATCH_PATH;
-    if (quant && is_called(file, basename(file->path), quant))
+    if (quant && is_called(file, last_name(file->path), quant))
         return MATCH_NAME;
-    return !quant || has_word(file, quant) ? MATCH_WORD : MATCH_NONE;
+    return file->kind == REMOTE_MODEL && (!quant || has_word(file, quant)) ? MATCH_WORD
+                                                                           : MATCH_NONE;
 }
 
 /* Counts the best matches, and chooses the first. A NULL `quant` matches every model. */
@@ -142,6 +175,12 @@ static void list(const struct file_choice *choice, const char *quant)
     fflush(stdout);
 }
 
+static bool can_be_checked(const struct remote_file *file)
+{
+    size_t digits = file->sha256 ? strspn(file->sha256, "0123456789abcdef") : 0;
+    return digits == (size_t)2 * SHA256_BYTES && !file->sha256[digits] && file->size_bytes;
+}
+
 static int check_parts(const struct file_choice *choice, struct fault *fault)
 {
     const struct remote_file *first = choice->chosen;
@@ -151,8 +190,7 @@ static int check_parts(const struct file_choice *choice, struct fault *fault)
             file->part != i + 1)
             return fault_set(fault, FAULT_NOT_FOUND, "the repository lacks part %d of %d of '%.*s'",
                              i + 1, first->part_count, first->stem_bytes, first->path);
-        size_t digits = file->sha256 ? strspn(file->sha256, "0123456789abcdef") : 0;
-        if (digits != (size_t)2 * SHA256_BYTES || file->sha256[digits] || !file->size_bytes)
+        if (!can_be_checked(file))
             return fault_set(fault, FAULT_NOT_FOUND,
                              "the hub gives no size or SHA-256 to check '%s' by; if the repository "
                              "is gated, accept its terms and set HF_TOKEN",
@@ -194,10 +232,45 @@ int choice_make(struct file_choice *choice, const cJSON *listing, const char *qu
     const cJSON *entry = NULL;
     cJSON_ArrayForEach (entry, entries)
         choice->file_count += read_file(entry, &choice->files[choice->file_count]);
-    if (!choice->file_count)
+    qsort(choice->files, choice->file_count, sizeof *choice->files, compare_files);
+    if (!find(choice, NULL) && !find(choice, quant))
         return fault_set(
             fault, FAULT_NOT_FOUND,
             "the repository holds no GGUF model; look for one whose name ends in -GGUF");
-    qsort(choice->files, choice->file_count, sizeof *choice->files, compare_files);
     return choose(choice, quant, fault);
+}
+
+/* Whether the daemon looks there: beside the model, above its folder, or in MTP/ for a head. */
+static bool lies_near(const struct remote_file *file, const char *model_path)
+{
+    char own[PATH_MAX], other[PATH_MAX];
+    COPY_TEXT(own, file->path);
+    COPY_TEXT(other, model_path);
+    char *folder = dirname(own), *model_folder = dirname(other);
+    if (file->kind == REMOTE_HEAD && is_named(last_name(folder), "mtp"))
+        folder = dirname(folder);
+    return strcmp(folder, model_folder) == 0 ||
+           (file_name_is_quantization_folder(last_name(model_folder)) &&
+            strcmp(folder, dirname(model_folder)) == 0);
+}
+
+/* Among heads that suit equally, Q8_0 wins: it guesses as well as F16, and sooner. */
+static int rank(const struct remote_file *file, const struct remote_file *model)
+{
+    const char *name = last_name(file->path), *model_name = last_name(model->path);
+    if (file->part_count > 1 || !can_be_checked(file) || !lies_near(file, model->path))
+        return FILE_NAME_UNRELATED;
+    if (file->kind == REMOTE_PROJECTOR)
+        return file_name_projector_rank(name, model_name);
+    return 2 * file_name_head_rank(name, model_name) + has_word(file, "Q8_0");
+}
+
+const struct remote_file *choice_companion(const struct file_choice *choice, enum remote_kind kind)
+{
+    const struct remote_file *best = NULL, *end = choice->files + choice->file_count;
+    for (const struct remote_file *at = choice->files; at < end; at++)
+        if (at->kind == kind &&
+            rank(at, choice->chosen) > (best ? rank(best, choice->chosen) : FILE_NAME_UNRELATED))
+            best = at;
+    return choice->chosen->kind == REMOTE_MODEL ? best : NULL;
 }

@@ -1,12 +1,15 @@
 #include "ctl/pull/hub.h"
 
 #include <inttypes.h>
+#include <limits.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/libcurl.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "ctl/cli/command.h"
 
 #define DEFAULT_ENDPOINT "https://huggingface.co"
 
@@ -15,6 +18,8 @@ enum {
     NAME_MAX_BYTES = 96,
     REDIRECTS_MAX = 10,
     STALL_TIMEOUT_S = 30,
+    RATE_WAIT_MAX_S = 900, /* the hub's windows last five minutes */
+    RATE_WAITS_MAX = 3,
     RECEIVE_BUFFER_BYTES = 512 * KIB,
 };
 
@@ -42,6 +47,26 @@ static bool is_repository(const char *text)
     return text && !*text;
 }
 
+/* The one that `hf auth login` stored, if any. */
+static void read_stored_token(struct buf *out)
+{
+    static const char *const places[][2] = {{"HF_TOKEN_PATH", ""},
+                                            {"HF_HOME", "/token"},
+                                            {"XDG_CACHE_HOME", "/huggingface/token"},
+                                            {"HOME", "/.cache/huggingface/token"}};
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
+        const char *start = getenv(places[i][0]);
+        if (!start || !*start)
+            continue;
+        char path[PATH_MAX];
+        struct fault ignored;
+        (void)snprintf(path, sizeof path, "%s%s", start, places[i][1]);
+        if (api_keys_read(path, out, &ignored) < 0)
+            buf_free(out);
+        return;
+    }
+}
+
 static int read_environment(struct hub *hub, struct fault *fault)
 {
     const char *endpoint = getenv("HF_ENDPOINT");
@@ -54,6 +79,8 @@ static int read_environment(struct hub *hub, struct fault *fault)
 
     struct buf tokens = {0};
     int result = api_keys_from_environment("HF_TOKEN", &tokens, fault);
+    if (result == 0 && !tokens.size_bytes)
+        read_stored_token(&tokens);
     if (result == 0 && tokens.size_bytes)
         hub->token = *(const struct key *)tokens.data;
     buf_free(&tokens);
@@ -145,6 +172,32 @@ static bool may_pass(CURLcode code)
            code != CURLE_UNSUPPORTED_PROTOCOL && code != CURLE_URL_MALFORMAT;
 }
 
+/* How long a 429 says to wait, as in `RateLimit: "resolvers";r=0;t=240`, or 0. */
+static long rate_wait_s(const struct hub *hub)
+{
+    long status = 0;
+    curl_off_t wait_s = 0;
+    struct curl_header *limit = NULL;
+    curl_easy_getinfo(hub->curl, CURLINFO_RESPONSE_CODE, &status);
+    curl_easy_getinfo(hub->curl, CURLINFO_RETRY_AFTER, &wait_s);
+    if (curl_easy_header(hub->curl, "RateLimit", 0, CURLH_HEADER, -1, &limit) == CURLHE_OK &&
+        strstr(limit->value, ";t="))
+        wait_s = strtol(strstr(limit->value, ";t=") + strlen(";t="), NULL, 10);
+    return status == 429 && wait_s > 0 && wait_s <= RATE_WAIT_MAX_S ? (long)wait_s : 0;
+}
+
+static CURLcode perform(const struct hub *hub)
+{
+    CURLcode code = curl_easy_perform(hub->curl);
+    for (int waits = 0; waits < RATE_WAITS_MAX && rate_wait_s(hub); waits++) {
+        ctl_say("%s limits the rate of requests; waiting %ld s, as it asks", hub->endpoint.data,
+                rate_wait_s(hub));
+        (void)poll(NULL, 0, (int)rate_wait_s(hub) * 1000);
+        code = curl_easy_perform(hub->curl);
+    }
+    return code;
+}
+
 /* Frees the URL. */
 static int get(struct hub *hub, struct buf *url, struct transfer *transfer)
 {
@@ -154,7 +207,7 @@ static int get(struct hub *hub, struct buf *url, struct transfer *transfer)
     curl_easy_setopt(hub->curl, CURLOPT_URL, url->data);
     curl_easy_setopt(hub->curl, CURLOPT_RANGE, transfer->offset_bytes ? range : NULL);
     curl_easy_setopt(hub->curl, CURLOPT_WRITEDATA, transfer);
-    CURLcode code = url->failed ? CURLE_OUT_OF_MEMORY : curl_easy_perform(hub->curl);
+    CURLcode code = url->failed ? CURLE_OUT_OF_MEMORY : perform(hub);
     buf_free(url);
     long status = 0;
     curl_easy_getinfo(hub->curl, CURLINFO_RESPONSE_CODE, &status);

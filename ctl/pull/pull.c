@@ -6,6 +6,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "admission/catalog/file_names.h"
 #include "base/units.h"
 #include "ctl/cli/command.h"
 #include "ctl/cli/screen.h"
@@ -15,23 +16,26 @@
 enum {
     OPTION_DIR = OPTION_FIRST_OWN,
     OPTION_CONFIG,
+    OPTION_MODEL_ONLY,
 };
 
 static const struct option options[] = {
     {"dir", required_argument, NULL, OPTION_DIR},
     {"config", required_argument, NULL, OPTION_CONFIG},
+    {"model-only", no_argument, NULL, OPTION_MODEL_ONLY},
     COMMON_OPTIONS,
 };
 
 static const char help[] =
-    "usage: roomctl pull OWNER/REPO[:QUANT] [--dir DIR] [--config FILE]\n"
+    "usage: roomctl pull OWNER/REPO[:QUANT] [--dir DIR] [--config FILE] [--model-only]\n"
     "\n"
     "Fetches a GGUF model from Hugging Face, checks it and prints its path. Run it again to\n"
     "resume. QUANT is a quantisation (default: Q4_K_M or the like) or a file's name.\n"
     "It reads HF_TOKEN and HF_ENDPOINT, and needs no daemon.\n"
     "\n"
     "  --dir DIR            the models folder (default: the service's, else ./models)\n"
-    "  --config FILE        use the first models folder of these settings\n";
+    "  --config FILE        use the first models folder of these settings\n"
+    "  --model-only         leave out the model's projector and prediction head\n";
 
 static int check_space(const struct download *parts, int count, const char *root,
                        struct fault *fault)
@@ -95,8 +99,8 @@ static int fetch_parts(struct hub *hub, const struct remote_file *first, int fol
     return result;
 }
 
-static int fetch_model(struct hub *hub, const struct remote_file *first, const char *root,
-                       struct fault *fault)
+static int fetch_file(struct hub *hub, const struct remote_file *first, const char *root,
+                      struct fault *fault)
 {
     const char *name = basename(first->path);
     int folder_bytes = (int)(name - first->path);
@@ -110,33 +114,57 @@ static int fetch_model(struct hub *hub, const struct remote_file *first, const c
     if (result < 0)
         return -1;
     ctl_say("'%.*s' is complete, and its SHA-256 matches", first->stem_bytes - folder_bytes, name);
+    return 0;
+}
+
+static int fetch_chosen(struct hub *hub, const struct file_choice *choice, bool alone,
+                        const char *root, struct fault *fault)
+{
+    const struct remote_file *files[] = {choice->chosen, choice_companion(choice, REMOTE_PROJECTOR),
+                                         choice_companion(choice, REMOTE_HEAD)};
+    for (size_t i = 0; i < (alone ? 1 : COUNT_OF(files)); i++)
+        if (files[i] && fetch_file(hub, files[i], root, fault) < 0)
+            return -1;
     struct screen screen = screen_open(stdout);
-    screen_put(&screen, STYLE_PLAIN, "%s/%s%s", root, below, name);
+    screen_put(&screen, STYLE_PLAIN, "%s/%s/%s", root, hub->repository, choice->chosen->path);
     screen_end_line(&screen);
     return 0;
 }
 
-/* Also takes the address of the repository's page. */
-static char *skip_site(char *source)
+/* Cuts `source` down to OWNER/REPO, and returns it. It may be the address of the repository's page
+ * or of a file's, whose path then takes the place of the quantisation. */
+static char *split_source(char *source, const char **out_quant)
 {
-    static const char *const prefixes[] = {"https://", "huggingface.co/", "hf.co/"};
+    static const char *const prefixes[] = {"https://", "hf://", "www.", "huggingface.co/",
+                                           "hf.co/"};
     for (size_t i = 0; i < COUNT_OF(prefixes); i++)
         if (strncasecmp(source, prefixes[i], strlen(prefixes[i])) == 0)
             source += strlen(prefixes[i]);
+    char *rest = source;
+    strsep(&rest, ":");
+    char *below = strchr(source, '/');
+    below = below ? strchr(below + 1, '/') : NULL;
+    if (below && (is_named(below, "/tree/main*") || is_named(below, "*.gguf*") || !below[1])) {
+        *below++ = '\0';
+        below[strcspn(below, "?")] = '\0';
+        if (is_named(below, "*/main") || is_named(below, "*/main/*"))
+            below = strcasestr(below, "/main") + strlen("/main");
+        rest = rest ? rest : below + strspn(below, "/");
+    }
+    *out_quant = rest && *rest && strcasecmp(rest, "latest") != 0 ? rest : NULL;
     return source;
 }
 
-static int fetch(char *source, const char *root, struct fault *fault)
+static int fetch(char *source, bool alone, const char *root, struct fault *fault)
 {
-    char *quant = skip_site(source);
-    const char *repository = strsep(&quant, ":");
+    const char *quant = NULL;
+    const char *repository = split_source(source, &quant);
     struct hub hub;
     struct file_choice choice = {0};
     cJSON *listing = hub_open(&hub, repository, fault) < 0 ? NULL : hub_list(&hub, fault);
-    int result =
-        listing ? choice_make(&choice, listing, quant && *quant ? quant : NULL, fault) : -1;
+    int result = listing ? choice_make(&choice, listing, quant, fault) : -1;
     if (result == 0)
-        result = fetch_model(&hub, choice.chosen, root, fault);
+        result = fetch_chosen(&hub, &choice, alone, root, fault);
     free(choice.files);
     cJSON_Delete(listing);
     hub_close(&hub);
@@ -163,12 +191,15 @@ static int pull(struct http_client_settings *settings, int argc, char **argv)
 {
     const char *folder = NULL;
     const char *file = NULL;
+    bool alone = false;
     for (int option;
          (option = command_next_option_anywhere(settings, argc, argv, options)) != OPTION_END;) {
         if (option == OPTION_DIR)
             folder = optarg;
         else if (option == OPTION_CONFIG)
             file = optarg;
+        else if (option == OPTION_MODEL_ONLY)
+            alone = true;
         else
             return option == OPTION_HELP ? command_print_help(help) : CTL_EXIT_USAGE;
     }
@@ -181,7 +212,7 @@ static int pull(struct http_client_settings *settings, int argc, char **argv)
     struct buf configured = {0};
     int result = folder ? 0 : folder_of_settings(file, &configured, &fault);
     if (result == 0)
-        result = fetch(argv[optind], folder ? folder : buf_text(&configured), &fault);
+        result = fetch(argv[optind], alone, folder ? folder : buf_text(&configured), &fault);
     buf_free(&configured);
     return result < 0 ? report(&fault) : EXIT_SUCCESS;
 }

@@ -29,6 +29,8 @@ def hub(monkeypatch, tmp_path):
         monkeypatch.setenv("HF_ENDPOINT", hub.url + "/")
         monkeypatch.setenv("no_proxy", "*")
         monkeypatch.delenv("HF_TOKEN", raising=False)
+        monkeypatch.delenv("HF_TOKEN_PATH", raising=False)
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
         yield hub
 
 
@@ -73,7 +75,56 @@ def wait_for_half(folder):
 def test_choice(hub, folder, quant, paths):
     hub.files = {path: path.encode() for path in SHELF}
     assert pull(folder, quant).stdout == f"{folder}/{REPOSITORY}/{paths[0]}\n"
-    assert contents(folder) == {path: path.encode() for path in paths}
+    expected = paths + ["mmproj-m-F16.gguf"] * (paths[0].count("/") == 0 or paths == PARTS)
+    assert contents(folder) == {path: path.encode() for path in expected}
+
+
+BESIDE = ["mmproj-m-BF16.gguf", "mmproj-m-F16.gguf", "mmproj-other-F16.gguf", "eagle3-m-Q8_0.gguf"]
+BESIDE += ["MTP/mtp-m-F16.gguf", "MTP/mtp-m-Q8_0.gguf", "far/mmproj-m-F16.gguf"]
+
+
+@pytest.mark.parametrize("model", [["m-Q8_0.gguf"], PARTS])
+def test_a_model_comes_with_its_projector_and_head(hub, folder, tmp_path, model):
+    hub.files = {path: path.encode() for path in model + BESIDE}
+    assert pull(folder, "Q8_0").stdout == f"{folder}/{REPOSITORY}/{model[0]}\n"
+    assert set(contents(folder)) == {*model, "mmproj-m-F16.gguf", "MTP/mtp-m-Q8_0.gguf"}
+    run([ROOMCTL, *words(tmp_path / "alone", "Q8_0"), "--model-only"])
+    assert set(contents(tmp_path / "alone")) == set(model)
+
+
+def test_a_head_is_never_the_model_unless_it_is_named(hub, folder):
+    hub.files = dict.fromkeys([*BESIDE, "m-MTP-Q4_0.gguf"], b"x")
+    assert "no model matches 'Q8_0'" in pull(folder, "Q8_0", code=2).stderr
+    pull(folder, "eagle3-m-Q8_0.gguf")
+    assert set(contents(folder)) == {"eagle3-m-Q8_0.gguf"}
+    assert pull(folder).stdout.endswith("/m-MTP-Q4_0.gguf\n")
+
+
+@pytest.mark.parametrize(
+    ("source", "path"),
+    [
+        ("{}:MXFP4", "m-MXFP4_MOE.gguf"),
+        ("{}:IQ3_M", "m-IQ3_M-imatrix.gguf"),
+        ("hf.co/{}:latest", "m-Q4_K_M.gguf"),
+        ("https://huggingface.co/{}/tree/main", "m-Q4_K_M.gguf"),
+        ("https://huggingface.co/{}/tree/main/Q6_K", "Q6_K/m.gguf"),
+        ("https://huggingface.co/{}/blob/main/Q6_K/m.gguf", "Q6_K/m.gguf"),
+        ("https://huggingface.co/{}/resolve/main/Q6_K/m.gguf?download=true", "Q6_K/m.gguf"),
+        ("hf://{}/m-MXFP4_MOE.gguf", "m-MXFP4_MOE.gguf"),
+    ],
+)
+def test_names_as_people_copy_them(hub, folder, source, path):
+    hub.files = dict.fromkeys([path, "m-Q4_K_M.gguf", "m.imatrix.gguf"], b"x")
+    run([ROOMCTL, "pull", source.format(REPOSITORY), "--dir", folder])
+    assert list(contents(folder)) == [path]
+
+
+def test_the_stored_token_is_used_and_a_rate_limit_waited_out(hub, folder, tmp_path):
+    hub.token, hub.mishaps = "hf_s3cret", {"m.gguf": ["limited"]}
+    (tmp_path / "hf").mkdir()
+    (tmp_path / "hf/token").write_text(hub.token)
+    assert "waiting 2 s" in pull(folder).stderr
+    assert contents(folder) == {"m.gguf": CONTENT}
 
 
 def test_missing_and_ambiguous_choices_are_listed(hub, folder):

@@ -30,7 +30,7 @@ class Handler(BaseHTTPRequestHandler):
 
 class Hub(contextlib.ExitStack):
     """`files` maps a path to its content. `mishaps` maps one to what its next downloads meet: a
-    status, "cut", "slow" or "hold" half-way, "no range", or other bytes to send."""
+    status, "cut", "slow" or "hold" half-way, "no range", "limited", or other bytes to send."""
 
     def __init__(self):
         super().__init__()
@@ -75,6 +75,9 @@ class Hub(contextlib.ExitStack):
         self.downloads.append((path, offset))
         self.storage_headers.append(str(request.headers))
         mishap = self.mishaps[path].pop(0) if self.mishaps.get(path) else None
+        if mishap == "limited":
+            request.begin(429, RateLimit='"resolvers";r=0;t=2')
+            return
         if isinstance(mishap, int):
             request.begin(mishap, 4)
             request.wfile.write(b"oops")

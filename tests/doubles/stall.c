@@ -39,7 +39,8 @@ int open(const char *path, int flags, ...)
     va_start(args, flags);
     mode_t mode = flags & (O_CREAT | O_TMPFILE) ? va_arg(args, mode_t) : 0;
     va_end(args);
-    hold_up(path);
+    if (!(flags & O_PATH)) /* which reads nothing from the disk */
+        hold_up(path);
     return plain_open(path, flags, mode);
 }
 

@@ -126,9 +126,26 @@ static void allow_reading(struct sandbox *sandbox, const struct engine_files *fi
     for (size_t i = 0; i < files->count; i++) {
         if (!realpath(files->items[i].path, folder))
             continue;
+        if (!is_on_the_way(sandbox, folder, closed_end(sandbox)))
+            allow(sandbox, folder, 0, ACCESS_READ);
         *strrchr(folder, '/') = '\0';
         if (!is_on_the_way(sandbox, folder, closed_end(sandbox)))
             allow(sandbox, folder, O_DIRECTORY, ACCESS_READ);
+    }
+}
+
+/* ROCm compiles kernels through temporary files, and crashes if it cannot read them back, as in a
+ * folder that leads to a private path. */
+static void choose_temporary_folder(const struct sandbox *sandbox)
+{
+    const char *folders[] = {getenv("TMPDIR"), "/tmp", "/var/tmp", "/dev/shm"};
+    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+        char real[PATH_MAX];
+        if (folders[i] && realpath(folders[i], real) && access(real, W_OK) == 0 &&
+            !is_on_the_way(sandbox, real, closed_end(sandbox))) {
+            setenv("TMPDIR", real, 1);
+            return;
+        }
     }
 }
 
@@ -189,6 +206,7 @@ int sandbox_enter(const struct engine_options *options, int own_fd, struct fault
         allow_reading(&sandbox, &options->files);
     else
         allow(&sandbox, "/", O_DIRECTORY, ACCESS_READ);
+    choose_temporary_folder(&sandbox);
     allow_writing(&sandbox);
     if (own_fd >= 0)
         allow_conversations(&sandbox, own_fd);

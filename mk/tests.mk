@@ -78,7 +78,8 @@ record-release: test-programs
 FUZZ_SECONDS ?= 10
 
 $(FUZZERS): $(BUILD)/%: $(BUILD)/obj/%.o $(SUPPORT_LIB) $(DAEMON_LIB)
-	$(call link,-fsanitize=fuzzer -lcmocka)
+	$(call link,-fsanitize=fuzzer -lcmocka $(DAEMON_LIB))
+$(BUILD)/tests/fuzz/fuzz_picture_file: $(call objects,engine/worker/media/picture_file.c)
 
 fuzz:
 	@$(MAKE) fuzz-run CC=clang BUILD=$(BUILD)/fuzz SANITIZE=fuzzer-no-link,address,undefined

@@ -8,6 +8,7 @@
 
 #include "base/buf.h"
 #include "engine/worker/media/late_library.h"
+#include "engine/worker/media/picture_file.h"
 
 static struct {
     LATE_FUNCTION(AcquireImagePixels);
@@ -60,12 +61,18 @@ static int blame(const ExceptionInfo *exception, struct fault *fault)
                      exception->reason ? exception->reason : "no picture is in it");
 }
 
+/* Of `file`, the data is gone afterwards. */
 static Image *read_first_frame(const char *data, size_t size_bytes, bool only_header,
-                               struct fault *fault)
+                               struct picture_file *file, struct fault *fault)
 {
     const char *format = media_format(MEDIA_IMAGE, data, size_bytes);
     if (!format) {
         fault_set(fault, FAULT_INVALID, "its format is not %s", media_formats_text(MEDIA_IMAGE));
+        return NULL;
+    }
+    if (!picture_file_open(file, data, size_bytes)) {
+        buf_free(&file->copy);
+        fault_no_memory(fault);
         return NULL;
     }
     ImageInfo *info = magick.CloneImageInfo(NULL);
@@ -76,8 +83,9 @@ static Image *read_first_frame(const char *data, size_t size_bytes, bool only_he
     info->subrange = 1;
     ExceptionInfo exception;
     magick.GetExceptionInfo(&exception);
-    Image *image =
-        (only_header ? magick.PingBlob : magick.BlobToImage)(info, data, size_bytes, &exception);
+    Image *image = (only_header ? magick.PingBlob : magick.BlobToImage)(
+        info, file->data, file->size_bytes, &exception);
+    buf_free(&file->copy);
     if (!image)
         blame(&exception, fault);
     magick.DestroyExceptionInfo(&exception);
@@ -88,7 +96,8 @@ static Image *read_first_frame(const char *data, size_t size_bytes, bool only_he
 int picture_measure(const char *data, size_t size_bytes, int64_t most_pixels,
                     struct picture_size *out, struct fault *fault)
 {
-    Image *image = read_first_frame(data, size_bytes, true, fault);
+    struct picture_file file;
+    Image *image = read_first_frame(data, size_bytes, true, &file, fault);
     if (!image)
         return -1;
     *out = (struct picture_size){(uint32_t)image->columns, (uint32_t)image->rows};
@@ -106,7 +115,8 @@ static uint8_t over_white(Quantum colour, Quantum transparency)
     return (uint8_t)(value * UINT8_MAX / MaxRGBDouble + 0.5);
 }
 
-static uint8_t *flatten(const Image *image, ExceptionInfo *exception, struct fault *fault)
+static uint8_t *flatten(const Image *image, int32_t clear_colour, ExceptionInfo *exception,
+                        struct fault *fault)
 {
     uint8_t *rgb = malloc(image->columns * image->rows * 3), *out = rgb;
     for (size_t y = 0; rgb && y < image->rows; y++) {
@@ -119,9 +129,12 @@ static uint8_t *flatten(const Image *image, ExceptionInfo *exception, struct fau
         }
         for (size_t x = 0; x < image->columns; x++) {
             Quantum transparency = image->matte ? row[x].opacity : 0;
-            *out++ = over_white(row[x].red, transparency);
-            *out++ = over_white(row[x].green, transparency);
-            *out++ = over_white(row[x].blue, transparency);
+            out[0] = over_white(row[x].red, transparency);
+            out[1] = over_white(row[x].green, transparency);
+            out[2] = over_white(row[x].blue, transparency);
+            if ((out[0] << 16 | out[1] << 8 | out[2]) == clear_colour)
+                memset(out, UINT8_MAX, 3);
+            out += 3;
         }
     }
     if (!rgb)
@@ -129,12 +142,14 @@ static uint8_t *flatten(const Image *image, ExceptionInfo *exception, struct fau
     return rgb;
 }
 
-/* The library reads EXIF only behind the header that it has in a JPEG, and lacks in a WebP. */
-static void label_exif(Image *image)
+/* The library reads EXIF only behind the header that it has in a JPEG, and lacks elsewhere. */
+static void label_exif(Image *image, const struct picture_file *file)
 {
     static const char HEADER[] = "Exif\0";
-    size_t size_bytes = 0;
-    const unsigned char *exif = magick.GetImageProfile(image, "EXIF", &size_bytes);
+    size_t size_bytes = MIN(file->exif_bytes, (size_t)UINT16_MAX);
+    const void *exif = file->exif;
+    if (!exif)
+        exif = magick.GetImageProfile(image, "EXIF", &size_bytes);
     if (!exif || size_bytes < sizeof HEADER || memcmp(exif, HEADER, sizeof HEADER) == 0)
         return;
     struct buf labelled = {0};
@@ -146,9 +161,9 @@ static void label_exif(Image *image)
 }
 
 /* Takes the image over. */
-static Image *turn_upright(Image *image, ExceptionInfo *exception)
+static Image *turn_upright(Image *image, const struct picture_file *file, ExceptionInfo *exception)
 {
-    label_exif(image);
+    label_exif(image, file);
     const ImageAttribute *tag = magick.GetImageAttribute(image, "EXIF:Orientation");
     long orientation = tag ? strtol(tag->value, NULL, 10) : 0;
     if (orientation <= TopLeftOrientation || orientation > LeftBottomOrientation)
@@ -161,18 +176,19 @@ static Image *turn_upright(Image *image, ExceptionInfo *exception)
 uint8_t *picture_decode(const char *data, size_t size_bytes, struct picture_size *out,
                         struct fault *fault)
 {
-    Image *image = read_first_frame(data, size_bytes, false, fault);
+    struct picture_file file;
+    Image *image = read_first_frame(data, size_bytes, false, &file, fault);
     if (!image)
         return NULL;
     if (image->colorspace == CMYKColorspace)
         magick.TransformColorspace(image, RGBColorspace);
     ExceptionInfo exception;
     magick.GetExceptionInfo(&exception);
-    image = turn_upright(image, &exception);
+    image = turn_upright(image, &file, &exception);
     uint8_t *rgb = NULL;
     if (image) {
         *out = (struct picture_size){(uint32_t)image->columns, (uint32_t)image->rows};
-        rgb = flatten(image, &exception, fault);
+        rgb = flatten(image, file.clear_colour, &exception, fault);
         magick.DestroyImageList(image);
     } else {
         blame(&exception, fault);

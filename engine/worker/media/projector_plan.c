@@ -7,8 +7,9 @@
 #include "engine/worker/media/projector.h"
 #include "engine/worker/media/sound.h"
 
-/* The image library's tables, libmtmd's graph, and the pictures that are known to decode. */
-#define BASE_BYTES (32 * MIB)
+/* The image library's tables, libmtmd's graph, the pictures that are known to decode, and the copy
+ * of one file. */
+#define BASE_BYTES (64 * MIB)
 
 enum {
     /* Of a resized picture: as bytes, twice as floats, and again as the encoder's input. */

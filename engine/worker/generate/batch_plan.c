@@ -79,8 +79,12 @@ static bool add_whole_span(struct batch_plan *plan, const struct scheduler *sche
             continue;
         plan->tokens = plan->prefill_tokens = tokens;
         plan->outputs = held + tokens == sequence->run.count;
-        plan->parts[slot] =
-            (struct batch_part){.first = held, .tokens = tokens, .outputs = plan->outputs};
+        plan->parts[slot] = (struct batch_part){
+            .first = held,
+            .tokens = tokens,
+            .outputs = plan->outputs,
+            .checkpoint = next_checkpoint(cache, sequence, held) == held + tokens,
+            .anchor = sequence->resume_points.anchors || held + tokens == sequence->branch_count};
         return true;
     }
     return false;

@@ -151,7 +151,7 @@ static const char *objection(const struct saver *saver, int64_t size_bytes, bool
 /* Small cuts add up against the slot's prompt. */
 static bool is_loss(const struct slot *slot, int32_t kept)
 {
-    return slot->run.count >= STATE_STORE_LEAST_TOKENS &&
+    return state_store_is_worth_a_file(&slot->run) &&
            MAX(slot->run.count, slot->prompt_count) - kept >=
                state_store_least_gain(slot->run.count);
 }

@@ -10,6 +10,7 @@
 
 /* A file is written and read whole, so what it gains must also be some part of its length. */
 enum {
+    TEXT_LEAST_TOKENS = 256,
     OPENING_TOKENS = 64, /* the least that a restore gains */
     /* The whole file is read, so a restore must also spare this part of its tokens. */
     RESTORE_LEAST_PART = 32,
@@ -36,6 +37,11 @@ void state_store_discard(const struct state_store *store, const char *damaged_na
     log_warn(ENGINE_NOTICE "removing the saved conversation %s: it is damaged or outdated",
              damaged_name);
     state_dir_remove(&store->dir, damaged_name);
+}
+
+bool state_store_is_worth_a_file(const struct token_run *run)
+{
+    return run->count >= (run->span_count ? OPENING_TOKENS : TEXT_LEAST_TOKENS);
 }
 
 int32_t state_store_least_gain(int32_t file_tokens)
@@ -106,7 +112,7 @@ struct state_match state_store_find(const struct state_store *store, const struc
 bool state_store_lacks(const struct state_store *store, int32_t slot)
 {
     const struct slot *held = &store->cache->slots[slot];
-    if (held->run.count < STATE_STORE_LEAST_TOKENS || cache_awaits_copy(store->cache, slot))
+    if (!state_store_is_worth_a_file(&held->run) || cache_awaits_copy(store->cache, slot))
         return false;
     struct state_match saved = find(store, &held->run, held->run.count, -1);
     if (!saved.resumed)

@@ -5,11 +5,6 @@
 #include "engine/worker/kv/state_dir.h"
 #include "engine/worker/kv/state_file.h"
 
-enum {
-    /* A shorter conversation is quick to compute again, and gets no file. */
-    STATE_STORE_LEAST_TOKENS = 256
-};
-
 struct state_store {
     struct cache *cache;
     struct state_dir dir;
@@ -23,6 +18,8 @@ struct state_match {
     int32_t matched, resumed;
 };
 
+/* A short text is quick to compute again, and gets no file. A picture never is. */
+bool state_store_is_worth_a_file(const struct token_run *run);
 /* The fewest tokens that a restore of a file this long must spare. */
 int32_t state_store_least_gain(int32_t file_tokens);
 /* The file that lets the first `count` cells of `run` resume latest, if it fits and pays to restore

@@ -6,14 +6,29 @@
 
 #include "base/util.h"
 
+static bool is_quantization(const char *text)
+{
+    return is_named(text, "q[0-9]*") || is_named(text, "[it]q[0-9]*") || is_named(text, "mxfp4*");
+}
+
 static bool names_no_model(const char *word)
 {
-    static const char *const PATTERNS[] = {"mmproj", "model", "gguf", "f16",     "f32",
-                                           "bf16",   "fp16",  "fp32", "q[0-9]*", "iq[0-9]*"};
+    static const char *const PATTERNS[] = {"mmproj",
+                                           "model",
+                                           "gguf",
+                                           "f16",
+                                           "f32",
+                                           "bf16",
+                                           "fp16",
+                                           "fp32",
+                                           "ud",
+                                           "i1",
+                                           "0[0-9][0-9][0-9][0-9]",
+                                           "of"};
     for (size_t i = 0; i < COUNT_OF(PATTERNS); i++)
         if (is_named(word, PATTERNS[i]))
             return true;
-    return false;
+    return is_quantization(word);
 }
 
 /* The letters and digits of a file's name that say which model it is, in lower case. */
@@ -23,13 +38,22 @@ static void model_letters(const char *name, char out[NAME_MAX + 1])
     COPY_TEXT(words, name);
     for (char *at = words; (at = strcasestr(at, "mmproj")); at++)
         memset(at, '-', strlen("mmproj"));
-    for (char *rest = words, *word; (word = strsep(&rest, "-. "));) {
-        word += strspn(word, "_");
+    for (char *rest = words, *word; rest;) {
+        /* An underscore divides words, but for those in a quantisation's name. */
+        word = strsep(&rest, is_quantization(rest) ? "-. " : "-. _");
         for (bool skipped = names_no_model(word); !skipped && *word; word++)
             if (isalnum((unsigned char)*word))
                 *out++ = (char)tolower((unsigned char)*word);
     }
     *out = '\0';
+}
+
+bool file_names_are_kin(const char *name, const char *other_name)
+{
+    char one[NAME_MAX + 1], other[NAME_MAX + 1];
+    model_letters(name, one);
+    model_letters(other_name, other);
+    return strncmp(one, other, MIN(strlen(one), strlen(other))) == 0;
 }
 
 /* The longer the shared name, the higher. Among equals F16 wins, which every backend is quick at.

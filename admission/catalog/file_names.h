@@ -20,6 +20,8 @@ enum {
 /* How well a file's name suits the model's, from 0 up. Neither has a folder. */
 int file_name_projector_rank(const char *name, const char *model_name); /* or UNRELATED */
 int file_name_head_rank(const char *name, const char *model_name);
+/* Whether two files are one model, in whatever quantisation. */
+bool file_names_are_kin(const char *name, const char *other_name);
 
 /* Repositories give each large quantisation a folder, and keep the projector and head above them.
  */

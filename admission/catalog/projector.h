@@ -10,14 +10,17 @@
 /* Zero-initialise it. */
 struct projector_info {
     unsigned modalities;
-    int64_t output_width; /* 0 if the file does not say */
+    uint64_t wanted_width;                   /* the caller's, or 0 */
+    uint64_t stated_width;                   /* 0 if the file does not say */
+    bool has_wanted_width, has_stated_width; /* among its last tensors */
 };
 
-/* For gguf_summarize_projector. */
+/* For gguf_summarize_companion. */
 struct gguf_visitor projector_info_visitor(struct projector_info *info);
 
-/* Looks beside the weights for an undamaged projector of the model's width, whose name is the
- * model's or names no model. Stamps all that the answer depends on. */
+/* Looks beside the weights, and then beside the file that they link to, for an undamaged projector
+ * of the model's width. Its name is the model's, or names no model where there is no other that it
+ * could be for. Stamps all that the answer depends on. */
 bool projector_find(const char *weights_path, int32_t embedding_width, struct file_stamps *stamps,
                     char out_path[PATH_MAX]);
 

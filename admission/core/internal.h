@@ -57,6 +57,9 @@ bool model_is_shared(const struct model *model);
 void models_review(struct core *core, const struct catalog_entry *entries, size_t entry_count);
 /* The steps of its plan that it may load with. */
 size_t model_step_count(const struct model *model);
+/* The basic shape without its projector: the largest step that a request for text may make others
+ * give way for, and all that an idle model keeps against them. */
+size_t model_text_step(const struct model *model);
 /* What a step of its plan needs beyond the basic shape. */
 int64_t model_extra_bytes(const struct model *model, size_t step);
 

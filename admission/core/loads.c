@@ -56,17 +56,19 @@ static bool fits_with_idle(const struct core *core, const struct request *reques
     return room_with_idle(core, &asker).outcome == OUTCOME_FITS;
 }
 
-/* Only the basic shape makes others give way, and a larger one takes what is then left over.
- * Below it, the largest step that needs no wait for a busy model, else the smallest. */
+/* Only the basic shape makes others give way, and a larger one takes what is then left over. So
+ * does a projector that the request does not need. Below it, the largest step that needs no wait
+ * for a busy model, else the smallest. */
 static size_t choose_step(const struct core *core, const struct request *request,
                           const struct set_aside *aside)
 {
     const struct model *model = request->model;
-    size_t basic = model_spec_basic_step(model->spec);
+    size_t basic =
+        request->ask.needs_projector ? model_spec_basic_step(model->spec) : model_text_step(model);
     struct budget budget = core_budget(core, false);
     struct asker asker = step_asker(core, request, basic);
     struct charge credit = room_made_for(core, &budget, &asker, aside);
-    size_t step = MAX(model_first_step(model), model->reshape.step);
+    size_t step = MIN(MAX(model_first_step(model), model->reshape.step), basic);
     for (; step < basic; step++) {
         asker.demand.need = model_need(model, step);
         if (budget_decide(&budget, &asker.demand, &credit).outcome == OUTCOME_FITS)

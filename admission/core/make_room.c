@@ -106,7 +106,7 @@ static struct victims gather(const struct core *core, const struct budget *budge
         struct charge refund = ledger_refund(budget, holder);
         /* Nothing protects an extra, but a protected model is not drained for it. */
         if (reshape_has_extra(holder) && (leaves || is_unused(holder) || (reach & REACH_LATER))) {
-            size_t basic = model_spec_basic_step(holder->run.launched);
+            size_t basic = model_text_step(holder->run.model);
             struct charge extra = reshape_refund(budget, holder, basic);
             add_victim(&all, (struct victim){holder, true, basic, extra});
             charge_add(&refund, &extra, -1);

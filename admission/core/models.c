@@ -303,6 +303,12 @@ size_t model_first_step(const struct model *model)
     return step;
 }
 
+size_t model_text_step(const struct model *model)
+{
+    return MIN(model_spec_basic_step(model->spec) + (model->spec->text_only != NULL),
+               model_step_count(model) - 1);
+}
+
 struct need model_need(const struct model *model, size_t step)
 {
     return need_add(model->plan.dry_run.steps[step].total, model->plan.raise);

@@ -64,10 +64,11 @@ void refusal_word(struct core *core, struct request *request, const char *name)
                            size_format(verdict->evictable_bytes).text);
         fault_set(
             &request->fault, FAULT_NO_ROOM,
-            "no room: %" PRId64 " bytes over budget (%s%s): '%s' needs %s, "
+            "no room: %" PRId64 " bytes over budget (%s%s): '%s' needs %s%s, "
             "headroom now %s%s, bound by %s%s%s%s",
             verdict->over_bytes, forecast->is_estimate ? "about " : "",
             size_format(verdict->over_bytes).text, name, size_format(verdict->required_bytes).text,
+            request->ask.needs_projector ? " with its projector" : "",
             size_format(verdict->headroom_bytes).text, evictable, bounds[verdict->bound_by],
             *request->bound_host ? ", on this host" : "", *advice.text ? "; " : "", advice.text);
     }

@@ -11,8 +11,7 @@ bool reshape_has_extra(const struct holder *holder)
 {
     return holder_is_engine(holder) && !holder_is_dry_run(holder) &&
            !holder_is_vocabulary(holder) && !holder_is_split(holder) &&
-           !holder->run.model->superseded &&
-           holder->run.step < model_spec_basic_step(holder->run.launched);
+           !holder->run.model->superseded && holder->run.step < model_text_step(holder->run.model);
 }
 
 struct charge reshape_refund(const struct budget *budget, const struct holder *holder, size_t step)
@@ -82,8 +81,7 @@ void reshape_regrow(struct core *core)
     for (size_t i = 0; i < core->holder_count; i++) {
         struct holder *holder = core->holders[i];
         if (!holder_is_in(holder, RUN_READY) || holder->run.model->superseded ||
-            holder_is_split(holder) ||
-            holder->run.step > model_spec_basic_step(holder->run.launched))
+            holder_is_split(holder) || holder->run.step > model_text_step(holder->run.model))
             continue;
         size_t step = holder->run.step ? roomiest_step(core, holder) : 0;
         if (step == holder->run.step || holder->run.shape_was_refused)

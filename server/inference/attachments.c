@@ -155,7 +155,7 @@ static int decode(struct attachments *attachments, struct attachment *item, cons
         return refuse_kind(item, model, modalities, fault);
     if (!item->base64) {
         COPY_TEXT(item->reason, "it is a URL or a file's id, and the server fetches nothing");
-        return refuse_data(item, ". Send the data itself, in base64", fault);
+        return refuse_data(item, ". Send the data itself, as in data:image/png;base64,...", fault);
     }
     size_t room_bytes = strlen(item->base64) / 4 * 3 + 3;
     unsigned char *data = arena_take(&attachments->arena, room_bytes);

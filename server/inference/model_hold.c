@@ -65,9 +65,14 @@ bool model_hold_fail_or_retry(struct model_hold *hold, bool unheard)
     problem_clear(&hold->problem);
     explain_ticket(hold->ticket, &hold->problem);
     model_hold_end(hold, STAGE_FAILED);
-    if (!was_granted || !unheard || hold->retried || hold->problem.fault.kind != FAULT_ENGINE)
+    enum fault_kind kind = hold->problem.fault.kind;
+    if (kind == FAULT_NO_ROOM && !was_granted && hold->has_media && hold->media_may_go &&
+        !hold->problem.retry_after_s)
+        hold->has_media = false;
+    else if (kind == FAULT_ENGINE && was_granted && unheard && !hold->retried)
+        hold->retried = true;
+    else
         return false;
-    hold->retried = true;
     problem_clear(&hold->problem);
     model_hold_open(hold);
     return true;

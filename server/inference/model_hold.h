@@ -20,6 +20,7 @@ struct model_hold {
     struct model_spec *spec; /* a reference of its own, or NULL */
     bool only_tokenizes;     /* so the weights need not be loaded */
     bool has_media;
+    bool media_may_go; /* none is in the newest user message */
     struct ticket *ticket;
     struct problem problem;
     enum stage stage;
@@ -46,7 +47,8 @@ void model_hold_blame_engine(struct model_hold *hold);
 /* The model is free from here on, however slowly the client reads. */
 void model_hold_end(struct model_hold *hold, enum stage stage);
 /* After TICKET_FAILED: ends the hold. But if its engine died with the request `unheard`, a fresh
- * one can still serve it, so the hold opens again, once, and this returns true. */
+ * one can still serve it, so the hold opens again, once, and this returns true. So it does, for
+ * text alone, if media that may go have no room even after a wait. */
 bool model_hold_fail_or_retry(struct model_hold *hold, bool unheard);
 void model_hold_free(struct model_hold *hold);
 

@@ -232,6 +232,9 @@ static int prepare_job(struct run *run, struct fault *fault)
         account_charge(submission_size_bytes(&run->job), fault) < 0)
         return -1;
     run->hold.has_media = run->job.rendered.media_count > 0;
+    run->hold.media_may_go = true;
+    for (size_t i = 0; i < run->job.rendered.media_count; i++)
+        run->hold.media_may_go &= run->job.rendered.media[i].settled;
     account_settle();
     if (check_lengths(run, fault) < 0)
         return -1;

@@ -1,6 +1,7 @@
 """Pictures through a projector, on random weights. test_images_real.py has a model that can see."""
 
 import io
+import os
 import shutil
 import struct
 import zlib
@@ -122,6 +123,19 @@ def test_a_picture_is_reused_by_its_content_across_a_swap(roomd, folder):
     assert cached(ask(server, user(opening, chat_part(almost), "What?" * 10))) < 300 + CELLS
 
 
+@pytest.mark.parametrize(
+    ("kind", "projector"), [("dense", media.whole), ("swa", media.whole), ("hybrid", media.grid)]
+)
+def test_another_question_after_a_swap_reuses_a_picture_with_little_text(
+    roomd, tmp_path, kind, projector
+):
+    server = roomd(write_pair(tmp_path, kind, projector))
+    picture = chat_part(noise(1, (320, 320)))
+    assert length(ask(server, user(picture, "What is this? " * 4))) < 250
+    server.post("/models/eye/unload").expect()
+    assert cached(ask(server, user(picture, "How?"))) >= 64
+
+
 def test_requests_that_run_together_each_see_their_own(roomd, folder):
     pictures = [noise(seed, (256, 256 + 32 * seed)) for seed in range(4)]
     turns = [
@@ -157,7 +171,7 @@ def test_formats_turns_and_transparency(server):
     assert scores(look(server, PICTURE)) != expected
     frames = {"save_all": True, "append_images": [noise(5)]}
     files = [saved(flat, "GIF", **frames), saved(flat, "WEBP", lossless=True)]
-    files.append(saved(flat.quantize(64)))
+    files += [saved(flat.quantize(64)), saved(flat, "WEBP", lossless=True, **frames)]
     for file in files:
         assert scores(look(server, file)) == expected
 
@@ -165,6 +179,7 @@ def test_formats_turns_and_transparency(server):
     exif[0x0112] = 6  # to be turned clockwise
     lying = flat.transpose(Image.Transpose.ROTATE_90)
     assert scores(look(server, saved(lying, "WEBP", lossless=True, exif=exif))) == expected
+    assert scores(look(server, saved(lying, exif=exif))) == expected
     photo = saved(lying, "JPEG", exif=exif, subsampling=0, progressive=True)
     upright = Image.open(io.BytesIO(photo)).transpose(Image.Transpose.ROTATE_270)
     assert scores(look(server, photo)) == like(look(server, upright))
@@ -172,15 +187,33 @@ def test_formats_turns_and_transparency(server):
     clear, white = flat.convert("RGBA"), flat.copy()
     clear.paste((0, 0, 0, 0), (0, 0, 160, 192))
     white.paste("white", (0, 0, 160, 192))
-    for file in (saved(clear), saved(clear, "WEBP", lossless=True)):
+    keyed = flat.copy()
+    keyed.paste((1, 2, 3), (0, 0, 160, 192))
+    files = [saved(clear), saved(clear, "WEBP", lossless=True)]
+    for file in [*files, saved(keyed, transparency=(1, 2, 3))]:
         assert scores(look(server, file)) == like(look(server, white), 1e-3)
+
+
+@pytest.mark.unsanitized
+def test_a_pictures_text_is_not_unpacked(roomd, folder):
+    server = roomd(folder, max_image_pixels=100_000, max_image_tokens=256)
+    plain = look(server, PICTURE)
+    before_bytes = peak_bytes(room.model(server, "eye")["pid"])
+    packed, file = zlib.compress(b"a" * 7 * MIB), saved(PICTURE)
+    texts = b"".join(png_chunk(b"zTXt%d\0\0" % number + packed) for number in range(30))
+    assert scores(look(server, file[:33] + texts + file[33:])) == like(plain)
+    assert peak_bytes(room.model(server, "eye")["pid"]) < before_bytes + 16 * MIB
+
+
+def png_chunk(tagged):
+    return struct.pack(">I", len(tagged) - 4) + tagged + struct.pack(">I", zlib.crc32(tagged))
 
 
 def claiming(width, height):
     """A PNG whose header alone is sound, so that it is only refused for its size unread."""
     file = saved(PICTURE)
     header = b"IHDR" + struct.pack(">II", width, height) + file[24:29]
-    return file[:12] + header + struct.pack(">I", zlib.crc32(header)) + file[33:]
+    return file[:8] + png_chunk(header) + file[33:]
 
 
 UNUSABLE = {
@@ -257,12 +290,26 @@ def test_which_projector_a_model_gets(roomd, folder, tmp_path):
 
     place("flat/Eye-2B-Q4_K_M.gguf", "flat/other-Q4_K_M.gguf", "flat/Eye-2B.mmproj-Q8_0.gguf")
     place("repo/UD-Q4_K_XL/deep-UD-Q4_K_XL.gguf", "repo/mmproj-BF16.gguf")
-    place("wide/narrow.gguf", "wide/named.gguf", "repo/off.gguf", "late/late.gguf")
+    place(
+        "wide/narrow.gguf", "wide/named.gguf", "off/off.gguf", "off/mmproj.gguf", "late/late.gguf"
+    )
+    place("repo/deep-Q8_0.gguf", "under/a_b_Q4_K_M.gguf", "under/mmproj_a_b_f16.gguf")
+    place(
+        "two/one.gguf", "two/coder.gguf", "two/mmproj-F16.gguf", "cut/cut.gguf", "cut/mmproj.gguf"
+    )
+    os.truncate(tmp_path / "cut/mmproj.gguf", 5000)
+    place("unstated/unstated.gguf", "unstated/mmproj-F16.gguf")
+    unstated, key = tmp_path / "unstated/mmproj-F16.gguf", b"projection_dim\4\0\0\0"
+    unstated.write_bytes(unstated.read_bytes().replace(key + b"\x40", key + b"\0"))
+    (tmp_path / "linked.gguf").symlink_to(folder / "eye.gguf")
     place("wide/mmproj-model-f16.gguf", width=128)
     config = f"[model off]\nmmproj = None\n[model named]\nmmproj = {tmp_path}/repo/mmproj-BF16.gguf"
     server = roomd(tmp_path, config=config, context=256)
-    names = ["Eye-2B-Q4_K_M", "deep-UD-Q4_K_XL", "named", "other-Q4_K_M", "narrow", "off", "late"]
-    assert [name for name in names if sees(server, name)] == names[:3]
+    names = ["Eye-2B-Q4_K_M", "deep-UD-Q4_K_XL", "named", "a_b_Q4_K_M", "unstated", "linked"]
+    others = ["other-Q4_K_M", "narrow", "off", "late", "one", "coder", "cut"]
+    assert [name for name in names + others if sees(server, name)] == names
+    assert "so neither gets it" in server.log
+    assert "'cut.gguf' is served without this projector" in server.log
     place("late/mmproj-F16.gguf")
     assert sees(server, "late")
 
@@ -288,6 +335,31 @@ def test_a_projector_without_room_leaves_text_and_loads_once_it_has_room(roomd, 
     server.request("DELETE", f"/leases/{lease['id']}")
     look(server, PICTURE)
     assert room.model(server, "eye")["required_bytes"] == whole_bytes
+
+
+def test_text_evicts_nothing_for_a_projector_and_an_idle_model_gives_its_own_up(
+    roomd, folder, tiny_model
+):
+    whole_bytes = room.plan(roomd(folder), "eye")["required_bytes"]
+    server = roomd(
+        folder, tiny_model, memory_limit=whole_bytes + MIB, config="[model eye]\npinned = on"
+    )
+    look(server, PICTURE)
+    ask(server, user("Hi"), model="tiny")
+    ask(server, user("Hi"))
+    assert room.loaded(server) == {"eye", "tiny"}
+    server.post("/models/eye/unload").expect()
+    ask(server, user("Hi"))
+    assert room.loaded(server) == {"eye", "tiny"}
+    look(server, PICTURE)
+    assert room.loaded(server) == {"eye"}
+
+
+def test_a_conversation_goes_on_where_its_old_picture_can_never_have_room(roomd, folder):
+    server = roomd(folder, memory_limit="500MiB")
+    asked = user(chat_part(PICTURE))
+    assert "with its projector" in room.refusal(send(server, asked))["message"]
+    ask(server, asked, OK, user("Go on"))
 
 
 @pytest.mark.unsanitized

@@ -174,7 +174,9 @@ def test_a_prompt_streams_stops_and_fails(roomd, visit, make_model):
 
 def test_the_prompt_box_takes_a_picture(roomd, visit, make_model, tmp_path):
     projector = media.write_projector(tmp_path / "mmproj.gguf")
-    server = roomd(make_model("eye", kind="hybrid"), projector, context=512)
+    server = roomd(
+        make_model("eye", kind="hybrid", ascii=True), projector, context=512, temperature=0
+    )
     tab = visit(server)
     tab.wait_for(row("eye"), "Fits now")
     tab.type("#prompt", "What is this?")
@@ -187,6 +189,12 @@ def test_the_prompt_box_takes_a_picture(roomd, visit, make_model, tmp_path):
     tab.click("#clear-pictures")
     tab.click("#send")
     tab.wait_for("#reply-status", "tokens/s")
+    without = tab.text("#reply")
+
+    media.noise(1).save(files[0])
+    tab.call("DOM.setFileInputFiles", objectId=field["result"]["objectId"], files=files)
+    tab.click("#send")
+    wait_until(lambda: "tokens/s" in tab.text("#reply-status") and tab.text("#reply") != without)
 
 
 def test_names_stay_text_on_a_dark_phone(roomd, visit, tiny_model):

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from harness.driver import Driver
+from harness.driver import FORKED, Driver
 from harness.facts import compare
 from harness.models import write_architectures
 
@@ -22,7 +22,7 @@ def models(tmp_path_factory):
 
 def plan_and_load(path, parallel):
     """The plan's step, the buffers really allocated and the peak; None if roomd cannot serve it."""
-    with Driver(path=path, context=1024, parallel=parallel) as engine:
+    with Driver(prefix=FORKED, path=path, context=1024, parallel=parallel) as engine:
         report = engine.expect("planned", "failed")
         if report["kind"] == "failed":
             assert "models are not supported" in report["message"]

@@ -1,15 +1,16 @@
 """What roomd tells systemd, heard by a stand-in for its notification socket."""
 
 import contextlib
+import ctypes
 import os
 import re
 import socket
 import threading
+from pathlib import Path
 
 import pytest
 
 from harness import room, wait_until
-from harness.machine import Machine
 
 
 @pytest.fixture
@@ -49,20 +50,31 @@ def test_the_watchdog_starves_while_http_answers_nobody(supervised, roomd):
     wait_until(lambda: "WATCHDOG=1" in notes[seen:])
 
 
+@contextlib.contextmanager
+def halted(pid, name):
+    """Stops one thread, as a debugger does."""
+    seize, interrupt, detach, any_task = 0x4206, 0x4207, 17, 0x40000000
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    (thread,) = (int(task.name) for task in tasks if (task / "comm").read_text().strip() == name)
+    ptrace = ctypes.CDLL(None).ptrace
+    assert ptrace(seize, thread, None, None) == ptrace(interrupt, thread, None, None) == 0
+    os.waitpid(thread, any_task)
+    try:
+        yield
+    finally:
+        ptrace(detach, thread, None, None)
+
+
 @pytest.mark.slow
-def test_the_watchdog_starves_while_admission_is_stuck(supervised, roomd, tmp_path):
+def test_the_watchdog_starves_while_admission_is_stuck(supervised, roomd):
     env, notes = supervised
-    server = roomd(env=env, probe_root=Machine(tmp_path / "root"))
+    server = roomd(env=env)
     wait_until(lambda: "WATCHDOG=1" in notes)
-    counter = tmp_path / "root/proc/meminfo"
-    os.mkfifo(tmp_path / "fifo")
-    (tmp_path / "fifo").rename(counter)
-    with counter.open("r+b", buffering=0):
+    with halted(server.pid, "admission"):
         wait_until(lambda: server.get("/health").status == 503)
         count = server.log.count("not feeding")
         wait_until(lambda: server.log.count("not feeding") > count)
         seen = len(notes)
         wait_until(lambda: server.log.count("not feeding") > count + 5)
         assert "WATCHDOG=1" not in notes[seen:]
-        counter.unlink()
     wait_until(lambda: "WATCHDOG=1" in notes[seen:])

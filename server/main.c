@@ -9,6 +9,7 @@
 #include "base/log_queue.h"
 #include "base/version.h"
 #include "server/api/routes.h"
+#include "server/inference/model_template.h"
 #include "server/lifecycle.h"
 #include "server/retrial.h"
 #include "systemd/service.h"
@@ -102,6 +103,7 @@ static int run(int argc, char **argv, struct config *config)
         return fail(&fault, EX_OSERR);
     if (listeners_open(config, &origin.listeners, &fault) < 0)
         return fail(&fault, fault.kind == FAULT_INVALID ? EX_CONFIG : EX_OSERR);
+    model_templates_warn(config);
     struct config *latest = config_ref(config);
     enum lifecycle_end end =
         find_device(config, &origin, &fault) < 0 ? LIFECYCLE_NO_DEVICE : LIFECYCLE_AGAIN;
@@ -135,7 +137,8 @@ int main(int argc, char **argv)
         config_print_help(stdout);
     else if (action == CONFIG_VERSION)
         puts("roomd " ROOMD_VERSION);
-    else if (check_access(config, &fault) < 0)
+    else if (check_access(config, &fault) < 0 ||
+             (action == CONFIG_CHECK && model_templates_check(config, &fault) < 0))
         exit_code = fail(&fault, EX_CONFIG);
     else if (action == CONFIG_CHECK)
         puts("the settings are valid");

@@ -1,6 +1,7 @@
 #include "server/reload.h"
 
 #include "base/log.h"
+#include "server/inference/model_template.h"
 
 static int install(struct server *server, const struct origin *origin, struct config *config,
                    struct fault *fault)
@@ -28,6 +29,7 @@ int reload_settings(struct server *server, const struct origin *origin, struct f
         log_set_level_by_name(config->log_level);
         if (ignored.size_bytes)
             log_warn("these settings keep their old values until a restart: %s", ignored.data);
+        model_templates_warn(config);
         log_info("reloaded the settings and the models");
     }
     buf_free(&ignored);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/log.h"
 
 static int read_file(const char *path, struct buf *source, struct template_facts *facts,
                      struct fault *fault)
@@ -94,4 +95,11 @@ int model_templates_check(const struct config *config, struct fault *fault)
         if (check_setting(&config->sections[i], fault) < 0)
             return -1;
     return check_setting(&config->defaults, fault);
+}
+
+void model_templates_warn(const struct config *config)
+{
+    struct fault fault;
+    if (model_templates_check(config, &fault) < 0)
+        log_warn("%s", fault.message);
 }

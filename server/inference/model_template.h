@@ -15,5 +15,7 @@ cJSON *model_template_describe(const struct model_spec *spec);
 
 /* Fails on the first `chat_template` file that cannot serve. */
 int model_templates_check(const struct config *config, struct fault *fault);
+/* Only logs it, since the other models can serve and the file is read again for each request. */
+void model_templates_warn(const struct config *config);
 
 #endif

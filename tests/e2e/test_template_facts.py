@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import run
+from harness import BUILD, run
 from harness.answers import CHAT, chat, error_of
 from harness.dialects import ONLY_A
 from harness.roomctl import ROOMCTL
@@ -103,3 +103,23 @@ def test_a_models_own_template_is_checked_too(roomd, make_model, files):
     server = roomd(make_model("lost", template=files["missing"]))
     answer = server.post(CHAT, chat(model="lost"))
     assert "lost.gguf" in error_of(answer, 422, "model_invalid")["message"]
+
+
+@pytest.mark.parametrize("section", ["", "[model a]\npath = {model}\n"])
+@pytest.mark.parametrize("name", [*MISTAKES, "a/thinker"])
+def test_check_config_refuses_a_file_that_is_no_template(
+    tmp_path, tiny_model, files, name, section
+):
+    config = tmp_path / "roomd.conf"
+    config.write_text(section.format(model=tiny_model) + f"chat_template = {files[name]}\n")
+    result = run([BUILD / "roomd", "--config", config, "--check-config"], check=False)
+    if name in MISTAKES:
+        assert result.returncode == 78
+        assert str(files[name]) in result.stderr and MISTAKES[name][1] in result.stderr
+    else:
+        assert result.returncode == 0, result.stderr
+
+
+def test_a_daemon_starts_with_such_a_file_and_warns(roomd, tiny_model, files):
+    server = roomd(tiny_model, chat_template=files["pointer"])
+    server.wait_for_log(f"{files['pointer']} is not a chat template")

@@ -209,6 +209,18 @@ def test_a_long_list_opens_few_alternatives_at_once(checker, form):
     assert max(rule.count(" | ") for rule in reply["grammar"].splitlines()) < 32
 
 
+@pytest.mark.parametrize("endings", [["x"], ["", "市", "市区"]])
+def test_first_characters_with_the_same_endings_are_one_alternative(checker, endings):
+    firsts = [chr(0x4E00 + i) for i in range(10_000 // len(endings)) if i % 100 != 50]
+    words = [first + end for first in [*firsts, *'"\\]^-'] for end in endings] + ["", "乲z"]
+    right = [*words[::499], *words[-17:]]
+    wrong = [chr(0x4E00 + 50) + endings[-1], "一z", "一xx", "x"]
+    texts = [json.dumps(word, ensure_ascii=False) for word in right + wrong]
+    reply = checker.ask(*texts, **ask({"enum": words}))
+    assert [answer["accepted"] for answer in reply["answers"]] == [True] * len(right) + [False] * 4
+    assert max(rule.count(" | ") for rule in reply["grammar"].splitlines()) < 32
+
+
 def test_long_counts_are_exact(checker):
     lengths = [0, 299, 300, 555, 556, 811, 812, 1000, 1001]
     schema = text(minLength=300, maxLength=1000)

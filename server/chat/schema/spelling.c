@@ -9,6 +9,7 @@ enum {
     FIRST_PAIRED = 0x10000, /* from here on, an escape is a pair of surrogates */
     FLAT_WORDS_MAX = 4,
     WORD_DEPTH_MAX = 100,
+    UNMERGED_BRANCHES_MAX = 24,
     /* In a longer list, only what must be escaped is: other escapes would double the alternatives.
      */
     ESCAPED_WORDS_MAX = 256,
@@ -154,6 +155,12 @@ enum escapes {
     ESCAPES_USUAL,
 };
 
+static bool is_escaped(uint32_t character, enum escapes escapes)
+{
+    return escapes == ESCAPES_USUAL ? may_be_escaped(character)
+                                    : escapes == ESCAPES_NEEDED && needs_escape(character);
+}
+
 static void add_text(struct gbnf *gbnf, struct buf *body, const char *text, size_t size_bytes,
                      enum escapes escapes)
 {
@@ -162,7 +169,7 @@ static void add_text(struct gbnf *gbnf, struct buf *body, const char *text, size
     while (escapes != ESCAPES_NONE && text < end && gbnf_spend(gbnf, 1)) {
         ucs4_t character = 0;
         int width = u8_mbtouc(&character, (const uint8_t *)text, (size_t)(end - text));
-        if (escapes == ESCAPES_USUAL ? may_be_escaped(character) : needs_escape(character)) {
+        if (is_escaped(character, escapes)) {
             struct character_range range = {character, character};
             if (text > plain)
                 gbnf_literal(body, plain, (size_t)(text - plain));
@@ -196,12 +203,85 @@ static size_t common_bytes(const char *a, const char *b)
     return size_bytes;
 }
 
+/* One alternative among words: the text that some of them share, and the rule for the rest. */
+struct word_branch {
+    const char *text;
+    size_t size_bytes;
+    int rest;
+    ucs4_t first;
+    size_t first_bytes; /* 0 unless `first` can stand in a class */
+};
+
+static struct word_branch branch_of(const char *text, size_t size_bytes, int rest,
+                                    enum escapes escapes)
+{
+    struct word_branch branch = {.text = text, .size_bytes = size_bytes, .rest = rest};
+    int width = size_bytes ? u8_mbtoucr(&branch.first, (const uint8_t *)text, size_bytes) : 0;
+    if (width > 0 && !is_escaped(branch.first, escapes))
+        branch.first_bytes = (size_t)width;
+    return branch;
+}
+
+static int compare_endings(const struct word_branch *a, const struct word_branch *b)
+{
+    size_t a_bytes = a->size_bytes - a->first_bytes, b_bytes = b->size_bytes - b->first_bytes;
+    if (a->rest != b->rest)
+        return a->rest < b->rest ? -1 : 1;
+    if (a_bytes != b_bytes)
+        return a_bytes < b_bytes ? -1 : 1;
+    return memcmp(a->text + a->first_bytes, b->text + b->first_bytes, a_bytes);
+}
+
+static int by_ending(const void *left, const void *right)
+{
+    const struct word_branch *a = left, *b = right;
+    int order = compare_endings(a, b);
+    return order ? order : (a->first > b->first) - (a->first < b->first);
+}
+
+static void add_first_characters(struct buf *body, const struct word_branch *branches, size_t count)
+{
+    buf_putc(body, '[');
+    for (size_t first = 0, end = 1; first < count; first = end++) {
+        while (end < count && branches[end].first <= branches[end - 1].first + 1)
+            end++;
+        gbnf_range(body, branches[first].first, branches[end - 1].first);
+    }
+    buf_puts(body, "] ");
+}
+
+/* A script with thousands of letters would open as many alternatives, so those that differ only
+ * in their first character become one. */
+static int branches_rule(struct gbnf *gbnf, struct word_branch *branches, size_t count,
+                         enum escapes escapes)
+{
+    bool merges = count > UNMERGED_BRANCHES_MAX;
+    if (merges)
+        qsort(branches, count, sizeof *branches, by_ending);
+    struct buf body = {0};
+    for (size_t first = 0, end = 1; first < count; first = end++) {
+        const struct word_branch *branch = &branches[first];
+        while (merges && end < count && branch->first_bytes && branches[end].first_bytes &&
+               compare_endings(branch, &branches[end]) == 0)
+            end++;
+        size_t class_bytes = end - first > 1 ? branch->first_bytes : 0;
+        gbnf_or(&body);
+        if (class_bytes)
+            add_first_characters(&body, branch, end - first);
+        add_text(gbnf, &body, branch->text + class_bytes, branch->size_bytes - class_bytes,
+                 escapes);
+        if (branch->rest != GBNF_NEVER)
+            buf_printf(&body, "r%d", branch->rest);
+    }
+    return gbnf_rule(gbnf, &body);
+}
+
 /* The words, less the first `done_bytes`, which they share. */
 static int endings_rule(struct gbnf *gbnf, const struct word *words, size_t count,
                         size_t done_bytes, enum escapes escapes, int depth)
 {
     bool groups = count > FLAT_WORDS_MAX && depth < WORD_DEPTH_MAX;
-    struct buf body = {0};
+    struct buf branches = {0};
     for (size_t first = 0, end = 1; first < count && gbnf_spend(gbnf, 10); first = end++) {
         const char *text = words[first].text + done_bytes;
         size_t shared_bytes = strlen(text);
@@ -214,12 +294,16 @@ static int endings_rule(struct gbnf *gbnf, const struct word *words, size_t coun
         int rest = end - first == 1 ? words[first].rest
                                     : endings_rule(gbnf, words + first, end - first,
                                                    done_bytes + shared_bytes, escapes, depth + 1);
-        gbnf_or(&body);
-        add_text(gbnf, &body, text, shared_bytes, escapes);
-        if (rest != GBNF_NEVER)
-            buf_printf(&body, "r%d", rest);
+        struct word_branch branch = branch_of(text, shared_bytes, rest, escapes);
+        buf_add(&branches, &branch, sizeof branch);
     }
-    return gbnf_rule(gbnf, &body);
+    gbnf->no_memory |= branches.failed;
+    int rule = gbnf_failed(gbnf)
+                   ? GBNF_NEVER
+                   : branches_rule(gbnf, (void *)branches.data,
+                                   branches.size_bytes / sizeof(struct word_branch), escapes);
+    buf_free(&branches);
+    return rule;
 }
 
 int spelling_words(struct gbnf *gbnf, struct word *words, size_t count, bool raw)

@@ -113,7 +113,7 @@ def test_the_calls_that_a_template_writes_are_read_back(checker, name, source):
         assert "cannot read back" in error
         return
     if not write_calls(source, calls[:1]):
-        assert error is None or "writes no tool calls" in error
+        assert error is None or "writes no tool calls" in error or "fails on tool calls" in error
         return
     prompt, one = write_calls(source, calls[:1])
     _, two = write_calls(source, calls) or (prompt, one)  # some take one call a turn
@@ -170,3 +170,12 @@ def test_a_template_that_only_shows_an_example_is_taken_at_its_word(checker):
         f'<act>{{"name": "f", "arguments": {ARGS}}}</act>', template=source, tools=TOOLS
     )
     assert (answer.calls, answer.accepted) == ([CALL], True)
+
+
+def test_an_example_that_is_never_rendered_is_not_believed(checker):
+    source = (
+        "{% if tools or messages[-1].tool_calls %}{{ raise_exception('No') }}{% endif %}"
+        """{% if false %}Write <act>{"name": NAME, "arguments": OBJECT}</act>.{% endif %}"""
+        "{{ messages[0].content }}"
+    )
+    assert "fails on tool calls" in checker.ask(template=source, tools=TOOLS)["error"]

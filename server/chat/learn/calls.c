@@ -178,12 +178,9 @@ static bool take_example(struct learner *learner, const char *text)
     return false;
 }
 
+/* Only a rendered example counts: one in the source may be in a branch that the model never sees.
+ */
 bool learn_calls_from_example(struct learner *learner)
 {
-    struct pieces *pool = learner->pool;
-    /* A template that refuses all tools still has the example in a string. */
-    const char *strings = piece_replace(
-        pool, piece_replace(pool, learner->subject->source, "\\\"", "\""), "\\n", "\n");
-    return take_example(learner, probe_preamble(learner)) ||
-           (!learner->shown_tools && take_example(learner, strings));
+    return take_example(learner, probe_preamble(learner));
 }

@@ -40,9 +40,8 @@ static bool understand_calls(struct learner *learner)
 static void settle_calls(struct learner *learner)
 {
     struct syntax *syntax = learner->syntax;
-    const char *turn =
-        probe_render(learner, &(struct probe){.calls = {{PROBE_TOOL, PROBE_PAIR}}}, CUE_NONE);
-    bool writes_calls = strstr(turn, PROBE_VALUE) != NULL;
+    const struct probe call = {.calls = {{PROBE_TOOL, PROBE_PAIR}}};
+    bool writes_calls = strstr(probe_render(learner, &call, CUE_NONE), PROBE_VALUE) != NULL;
     if (writes_calls ? understand_calls(learner)
                      : convention_calls(learner) || learn_calls_from_example(learner)) {
         syntax->why_no_calls = NULL;
@@ -52,6 +51,8 @@ static void settle_calls(struct learner *learner)
     if (writes_calls)
         syntax->why_no_calls =
             "its chat template writes tool calls in a way that roomd cannot read back";
+    else if (probe_is_refused(learner, &call))
+        syntax->why_no_calls = "its chat template fails on tool calls";
 }
 
 static void learn(struct learner *learner, const cJSON *plain)

@@ -58,6 +58,7 @@ struct learner {
 /* The rendering of a question and `probe`, or of the question alone with a cue, from the question's
  * end on. "" if the template refuses. */
 const char *probe_render(struct learner *learner, const struct probe *probe, enum probe_cue cue);
+bool probe_is_refused(struct learner *learner, const struct probe *probe);
 /* What the template says before the question, with the tools. */
 const char *probe_preamble(struct learner *learner);
 /* What the model would have written of a rendered probe, less any empty reasoning. */

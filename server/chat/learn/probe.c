@@ -64,6 +64,14 @@ const char *probe_render(struct learner *learner, const struct probe *probe, enu
     return turn;
 }
 
+bool probe_is_refused(struct learner *learner, const struct probe *probe)
+{
+    char *text = render(learner, probe, CUE_NONE);
+    bool refused = !text;
+    free(text);
+    return refused;
+}
+
 const char *probe_preamble(struct learner *learner)
 {
     char *text = render(learner, NULL, CUE_PLAIN);

@@ -224,6 +224,21 @@ def test_text_that_only_looks_like_a_marker_is_kept(checker, text):
     assert (answer.content, answer.reasoning, answer.calls) == (text, "", [])
 
 
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("end", ["</tool_call>", "</function>"])
+def test_a_value_ends_at_what_is_left_of_the_calls_end(checker, end, count):
+    text = "\n".join([f"<tool_call>\n<function=f>\n<parameter=s>\nOslo\n{end}"] * count)
+    answer = checker.parse(text, **XML)
+    assert (answer.content, answer.calls) == ("", [("f", {"s": "Oslo"})] * count)
+
+
+@pytest.mark.parametrize("lost", ["~</invoke>", "~</n>~</invoke>"])
+def test_the_end_of_all_calls_also_ends_the_last(checker, lost):
+    source, call = FAMILIES["nested-tags"]
+    answer = checker.parse(call.replace(lost, ""), template=source, tools=TOOLS)
+    assert (answer.content, answer.calls) == ("", [CALL])
+
+
 def test_calls_are_text_without_tools(checker):
     text = FAMILIES["hermes"][1]
     assert checker.parse(text, template=HERMES["template"]).content == text

@@ -64,6 +64,29 @@ bool call_ends_at(struct reply_parser *parser, size_t offset_bytes)
             find_tool(parser, found.name, found.name_bytes));
 }
 
+/* The offset after `marker` if it is at `at`, else `at`. White space may precede all but the
+ * marker at `start`. */
+static size_t past_marker(struct reply_parser *parser, const char *marker, size_t start, size_t at)
+{
+    struct marker_found found;
+    size_t from = at > start ? parser_past_space(parser, at) : at;
+    return parser_sees(parser, marker, from, &found) ? from + found.size_bytes : at;
+}
+
+bool call_breaks_off_at(struct reply_parser *parser, size_t offset_bytes)
+{
+    const struct call_format *format = parser->calls;
+    size_t at = past_marker(parser, parser->syntax->tail_start, offset_bytes, offset_bytes);
+    at = past_marker(parser, parser->syntax->tail_end, offset_bytes, at);
+    if (at > offset_bytes) {
+        size_t next = past_marker(parser, format->separator, offset_bytes, at);
+        if (past_marker(parser, format->heads[0], offset_bytes, next) > next)
+            return true;
+    }
+    at = past_marker(parser, format->section_close, offset_bytes, at);
+    return at > offset_bytes && turn_ends_at(parser, at) && !parser->waiting;
+}
+
 static bool may_be_called(const struct reply_parser *parser, const struct marker_found *head,
                           bool known_only)
 {

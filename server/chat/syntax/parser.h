@@ -119,6 +119,8 @@ bool call_is_next(struct reply_parser *parser, const struct call_starts *starts)
 bool call_begins(struct reply_parser *parser, const struct call_starts *starts, bool known_only);
 /* Whether a call's arguments can end at `offset_bytes`, by what follows. */
 bool call_ends_at(struct reply_parser *parser, size_t offset_bytes);
+/* Whether some of a call's closing markers are there, and then the turn's end or another call. */
+bool call_breaks_off_at(struct reply_parser *parser, size_t offset_bytes);
 void step_between_calls(struct reply_parser *parser);
 void step_envelope(struct reply_parser *parser);
 /* Deals with a call that is still open when the answer ends. */

@@ -28,7 +28,7 @@ bool tags_follow(struct reply_parser *parser, size_t offset_bytes)
     struct marker_found found;
     bool is_json = false;
     size_t at = parser_past_space(parser, offset_bytes);
-    if (call_ends_at(parser, at))
+    if (call_ends_at(parser, at) || call_breaks_off_at(parser, at))
         return true;
     if (parser_sees(parser, parser->calls->tags.separator, at, &found))
         at = parser_past_space(parser, at + found.size_bytes);
@@ -128,7 +128,7 @@ static size_t past_exactly(struct reply_parser *parser, size_t at, const char *t
     return text[size_bytes] ? at : at + size_bytes;
 }
 
-/* Where the closing marker was left out: the whole end of the call comes next, or on a line of its
+/* Where the closing marker was left out: the end of the call comes next, or on a line of its
  * own, or after a value that is no text, a parameter that the call still lacks. */
 static bool value_breaks_at(struct reply_parser *parser, size_t at)
 {
@@ -144,7 +144,8 @@ static bool value_breaks_at(struct reply_parser *parser, size_t at)
         if (!parser_peek(parser, next))
             return !parser->cut_off;
     }
-    if (parser_sees(parser, parser->syntax->continuing, at, &found))
+    if (parser_sees(parser, parser->syntax->continuing, at, &found) ||
+        call_breaks_off_at(parser, at))
         return true;
     return !*parser->calls->tags.item && (new_line || !may_be_text) &&
            sees_open(parser, at, &found, &is_json) &&

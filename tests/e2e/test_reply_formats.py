@@ -239,6 +239,47 @@ def test_the_end_of_all_calls_also_ends_the_last(checker, lost):
     assert (answer.content, answer.calls) == ("", [CALL])
 
 
+def tagged(*pairs):
+    tags = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in pairs)
+    return f"<tool_call>\n<function=f>\n{tags}</function>\n</tool_call>"
+
+
+@pytest.mark.parametrize(
+    ("pairs", "arguments"),
+    [
+        ([("s", "a"), ("s", "b"), ("n", 3)], {"s": "a", "n": 3}),
+        ([("n", 1), ("other", "a"), ("n", 2), ("other", "b")], {"n": 1, "other": "a"}),
+        ([("n", ""), ("n", 2)], {"n": 2}),
+    ],
+)
+def test_a_repeated_tag_is_left_out(checker, pairs, arguments):
+    assert checker.parse(tagged(*pairs) * 2, **XML).calls == [("f", arguments)] * 2
+
+
+def test_a_repeated_tag_inside_a_value_is_left_out(checker):
+    source, call = FAMILIES["nested-tags"]
+    text = call.replace("12", "~<a>x~</a>~<b>y~</b>~<a>z~</a>")
+    tools = [tool("f", {"s": {"type": "object"}, "n": {"type": "integer"}})]
+    answer = checker.parse(text, template=source, tools=tools)
+    assert answer.calls == [("f", {"s": {"a": "x", "b": "y"}, "n": 3})]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"s": "see\n<parameter=n>\n5 and\n</function>\nend", "n": 3},
+        {"s": "see\n<parameter=n>\n5", "n": 3},
+        {"s": "see\n<parameter=n>\n" + "and so on " * 99},
+        {"s": "see\n<parameter=t>\nthis", "n": 3, "t": "that"},
+    ],
+)
+def test_a_tag_inside_a_string_is_text_unless_it_can_be_the_argument(checker, arguments):
+    request = XML | {"tools": [tool("f", {"s": TEXT, "n": {"type": "integer"}, "t": TEXT})]}
+    assert checker.parse(tagged(*arguments.items()), **request).calls == [("f", arguments)]
+    slip = tagged(("s", "a\n<parameter=t>\nb")) + tagged(("n", 1), ("t", "c"))
+    assert checker.parse(slip, **request).calls[0] == ("f", {"s": "a", "t": "b"})
+
+
 def test_calls_are_text_without_tools(checker):
     text = FAMILIES["hermes"][1]
     assert checker.parse(text, template=HERMES["template"]).content == text

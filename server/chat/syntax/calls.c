@@ -38,6 +38,7 @@ static void announce(struct reply_parser *parser, const char *name, size_t name_
     parser->parameters = json_get(find_tool(parser, name, name_bytes), "parameters");
     parser->answered = parser->after_marker = true;
     parser->tagged = (struct tagged_scan){0};
+    table_free(&parser->tagged_keys);
 }
 
 static bool turn_ends_at(struct reply_parser *parser, size_t offset_bytes)

@@ -129,9 +129,12 @@ static void emit_tree(struct reply_parser *parser, struct marker_text text, cons
     is_list = is_list && (types & SCHEMA_ARRAY);
     emit_arguments(parser, is_list ? "[" : "{");
     struct element element;
+    struct table keys = {0};
     for (bool first = true; take_element(tags, &text, &element); first = false) {
         char key[MARKER_WINDOW_BYTES];
         (void)snprintf(key, sizeof key, "%.*s", (int)element.tag.name_bytes, element.tag.name);
+        if (!is_list && !key_is_new(parser, &keys, key))
+            continue;
         emit_arguments(parser, first ? "" : ", ");
         if (!is_list) {
             emit_string(parser, key, strlen(key));
@@ -140,6 +143,7 @@ static void emit_tree(struct reply_parser *parser, struct marker_text text, cons
         emit_tree(parser, element.inside, look_into(parser, schema, is_list ? NULL : key).child,
                   depth + 1);
     }
+    table_free(&keys);
     emit_arguments(parser, is_list ? "]" : "}");
 }
 

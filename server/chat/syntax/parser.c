@@ -342,5 +342,6 @@ void reply_parser_free(struct reply_parser *parser)
     reply_parser_free(parser->trial);
     buf_free(&parser->answer.nesting);
     table_free(&parser->answer.keys);
+    table_free(&parser->tagged_keys);
     free(parser);
 }

@@ -45,6 +45,7 @@ struct tagged_scan {
     uint64_t seen; /* of the tool's first properties, by position */
     size_t depth;  /* of tags inside the value that have its own name */
     bool has_arguments, begun, wrapped, is_json;
+    bool repeated; /* the call already has this argument, so the value is left out */
 };
 
 struct reply_parser {
@@ -82,6 +83,7 @@ struct reply_parser {
     unsigned value_types;          /* of enum schema_type: what that argument may be */
     struct literal_scan literal;
     struct tagged_scan tagged;
+    struct table tagged_keys; /* that the latest call has sent */
 };
 
 void json_scan_byte(struct json_scan *scan, char byte);

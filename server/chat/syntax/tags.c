@@ -35,13 +35,18 @@ bool tags_follow(struct reply_parser *parser, size_t offset_bytes)
     return sees_open(parser, at, &found, &is_json);
 }
 
-static void emit_key(struct reply_parser *parser)
+/* The first value of a key may already have streamed, so it is the one that stays. */
+static bool emit_key(struct reply_parser *parser)
 {
+    parser->tagged.repeated = !key_is_new(parser, &parser->tagged_keys, parser->key);
+    if (parser->tagged.repeated)
+        return false;
     if (parser->tagged.has_arguments)
         emit_arguments(parser, ", ");
     emit_string(parser, parser->key, strlen(parser->key));
     emit_arguments(parser, ": ");
     parser->tagged.has_arguments = true;
+    return true;
 }
 
 static uint64_t parameter_bit(const struct reply_parser *parser, const struct marker_found *tag)
@@ -55,21 +60,26 @@ static bool streams(const struct reply_parser *parser)
     return parser->value_types == SCHEMA_STRING && !parser->calls->tags.json_strings;
 }
 
+static unsigned types_of(const struct reply_parser *parser, const struct marker_found *tag,
+                         bool is_json)
+{
+    if (*parser->calls->tags.open_json)
+        return is_json ? SCHEMA_ANY & ~SCHEMA_STRING : SCHEMA_STRING;
+    char key[MARKER_WINDOW_BYTES];
+    (void)snprintf(key, sizeof key, "%.*s", (int)tag->name_bytes, tag->name);
+    return schema_member_types(parser->parameters, key);
+}
+
 static void begin_value(struct reply_parser *parser, const struct marker_found *tag, bool is_json)
 {
     struct tagged_scan *scan = &parser->tagged;
     (void)snprintf(parser->key, sizeof parser->key, "%.*s", (int)tag->name_bytes, tag->name);
-    if (*parser->calls->tags.open_json)
-        parser->value_types = is_json ? SCHEMA_ANY & ~SCHEMA_STRING : SCHEMA_STRING;
-    else
-        parser->value_types = schema_member_types(parser->parameters, parser->key);
+    parser->value_types = types_of(parser, tag, is_json);
     *scan = (struct tagged_scan){.seen = scan->seen | parameter_bit(parser, tag),
                                  .has_arguments = scan->has_arguments,
                                  .is_json = is_json};
-    if (streams(parser)) {
-        emit_key(parser);
+    if (streams(parser) && emit_key(parser))
         emit_arguments(parser, "\"");
-    }
     parser_skip(parser, tag->size_bytes);
     parser->state = STATE_TAGGED_VALUE;
 }
@@ -101,19 +111,19 @@ static void end_value(struct reply_parser *parser)
     unsigned types = parser->value_types;
     bool may_nest = *tags->item && (types & (SCHEMA_ARRAY | SCHEMA_OBJECT));
     bool blank = strspn(text, MARKER_SPACE) == size_bytes;
+    bool only_json = tags->json_strings || !(types & SCHEMA_STRING);
     if (streams(parser)) {
-        emit_arguments(parser, "\"");
-    } else if (may_nest) {
-        emit_key(parser);
-        emit_nested(parser, text, size_bytes);
-    } else if (!blank || (types & SCHEMA_STRING)) {
-        emit_key(parser);
-        bool only_json = tags->json_strings || !(types & SCHEMA_STRING);
-        emit_typed(parser, text, size_bytes,
-                   only_json ? SCHEMA_ANY : types & ~(unsigned)SCHEMA_STRING);
-    } else if (types & SCHEMA_NULL) {
-        emit_key(parser);
-        emit_arguments(parser, "null");
+        if (!parser->tagged.repeated)
+            emit_arguments(parser, "\"");
+    } else if ((may_nest || !blank || (types & (SCHEMA_STRING | SCHEMA_NULL))) &&
+               emit_key(parser)) {
+        if (may_nest)
+            emit_nested(parser, text, size_bytes);
+        else if (!blank || (types & SCHEMA_STRING))
+            emit_typed(parser, text, size_bytes,
+                       only_json ? SCHEMA_ANY : types & ~(unsigned)SCHEMA_STRING);
+        else
+            emit_arguments(parser, "null");
     }
     buf_truncate(&parser->held, 0);
     parser->state = STATE_BETWEEN_TAGS;
@@ -126,6 +136,49 @@ static size_t past_exactly(struct reply_parser *parser, size_t at, const char *t
     while (text[size_bytes] && parser_peek(parser, at + size_bytes) == text[size_bytes])
         size_bytes++;
     return text[size_bytes] ? at : at + size_bytes;
+}
+
+static bool sees_close(struct reply_parser *parser, size_t at, struct marker_found *tag)
+{
+    const struct parameter_tags *tags = &parser->calls->tags;
+    return parser_sees(parser, tags->close, at, tag) ||
+           parser_sees(parser, tags->close_json, at, tag);
+}
+
+/* By its look alone: a value that is no text has brackets, or is at most one word. */
+static bool may_be_value(struct reply_parser *parser, size_t at, unsigned types)
+{
+    at = parser_past_space(parser, at);
+    char first = parser_peek(parser, at);
+    if ((types & SCHEMA_STRING) || (first == '[' && (types & SCHEMA_ARRAY)) ||
+        (first == '{' && (types & SCHEMA_OBJECT)))
+        return true;
+    struct marker_found found;
+    while (parser_peek(parser, at) && !marker_is_space(parser_peek(parser, at)) &&
+           !sees_close(parser, at, &found))
+        at++;
+    at = parser_past_space(parser, at);
+    return sees_close(parser, at, &found) || tags_follow(parser, at);
+}
+
+/* Whether the call, as far as the window shows it, opens `tag` again after a closed value. */
+static bool comes_again(struct reply_parser *parser, size_t at, const struct marker_found *tag)
+{
+    struct marker_found found;
+    bool is_json = false;
+    for (; parser_peek(parser, at) && !call_breaks_off_at(parser, at); at++) {
+        if (!sees_close(parser, at, &found))
+            continue;
+        size_t next = parser_past_space(parser, at + found.size_bytes);
+        if (call_ends_at(parser, next))
+            return false;
+        if (parser_sees(parser, parser->calls->tags.separator, next, &found))
+            next = parser_past_space(parser, next + found.size_bytes);
+        if (sees_open(parser, next, &found, &is_json) && found.name_bytes == tag->name_bytes &&
+            memcmp(found.name, tag->name, tag->name_bytes) == 0)
+            return true;
+    }
+    return false;
 }
 
 /* Where the closing marker was left out: the end of the call comes next, or on a line of its
@@ -147,9 +200,14 @@ static bool value_breaks_at(struct reply_parser *parser, size_t at)
     if (parser_sees(parser, parser->syntax->continuing, at, &found) ||
         call_breaks_off_at(parser, at))
         return true;
-    return !*parser->calls->tags.item && (new_line || !may_be_text) &&
-           sees_open(parser, at, &found, &is_json) &&
-           (parameter_bit(parser, &found) & ~parser->tagged.seen);
+    if (*parser->calls->tags.item || (may_be_text && !new_line) ||
+        !sees_open(parser, at, &found, &is_json) ||
+        !(parameter_bit(parser, &found) & ~parser->tagged.seen))
+        return false;
+    /* Text may quote the tag. */
+    at += found.size_bytes;
+    return !may_be_text || (may_be_value(parser, at, types_of(parser, &found, is_json)) &&
+                            !comes_again(parser, at, &found));
 }
 
 /* A closing marker is part of the value unless the rest of a call follows it. */
@@ -193,10 +251,10 @@ void step_tagged_value(struct reply_parser *parser)
         end_value(parser);
     } else if (!parser->waiting) {
         scan->depth += nests;
-        if (streams(parser))
-            emit_escaped(parser, parser->rest.data, 1);
-        else
+        if (!streams(parser))
             buf_putc(&parser->held, *parser->rest.data);
+        else if (!scan->repeated)
+            emit_escaped(parser, parser->rest.data, 1);
         parser_skip(parser, 1);
     }
 }
@@ -204,8 +262,7 @@ void step_tagged_value(struct reply_parser *parser)
 void tags_finish(struct reply_parser *parser)
 {
     if (parser->cut_off) {
-        if (parser->held.size_bytes > 0) {
-            emit_key(parser);
+        if (parser->held.size_bytes > 0 && emit_key(parser)) {
             emit_arguments(parser, "\"");
             emit_escaped(parser, parser->held.data, parser->held.size_bytes);
         }

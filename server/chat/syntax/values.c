@@ -117,3 +117,11 @@ int parameter_position(const struct reply_parser *parser, const char *name, size
     }
     return -1;
 }
+
+bool key_is_new(struct reply_parser *parser, struct table *keys, const char *key)
+{
+    int count = keys->count;
+    int entry = table_add(keys, key, strlen(key));
+    parser->failed |= entry < 0;
+    return entry == count;
+}

@@ -16,4 +16,7 @@ void emit_nested(struct reply_parser *parser, const char *text, size_t size_byte
 /* The position of a property in the latest call's schema, or -1. */
 int parameter_position(const struct reply_parser *parser, const char *name, size_t name_bytes);
 
+/* Adds `key` to an object's `keys`. False if it was there, or if memory runs out. */
+bool key_is_new(struct reply_parser *parser, struct table *keys, const char *key);
+
 #endif

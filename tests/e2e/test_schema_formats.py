@@ -11,6 +11,8 @@ import urllib.parse
 import uuid
 
 import fqdn
+import idna
+import isodate
 import jsonpointer
 import pydantic
 import pytest
@@ -73,6 +75,37 @@ def is_email(text):
     return known and plain and parse(bare + "@example.org")
 
 
+def narrowed(text):
+    """No grammar holds IDNA's tables, so any character beyond ASCII counts as a letter."""
+    return re.sub("[\xa0-\U0010fffd]", "z", text)
+
+
+def is_international_email(text):
+    return not re.search(r"^\"(?:[^\\]|\\[ -~])*\\[^ -~]", text) and is_email(narrowed(text))
+
+
+def is_duration(text):
+    """The library reads all of ISO 8601: a plus, any fraction, weeks among other units, a date."""
+    beyond = re.search(r"[+,:\n]|\.\d+[^S\d]|[YM].*W|W.|[T\d]$", text)
+    return not beyond and reads(isodate.parse_duration)(re.sub(r"\d+", "1", text))
+
+
+def is_uri_template(text):
+    """The library takes any literal, and has defaults, lists and looser names of its own."""
+    literals = re.sub(r"\{[^{}]+\}", "/", text)
+    if not is_uri("URI_reference", wide=True)("?" + re.sub(r"[\[\]#]", "/", literals)):
+        return False
+    for inside in re.findall(r"\{([^{}]+)\}", text):
+        # These operators are reserved, so the library refuses them.
+        names = re.sub("^[-+#./;?&=,!@|]", lambda m: "-" * (m[0] == "-"), inside)
+        if re.search(r"[^\w%.,:*]|(^|[.,])([.,:*]|$)|:0|%(?![0-9A-F]{2})", names, re.A | re.I):
+            return False
+        # It also ends prefixes at 999, where the RFC has 9999.
+        if not uri_template.validate("{" + re.sub(r"(:\d)\d", r"\1", names) + "}"):
+            return False
+    return True
+
+
 def is_uuid(text):
     return reads(uuid.UUID)(text) and str(uuid.UUID(text)) == text.lower()
 
@@ -113,6 +146,22 @@ FORMATS = [
         ],
     ),
     ("hostname", is_host, ["NAS", "xn--bcher-kva.Example.com.", "3com.a.b.c.d.e", "a" * 63 + ".b"]),
+    (
+        "idn-email",
+        is_international_email,
+        ["실례.É@실례.테스트", "用户+a@例子.广告", '"é b"@x-1.fr', "é@[10.0.0.1]"],
+    ),
+    (
+        "idn-hostname",
+        lambda text: is_host(narrowed(text)),
+        ["Bücher.例え.jp", "xn--bcher-kva.example.", "é-1.fr", "a" * 63 + ".é"],
+    ),
+    ("duration", is_duration, ["P1Y2M3DT4H5M6S", "P12W", "PT36H", "-PT0.5S", "P1Y3D", "PT1H2S"]),
+    (
+        "uri-template",
+        is_uri_template,
+        ["http://example.com/~{user}/{term:1}{?q,lang}{/path*}", "{+a.b}é%20{#x:9999}", "{a%41}"],
+    ),
     ("ipv4", reads(ipaddress.IPv4Address), ["192.168.1.10", "0.0.0.0", "255.249.200.199"]),
     (
         "ipv6",
@@ -141,7 +190,7 @@ def ask(name):
 
 def mutate(chance, text):
     at = chance.randint(0, len(text))
-    new = chance.choice([*"0123456789aFgZ-.:/@%~_[]# é", "", text[at : at + 2]])
+    new = chance.choice([*"0123456789aFgZ-.:/@%~_[]# é", *text, "", text[at : at + 2]])
     return text[:at] + new + text[at + chance.randrange(3) :]
 
 
@@ -180,10 +229,14 @@ def test_uri_templates(checker):
     assert all(map(uri_template.validate, right))
 
 
-@pytest.mark.parametrize(
-    ("name", "right", "wrong"),
-    [("idn-email", "실례.É@실례.테스트", "실례"), ("idn-hostname", "Bücher.例え.jp", "a..é")],
-)
-def test_international_names(checker, name, right, wrong):
-    answers = checker.judge(json.dumps(right), json.dumps(wrong), **ask(name))
-    assert [answer.accepted for answer in answers] == [True, False]
+@pytest.mark.parametrize(("name", "before"), [("idn-email", "É.실@"), ("idn-hostname", "")])
+def test_every_name_that_idna_takes_is_admitted(checker, name, before):
+    chance = random.Random(name)
+    scripts = ["abü-ß1", "例え・テ", "실례", "пример-", "مثال", "उदाहरण्\u200d", "𠀀𠀁"]
+    hosts = [
+        ".".join("".join(chance.choices(chance.choice(scripts), k=size)) for size in sizes)
+        for sizes in (chance.choices(range(1, 20), k=chance.randint(1, 4)) for _ in range(300))
+    ]
+    texts = [json.dumps(before + host) for host in filter(reads(idna.encode), hosts)]
+    assert len(texts) > 100
+    assert [each.text for each in checker.judge(*texts, **ask(name)) if not each.accepted] == []

@@ -60,8 +60,9 @@
 #define ADDRESS IPV4 "|" IP_TAG IPV6
 #define LIGHT_ADDRESS "(" IP_TAG ")?" LIGHT_IP
 
-/* RFC 1123. */
-#define LABEL "[A-Za-z0-9]([-A-Za-z0-9]{0,61}[A-Za-z0-9])?"
+/* RFC 1123. With WIDE, a name is no shorter once RFC 5890 has encoded it, so the limits hold. */
+#define LABEL(wide) "[A-Za-z0-9" wide "]([-A-Za-z0-9" wide "]{0,61}[A-Za-z0-9" wide "])?"
+#define HOST(wide) "^" LABEL(wide) "(\\." LABEL(wide) ")*\\.?$"
 
 /* RFC 4122, 6570 and 6901. */
 #define UUID(version, variant)                                                                     \
@@ -77,8 +78,8 @@ static const struct string_format FORMATS[] = {
     {"duration", "^-?P(\\d+W|" DAY_SPAN "(" CLOCK_SPAN ")?|" CLOCK_SPAN ")$", NULL, 0},
     {"email", EMAIL("", ADDRESS), EMAIL("", LIGHT_ADDRESS), 0},
     {"idn-email", EMAIL(WIDE, ADDRESS), EMAIL(WIDE, LIGHT_ADDRESS), 0},
-    {"hostname", "^" LABEL "(\\." LABEL ")*\\.?$", "^" DOMAIN("") "\\.?$", 254},
-    {"idn-hostname", "^" DOMAIN(WIDE) "\\.?$", NULL, 0},
+    {"hostname", HOST(""), "^" DOMAIN("") "\\.?$", 254},
+    {"idn-hostname", HOST(WIDE), "^" DOMAIN(WIDE) "\\.?$", 254},
     {"ipv4", "^" IPV4 "$", NULL, 0},
     {"ipv6", "^" IPV6 "$", NULL, 0},
     {"uuid", UUID(HEX, HEX), NULL, 0},

@@ -9,7 +9,7 @@ struct string_format {
     const char *name, *pattern;
     /* NULL, or a slightly wider pattern whose automaton is small enough to count characters in. */
     const char *light_pattern;
-    size_t max_bytes; /* 0 for no limit */
+    size_t max_characters; /* 0 for no limit */
 };
 
 /* The format that `schema` asks for, or NULL. */

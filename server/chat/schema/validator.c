@@ -106,7 +106,8 @@ static bool check_format(const struct keyword_test *test)
     const char *text = test->value->valuestring;
     if (!format || json_get(test->schema, "enum") || json_get(test->schema, "const"))
         return true;
-    return (!format->max_bytes || strlen(text) <= format->max_bytes) &&
+    return (!format->max_characters ||
+            u8_mbsnlen((const uint8_t *)text, strlen(text)) <= format->max_characters) &&
            validator_match(test->validator, format->pattern, text) != MATCH_NO;
 }
 

@@ -69,6 +69,25 @@ void ignored_add(struct ignored *ignored, const char *name)
     end[name_bytes] = '\0';
 }
 
+void ignored_note_wish(struct ignored *ignored, const char *parent, const char *name,
+                       enum ability needs)
+{
+    if (ignored->wish_count == COUNT_OF(ignored->wishes))
+        return;
+    struct model_wish *wish = &ignored->wishes[ignored->wish_count++];
+    (void)snprintf(wish->name, sizeof wish->name, "%s%s%s", parent ? parent : "", parent ? "." : "",
+                   name);
+    wish->needs = needs;
+}
+
+void ignored_add_unmet(struct ignored *ignored, unsigned abilities)
+{
+    for (size_t i = 0; i < ignored->wish_count; i++)
+        if (!(abilities & ignored->wishes[i].needs))
+            ignored_add(ignored, ignored->wishes[i].name);
+    ignored->wish_count = 0;
+}
+
 static bool is_harmless(const cJSON *member)
 {
     for (size_t i = 0; i < COUNT_OF(HARMLESS); i++)

@@ -6,7 +6,8 @@
 #include "server/http/exchange.h"
 
 enum {
-    IGNORED_NOTES_MAX = 192 /* above the count of fields that any route knows */
+    IGNORED_WISHES_MAX = 16, /* above the count of fields that control thinking */
+    IGNORED_NOTES_MAX = 192  /* above the count of fields that any route knows */
 };
 
 struct item_set {
@@ -14,11 +15,24 @@ struct item_set {
     size_t count;
 };
 
+enum ability {
+    ABILITY_REASONING = 1 << 0,
+    ABILITY_EFFORTS = 1 << 1,
+};
+
+/* A field that has an effect only on some models. */
+struct model_wish {
+    char name[32];
+    enum ability needs;
+};
+
 /* Zero-initialise it. */
 struct ignored {
     struct item_set opened, read; /* objects that were asked for a member, and the members found */
     char names[EXCHANGE_IGNORED_BYTES]; /* separated by commas, and safe in a header */
     char reason[160];                   /* "", or more for the log */
+    struct model_wish wishes[IGNORED_WISHES_MAX];
+    size_t wish_count;
 };
 
 /* A parser has asked `object` for `member`, which is NULL if it is absent. */
@@ -26,6 +40,11 @@ void ignored_note_read(struct ignored *ignored, const cJSON *object, const cJSON
 /* Adds the members that no parser has asked for, but for those that never change an answer. */
 void ignored_add_unread(struct ignored *ignored, const cJSON *body);
 void ignored_add(struct ignored *ignored, const char *name);
+/* For a field that is read before the model is known. `parent` may be NULL. */
+void ignored_note_wish(struct ignored *ignored, const char *parent, const char *name,
+                       enum ability needs);
+/* Adds the noted fields that need more than `abilities`, and forgets them all. */
+void ignored_add_unmet(struct ignored *ignored, unsigned abilities);
 
 /* Puts the names in the answer's header, and logs them unless the same line was logged lately.
  * `reason` may be NULL. */

@@ -13,6 +13,7 @@ struct wishes {
     bool on, off, adaptive;
     const char *effort;
     int64_t budget_tokens; /* -1: none */
+    struct ignored *ignored;
 };
 
 static bool is_one_of(const char *word, const char *const *words)
@@ -23,13 +24,19 @@ static bool is_one_of(const char *word, const char *const *words)
     return false;
 }
 
+static void take_on(struct wishes *wishes, const char *parent, const char *name)
+{
+    wishes->on = true;
+    ignored_note_wish(wishes->ignored, parent, name, ABILITY_REASONING);
+}
+
 /* False for a word that only an effort can be. */
-static bool take_mode(struct wishes *wishes, const char *word)
+static bool take_mode(struct wishes *wishes, const char *parent, const char *name, const char *word)
 {
     if (effort_parse(word) == EFFORT_NONE)
         wishes->off = true;
     else if (is_one_of(word, (const char *const[]){"enabled", "on", NULL}))
-        wishes->on = true;
+        take_on(wishes, parent, name);
     else if (is_one_of(word, (const char *const[]){"adaptive", "auto", "default", NULL}))
         wishes->adaptive = true;
     else
@@ -37,15 +44,18 @@ static bool take_mode(struct wishes *wishes, const char *word)
     return true;
 }
 
-static void take_word(struct wishes *wishes, const char *word)
+static void take_word(struct wishes *wishes, const char *parent, const char *name, const char *word)
 {
-    if (word && *word && !take_mode(wishes, word))
-        wishes->effort = word;
+    if (!word || !*word || take_mode(wishes, parent, name, word))
+        return;
+    wishes->effort = word;
+    ignored_note_wish(wishes->ignored, parent, name, ABILITY_EFFORTS);
 }
 
 static void take_flag(struct wishes *wishes, const struct fields *fields, const char *name)
 {
-    wishes->on |= field_bool(fields, name, false);
+    if (field_bool(fields, name, false))
+        take_on(wishes, fields->name, name);
     wishes->off |= !field_bool(fields, name, true);
 }
 
@@ -62,14 +72,14 @@ static void take_control(struct wishes *wishes, const struct fields *body, const
 {
     const cJSON *item = json_get(body->object, name);
     if (cJSON_IsString(item)) {
-        take_word(wishes, field_string(body, name));
+        take_word(wishes, NULL, name, field_string(body, name));
     } else if (cJSON_IsObject(item)) {
         struct fields control = fields_child(body, name);
         const char *type = field_string(&control, "type");
-        if (type && !take_mode(wishes, type))
+        if (type && !take_mode(wishes, name, "type", type))
             wishes->adaptive = true;
         take_flag(wishes, &control, "enabled");
-        take_word(wishes, field_string(&control, "effort"));
+        take_word(wishes, name, "effort", field_string(&control, "effort"));
         take_budget(wishes, &control, "budget_tokens");
         take_budget(wishes, &control, "max_tokens");
     } else {
@@ -92,13 +102,13 @@ bool inference_read_thinking(struct inference *request, const struct fields *bod
     static const char *const BUDGETS[] = {"thinking_budget_tokens", "reasoning_budget_tokens",
                                           "thinking_token_budget", "thinking_budget",
                                           "reasoning_budget"};
-    struct wishes wishes = {.budget_tokens = -1};
+    struct wishes wishes = {.budget_tokens = -1, .ignored = &request->ignored};
     for (size_t i = 0; i < COUNT_OF(CONTROLS); i++)
         take_control(&wishes, body, CONTROLS[i]);
     for (size_t i = 0; i < COUNT_OF(BUDGETS); i++)
         take_budget(&wishes, body, BUDGETS[i]);
-    take_word(&wishes, field_string(body, "reasoning_effort"));
-    take_word(&wishes, effort);
+    take_word(&wishes, NULL, "reasoning_effort", field_string(body, "reasoning_effort"));
+    take_word(&wishes, "output_config", "effort", effort);
 
     struct conversation *conversation = &request->conversation;
     const cJSON *kwargs = fields_child(body, "chat_template_kwargs").object;
@@ -117,4 +127,10 @@ bool inference_read_thinking(struct inference *request, const struct fields *bod
     conversation->must_think = wishes.on && !kwargs_switch;
     request->asks_to_think = wishes.on || wishes.adaptive;
     return wishes.effort || request->asks_to_think || kwargs_switch || kwargs_effort;
+}
+
+void inference_check_thinking(struct inference *request, const struct template_facts *facts)
+{
+    ignored_add_unmet(&request->ignored, (facts->reasons ? ABILITY_REASONING : 0U) |
+                                             (facts->efforts ? ABILITY_EFFORTS : 0U));
 }

@@ -4,6 +4,7 @@
 
 #include "server/chat/schema/gbnf.h"
 #include "server/inference/model_template.h"
+#include "server/inference/thinking.h"
 
 _Static_assert((size_t)GBNF_MAX_BYTES <= ENGINE_GRAMMAR_MAX_BYTES, "an engine takes any grammar");
 
@@ -126,6 +127,7 @@ static int prepare_chat(struct submission *job, struct inference *request,
             return -1;
     }
     enforce_no_thinking(job, request, &facts);
+    inference_check_thinking(request, &facts);
     return render(job, spec, buf_text(source), fault);
 }
 

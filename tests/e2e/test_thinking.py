@@ -113,6 +113,8 @@ ALWAYS = (
 def server(module_roomd, tiny_model, template_file):
     sections = {
         "tiny": f"chat_template = {template_file(ALWAYS)}",
+        "plain": f"chat_template = {template_file(QUESTION)}",
+        "efforts": f"chat_template = {template_file(QUESTION + SWITCHED)}",
         "telling": f"chat_template = {template_file(TELLING)}",
         "quiet": f"chat_template = {template_file(TELLING)}\n"
         'chat_template_kwargs = {"enable_thinking": false}',
@@ -207,3 +209,30 @@ def test_a_grammar_goes_on_after_the_budget(server, strict_tool):
     )
     assert reasoning == "AAA"
     assert answer == "AA" if strict_tool else Capital(**json.loads(answer))
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "name", "models"),
+    [
+        (CHAT, {"enable_thinking": True}, "enable_thinking", ["plain"]),
+        (CHAT, {"reasoning": {"enabled": True}}, "reasoning.enabled", ["plain"]),
+        (MESSAGES, {"thinking": {"type": "enabled"}}, "thinking.type", ["plain"]),
+        (CHAT, {"reasoning_effort": "low"}, "reasoning_effort", ["plain", "tiny"]),
+        (CHAT, {"think": "high"}, "think", ["plain", "tiny"]),
+        (
+            RESPONSES,
+            {"input": "Hi", "reasoning": {"effort": "low"}},
+            "reasoning.effort",
+            ["plain", "tiny"],
+        ),
+        (MESSAGES, {"output_config": {"effort": "max"}}, "output_config.effort", ["plain", "tiny"]),
+        (CHAT, {"reasoning_effort": "none", "think": False}, None, []),
+        (MESSAGES, {"thinking": {"type": "adaptive"}}, None, []),
+    ],
+)
+def test_a_control_that_the_template_lacks_is_named(server, path, fields, name, models):
+    for model in ("plain", "tiny", "efforts"):
+        body = {"max_output_tokens": 4} if path == RESPONSES else chat()
+        answer = server.post(path, body | fields | {"model": model})
+        assert answer.status == 200, answer.text
+        assert answer.headers.get("X-Roomd-Ignored") == (name if model in models else None), model

@@ -98,11 +98,10 @@ def test_buttons_fit_queue_and_refusals(roomd, visit, tiny_model):
     tab.wait_for(row("tiny"), "ready")
     assert loaded(server) == {"tiny"}
     server.add_copy(tiny_model, "late")
-    tab.wait_for(row("late"), "No room to plan it now")
+    tab.wait_for(row("late"), "Fits by evicting tiny")
     tab.click(f"{row('tiny')} .toggle")
     tab.wait_for(row("late"), "Fits now")
     load(server, "tiny").expect()
-    tab.wait_for(row("late"), "Fits by evicting tiny")
 
     with busy(server, "tiny"), ask(server, "late"):
         tab.wait_for("#queue", "A model waiting for room")

@@ -97,15 +97,17 @@ def test_a_waiting_request_is_charged_for_its_tree(start):
 
 def test_a_render_is_refused_for_memory_and_not_as_the_templates_fault(roomd, tiny_model, tmp_path):
     (tmp_path / "t.jinja").write_text(
-        "{% set ns = namespace(all=[]) %}{% for i in range(16) %}"
+        "{% set ns = namespace(all=[]) %}"
+        "{% for i in range(16 if messages[0].content == 'Grow' else 0) %}"
         "{% set ns.all = ns.all + [('x' * 500000) ~ i] %}{% endfor %}{{ messages[0].content }}"
     )
+    growing = chat(messages=[{"role": "user", "content": "Grow"}])
     server = roomd(tiny_model, chat_template=tmp_path / "t.jinja")
-    server.post(CHAT, chat()).expect()
+    server.post(CHAT, growing).expect()
     with filled(server, 30 * MIB, 4 * MIB, MIB // 2):
-        error_of(server.post(CHAT, chat()), 429, "queue_full")
+        error_of(server.post(CHAT, growing), 429, "queue_full")
     wait_until(lambda: account(server)["held_bytes"] < MIB, "the room to come back")
-    server.post(CHAT, chat()).expect()
+    server.post(CHAT, growing).expect()
 
 
 @pytest.mark.unsanitized

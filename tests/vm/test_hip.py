@@ -10,7 +10,7 @@ from harness.gpu_double import GpuDouble
 from harness.machine import GIB
 from vm.guest import PAYLOAD, Guest, prepare_package
 
-TREE = "/var/lib/roomd/gpu"  # the double writes here, and the unit lets it write nowhere else
+TREE = "/var/cache/roomd/gpu"  # the double writes here, which both sandboxes allow
 # Emulated, on a busy host, ROCm can compute for minutes without a sign of progress.
 SETTINGS = "[roomd]\nload_timeout = 900s\ndecode_timeout = 900s"
 
@@ -47,8 +47,9 @@ def test_the_installed_service_serves_on_hip(guest):
         dpkg --force-unsafe-io --unpack {PAYLOAD}/roomd.deb
         systemd-sysusers roomd.conf
         install -D {PAYLOAD}/tiny.gguf /var/lib/roomd/models/tiny.gguf
+        mkdir -p /var/cache/roomd
         cp -a {PAYLOAD}/gpu {TREE}
-        chown -R roomd: /var/lib/roomd
+        chown -R roomd: /var/lib/roomd /var/cache/roomd
         echo '{SETTINGS}' >/etc/roomd/roomd.conf
         dpkg --force-confold --configure roomd
     """)

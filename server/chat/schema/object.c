@@ -174,8 +174,8 @@ static bool is_forbidden(const struct terms *terms, const char *name)
 /* False if a required member can have no value. */
 static bool compile_members(struct object_schema *object)
 {
-    for (struct member *member = object->members; member < object->members + object->count;
-         member++) {
+    for (size_t i = 0; i < object->count; i++) {
+        struct member *member = &object->members[i];
         const cJSON key = {.type = cJSON_String, .valuestring = (char *)member->name};
         struct terms terms = terms_of_member(object->compiler, object->terms, member->name);
         if (terms_admit(object->compiler, &object->key_terms, &key) &&

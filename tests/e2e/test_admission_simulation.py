@@ -74,7 +74,7 @@ PLANTED_BUGS = {
     ),
     "an idle model is evicted where it could shrink": (
         "core/reshape.c",
-        "holder->run.step < model_spec_basic_step(holder->run.launched);",
+        "holder->run.step < model_text_step(holder->run.model);",
         "false;",
         "pointless eviction|wrong figure|refusal of what fits",
     ),

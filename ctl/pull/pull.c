@@ -120,11 +120,14 @@ static int fetch_file(struct hub *hub, const struct remote_file *first, const ch
 static int fetch_chosen(struct hub *hub, const struct file_choice *choice, bool alone,
                         const char *root, struct fault *fault)
 {
-    const struct remote_file *files[] = {choice->chosen, choice_companion(choice, REMOTE_PROJECTOR),
-                                         choice_companion(choice, REMOTE_HEAD)};
-    for (size_t i = 0; i < (alone ? 1 : COUNT_OF(files)); i++)
-        if (files[i] && fetch_file(hub, files[i], root, fault) < 0)
+    if (fetch_file(hub, choice->chosen, root, fault) < 0)
+        return -1;
+    static const enum remote_kind kinds[] = {REMOTE_PROJECTOR, REMOTE_HEAD};
+    for (size_t i = 0; !alone && i < COUNT_OF(kinds); i++) {
+        const struct remote_file *companion = choice_companion(choice, kinds[i]);
+        if (companion && fetch_file(hub, companion, root, fault) < 0)
             return -1;
+    }
     struct screen screen = screen_open(stdout);
     screen_put(&screen, STYLE_PLAIN, "%s/%s/%s", root, hub->repository, choice->chosen->path);
     screen_end_line(&screen);

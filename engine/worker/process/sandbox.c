@@ -116,7 +116,7 @@ static void allow_reading(struct sandbox *sandbox, const struct engine_files *fi
     char folder[PATH_MAX];
     for (const char *path = sandbox->closed.data; path < closed_end(sandbox);
          path = next_path(path)) {
-        for (const char *slash = path; slash; slash = strchr(slash + 1, '/')) {
+        for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
             (void)snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path);
             if (!is_on_the_way(sandbox, folder, path))
                 allow_others_in(sandbox, folder);

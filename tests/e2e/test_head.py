@@ -44,7 +44,8 @@ def files(make_model):
 def test_a_head_drafts_and_changes_no_answer(roomd, files, name, layout):
     server = roomd(*files[name], kv_layout=layout, **EXACT)
     assert listed(server) == [name]
-    trial = Trial(name, server, roomd(*files[name], speculation="off", **EXACT))
+    # The layout alone moves Gemma's figures past the tolerance, so both servers have the same.
+    trial = Trial(name, server, roomd(*files[name], kv_layout=layout, speculation="off", **EXACT))
     for seed in trial.rounds():
         with ThreadPoolExecutor(3) as pool:
             asked = [

@@ -44,9 +44,10 @@ void fields_no_memory(const struct fields *fields)
         fault_no_memory(fields->fault);
 }
 
-void fields_skip(const struct fields *item)
+void fields_skip(const struct fields *item, const char *name)
 {
     struct fault path = {0};
+    COPY_TEXT(path.param, name ? name : "");
     for (; item->parent; item = item->parent)
         prepend_step(&path, item->name, item->index);
     if (item->ignored)

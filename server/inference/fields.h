@@ -30,8 +30,8 @@ bool fields_ok(const struct fields *fields);
 void fields_refuse(const struct fields *fields, const char *name, const char *format, ...)
     PRINTF_LIKE(3, 4);
 void fields_no_memory(const struct fields *fields);
-/* Notes that the object, an array's element, has no effect. */
-void fields_skip(const struct fields *item);
+/* Notes that a member of an array's element has no effect. A NULL `name` means the element. */
+void fields_skip(const struct fields *item, const char *name);
 
 /* As json_get, but the member counts as read. So it does in each of the calls below. */
 const cJSON *field_item(const struct fields *fields, const char *name);

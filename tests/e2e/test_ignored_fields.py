@@ -42,6 +42,11 @@ def ignored(server, path, fields):
             "verbosity, skip_special_tokens",
         ),
         (CHAT, {"stream": True, "options": {"num_ctx": 9}}, "options"),
+        (
+            CHAT,
+            {"messages": [{"role": "user", "content": "Hi", "images": x} for x in ([], ["AAAA"])]},
+            "messages[1].images",
+        ),
         (COMPLETIONS, {"tools": [1], "max_new_tokens": 9}, "tools, max_new_tokens"),
         (
             MESSAGES,

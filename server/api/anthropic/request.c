@@ -106,7 +106,7 @@ static void read_tools(const struct fields *body, struct inference *request)
         if (!type || strcmp(type, "custom") == 0)
             inference_add_tool(request, field_name(&tool, "name"), &tool, "input_schema");
         else
-            fields_skip(&tool);
+            fields_skip(&tool, NULL);
     }
     struct fields choice = fields_child(body, "tool_choice");
     if (!choice.object)

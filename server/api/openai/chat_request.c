@@ -46,6 +46,9 @@ static const char *read_messages(const struct fields *body, struct inference *re
             inference_add_message(request, role, inference_read_text(request, &given, "content"));
         copy_string(message, "name", field_string(&given, "name"));
         copy_string(message, "tool_call_id", field_string(&given, "tool_call_id"));
+        /* Ollama's place for pictures. */
+        if (cJSON_GetArraySize(field_item(&given, "images")) > 0)
+            fields_skip(&given, "images");
         if (assistant)
             read_assistant(&given, message, request);
     }

@@ -116,7 +116,7 @@ static void offer_tools(struct tool_offer *offer, const struct fields *owner,
         else if (strcmp(type, "namespace") == 0)
             offer_tools(offer, &tool, read_bounded(&tool, "name"));
         else
-            fields_skip(&tool);
+            fields_skip(&tool, NULL);
     }
 }
 

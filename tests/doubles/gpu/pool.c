@@ -46,8 +46,10 @@ struct pool_share pool_share_of(int pid)
 {
     if (!is_alive(pid))
         return (struct pool_share){0};
-    return (struct pool_share){tree_number(count_file(pid).text, ""),
-                               tree_number(process_file(pid, "peak").text, "")};
+    int64_t held_bytes = tree_number(count_file(pid).text, "");
+    int64_t peak_bytes = tree_number(process_file(pid, "peak").text, "");
+    /* The process writes its peak second. */
+    return (struct pool_share){held_bytes, MAX(peak_bytes, held_bytes)};
 }
 
 static void remove_file(struct name name)

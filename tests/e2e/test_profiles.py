@@ -47,7 +47,9 @@ def server(module_roomd, tiny_model, template_file):
         "thinking": f"{telling}\nreasoning_effort = High",
         "fast": f"{telling}\nreasoning_effort = none",
     }
-    config = f"context = 256\nchat_template = {template_file(PLAIN)}\n" + "".join(
+    # With 16-bit attention, the order of cells alone can change a greedy answer.
+    config = "kv_type = f32\nflash_attention = off\n"
+    config += f"context = 256\nchat_template = {template_file(PLAIN)}\n" + "".join(
         f"[model {name}]\npath = {tiny_model}\n{text}\n" for name, text in sections.items()
     )
     return module_roomd(config=config)

@@ -61,7 +61,9 @@ struct answer {
     int choice_count, finished_count, described_count;
     int64_t prompt_tokens, cached_tokens, prefilled_tokens, generated_tokens;
     int64_t drafted_tokens, accepted_tokens;
-    double prefill_ms, generate_ms;
+    /* The first four add up to the last, which runs from the request's arrival. They are final in
+     * a dialect's `whole` and `end`, and in its last `finish`. */
+    double queue_ms, load_ms, prefill_ms, generate_ms, total_ms;
 
     /* The rest is for answer.c. */
     struct buf *out;

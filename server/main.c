@@ -5,6 +5,7 @@
 #include <sysexits.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/log_queue.h"
 #include "base/version.h"
@@ -101,6 +102,10 @@ static int run(int argc, char **argv, struct config *config)
     tune_process();
     if (log_queue_start(&fault) < 0)
         return fail(&fault, EX_OSERR);
+    if (clock_skip_pauses() != 0) {
+        fault_no_memory(&fault);
+        return fail(&fault, EX_OSERR);
+    }
     if (listeners_open(config, &origin.listeners, &fault) < 0)
         return fail(&fault, fault.kind == FAULT_INVALID ? EX_CONFIG : EX_OSERR);
     model_templates_warn(config);

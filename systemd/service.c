@@ -90,7 +90,7 @@ void service_ready(void)
 
 void service_reloading(void)
 {
-    (void)sd_notifyf(false, "RELOADING=1\nMONOTONIC_USEC=%" PRId64, clock_now_us());
+    (void)sd_notifyf(false, "RELOADING=1\nMONOTONIC_USEC=%" PRId64, clock_kernel_us());
 }
 
 void service_stopping(int64_t within_ms)

@@ -1,7 +1,6 @@
 #include "admission/counters/reader.h"
 
-#include <time.h>
-
+#include "base/clock.h"
 #include "base/thread.h"
 
 enum {
@@ -32,7 +31,7 @@ static bool wait_until_idle(struct reader *reader, int64_t deadline_ms)
 {
     if (!reader->started)
         return true;
-    struct timespec deadline = {deadline_ms / 1000, deadline_ms % 1000 * 1000000};
+    struct timespec deadline = clock_timespec(deadline_ms);
     pthread_mutex_lock(&reader->lock);
     for (int error = 0; reader->busy && !error;)
         error = pthread_cond_clockwait(&reader->changed, &reader->lock, CLOCK_MONOTONIC, &deadline);

@@ -1,9 +1,21 @@
-/* The lease file. A renewal is not written: after a restart, each lease has one more ttl. */
+/* The lease file. A renewal is not written: after a restart, each lease has one more ttl.
+ * While the file cannot be replaced, each lease in it that has ended gets an empty file as its
+ * mark, for which even a full disk has room. */
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
 #include <limits.h>
 #include <string.h>
+#include <unistd.h>
+#include <xxhash.h>
 
 #include "admission/store/store.h"
 #include "base/log.h"
+#include "base/text.h"
+
+#define LEASE_FILE "leases.json"
+#define ENDED_MARK ".ended-"
 
 enum {
     LEASE_FORMAT_VERSION = 1
@@ -11,7 +23,74 @@ enum {
 
 static void lease_path(const struct store *store, const char *suffix, char out[PATH_MAX])
 {
-    (void)snprintf(out, PATH_MAX, "%s/leases.json%s", store->folder, suffix);
+    (void)snprintf(out, PATH_MAX, "%s/" LEASE_FILE "%s", store->folder, suffix);
+}
+
+static void mark_path(const char *path, const char *id, char out[PATH_MAX])
+{
+    (void)snprintf(out, PATH_MAX, "%s" ENDED_MARK "%016" PRIx64, path,
+                   (uint64_t)XXH3_64bits(id, strlen(id)));
+}
+
+static bool has_ended(const char *path, const char *id)
+{
+    char mark[PATH_MAX];
+    mark_path(path, id, mark);
+    return access(mark, F_OK) == 0;
+}
+
+static bool lists(const cJSON *tree, const char *id)
+{
+    const cJSON *leases = json_get(tree, "leases");
+    const cJSON *lease;
+    cJSON_ArrayForEach (lease, leases) {
+        const char *listed = json_get_string(lease, "id");
+        if (listed && strcmp(listed, id) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void mark_ended(const char *path, const struct buf *unwritten)
+{
+    struct fault fault;
+    cJSON *current = json_parse(unwritten->data, unwritten->size_bytes, &fault);
+    cJSON *stored = current ? store_read_json(path, &fault) : NULL;
+    const cJSON *leases = json_get(stored, "leases");
+    const cJSON *lease;
+    cJSON_ArrayForEach (lease, leases) {
+        const char *id = json_get_string(lease, "id");
+        if (!id || lists(current, id))
+            continue;
+        char mark[PATH_MAX];
+        mark_path(path, id, mark);
+        int fd = open(mark, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+        if (fd >= 0)
+            close(fd);
+    }
+    cJSON_Delete(stored);
+    cJSON_Delete(current);
+}
+
+static void remove_marks(const char *path)
+{
+    char copy[PATH_MAX];
+    COPY_TEXT(copy, path);
+    DIR *folder = opendir(dirname(copy));
+    if (!folder)
+        return;
+    for (const struct dirent *entry; (entry = readdir(folder));)
+        if (text_starts_with(entry->d_name, LEASE_FILE ENDED_MARK))
+            unlinkat(dirfd(folder), entry->d_name, 0);
+    closedir(folder);
+}
+
+static void keep_marks(const char *path, const struct buf *text, bool written)
+{
+    if (written)
+        remove_marks(path);
+    else
+        mark_ended(path, text);
 }
 
 static bool read_lease(const cJSON *object, struct lease_request *out)
@@ -29,8 +108,8 @@ static bool read_lease(const cJSON *object, struct lease_request *out)
            json_get_count(object, "ttl_ms", &out->ttl_ms);
 }
 
-static int restore(const struct store *store, const cJSON *tree, struct core *core,
-                   struct fault *fault)
+static int restore(const struct store *store, const char *path, const cJSON *tree,
+                   struct core *core, struct fault *fault)
 {
     int64_t version = 0;
     const cJSON *leases = json_get(tree, "leases");
@@ -45,10 +124,10 @@ static int restore(const struct store *store, const cJSON *tree, struct core *co
     const cJSON *object;
     cJSON_ArrayForEach (object, leases) {
         struct lease_request lease = {0};
-        if (read_lease(object, &lease))
-            core_restore_lease(core, &lease);
-        else
+        if (!read_lease(object, &lease))
             result = fault_set(fault, FAULT_BAD_FILE, "a lease in it is damaged");
+        else if (!has_ended(path, lease.id))
+            core_restore_lease(core, &lease);
     }
     return result;
 }
@@ -61,7 +140,7 @@ void store_restore_leases(struct store *store, struct core *core)
     lease_path(store, "", path);
     struct fault fault = {0};
     cJSON *tree = store_read_json(path, &fault);
-    if (tree ? restore(store, tree, core, &fault) < 0 : fault.kind != FAULT_NOT_FOUND) {
+    if (tree ? restore(store, path, tree, core, &fault) < 0 : fault.kind != FAULT_NOT_FOUND) {
         char aside[PATH_MAX];
         lease_path(store, ".unreadable", aside);
         store->keeps_leases = rename(path, aside) == 0;
@@ -97,5 +176,5 @@ void store_put_leases(struct store *store, const struct core *core)
     }
     char path[PATH_MAX];
     lease_path(store, "", path);
-    writer_put(store->writer, path, tree);
+    writer_put(store->writer, path, tree, keep_marks);
 }

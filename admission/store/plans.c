@@ -101,7 +101,7 @@ static void put_plan(struct store *store, const struct model *model, const struc
     }
     char path[PATH_MAX];
     plan_path(store, name, path);
-    writer_put(store->writer, path, tree);
+    writer_put(store->writer, path, tree, NULL);
 }
 
 void store_put_plan(struct store *store, const struct model *model)

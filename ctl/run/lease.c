@@ -185,7 +185,7 @@ static bool differs(struct need left, struct need right)
 /* False when the lease is ending. */
 static bool rest_until(struct lease *lease, int64_t deadline_ms, struct need *out_held)
 {
-    struct timespec deadline = {deadline_ms / 1000, deadline_ms % 1000 * 1000000};
+    struct timespec deadline = clock_timespec(deadline_ms);
     pthread_mutex_lock(&lease->lock);
     while (!lease->ending && clock_now_ms() < deadline_ms)
         pthread_cond_clockwait(&lease->changed, &lease->lock, CLOCK_MONOTONIC, &deadline);

@@ -207,6 +207,7 @@ void core_sample_done(struct core *core, const struct sample *sample, int64_t no
     engine_failure_lift_caps(core);
     pass_over_queue(core, sample);
     auto_unload_run(core);
+    reshape_replace_cut_off(core);
     reshape_regrow(core);
     restart_run(core);
     /* Last, so that they show what this pass decided. */

@@ -117,7 +117,7 @@ static enum engine_stop_mode choose_stop_mode(const struct core *core, const str
 {
     if (holder->run.state != RUN_READY || holder->run.loaded->task != ENGINE_TASK_GENERATE ||
         !holder->run.launched->options.saving.state_dir || holder->run.model->saving_off ||
-        !core->config->save_quota_bytes)
+        holder->run.cut_off || !core->config->save_quota_bytes)
         return ENGINE_STOP_MODE_DROP;
     struct budget budget = core_budget(core, false);
     const struct term_figures *host = &budget.terms[TERM_HOST];
@@ -309,6 +309,8 @@ void core_engine_report(struct core *core, struct holder *holder,
         on_planned(core, holder, report->plan);
     else if (wanted && report->kind == ENGINE_READY)
         on_ready(core, holder, report->model);
+    else if (report->kind == ENGINE_CUT_OFF)
+        holder->run.cut_off = true;
     else if (wanted && report->kind == ENGINE_FAILED)
         on_failed(core, holder, report->failure);
 }

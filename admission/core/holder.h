@@ -39,6 +39,7 @@ struct engine_run {
     float progress;
     bool vocabulary_only;
     bool failed;
+    bool cut_off; /* from its folder of conversations */
     enum engine_stop_mode stop_mode;
     int grants;
     int64_t ready_ms, last_used_ms;

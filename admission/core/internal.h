@@ -195,6 +195,8 @@ void reshape_end(struct model *model, struct set_aside *aside);
 struct charge reshape_kept(const struct core *core);
 /* Gives idle models the larger shapes that have had room for a while. */
 void reshape_regrow(struct core *core);
+/* Gives each idle model that can save no conversations a new engine, if that has room. */
+void reshape_replace_cut_off(struct core *core);
 
 /* ---- peer_offer.c ---- */
 

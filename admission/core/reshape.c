@@ -61,19 +61,44 @@ static bool is_anyone_waiting(const struct core *core)
     return false;
 }
 
-/* The largest shape that has room in the place of its own, or else its own. */
-static size_t roomiest_step(const struct core *core, const struct holder *holder)
+static bool fits_in_its_place(const struct core *core, const struct holder *holder, size_t step)
 {
     const struct model *model = holder->run.model;
     struct budget budget = core_budget(core, false);
     struct set_aside aside = {.promised = reshape_kept(core)};
-    for (size_t step = model_first_step(model); step < holder->run.step; step++) {
-        struct asker asker = loads_engine_asker(model, model_need(model, step));
-        asker.demand.owned = ledger_refund(&budget, holder);
-        if (room_as_is(core, &asker, &aside).outcome == OUTCOME_FITS)
+    struct asker asker = loads_engine_asker(model, model_need(model, step));
+    asker.demand.owned = ledger_refund(&budget, holder);
+    return room_as_is(core, &asker, &aside).outcome == OUTCOME_FITS;
+}
+
+/* The largest shape that has room in the place of its own, or else its own. */
+static size_t roomiest_step(const struct core *core, const struct holder *holder)
+{
+    for (size_t step = model_first_step(holder->run.model); step < holder->run.step; step++)
+        if (fits_in_its_place(core, holder, step))
             return step;
-    }
     return holder->run.step;
+}
+
+void reshape_replace_cut_off(struct core *core)
+{
+    for (size_t i = 0; i < core->holder_count; i++) {
+        struct holder *holder = core->holders[i];
+        if (!holder_is_in(holder, RUN_READY) || !holder->run.cut_off || holder->run.grants ||
+            holder->run.borrower || holder->run.model->superseded || is_anyone_waiting(core))
+            continue;
+        /* No room can be kept on a peer, so a split waits for its next request. */
+        bool split = holder_is_split(holder);
+        if (!split && !fits_in_its_place(core, holder, holder->run.step))
+            continue;
+        note(core, EVENT_UNLOADING, holder_name(holder),
+             "%s '%s': its folder of saved conversations is gone, and its sandbox allows no other",
+             split ? "unloading" : "reloading", holder_name(holder));
+        if (split)
+            engines_stop(core, holder);
+        else
+            reshape_begin(core, holder, holder->run.step);
+    }
 }
 
 void reshape_regrow(struct core *core)

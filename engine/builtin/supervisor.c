@@ -136,6 +136,8 @@ static void take_message(struct builtin_engine *builtin, const struct control_me
         note_advance(builtin);
     } else if (kind == CONTROL_BUSY) {
         note_busy(builtin);
+    } else if (kind == CONTROL_CUT_OFF) {
+        report(builtin, (struct engine_report){.kind = ENGINE_CUT_OFF});
     } else if (kind == CONTROL_READING) {
         builtin->reading = true;
     } else if (kind == CONTROL_PLAN && builtin->phase == PHASE_PLANNING) {

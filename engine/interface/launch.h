@@ -17,6 +17,7 @@ enum engine_report_kind {
     ENGINE_READY,    /* model */
     ENGINE_FAILED,   /* failure: at most once, and never after engine_stop; the process is ending */
     ENGINE_SAVING,   /* at most once, after engine_stop: SIGKILL is put off by saving.timeout_ms */
+    ENGINE_CUT_OFF,  /* it serves on, but only a new engine could save conversations again */
     ENGINE_EXITED,   /* always the last; it never comes if the process cannot be killed */
 };
 

@@ -34,6 +34,7 @@ enum control_kind {
     CONTROL_FAILED,
     CONTROL_DEVICE,
     CONTROL_MEMORY,
+    CONTROL_CUT_OFF, /* at any time, once: it can save no conversation any more */
     CONTROL_KIND_COUNT
 };
 

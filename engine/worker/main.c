@@ -11,6 +11,7 @@
 #include "engine/process/probe.h"
 #include "engine/process/spawn.h"
 #include "engine/worker/check/check_ops.h"
+#include "engine/worker/kv/folder_watch.h"
 #include "engine/worker/kv/state_dir.h"
 #include "engine/worker/llama/log.h"
 #include "engine/worker/process/channel.h"
@@ -34,12 +35,19 @@ static const char usage[] =
     "  --version   print the version\n"
     "  --help      print this text\n";
 
+static void tell_cut_off(void)
+{
+    channel_signal(CONTROL_CUT_OFF);
+}
+
 static int run_model(const struct control_message *order, struct fault *fault)
 {
     const struct engine_options *options = &order->options;
     bool serves = order->kind == CONTROL_OPEN;
     int own_fd = serves && options->saving.state_dir ? state_dir_claim(&options->saving) : -1;
-    if (sandbox_enter(options, own_fd, fault) < 0)
+    int entered = sandbox_enter(options, own_fd, fault);
+    if (entered < 0 || (entered && own_fd >= 0 &&
+                        folder_watch_start(&options->saving, own_fd, tell_cut_off, fault) < 0))
         return -1;
     return serves ? role_serve(options, order->context, fault) : role_vocabulary(options, fault);
 }

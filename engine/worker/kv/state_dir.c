@@ -201,6 +201,16 @@ int state_dir_claim(const struct engine_saving *saving)
     return -1;
 }
 
+bool state_dir_is_gone(const struct engine_saving *saving, int claimed_fd)
+{
+    struct state_dir dir = locate(saving);
+    struct stat named, claimed;
+    if (stat(dir.path, &named) < 0)
+        return errno == ENOENT || errno == ENOTDIR;
+    return fstat(claimed_fd, &claimed) == 0 &&
+           (named.st_dev != claimed.st_dev || named.st_ino != claimed.st_ino);
+}
+
 void state_dir_open(struct state_dir *dir, const struct engine_saving *saving)
 {
     *dir = locate(saving);

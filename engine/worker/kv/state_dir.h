@@ -5,6 +5,7 @@
 #define ENGINE_WORKER_KV_STATE_DIR_H
 
 #include <limits.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "engine/protocol/model.h"
@@ -34,6 +35,8 @@ struct state_dir_temp {
 
 /* Makes the key's folder, which stays while the returned descriptor is open. -1 if it cannot. */
 int state_dir_claim(const struct engine_saving *saving);
+/* Whether that folder has since been deleted, moved or replaced. */
+bool state_dir_is_gone(const struct engine_saving *saving, int claimed_fd);
 
 /* Also removes what killed engines left, and what a lowered quota has no room for. */
 void state_dir_open(struct state_dir *dir, const struct engine_saving *saving);

@@ -221,5 +221,5 @@ int sandbox_enter(const struct engine_options *options, int own_fd, struct fault
                                      "cannot enter the engine's sandbox, which `sandbox = off` "
                                      "leaves out: %s",
                                      strerror(sandbox.error))
-                         : 0;
+                         : 1;
 }

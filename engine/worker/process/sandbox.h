@@ -8,8 +8,8 @@
 
 /* Afterwards the process reads none of options->sandbox's paths, but for the folder `own_fd`, which
  * is -1 or lies in the folder of conversations. It starts no program, uses TCP only if it has
- * peers, and writes only to devices, caches and temporary files. Succeeds, with a line in the log,
- * where the kernel cannot do that. */
+ * peers, and writes only to devices, caches and temporary files. Returns 1 then, and 0 if no
+ * sandbox is wanted or, with a line in the log, if the kernel has none. */
 int sandbox_enter(const struct engine_options *options, int own_fd, struct fault *fault);
 
 #endif

@@ -76,6 +76,13 @@ struct model_info {
  * option: "none" for a model that generates, else "mean", "cls", "last" or "rank". */
 const char *model_info_pooling(const struct model_info *info, const char *setting);
 
+/* Whether it has the tokens to fill the gap between a prefix and a suffix. */
+static inline bool model_info_fills_gaps(const struct model_info *info)
+{
+    return info->token_count && info->tokens[TOKEN_FIM_PREFIX] != NO_TOKEN &&
+           info->tokens[TOKEN_FIM_SUFFIX] != NO_TOKEN && info->tokens[TOKEN_FIM_MIDDLE] != NO_TOKEN;
+}
+
 /* Appends the template for a conversation, or nothing if there is none. `path` is the file that
  * `info` was read from. FAULT_BAD_FILE or FAULT_NO_MEMORY. */
 int model_info_template(const struct model_info *info, const char *path, bool with_tools,

@@ -17,12 +17,37 @@ static void lay_media(struct codec *codec, void *message)
     codec_bool(codec, &media->settled);
 }
 
+static void lay_source_file(struct codec *codec, void *message)
+{
+    struct engine_source_file *file = message;
+    codec_text(codec, &file->name);
+    codec_text(codec, &file->text);
+}
+
+static void lay_token_places(struct codec *codec, struct engine_prompt *prompt)
+{
+    size_t wanted = prompt->text ? prompt->token_count : 0, count = wanted;
+    CODEC_LIST(codec, prompt->token_places, count, SIZE_MAX, NULL);
+    codec_require(codec, count == wanted);
+    for (size_t i = 0; prompt->token_places && i < count; i++)
+        codec_require(codec, prompt->token_places[i] <= prompt->text_bytes &&
+                                 (!i || prompt->token_places[i] >= prompt->token_places[i - 1]));
+}
+
 static void lay_prompt(struct codec *codec, void *message)
 {
     struct engine_prompt *prompt = message;
     codec_bytes(codec, &prompt->text, &prompt->text_bytes);
     CODEC_LIST(codec, prompt->literals, prompt->literal_count, SIZE_MAX, NULL);
     CODEC_LIST(codec, prompt->tokens, prompt->token_count, SIZE_MAX, NULL);
+    lay_token_places(codec, prompt);
+    CODEC_ENUM(codec, prompt->frame, ENGINE_FRAME_COUNT);
+    codec_bool(codec, &prompt->plain);
+    codec_optional_text(codec, &prompt->suffix);
+    codec_require(codec, prompt->text || !prompt->suffix);
+    codec_bool(codec, &prompt->in_project);
+    CODEC_LIST(codec, prompt->files, prompt->file_count, ENGINE_SOURCE_FILES_MAX, lay_source_file);
+    codec_bool(codec, &prompt->may_be_cut);
 
     uint32_t reached_bytes = 0;
     for (size_t i = 0; i < prompt->literal_count; i++) {
@@ -71,6 +96,7 @@ static void lay_job(struct codec *codec, void *message)
     struct engine_job *job = message;
     CODEC_ENUM(codec, job->task, ENGINE_TASK_COUNT);
     CODEC_LIST(codec, job->prompts, job->prompt_count, ENGINE_PROMPTS_MAX, lay_prompt);
+    codec_bool(codec, &job->lists_tokens);
     CODEC_ENUM(codec, job->last_speaker, ENGINE_SPEAKER_COUNT);
     codec_int(codec, &job->choices, 0, ENGINE_CHOICES_MAX);
     codec_int(codec, &job->max_tokens, -1, INT32_MAX);
@@ -82,6 +108,8 @@ static void lay_job(struct codec *codec, void *message)
     codec_bool(codec, &job->echo);
     codec_int(codec, &job->top_logprobs, -1, ENGINE_TOP_LOGPROBS_MAX);
     CODEC_LIST(codec, job->stops, job->stop_count, ENGINE_STOPS_MAX, lay_stop);
+    codec_int(codec, &job->least_indent, 0, INT32_MAX);
+    codec_int(codec, &job->line_limit_ms, 0, INT32_MAX);
     CODEC_LIST(codec, job->biases, job->bias_count, SIZE_MAX, NULL);
     codec_optional_text(codec, &job->grammar);
     codec_optional_text(codec, &job->grammar_after);
@@ -93,6 +121,7 @@ static void lay_candidate(struct codec *codec, void *message)
     struct engine_candidate *candidate = message;
     codec_bytes(codec, &candidate->piece, &candidate->piece_bytes);
     CODEC_PLAIN(codec, candidate->logprob);
+    CODEC_PLAIN(codec, candidate->token);
     if (!codec->out && !candidate->piece)
         candidate->piece = "";
 }
@@ -113,6 +142,7 @@ static void lay_event(struct codec *codec, void *message)
     switch (event->kind) {
     case ENGINE_EVENT_ACCEPTED:
         CODEC_PLAIN(codec, event->sampling);
+        codec_bool(codec, &event->prompt_was_cut);
         break;
     case ENGINE_EVENT_TEXT:
         codec_bytes(codec, &event->text.text, &event->text.text_bytes);

@@ -13,13 +13,27 @@ enum {
     ENGINE_JOBS_MAX = 1024,    /* open jobs of one engine */
     ENGINE_PROMPTS_MAX = 2048, /* prompts of one job */
     ENGINE_CHOICES_MAX = 128,  /* prompts x choices of one generation */
+    ENGINE_SOURCE_FILES_MAX = 1024,
     ENGINE_GRAMMAR_MAX_BYTES = 1 << 20,
     ENGINE_STOPS_MAX = 64,
     ENGINE_STOP_MAX_BYTES = 1024,
     ENGINE_TOP_LOGPROBS_MAX = 20,
 };
 
-/* Either text or tokens. */
+/* Which of the model's BOS and EOS a text gets. */
+enum engine_frame {
+    ENGINE_FRAME_BOTH,
+    ENGINE_FRAME_OPENING,
+    ENGINE_FRAME_NONE,
+    ENGINE_FRAME_COUNT
+};
+
+/* Another file of the project in which a gap is to be filled. */
+struct engine_source_file {
+    const char *name, *text;
+};
+
+/* Text, tokens, or text with tokens in it. */
 struct engine_prompt {
     const char *text;
     size_t text_bytes;
@@ -31,6 +45,17 @@ struct engine_prompt {
     size_t media_count;
     const int32_t *tokens;
     size_t token_count;
+    /* With both: the byte of the text that each token stands before. It then has no literals. */
+    const uint32_t *token_places;
+    enum engine_frame frame;
+    bool plain; /* all of the text is literal */
+
+    /* NULL, or the model is to write what lies between the text and this. Both are literal. */
+    const char *suffix;
+    bool in_project; /* `files` come first, under the model's marks for a project if it has any */
+    const struct engine_source_file *files;
+    size_t file_count;
+    bool may_be_cut; /* to fit the context and leave room for the answer */
 };
 
 struct engine_bias {
@@ -61,6 +86,9 @@ struct engine_job {
      * To rerank, the first prompt is the query, and result i is for prompt i + 1. */
     const struct engine_prompt *prompts;
     size_t prompt_count;
+    /* TEXT events have an entry of `logprobs` for each token, with or without its probability. So
+     * ENGINE_TASK_COUNT_TOKENS lists its prompt. */
+    bool lists_tokens;
 
     /* The rest is for ENGINE_TASK_GENERATE. Result index = prompt index x choices + choice. */
     enum engine_speaker last_speaker;
@@ -75,6 +103,8 @@ struct engine_job {
     int32_t top_logprobs; /* -1: no log-probabilities */
     const char *const *stops;
     size_t stop_count;
+    int32_t least_indent;  /* a later line with fewer leading blanks ends the answer */
+    int32_t line_limit_ms; /* 0, or how long after its first token a newline ends the answer */
     const struct engine_bias *biases;
     size_t bias_count;
     const char *grammar;       /* GBNF from the rule "root", or NULL */
@@ -86,6 +116,7 @@ struct engine_candidate {
     const char *piece; /* raw bytes: may be part of a character */
     size_t piece_bytes;
     float logprob; /* NAN for a prompt's first token */
+    int32_t token;
 };
 
 struct engine_logprob {
@@ -97,7 +128,7 @@ struct engine_logprob {
 enum engine_finish {
     ENGINE_FINISH_END,    /* the model ended its turn */
     ENGINE_FINISH_STOP,   /* a stop string matched */
-    ENGINE_FINISH_LENGTH, /* max_tokens, or the context is full */
+    ENGINE_FINISH_LENGTH, /* max_tokens, a limit on lines, or the context is full */
     ENGINE_FINISH_COUNT
 };
 
@@ -117,6 +148,7 @@ struct engine_event {
     enum engine_event_kind kind;
     int32_t index;         /* TEXT, FINISH, VECTOR: which result */
     int32_t prompt_tokens; /* ACCEPTED: of all prompts; FAULT_TOO_LONG: of the one at fault */
+    bool prompt_was_cut;   /* ACCEPTED */
     union {
         struct {
             const char *text; /* valid UTF-8 without NUL; may be "" beside log-probabilities */

@@ -1,5 +1,7 @@
 #include "server/inference/prompt_length.h"
 
+#include <string.h>
+
 #include "admission/admission.h"
 #include "base/clock.h"
 
@@ -63,13 +65,14 @@ static enum count_outcome count_text(struct exchange *exchange, const struct adm
 static enum prompt_doubt doubt_of(const struct engine_prompt *prompt, size_t context)
 {
     /* Only the model's projector knows a picture's tokens. */
-    if (prompt->media_count)
+    if (prompt->media_count || prompt->may_be_cut)
         return PROMPT_DOUBT_NONE;
+    size_t size_bytes = prompt->text_bytes + prompt->token_count * USUAL_BYTES_PER_TOKEN +
+                        (prompt->suffix ? strlen(prompt->suffix) + ADDED_TOKENS_MAX : 0);
     /* Whether empty text is an empty prompt depends on the tokens that the model adds. */
-    if (!prompt->text_bytes || prompt->text_bytes / USUAL_BYTES_PER_TOKEN > context)
+    if (!size_bytes || size_bytes / USUAL_BYTES_PER_TOKEN > context)
         return PROMPT_DOUBT_STRONG;
-    return prompt->text_bytes + ADDED_TOKENS_MAX > context ? PROMPT_DOUBT_SLIGHT
-                                                           : PROMPT_DOUBT_NONE;
+    return size_bytes + ADDED_TOKENS_MAX > context ? PROMPT_DOUBT_SLIGHT : PROMPT_DOUBT_NONE;
 }
 
 /* The most that the model can be loaded with. */

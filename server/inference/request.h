@@ -68,6 +68,13 @@ const char *inference_read_text(struct inference *request, const struct fields *
 /* A string, a token array, or an array of either, into `job.prompts`. Required. */
 void inference_read_prompts(struct inference *request, const struct fields *fields,
                             const char *name);
+/* The same. If the string `suffix_name` is there and not empty, each prompt is the text before a
+ * gap that the model fills, and that string follows the gap. */
+void inference_read_gaps(struct inference *request, const struct fields *fields, const char *name,
+                         const char *suffix_name);
+/* One prompt, in which strings and token ids may mix. The caller words a refusal. */
+bool inference_read_prompt(struct inference *request, const struct fields *fields,
+                           const cJSON *item, struct engine_prompt *out);
 /* The rows of base/sampling.def, seed, logit_bias and ignore_eos. `fields` is the body, or the
  * object in it where an API keeps them. */
 void inference_read_sampling(struct inference *request, const struct fields *fields);

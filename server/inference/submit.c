@@ -139,6 +139,11 @@ int submission_prepare(struct submission *job, struct inference *request,
     job->conversation = request->conversation;
     if (engine_job_check(&job->work, &target, fault) < 0)
         return -1;
+    if (job->work.prompt_count && job->work.prompts->suffix && !model_info_fills_gaps(&spec->info))
+        return fault_invalid(fault, "suffix",
+                             "'%s' cannot complete text before a suffix: it has no "
+                             "fill-in-the-middle tokens",
+                             spec->id);
     if (request->dimensions > (size_t)spec->info.output_width)
         return fault_invalid(fault, "dimensions", "'dimensions' is %zu, but the model has only %d",
                              request->dimensions, spec->info.output_width);

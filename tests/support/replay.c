@@ -15,7 +15,7 @@ static int play_result(struct answer *answer, int index, const struct reply_rule
     }
     struct engine_event finish = {ENGINE_EVENT_FINISH, index, .finish.reason = ENGINE_FINISH_END};
     for (; *pieces; pieces++) {
-        struct engine_candidate token = {*pieces, strlen(*pieces), -0.5F};
+        struct engine_candidate token = {*pieces, strlen(*pieces), -0.5F, 1};
         struct engine_logprob logprob = {token, &token, job->top_logprobs > 0};
         struct engine_event text = {
             ENGINE_EVENT_TEXT, index,

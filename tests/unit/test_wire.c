@@ -39,7 +39,7 @@ static const struct engine_job job = {
     .grammar = "root ::= \"x\"",
 };
 static const struct engine_logprob logprob = {
-    {"\xF0\x9F", 2, -0.5F}, (struct engine_candidate[]){{"a", 1, -1}, {"", 0, NAN}}, 2};
+    {"\xF0\x9F", 2, -0.5F, 7}, (struct engine_candidate[]){{"a", 1, -1, 8}, {"", 0, NAN, 9}}, 2};
 static const struct engine_event events[] = {
     {.kind = ENGINE_EVENT_ACCEPTED, .prompt_tokens = 12},
     {.kind = ENGINE_EVENT_TEXT, .index = 2, .text = {"hi", 2, &logprob, 1}},

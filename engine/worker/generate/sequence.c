@@ -66,7 +66,7 @@ static void send_text(struct sequence *sequence, const struct engine_logprob *lo
         return;
     }
     size_t size_bytes = stop_filter_ready_bytes(filter);
-    if (!size_bytes && (!logprob || filter->stopped))
+    if (!size_bytes && (!logprob || (filter->stopped && !filter->limited)))
         return;
     struct engine_event event = {
         .kind = ENGINE_EVENT_TEXT,
@@ -88,7 +88,8 @@ static void finish(struct sequence *sequence, enum engine_finish reason)
         .kind = ENGINE_EVENT_FINISH,
         .index = sequence->index,
         .finish = {
-            .reason = sequence->filter.stopped ? ENGINE_FINISH_STOP : reason,
+            .reason =
+                sequence->filter.stopped && !sequence->filter.limited ? ENGINE_FINISH_STOP : reason,
             .stop_index = sequence->filter.stop_index,
             .cached_tokens = sequence->cached_tokens,
             .prefilled_tokens = sequence->prompt_count - sequence->cached_tokens,
@@ -116,7 +117,7 @@ static void score(struct scores *scores, const struct sequence *sequence, const 
     for (size_t i = 0; i < scores->logprob.top_count; i++) {
         struct token_piece piece = vocab_piece(sequence->vocab, top[i].id, true);
         scores->top[i] = (struct engine_candidate){piece.bytes, piece.size_bytes,
-                                                   top[i].logit - scores->log_mass};
+                                                   top[i].logit - scores->log_mass, top[i].id};
     }
 }
 
@@ -128,7 +129,7 @@ static void send_token(struct sequence *sequence, llama_token token, struct toke
     if (scores)
         scores->logprob.chosen = (struct engine_candidate){
             piece.bytes, piece.size_bytes,
-            scores->logits ? scores->logits[token] - scores->log_mass : NAN};
+            scores->logits ? scores->logits[token] - scores->log_mass : NAN, token};
     send_text(sequence, scores ? &scores->logprob : NULL);
 }
 
@@ -239,7 +240,8 @@ static void generate(struct sequence *sequence, float *logits, struct scores *sc
         finish(sequence, ENGINE_FINISH_END);
         return;
     }
-    send_token(sequence, token, vocab_piece(sequence->vocab, token, job->show_control), scores);
+    send_token(sequence, token, vocab_piece(sequence->vocab, token, job->show_control),
+               !scores && job->lists_tokens ? &(struct scores){0} : scores);
     if (sequence->filter.stopped || sequence->run.count == sequence->end_count)
         finish(sequence, ENGINE_FINISH_LENGTH);
 }
@@ -260,6 +262,9 @@ void sequence_advance(struct sequence *sequence, float *logits, struct sampler_s
         stop_filter_end(&sequence->filter);
         sequence->filter.stops = job->stops;
         sequence->filter.stop_count = job->stop_count;
+        sequence->filter.lines = (struct line_limit){
+            .least_indent = job->least_indent,
+            .deadline_ms = job->line_limit_ms ? clock_now_ms() + job->line_limit_ms : 0};
         reasoning_start(&sequence->reasoning, &job->reasoning);
     }
     if (sequence->run.count == sequence->end_count)

@@ -87,6 +87,8 @@ static int take_generation(struct job *job, const struct engine_job *request,
     job->show_control = request->show_control;
     job->last_speaker = request->last_speaker;
     job->echo = request->echo;
+    job->least_indent = request->least_indent;
+    job->line_limit_ms = request->line_limit_ms;
     job->sampling = request->sampling;
     sampling_fill(&job->sampling, &rules->sampling);
     if (job->sampling.repeat_penalty <= 0)
@@ -119,6 +121,7 @@ int job_prepare(struct job *job, const struct engine_job *request, const struct 
                 struct fault *fault)
 {
     job->choices = 1;
+    job->lists_tokens = request->lists_tokens;
     if (request->task != ENGINE_TASK_COUNT_TOKENS && sizes_unsupported(rules->model))
         return fault_invalid(fault, "model", "%s", sizes_unsupported(rules->model));
     if (engine_job_check(request, &rules->target, fault))

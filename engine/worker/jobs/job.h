@@ -46,6 +46,8 @@ struct job {
     struct prompt_media media;  /* of the first */
     int32_t prompt_count;
     int64_t token_count;
+    bool lists_tokens;
+    bool fills_gap, prompt_was_cut;
 
     int32_t choices, max_tokens, top_logprobs;
     struct sampling sampling;
@@ -56,6 +58,7 @@ struct job {
     size_t bias_count;
     struct substring stops[ENGINE_STOPS_MAX];
     size_t stop_count;
+    int32_t least_indent, line_limit_ms;
     struct llama_sampler *grammar;
     struct substring grammar_after;
     struct reasoning_marks reasoning;

@@ -4,12 +4,15 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "engine/worker/text/tokenizer.h"
+#include "engine/worker/text/infill.h"
 
 enum {
     COUNTED_EXCESS_TOKENS = 1 << 17, /* how far past the context a refusal's count is exact */
     PAIR_MAX_BYTES = 4 << 20,
     PAIR_LITERALS_MAX = 8,
+    /* A prompt that is cut leaves the answer this many tokens, or this part of a small context. */
+    ANSWER_ROOM_TOKENS = 1024,
+    ANSWER_SHARE = 4,
 };
 
 struct prompt_reader {
@@ -87,6 +90,21 @@ static int add_pair(struct prompt_reader *reading, const struct engine_prompt *d
     return 0;
 }
 
+static int add_infill(struct prompt_reader *reading, const struct engine_prompt *prompt)
+{
+    int64_t room_tokens = INT64_MAX;
+    if (prompt->may_be_cut && reading->request->task == ENGINE_TASK_GENERATE) {
+        int32_t context = reading->rules->sequence_tokens;
+        /* Not by max_tokens: an editor warms the cache with a request for no tokens. */
+        room_tokens = context - MIN(context / ANSWER_SHARE + 1, ANSWER_ROOM_TOKENS);
+    }
+    int result =
+        infill_add(reading->rules->vocab, prompt, room_tokens, &reading->sink, reading->fault);
+    reading->job->fills_gap = true;
+    reading->job->prompt_was_cut |= reading->sink.cut;
+    return result;
+}
+
 static int add_prompt(struct prompt_reader *reading, size_t index, struct job_prompt *out)
 {
     const struct engine_prompt *prompt = &reading->request->prompts[index];
@@ -95,6 +113,8 @@ static int add_prompt(struct prompt_reader *reading, size_t index, struct job_pr
     out->from_text = prompt->text != NULL;
     if (!prompt->text)
         return add_bare(reading, prompt);
+    if (prompt->suffix)
+        return add_infill(reading, prompt);
     return tokenizer_add_framed(reading->rules->vocab, prompt, &reading->sink, &out->opened,
                                 reading->fault);
 }
@@ -138,16 +158,25 @@ static int add_media(void *data, const struct engine_media *media, struct token_
 
 static int count_only(struct prompt_reader *reading)
 {
+    struct job *job = reading->job;
+    bool lists = job->lists_tokens;
+    if (lists && llama_vocab_type(reading->rules->vocab->llama) == LLAMA_VOCAB_TYPE_NONE)
+        return fault_invalid(reading->fault, "model", "the model has no vocabulary");
     for (size_t i = 0; i < reading->request->prompt_count; i++) {
-        reading->sink = (struct token_sink){.count_max = INT64_MAX,
+        reading->sink = (struct token_sink){.tokens = &job->tokens,
+                                            .keep_max = lists ? JOB_TOKENS_MAX : 0,
+                                            .count_max = lists ? JOB_TOKENS_MAX : INT64_MAX,
                                             .cancelled = is_cancelled,
                                             .add_media = add_media,
                                             .data = reading};
         if (add_prompt(reading, i, &(struct job_prompt){0}))
             return -1;
-        reading->job->token_count += reading->sink.count;
+        job->token_count += reading->sink.count;
+        if (lists && (job->token_count > JOB_TOKENS_MAX || job->media.added.spans.size_bytes))
+            return fault_set(reading->fault, FAULT_TOO_LARGE,
+                             "at most %d tokens of text can be listed", JOB_TOKENS_MAX);
     }
-    return 0;
+    return job->tokens.failed ? fault_no_memory(reading->fault) : 0;
 }
 
 int prompts_take(struct job *job, const struct engine_job *request, const struct job_rules *rules,

@@ -11,6 +11,7 @@
 #include "base/thread.h"
 #include "engine/protocol/frame.h"
 #include "engine/worker/jobs/grammar_size.h"
+#include "engine/worker/jobs/token_list.h"
 
 enum {
     READERS = 2, /* so that one huge prompt holds up no other job */
@@ -260,8 +261,11 @@ static void take_job(struct job_reader *reader, struct arrival *arrival)
     else
         outbox_put(outbox, &(struct engine_event){.kind = ENGINE_EVENT_ACCEPTED,
                                                   .sampling = job->sampling,
+                                                  .prompt_was_cut = job->prompt_was_cut,
                                                   .prompt_tokens =
                                                       (int32_t)MIN(job->token_count, INT32_MAX)});
+    if (!result && !job->prompt_count && job->lists_tokens)
+        token_list_send(job, reader->rules->vocab, reader->writer);
     if (result || !job->prompt_count) {
         job_close(job);
         return;

@@ -5,7 +5,7 @@
 
 static const char replacement[] = "\xEF\xBF\xBD";
 
-static void add_character(struct stop_filter *filter, const char *bytes, size_t size_bytes)
+static void match_character(struct stop_filter *filter, const char *bytes, size_t size_bytes)
 {
     buf_add(&filter->text, bytes, size_bytes);
     if (filter->text.failed)
@@ -27,6 +27,17 @@ static void add_character(struct stop_filter *filter, const char *bytes, size_t 
         buf_truncate(&filter->text, filter->text.size_bytes - found_bytes);
         filter->held_bytes = 0;
         filter->stopped = true;
+    }
+}
+
+static void add_character(struct stop_filter *filter, const char *bytes, size_t size_bytes)
+{
+    enum line_verdict verdict = line_limit_take(&filter->lines, *bytes);
+    if (verdict != LINE_ENDS_BEFORE)
+        match_character(filter, bytes, size_bytes);
+    if (verdict != LINE_GOES_ON && !filter->stopped) {
+        filter->stopped = filter->limited = true;
+        filter->held_bytes = 0;
     }
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/buf.h"
 #include "engine/protocol/job.h"
+#include "engine/worker/text/line_limit.h"
 #include "engine/worker/text/substring.h"
 
 /* Zero-initialise it, and free `text`, where a failed allocation shows. */
@@ -14,6 +15,8 @@ struct stop_filter {
     bool paused;  /* no stop string applies; not to be set again once text has passed without it */
     bool stopped; /* text ends before stops[stop_index], and further bytes are ignored */
     int32_t stop_index;
+    struct line_limit lines;
+    bool limited; /* it was `lines` that stopped it */
 
     struct buf text;
     size_t held_bytes; /* the end of `text` that may yet become a stop string */

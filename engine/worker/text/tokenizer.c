@@ -36,8 +36,9 @@ struct cut {
 
 static void put_cell(struct token_sink *sink, llama_token token)
 {
-    if (sink->count++ < sink->keep_max)
+    if (sink->count >= sink->keep_from && sink->count < sink->keep_max)
         buf_add(sink->tokens, &token, sizeof token);
+    sink->count++;
     sink->last = token;
 }
 
@@ -130,15 +131,17 @@ static int add_plain(struct pass *pass, size_t start, size_t end)
     return 0;
 }
 
-/* The control token at `at`, unless it touches a literal. `at` never decreases between calls. */
-static const struct control_token *control_at(struct pass *pass, size_t at)
+/* The control token from `at` to at most `end`, unless it touches a literal. `at` never decreases
+ * between calls. */
+static const struct control_token *control_at(struct pass *pass, size_t at, size_t end)
 {
     const struct engine_prompt *prompt = pass->prompt;
-    size_t end = prompt->text_bytes;
+    if (prompt->plain)
+        return NULL;
     for (; pass->next_literal < prompt->literal_count; pass->next_literal++) {
         struct text_span span = prompt->literals[pass->next_literal];
         if (span.end_bytes > at && span.end_bytes > span.start_bytes) {
-            end = MAX(at, span.start_bytes);
+            end = MIN(end, MAX(at, span.start_bytes));
             break;
         }
     }
@@ -151,7 +154,7 @@ static int add_stretch(struct pass *pass, size_t start, size_t size_bytes)
     const char *text = pass->prompt->text;
     size_t at = start;
     while (at < size_bytes) {
-        const struct control_token *control = control_at(pass, at);
+        const struct control_token *control = control_at(pass, at, size_bytes);
         if (!control) {
             at++;
             continue;
@@ -173,6 +176,19 @@ static int add_stretch(struct pass *pass, size_t start, size_t size_bytes)
         pass->done_bytes = start = at;
     }
     return add_plain(pass, start, size_bytes);
+}
+
+static int add_mixed(struct pass *pass)
+{
+    const struct engine_prompt *prompt = pass->prompt;
+    size_t start = 0;
+    for (size_t i = 0; i < prompt->token_count; i++) {
+        if (add_stretch(pass, start, prompt->token_places[i]))
+            return -1;
+        tokenizer_put(pass->sink, prompt->tokens[i]);
+        start = prompt->token_places[i];
+    }
+    return add_stretch(pass, start, prompt->text_bytes);
 }
 
 static int add_all(struct pass *pass)
@@ -219,7 +235,7 @@ int tokenizer_add_text(const struct vocab *vocab, const struct engine_prompt *pr
     };
     if (!pass.scratch)
         return fault_no_memory(fault);
-    int result = add_all(&pass);
+    int result = prompt->token_count ? add_mixed(&pass) : add_all(&pass);
     free(pass.scratch);
     if (!result)
         estimate_rest(&pass);
@@ -230,14 +246,17 @@ int tokenizer_add_framed(const struct vocab *vocab, const struct engine_prompt *
                          struct token_sink *sink, bool *out_opened, struct fault *fault)
 {
     const struct control_token *first =
-        control_at(&(struct pass){.vocab = vocab, .prompt = prompt}, 0);
-    *out_opened = vocab->opening != LLAMA_TOKEN_NULL && !(first && first->token == vocab->opening);
+        control_at(&(struct pass){.vocab = vocab, .prompt = prompt}, 0, prompt->text_bytes);
+    *out_opened = prompt->frame != ENGINE_FRAME_NONE && vocab->opening != LLAMA_TOKEN_NULL &&
+                  !(first && first->token == vocab->opening);
     if (*out_opened)
         tokenizer_put(sink, vocab->opening);
     int64_t count = sink->count;
-    if (prompt->text_bytes && tokenizer_add_text(vocab, prompt, sink, fault))
+    if ((prompt->text_bytes || prompt->token_count) &&
+        tokenizer_add_text(vocab, prompt, sink, fault))
         return -1;
-    if (sink->count == count || sink->last != vocab->closing)
+    if (prompt->frame == ENGINE_FRAME_BOTH &&
+        (sink->count == count || sink->last != vocab->closing))
         tokenizer_put(sink, vocab->closing);
     return 0;
 }

@@ -14,6 +14,7 @@ enum {
 /* Where tokens go. The caller sets the fields down to `data` and zeroes the rest. */
 struct token_sink {
     struct buf *tokens;
+    int64_t keep_from; /* so many tokens at the start are only counted */
     int64_t keep_max;  /* tokens past this many are only counted */
     int64_t count_max; /* past this many, the rest of a text is estimated from its length */
     bool (*cancelled)(void *data); /* NULL, or asked between pieces */
@@ -24,6 +25,7 @@ struct token_sink {
 
     int64_t count;
     bool estimated;
+    bool cut; /* a part of the prompt was left out */
     llama_token last;
 };
 
@@ -32,12 +34,12 @@ void tokenizer_put(struct token_sink *sink, llama_token token);
 /* Adds the cells of a media span. */
 void tokenizer_put_rows(struct token_sink *sink, int32_t count);
 
-/* Adds the prompt's text and media, and nothing around it. */
+/* Adds the prompt's text, media and tokens, and nothing around it. */
 int tokenizer_add_text(const struct vocab *vocab, const struct engine_prompt *prompt,
                        struct token_sink *sink, struct fault *fault);
 
-/* Adds the text between the model's opening and closing tokens, unless it has them already.
- * *out_opened says whether the first token was added. */
+/* Adds the text between the model's opening and closing tokens, as its frame says and unless it has
+ * them. *out_opened says whether the first token was added. */
 int tokenizer_add_framed(const struct vocab *vocab, const struct engine_prompt *prompt,
                          struct token_sink *sink, bool *out_opened, struct fault *fault);
 

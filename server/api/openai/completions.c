@@ -9,7 +9,7 @@ static const struct openai_names NAMES = {"cmpl-", "text_completion", "text_comp
 static void parse(const struct fields *body, struct inference *request)
 {
     struct engine_job *job = &request->job;
-    inference_read_prompts(request, body, "prompt");
+    inference_read_gaps(request, body, "prompt", "suffix");
     openai_read_options(body, request);
     job->echo = field_bool(body, "echo", false);
     const cJSON *logprobs = field_item(body, "logprobs");
@@ -20,7 +20,8 @@ static void parse(const struct fields *body, struct inference *request)
     if (job->prompt_count * (size_t)job->choices > ENGINE_CHOICES_MAX)
         fields_refuse(body, "prompt", "and 'n' ask for %zu completions; at most %d are accepted",
                       job->prompt_count * (size_t)job->choices, ENGINE_CHOICES_MAX);
-    inference_refuse_option(body, "suffix", NAN);
+    if (job->echo && fields_ok(body) && job->prompts->suffix)
+        fields_refuse(body, "echo", "cannot be used with 'suffix'");
     if (field_int(body, "best_of", 1, INT32_MAX, 1) > job->choices)
         inference_refuse_option(body, "best_of", NAN);
     struct fields format = fields_child(body, "response_format");

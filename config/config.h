@@ -44,7 +44,7 @@ struct model_settings {
     int32_t parallel;    /* 0: auto */
     char *kv_layout;     /* auto, unified, split */
     char *kv_type;
-    bool pinned, preload;
+    bool pinned, preload, listed;
     int64_t idle_ttl_ms; /* 0: stay */
     bool save_conversations;
     int32_t priority;
@@ -87,6 +87,7 @@ struct config {
     int64_t generation;      /* how many reloads came before it */
     struct text_list listen; /* "127.0.0.1:8151" or "[::1]:8151": numeric, with a port */
     struct text_list models;
+    struct text_list default_model;
     char *state_dir;
     char *api_key_file;
     bool allow_keyless; /* listen beyond loopback without a key */

@@ -2,8 +2,9 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
-#include "admission/catalog/index.h"
+#include "admission/catalog/spelling.h"
 #include "base/log.h"
 
 struct catalog {
@@ -99,13 +100,11 @@ static struct catalog_model *find_by_id(struct catalog *catalog, const char *nam
                                         struct fault *fault)
 {
     pthread_mutex_lock(&catalog->index_lock);
-    const struct index_entry *entry = index_find(&catalog->index, name);
+    const struct index_entry *entry = spelling_resolve(&catalog->index, name, fault);
     struct catalog_model *model = NULL;
-    if (!entry)
-        index_not_found(&catalog->index, name, fault);
-    else if (!*entry->model->path)
+    if (entry && !*entry->model->path)
         fault_set(fault, FAULT_BAD_FILE, "'%s' is an external engine, not a GGUF file", name);
-    else
+    else if (entry)
         model = catalog_model_ref(entry->model);
     pthread_mutex_unlock(&catalog->index_lock);
     return model;
@@ -161,11 +160,10 @@ static struct model_spec *look_up(struct catalog *catalog, const char *name, boo
                                   struct fault *fault)
 {
     pthread_mutex_lock(&catalog->index_lock);
-    const struct index_entry *entry = index_find(&catalog->index, name);
+    const struct index_entry *entry = spelling_resolve(&catalog->index, name, fault);
     struct catalog_model *model = entry ? catalog_model_ref(entry->model) : NULL;
     uint64_t revision_stamp = entry ? entry->revision_stamp : 0;
-    if (!entry)
-        index_not_found(&catalog->index, name, fault);
+    bool is_exact = entry && strcasecmp(entry->name, name) == 0;
     pthread_mutex_unlock(&catalog->index_lock);
     *out_doubtful = true;
     if (!model)
@@ -174,8 +172,9 @@ static struct model_spec *look_up(struct catalog *catalog, const char *name, boo
     struct model_spec *spec = validate(catalog, model, fault);
     struct stat status;
     bool is_gone = !spec && (*model->settings->draft_model || !file_stamp(model->path, &status));
-    *out_doubtful = is_gone || (*model->revision_path &&
-                                file_stamp(model->revision_path, &status) != revision_stamp);
+    *out_doubtful =
+        is_gone || !is_exact ||
+        (*model->revision_path && file_stamp(model->revision_path, &status) != revision_stamp);
     catalog_model_unref(model);
     return spec;
 }

@@ -73,10 +73,16 @@ struct catalog *catalog_create(struct config *config, const struct engine_device
                                struct fault *fault);
 void catalog_free(struct catalog *catalog);
 
-/* Finds a model by id or alias, in any letter case. For one that it does not know, it rescans if a
- * folder has changed. The caller owns a reference to the result, which is the same spec while the
- * files stay as they are. FAULT_NOT_FOUND, or FAULT_BAD_FILE with file and cause. */
+/* Finds a model by id or alias, in any letter case, or by another spelling (spelling.h). Unless it
+ * knows the very name, it rescans if a folder has changed. The caller owns a reference to the
+ * result, which is the same spec while the files stay as they are. FAULT_NOT_FOUND, or
+ * FAULT_BAD_FILE with file and cause. */
 struct model_spec *catalog_find(struct catalog *catalog, const char *name, struct fault *fault);
+
+/* For a request that names none: the first of `names` that can do the task, else the only listed
+ * model that can. Never an external engine. Fails as catalog_find does, or with FAULT_INVALID. */
+struct model_spec *catalog_find_default(struct catalog *catalog, const struct text_list *names,
+                                        enum engine_task task, struct fault *fault);
 
 /* The model as it would be with exactly this context. The caller owns a reference. */
 struct model_spec *model_spec_what_if(struct model_spec *spec, int32_t context,

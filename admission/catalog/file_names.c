@@ -3,8 +3,39 @@
 #include <ctype.h>
 #include <limits.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/util.h"
+
+/* About four bits a weight is the usual trade of size for quality; failing that, the next up. */
+const char *const USUAL_QUANTIZATIONS[] = {"Q4_K_M", "Q4_K_XL", "Q4_K_S", "MXFP4", "IQ4_XS",
+                                           "Q4_0",   "Q5_K_M",  "Q6_K",   "Q8_0",  NULL};
+
+size_t file_name_stem_bytes(const char *name)
+{
+    if (is_named(name, PART_PATTERN))
+        return strlen(name) - PART_SUFFIX_BYTES;
+    return strlen(name) - (is_named(name, "*.gguf") ? strlen(".gguf") : 0);
+}
+
+bool file_name_has_word(const char *path, size_t stem_bytes, const char *word)
+{
+    const char *end = path + stem_bytes;
+    size_t size_bytes = strlen(word);
+    for (const char *at = path; (at = strcasestr(at, word)) && at + size_bytes <= end; at++)
+        if ((at == path || strchr("-._/ ", at[-1])) &&
+            (strchr("-./ ", at[size_bytes]) || is_named(at + size_bytes, "_MOE[-./ ]*")))
+            return true;
+    return false;
+}
+
+bool file_path_ends_with(const char *path, const char *suffix)
+{
+    size_t path_bytes = strlen(path);
+    size_t suffix_bytes = strlen(suffix);
+    return path_bytes > suffix_bytes && path[path_bytes - suffix_bytes - 1] == '/' &&
+           strcasecmp(path + path_bytes - suffix_bytes, suffix) == 0;
+}
 
 static bool is_quantization(const char *text)
 {

@@ -4,6 +4,7 @@
 
 #include <fnmatch.h>
 #include <stdbool.h>
+#include <stddef.h>
 
 /* How libllama names the parts of a multi-file model, from the part's number and their count. */
 #define PART_SUFFIX_FORMAT "-%05d-of-%05d.gguf"
@@ -12,10 +13,21 @@
 #define PART_PATTERN "?*-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9].gguf"
 #define PROJECTOR_PATTERN "*mmproj*"
 #define HEAD_PREFIX "mtp-"
+#define DEFAULT_TAG ":latest"
 
 enum {
     FILE_NAME_UNRELATED = -1
 };
+
+/* Which one is meant where a repository has several, best first. Ends with NULL. */
+extern const char *const USUAL_QUANTIZATIONS[];
+
+/* The size of a name or path without its ".gguf" and its part's number. */
+size_t file_name_stem_bytes(const char *name);
+/* Whether `word` stands whole in the stem: F16 is not in BF16, nor Q4_K in Q4_K_M. */
+bool file_name_has_word(const char *path, size_t stem_bytes, const char *word);
+/* Whether `suffix` is the last whole components of `path`, in any letter case, but not all. */
+bool file_path_ends_with(const char *path, const char *suffix);
 
 /* How well a file's name suits the model's, from 0 up. Neither has a folder. */
 int file_name_projector_rank(const char *name, const char *model_name); /* or UNRELATED */

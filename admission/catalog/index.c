@@ -4,6 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "admission/catalog/file_names.h"
 #include "base/text.h"
 
 enum {
@@ -74,21 +75,12 @@ static int add_model(const struct index_builder *builder, const char *id,
     return 0;
 }
 
-/* Whether `suffix` is the last whole components of `label`. */
-static bool ends_label(const char *label, const char *suffix)
-{
-    size_t label_bytes = strlen(label);
-    size_t suffix_bytes = strlen(suffix);
-    return label_bytes > suffix_bytes && label[label_bytes - suffix_bytes - 1] == '/' &&
-           strcasecmp(label + label_bytes - suffix_bytes, suffix) == 0;
-}
-
 static bool clashes(const struct index_builder *builder, const struct found_file *file,
                     const char *id)
 {
     const struct scan *scan = builder->scan;
     for (const struct found_file *at = scan->files; at < scan->files + scan->file_count; at++)
-        if (strcasecmp(at->name, file->name) == 0 && ends_label(at->label, id) &&
+        if (strcasecmp(at->name, file->name) == 0 && file_path_ends_with(at->label, id) &&
             strcasecmp(at->label, file->label) != 0)
             return true;
     return is_model_of_its_own(settings_for(builder->config, id));

@@ -17,6 +17,13 @@ const char *model_info_pooling(const struct model_info *info, const char *settin
     return info->class_labels ? "rank" : "mean";
 }
 
+const char *model_kind_name(enum engine_task task)
+{
+    if (task == ENGINE_TASK_EMBED)
+        return "embed";
+    return task == ENGINE_TASK_RERANK ? "rerank" : "generate";
+}
+
 int model_info_template(const struct model_info *info, const char *path, bool with_tools,
                         struct buf *out, struct fault *fault)
 {

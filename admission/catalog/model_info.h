@@ -83,6 +83,9 @@ static inline bool model_info_fills_gaps(const struct model_info *info)
            info->tokens[TOKEN_FIM_SUFFIX] != NO_TOKEN && info->tokens[TOKEN_FIM_MIDDLE] != NO_TOKEN;
 }
 
+/* What users call a model for that task: "generate", "embed" or "rerank". */
+const char *model_kind_name(enum engine_task task);
+
 /* Appends the template for a conversation, or nothing if there is none. `path` is the file that
  * `info` was read from. FAULT_BAD_FILE or FAULT_NO_MEMORY. */
 int model_info_template(const struct model_info *info, const char *path, bool with_tools,

@@ -24,6 +24,7 @@ enum request_kind {
     REQUEST_LEASE_GET,     /* lease: id */
     REQUEST_LEASES,
     REQUEST_BUDGET,
+    REQUEST_MODELS, /* only a snapshot, with the models of a REQUEST_BUDGET, and at once */
     REQUEST_EVENTS, /* after_event */
 };
 

@@ -157,7 +157,7 @@ void core_submit(struct core *core, struct request *request, int64_t now_ms)
     else if (kind == REQUEST_USE || kind == REQUEST_LOAD || kind == REQUEST_PLAN ||
              kind == REQUEST_TOKENIZE)
         submit_for_model(core, request);
-    else if (kind == REQUEST_LEASES || kind == REQUEST_EVENTS)
+    else if (kind == REQUEST_LEASES || kind == REQUEST_EVENTS || kind == REQUEST_MODELS)
         request_finish(core, request);
     else if (kind == REQUEST_UNLOAD || kind == REQUEST_BUDGET || !leases_submit(core, request))
         core->wants_sample = true;

@@ -298,6 +298,9 @@ struct admission_snapshot *report_take_snapshot(const struct core *core,
     case REQUEST_BUDGET:
         take_budget(&taker, gpu);
         break;
+    case REQUEST_MODELS:
+        take_models(&taker);
+        break;
     case REQUEST_EVENTS:
         take_events(&taker, request->ask.after_event);
         break;
@@ -319,6 +322,8 @@ static void note_if_unasked(void *owner, const char *id, const struct model_sett
 {
     struct unasked_models *unasked = owner;
     const struct admission_snapshot *snapshot = unasked->taker.out;
+    if (!settings->listed)
+        return;
     for (size_t i = 0; i < snapshot->model_count; i++)
         if (strcmp(snapshot->models[i].id, id) == 0)
             return;

@@ -10,10 +10,6 @@
 #include "base/units.h"
 #include "ctl/cli/screen.h"
 
-/* About four bits a weight is the usual trade of size for quality; failing that, the next up. */
-static const char *const default_quants[] = {"Q4_K_M", "Q4_K_XL", "Q4_K_S", "MXFP4", "IQ4_XS",
-                                             "Q4_0",   "Q5_K_M",  "Q6_K",   "Q8_0"};
-
 enum name_match {
     MATCH_NONE,
     MATCH_WORD,
@@ -101,16 +97,9 @@ static int compare_files(const void *left, const void *right)
     return order ? order : a->part - b->part;
 }
 
-/* Whether `word` stands whole in the stem: F16 is not in BF16, nor Q4_K in Q4_K_M. */
 static bool has_word(const struct remote_file *file, const char *word)
 {
-    const char *end = file->path + file->stem_bytes;
-    size_t size_bytes = strlen(word);
-    for (const char *at = file->path; (at = strcasestr(at, word)) && at + size_bytes <= end; at++)
-        if ((at == file->path || strchr("-._/ ", at[-1])) &&
-            (strchr("-./ ", at[size_bytes]) || is_named(at + size_bytes, "_MOE[-./ ]*")))
-            return true;
-    return false;
+    return file_name_has_word(file->path, (size_t)file->stem_bytes, word);
 }
 
 static bool is_called(const struct remote_file *file, const char *from, const char *name)
@@ -205,8 +194,8 @@ static int choose(struct file_choice *choice, const char *quant, struct fault *f
     size_t count = find(choice, tried);
     if (!quant && count > 1) {
         count = 0;
-        for (size_t i = 0; i < COUNT_OF(default_quants) && !count; i++)
-            count = find(choice, tried = default_quants[i]);
+        for (size_t i = 0; USUAL_QUANTIZATIONS[i] && !count; i++)
+            count = find(choice, tried = USUAL_QUANTIZATIONS[i]);
     }
     if (count == 1)
         return check_parts(choice, fault);
@@ -218,7 +207,7 @@ static int choose(struct file_choice *choice, const char *quant, struct fault *f
     return fault_set(fault, FAULT_INVALID,
                      "no model matches '%s': put one of these names, or its quantisation, after "
                      "the colon",
-                     quant ? quant : default_quants[0]);
+                     quant ? quant : USUAL_QUANTIZATIONS[0]);
 }
 
 int choice_make(struct file_choice *choice, const cJSON *listing, const char *quant,

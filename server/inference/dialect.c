@@ -32,7 +32,8 @@ int dialect_parse(const struct dialect *dialect, const cJSON *body, struct infer
     inference_init(out, body);
     struct fields root = fields_root(body, fault);
     root.ignored = &out->ignored;
-    out->model = field_name(&root, "model");
+    const char *model = field_string(&root, "model");
+    out->model = model ? model : "";
     dialect->parse(&root, out);
     if (json_take_failure())
         return fault_no_memory(fault);

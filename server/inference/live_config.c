@@ -79,3 +79,18 @@ struct model_spec *find_model(const struct exchange *exchange, const char *name,
         COPY_TEXT(fault->param, "model");
     return spec;
 }
+
+struct model_spec *find_model_for(const struct exchange *exchange, const char *name,
+                                  enum engine_task task, struct fault *fault)
+{
+    if (name && *name)
+        return find_model(exchange, name, fault);
+    const struct setup *setup = exchange_setup(exchange);
+    struct account_share *share = account_enter(NULL);
+    struct model_spec *spec =
+        catalog_find_default(setup->catalog, &setup->config->default_model, task, fault);
+    account_enter(share);
+    if (!spec)
+        COPY_TEXT(fault->param, "model");
+    return spec;
+}

@@ -45,5 +45,8 @@ static inline struct setup *exchange_setup(const struct exchange *exchange)
 /* The model of that id or alias, or NULL. The caller owns a reference. */
 struct model_spec *find_model(const struct exchange *exchange, const char *name,
                               struct fault *fault);
+/* The same, but a name that is NULL or "" stands for the default model for that task. */
+struct model_spec *find_model_for(const struct exchange *exchange, const char *name,
+                                  enum engine_task task, struct fault *fault);
 
 #endif

@@ -12,7 +12,7 @@
 
 struct inference {
     const cJSON *body;
-    const char *model;
+    const char *model; /* "" until one is found for a request that names none */
     bool stream;
     bool stream_usage; /* a stream ends with the token counts */
     /* With `conversation.messages`, the prompt and its grammar are made once the model is there.

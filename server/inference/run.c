@@ -250,7 +250,10 @@ static int prepare(struct run *run)
     if (!body || dialect_parse(run->dialect, body, &run->request, fault) < 0)
         return -1;
     run->hold.only_tokenizes = run->request.job.task == ENGINE_TASK_COUNT_TOKENS;
-    run->hold.spec = find_model(run->hold.exchange, run->request.model, fault);
+    run->hold.spec =
+        find_model_for(run->hold.exchange, run->request.model, run->request.job.task, fault);
+    if (run->hold.spec && !*run->request.model)
+        run->request.model = run->hold.spec->id;
     /* It takes no jobs, and proxy_take did not find its name: under an escaped key, say. */
     if (run->hold.spec && run->hold.spec->command)
         return fault_invalid(fault, "model",

@@ -22,7 +22,7 @@ def still_serving(tiny_server):
         (b'{"model": "tiny", "prompt": "\xff"}', "invalid UTF-8"),
         (b'{"x": ' + b"[" * 64 + b"]" * 64 + b"}", "64 levels"),
         (b"[]", "JSON object"),
-        (b"", "'model' is required"),
+        (b"", "'prompt' is required"),
     ],
 )
 def test_malformed_bodies(tiny_server, body, cause):
@@ -61,7 +61,7 @@ def check_blamed(server, path, body, param):
 @pytest.mark.parametrize(
     ("name", "values"),
     {
-        "model": [None, 1, ""],
+        "model": [1],
         "prompt": [None, 1, {}, [], [[]], [1.5], [-1], [1, "a"], ["a", 1], ["a"] * 129],
         "max_tokens": ["4", 1.5, -2, True],
         "temperature": ["hot", -1, 1e300],

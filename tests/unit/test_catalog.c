@@ -228,8 +228,57 @@ static void prefixes_a_folder_only_on_a_clash(void **state)
     assert_ids("a|a~2|b|x/v1/m|y/v1/m|z/M");
     assert_int_equal(trained("y/v1/m"), 2);
     assert_int_equal(find("m"), FAULT_NOT_FOUND);
-    assert_contains(fault.message,
-                    "known models: 'x/v1/m', 'y/v1/m', 'z/M', 'a', 'a~2' and 1 more");
+    assert_contains(fault.message, "3 models; name one, such as 'x/v1/m' or 'y/v1/m' or 'z/M'");
+    assert_int_equal(find("v1"), FAULT_NOT_FOUND);
+    assert_contains(fault.message, "known models: 'x/v1/m', 'y/v1/m', 'a', 'a~2', 'b' and 1 more");
+}
+
+static void resolves_the_spellings_of_other_servers(void **state)
+{
+    (void)state;
+    write_model("models/own/repo-GGUF/r-Q8_0.gguf", 1);
+    write_model("models/own/repo-GGUF/r-Q4_K_M.gguf", 2);
+    write_model("models/own/repo-GGUF/UD-Q4_K_XL/big-00001-of-00001.gguf", 3);
+    write_model("models/models--hub--cached/snapshots/aa/c-BF16.gguf", 4);
+    write_model("models/models--hub--cached/snapshots/aa/c-F16.gguf", 5);
+    write_model("models/old_cache_o-Q2_K.gguf", 6);
+    write_model("elsewhere/far.gguf", 7);
+    write_model("models/r-Q8_0:latest.gguf", 8);
+    open_catalog("[model coder]\npath = elsewhere/far.gguf\nalias = gpt\n"
+                 "[model fast]\npath = models/own/repo-GGUF/r-Q8_0.gguf\n");
+    static const char *const cases[][2] = {
+        {"own/repo-GGUF:Q8_0", "r-Q8_0"},
+        {"hf.co/OWN/repo-gguf:q4_k_xl", "big"},
+        {"own/repo-GGUF", "r-Q4_K_M"},
+        {"own/repo-GGUF:latest", "r-Q4_K_M"},
+        {"own/repo-GGUF:r-Q8_0.gguf", "r-Q8_0"},
+        {"hub/cached:F16", "c-F16"},
+        {"old/cache", "old_cache_o-Q2_K"},
+        {"R-Q4_K_M.GGUF", "r-Q4_K_M"},
+        {"repo-GGUF/r-Q8_0.gguf", "r-Q8_0"},
+        {"big-00001-of-00001.gguf", "big"},
+        {"far.gguf", "coder"},
+        {"gpt:latest", "coder"},
+        {"r-Q8_0:latest", "r-Q8_0:latest"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        assert_string_equal(find(cases[i][0]) ? fault.message : spec->id, cases[i][1]);
+    assert_int_equal(trained(sandbox_path("elsewhere/far.gguf")), 7);
+    static const char *const unknown[] = {"own/repo-GGUF:Q4_K",
+                                          "other/repo-GGUF:Q8_0",
+                                          "own/repo",
+                                          "coder:7b",
+                                          "near/far.gguf",
+                                          ".gguf",
+                                          ":latest",
+                                          "/",
+                                          "/:"};
+    for (size_t i = 0; i < COUNT_OF(unknown); i++)
+        assert_int_equal(find(unknown[i]), FAULT_NOT_FOUND);
+    assert_int_equal(find("hub/cached"), FAULT_NOT_FOUND);
+    assert_contains(fault.message, "such as 'c-BF16' or 'c-F16'");
+    write_model("models/models--hub--cached/snapshots/aa/c-Q4_0.gguf", 9);
+    assert_int_equal(trained("hub/cached"), 9);
 }
 
 static void follows_the_hugging_face_cache(void **state)
@@ -435,6 +484,7 @@ static void every_setting_is_in_the_keys_that_it_should_be(void **state)
         {"peer_timeout", "9", CHANGES_NOTHING},
         {"pinned", "on", CHANGES_NOTHING},
         {"preload", "on", CHANGES_NOTHING},
+        {"listed", "off", CHANGES_NOTHING},
         {"idle_ttl", "9", CHANGES_NOTHING},
         {"priority", "9", CHANGES_NOTHING},
         {"max_wait", "9", CHANGES_NOTHING},
@@ -649,6 +699,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         catalog_test(finds_models_and_nothing_else),
         catalog_test(prefixes_a_folder_only_on_a_clash),
+        catalog_test(resolves_the_spellings_of_other_servers),
         catalog_test(follows_the_hugging_face_cache),
         catalog_test(a_split_model_is_one_and_needs_every_part),
         catalog_test(names_the_cause_of_damage),

@@ -69,6 +69,9 @@ static int apply_sections(const struct config_builder *builder, struct fault *fa
         if (apply_layer(builder, layer, model, fault) < 0 ||
             apply_layer(builder, &source->flags, model, fault) < 0)
             return -1;
+        /* It would be reported for a server that it does not reach. */
+        if (settings_declare_need(model) && !layer_find(layer, "context"))
+            model->context = 0;
     }
     return 0;
 }

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "server/departures.h"
 #include "server/preload.h"
 #include "server/retrial.h"
 #include "server/watchdog.h"
@@ -129,12 +130,15 @@ enum lifecycle_end lifecycle_run(struct server *server, struct origin *origin, s
         log_warn("cannot list the models: %s", missed.message);
     preload_start(&life.preload, server);
     struct retrial retrial = {0};
+    struct departures departures = {0};
     enum retrial_news news = RETRIAL_NOTHING;
     while (news == RETRIAL_NOTHING && !tick(&life, TICK_MS)) {
         if (life.wants_reload)
             reload(&life, origin);
+        departures_advance(&departures, server);
         news = retrial_advance(&retrial, server, origin, fault);
     }
+    departures_stop(&departures);
     retrial_stop(&retrial);
     watchdog_stop(&watchdog);
     preload_stop(&life.preload);

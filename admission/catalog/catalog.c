@@ -49,6 +49,8 @@ static int rescan(struct catalog *catalog, struct fault *fault)
         pthread_mutex_unlock(&catalog->index_lock);
         index = old_index;
 
+        if (!kept_ids_equal(&catalog->index.kept, &old_index.kept))
+            kept_ids_write(&catalog->index.kept, catalog->config->state_dir);
         log_new_warnings(buf_text(&scan.warnings), buf_text(&catalog->warnings));
         swap_buffers(&catalog->warnings, &scan.warnings);
         swap_buffers(&catalog->folders.records, &scan.folders.records);
@@ -78,6 +80,7 @@ struct catalog *catalog_create(struct config *config, const struct engine_device
                                 .device = *device,
                                 .scan_lock = PTHREAD_MUTEX_INITIALIZER,
                                 .index_lock = PTHREAD_MUTEX_INITIALIZER};
+    kept_ids_read(&catalog->index.kept, config->state_dir);
     if (refresh(catalog, fault) == 0)
         return catalog;
     catalog_free(catalog);

@@ -12,11 +12,18 @@ enum {
     COUNTER_BYTES = 8, /* room for "~4096" */
 };
 
+struct claim {
+    uint64_t origin;
+    const char *id;   /* NULL until it has one */
+    bool is_sections; /* a section of its name serves it */
+};
+
 struct index_builder {
     struct index *index;
     struct scan *scan;
     const struct config *config;
     const struct index *previous;
+    struct claim *claims; /* one for each file of the scan */
 };
 
 /* Where `name` is, or belongs. */
@@ -75,6 +82,7 @@ static int add_model(const struct index_builder *builder, const char *id,
     return 0;
 }
 
+/* A file that has moved has another origin, and finds its id kept but vacant. */
 static bool clashes(const struct index_builder *builder, const struct found_file *file,
                     const char *id)
 {
@@ -82,7 +90,7 @@ static bool clashes(const struct index_builder *builder, const struct found_file
     for (const struct found_file *at = scan->files; at < scan->files + scan->file_count; at++)
         if (strcasecmp(at->name, file->name) == 0 && file_path_ends_with(at->label, id) &&
             strcasecmp(at->label, file->label) != 0)
-            return true;
+            return index_find(builder->index, id) || !kept_ids_have(&builder->previous->kept, id);
     return is_model_of_its_own(settings_for(builder->config, id));
 }
 
@@ -105,6 +113,39 @@ static void choose_id(const struct index_builder *builder, const struct found_fi
     }
 }
 
+static int add_file(const struct index_builder *builder, size_t number, const char *id)
+{
+    if (add_model(builder, id, &builder->scan->files[number]) < 0)
+        return -1;
+    builder->claims[number].id = index_find(builder->index, id)->name;
+    return 0;
+}
+
+static int add_kept_files(const struct index_builder *builder)
+{
+    for (struct kept_id at = {0}; kept_ids_next(&builder->previous->kept, &at);) {
+        for (size_t i = 0; i < builder->scan->file_count; i++) {
+            const struct claim *claim = &builder->claims[i];
+            if (claim->origin == at.origin && !claim->id && !claim->is_sections &&
+                !index_find(builder->index, at.id) && add_file(builder, i, at.id) < 0)
+                return -1;
+        }
+    }
+    return 0;
+}
+
+/* An absent file's id is kept too, since its disk may come back, until another file takes it. */
+static void keep_ids(const struct index_builder *builder)
+{
+    struct kept_ids *kept = &builder->index->kept;
+    for (size_t i = 0; i < builder->scan->file_count; i++)
+        if (builder->claims[i].id)
+            kept_ids_add(kept, builder->claims[i].origin, builder->claims[i].id);
+    for (struct kept_id at = {0}; kept_ids_next(&builder->previous->kept, &at);)
+        if (!index_find(builder->index, at.id))
+            kept_ids_add(kept, at.origin, at.id);
+}
+
 static int add_models(const struct index_builder *builder)
 {
     const struct config *config = builder->config;
@@ -117,14 +158,22 @@ static int add_models(const struct index_builder *builder)
     for (size_t i = 0; i < builder->scan->file_count; i++) {
         const struct found_file *file = &builder->scan->files[i];
         const char *named_path = settings_for(config, file->name)->path;
-        if (*named_path && file_id_same(file_id_of(named_path), file->id))
+        builder->claims[i] = (struct claim){
+            .origin = kept_ids_origin(file),
+            .is_sections = *named_path && file_id_same(file_id_of(named_path), file->id)};
+    }
+    if (add_kept_files(builder) < 0)
+        return -1;
+    for (size_t i = 0; i < builder->scan->file_count; i++) {
+        if (builder->claims[i].id || builder->claims[i].is_sections)
             continue;
         char id[MODEL_ID_BYTES];
-        choose_id(builder, file, id);
-        if (add_model(builder, id, file) < 0)
+        choose_id(builder, &builder->scan->files[i], id);
+        if (add_file(builder, i, id) < 0)
             return -1;
     }
-    return 0;
+    keep_ids(builder);
+    return builder->index->kept.records.failed ? -1 : 0;
 }
 
 static void add_aliases(const struct index_builder *builder, const struct model_settings *section)
@@ -157,8 +206,11 @@ int index_build(struct index *index, struct scan *scan, const struct config *con
     for (size_t i = 0; i < config->section_count; i++)
         capacity += config->sections[i].alias.count;
     *index = (struct index){.entries = calloc(capacity, sizeof *index->entries)};
-    const struct index_builder builder = {index, scan, config, previous};
-    if (!index->entries || add_models(&builder) < 0)
+    struct claim *claims = calloc(scan->file_count + 1, sizeof *claims);
+    const struct index_builder builder = {index, scan, config, previous, claims};
+    int result = index->entries && claims ? add_models(&builder) : -1;
+    free(claims);
+    if (result < 0)
         return fault_no_memory(fault);
     for (size_t i = 0; i < config->section_count; i++)
         add_aliases(&builder, &config->sections[i]);
@@ -192,5 +244,6 @@ void index_free(struct index *index)
     for (size_t i = 0; i < index->count; i++)
         catalog_model_unref(index->entries[i].model);
     free(index->entries);
+    kept_ids_free(&index->kept);
     *index = (struct index){0};
 }

@@ -2,8 +2,8 @@
 #ifndef ADMISSION_CATALOG_INDEX_H
 #define ADMISSION_CATALOG_INDEX_H
 
+#include "admission/catalog/kept_ids.h"
 #include "admission/catalog/model.h"
-#include "admission/catalog/scan.h"
 
 struct index_entry {
     const char *name; /* model->id itself, or an alias */
@@ -15,9 +15,11 @@ struct index_entry {
 struct index {
     struct index_entry *entries; /* in order of name; each holds a reference */
     size_t count;
+    struct kept_ids kept;
 };
 
-/* Shares the models of `previous` that have not moved, with their verdicts. Adds to the scan's
+/* Shares the models of `previous` that have not moved, with their verdicts, and leaves each file
+ * the id that it has there. Adds to the scan's
  * warnings. Free the index either way. */
 int index_build(struct index *index, struct scan *scan, const struct config *config,
                 const struct index *previous, struct fault *fault);

@@ -209,6 +209,10 @@ static void on_tensor(void *owner, const struct gguf_tensor *tensor)
     reader->types[i].name = type;
     reader->types[i].elements += added;
     note_layer(reader, tensor->name, added);
+    /* A square cls.weight is only BERT's pooler. */
+    reader->info.has_scorer |=
+        equals(tensor->name, "cls.output.weight") ||
+        (equals(tensor->name, "cls.weight") && tensor->elements == tensor->row_elements);
 }
 
 const struct gguf_visitor *info_reader_begin(struct info_reader *reader)

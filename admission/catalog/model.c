@@ -142,6 +142,22 @@ static bool generates(const struct catalog_model *model, const struct model_file
     return strcmp(model_info_pooling(&files->info, model->settings->pooling), "none") == 0;
 }
 
+/* libllama would give the first number of an embedding as the score. */
+static int check_scorer(const struct catalog_model *model, const struct model_info *info,
+                        struct fault *fault)
+{
+    const struct model_settings *settings = model->settings;
+    if (info->has_scorer || settings->command.count ||
+        strcmp(model_info_pooling(info, settings->pooling), "rank") != 0)
+        return 0;
+    return fault_set(fault, FAULT_BAD_FILE,
+                     "'%.800s' has no scoring head (cls.output.weight), so it cannot rerank: %s",
+                     model->path,
+                     strcmp(settings->pooling, "rank") == 0
+                         ? "remove 'pooling = rank', or use a file that was converted as a reranker"
+                         : "use a file that was converted with its head");
+}
+
 static int read_projector(struct catalog_model *model, struct model_files *files, size_t index,
                           struct fault *fault)
 {
@@ -193,7 +209,8 @@ static int read_other_file(struct catalog_model *model, struct model_files *file
 static int read_files(struct catalog_model *model, struct model_files *files,
                       char found_path[PATH_MAX], struct fault *fault)
 {
-    if (read_file(model, files, 0, &files->info, fault) < 0)
+    if (read_file(model, files, 0, &files->info, fault) < 0 ||
+        check_scorer(model, &files->info, fault) < 0)
         return -1;
     files->info.file_bytes = files->file_bytes;
     files->info.table_bytes = files->table_bytes;

@@ -65,6 +65,7 @@ struct model_info {
     /* Read through model_info_pooling. */
     int32_t stated_pooling, class_labels;
     bool is_encoder;
+    bool has_scorer; /* the last layer of a reranker */
 
     int32_t token_count, merge_count;
     int32_t tokens[SPECIAL_TOKEN_COUNT]; /* ids, or NO_TOKEN */

@@ -150,6 +150,8 @@ static struct matches match_spelling(const struct index *index, const char *name
     }
     if (entry)
         return (struct matches){{entry}, 1};
+    if (kept_ids_have(&index->kept, text)) /* its file is gone, and a namesake is not that model */
+        return (struct matches){0};
     struct matches matches = match(index, is_file ? is_its_file : is_end_of_id, &spelling);
     return matches.count || is_file ? matches : match_repository(index, &spelling);
 }

@@ -92,9 +92,7 @@ cJSON *model_capabilities(const struct model_spec *spec, const cJSON *chat)
         {"completion", generates},
         {"tools", cJSON_IsTrue(json_get(chat, "tools"))},
         {"thinking", cJSON_IsTrue(json_get(chat, "reasoning"))},
-        {"insert", generates && info->tokens[TOKEN_FIM_PREFIX] != NO_TOKEN &&
-                       info->tokens[TOKEN_FIM_SUFFIX] != NO_TOKEN &&
-                       info->tokens[TOKEN_FIM_MIDDLE] != NO_TOKEN},
+        {"insert", generates && model_info_fills_gaps(info)},
         {"vision", info->modalities & MODALITY_IMAGE},
         {"audio", info->modalities & MODALITY_AUDIO},
         {"embedding", is_known && task == ENGINE_TASK_EMBED},

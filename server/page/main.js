@@ -2,7 +2,7 @@
 import { ApiError, key, read, readHealth, setKey } from "./api.js";
 import { $, join, put, size, span, syncRows, template } from "./dom.js";
 import { showHistory, showMemory } from "./memory.js";
-import { showModels } from "./models.js";
+import { noteKinds, showModels } from "./models.js";
 import { offerModels } from "./prompt.js";
 
 const POLL_MS = 1000;
@@ -70,7 +70,7 @@ async function poll() {
     slowPollAt = performance.now();
     showHistory(await read("budget/history"));
     // Listing makes the daemon notice new files. A slow disk must not hold up the rest.
-    read("v1/models").catch(() => {});
+    read("v1/models").then((list) => offerModels(noteKinds(list))).catch(() => {});
   }
   const [events, health] = await Promise.all([read(`events?after=${lastSequence}`), readHealth()]);
   showBudget(budget);

@@ -8,8 +8,10 @@ const FIRST_PLANS_MAX = 32;
 const PLAN_LIFE_MS = 5000;
 const PLAN_TIMEOUT_MS = 300000;
 const TONES = { ready: "good", loading: "warn", draining: "warn", unloading: "warn", failed: "bad" };
+const PURPOSES = { embed: "Embeds", rerank: "Reranks" };
 
 const notes = new Map(); // by id: what the page has learned about a model, or is doing to it
+let kinds = new Map(); // by id, of the models in the list
 let known = [];
 let models = []; // those that are shown
 let firstPlans = 0;
@@ -60,7 +62,7 @@ function describeFacts(model) {
 function fillRow(row, model) {
   const note = noteOf(model.id);
   const running = hasEngine(model);
-  const facts = describeFacts(model);
+  const facts = join(PURPOSES[model.kind], describeFacts(model));
   const [fit, tone] = running || model.error ? ["", ""] : describeFit(note);
   const state = running && model.context === null ? "planning" : model.state;
   put($(".name", row), model.id);
@@ -135,12 +137,20 @@ async function refreshPlans() {
   planning = false;
 }
 
-// Returns the models that it shows.
+// Takes /v1/models, and returns what showModels does.
+export function noteKinds(list) {
+  kinds = new Map(list.data.map(({ id, kind }) => [id, kind]));
+  for (const model of known) model.kind = kinds.get(model.id);
+  draw();
+  return models;
+}
+
+// Returns the models that it shows. Those in the list have their `kind`.
 export function showModels(budget) {
   const byId = new Map();
   // While a file changes, the budget lists two versions. The newer is later.
   for (const model of budget.models) {
-    if (hasEngine(model) || !byId.has(model.id)) byId.set(model.id, model);
+    if (hasEngine(model) || !byId.has(model.id)) byId.set(model.id, { ...model, kind: kinds.get(model.id) });
     if (model.state === "loading") noteOf(model.id).error = null;
   }
   // The daemon remembers a model whose file is gone.

@@ -7,13 +7,15 @@ const MAX_TOKENS = 2048;
 let chosen = false;
 let running = null;
 
-export function offerModels(models) {
+// An external engine's kind is unknown, and most of them chat.
+export function offerModels(all) {
+  const models = ["generate", "external"].flatMap((wanted) => all.filter(({ kind }) => kind === wanted));
   const select = $("#prompt-model");
   syncRows(select, models, ({ id }) => id, () => new Option(), (option, { id }) => {
     option.value = id;
     put(option, id);
   });
-  // Until the user chooses, prefer one that needs no load. The small ones tend to be for embeddings.
+  // Until the user chooses, prefer the largest that needs no load.
   const [ready] = models
     .filter(({ state }) => state === "ready")
     .sort((a, b) => b.required_bytes - a.required_bytes);

@@ -2,7 +2,9 @@
 
 import pytest
 
+from harness import wait_until
 from harness.room import load
+from harness.tensors import with_tensors
 
 CHAT = "/v1/chat/completions"
 HELLO = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
@@ -53,6 +55,7 @@ def test_the_state_is_current(mixed):
     mixed.post("/models/tiny/unload").expect()
     assert states("tiny") == ("unloaded", {"value": "unloaded"})
     assert load(mixed, "c-external").status >= 500
+    wait_until(lambda: listed(mixed)["c-external"]["state"] == "failed")
     assert states("c-external") == ("failed", {"value": "unloaded", "failed": True})
 
 
@@ -93,3 +96,56 @@ def test_among_several_default_model_decides(roomd, tiny_model, embedding_model)
     assert server.post(CHAT, HELLO).expect()["model"] == "tiny"
     (server.models_dir / "tiny.gguf").unlink()
     assert "default_model: " in server.post(CHAT, HELLO).expect(404)["error"]["message"]
+
+
+def test_a_namesake_takes_neither_the_id_nor_the_engine(roomd, tiny_model, make_model):
+    server = roomd(tiny_model, config="[model tiny]\nalias = chat\npinned = true\n")
+    pid = load(server, "chat").expect()["pid"]
+    (server.models_dir / "a").mkdir()
+    (server.models_dir / "a/tiny.gguf").symlink_to(make_model("tiny", context=256))
+    assert list(listed(server)) == ["a/tiny", "tiny"]
+    assert load(server, "chat").expect()["pid"] == pid
+    server.stop()
+    server.start()
+    contexts = {name: each["context_length"] for name, each in listed(server).items()}
+    assert contexts == {"a/tiny": 256, "tiny": 2048}
+
+
+def test_an_engine_whose_model_is_gone_ends(roomd, tiny_model):
+    server = roomd(tiny_model, pinned="true")
+    server.add_copy(tiny_model, "brief")
+    kept = load(server, "tiny").expect()["pid"]
+    load(server, "brief").expect()
+    (server.models_dir / "brief.gguf").unlink()
+    wait_until(lambda: server.children() == [kept], "the engine to end")
+    assert listed(server)["tiny"]["state"] == "ready"
+
+
+def test_reranking_needs_a_scoring_head(roomd, tiny_model, embedding_model, rerank_model, tmp_path):
+    classifier = dict.fromkeys(["cls.output.weight", "cls.output.bias"])
+    headless = with_tensors(rerank_model, tmp_path / "headless.gguf", classifier)
+    server = roomd(tiny_model, embedding_model, rerank_model, headless, pooling="rank")
+    for name in ("tiny", embedding_model.stem, "headless"):
+        error = server.post("/v1/rerank", RANKING | {"model": name}).expect(422)["error"]
+        assert "no scoring head" in error["message"] and "pooling = rank" in error["message"]
+    assert server.children() == []
+    assert server.post("/v1/rerank", RANKING).expect()["model"] == rerank_model.stem
+
+
+def test_a_context_for_all_is_reported_only_where_it_holds(roomd, tiny_model, embedding_model):
+    external = "command = /bin/false ${PORT}\nhost_bytes = 1MiB\n"
+    config = f"[roomd]\ncontext = 256k\n[model x]\n{external}[model y]\n{external}context = 512\n"
+    models = listed(roomd(tiny_model, embedding_model, config=config))
+    assert {
+        name: (
+            each.get("context_length"),
+            each["meta"].get("n_ctx"),
+            each["meta"].get("n_ctx_train"),
+        )
+        for name, each in models.items()
+    } == {
+        "tiny": (262144, 262144, 2048),
+        embedding_model.stem: (512, 512, 512),
+        "x": (None, None, None),
+        "y": (512, 512, None),
+    }

@@ -89,6 +89,15 @@ def test_names_that_share_an_engine(roomd, visit, tiny_model):
     tab.wait_for(row("tiny"), "unloaded")
 
 
+def test_only_listed_models_that_generate_are_offered(roomd, visit, tiny_model, embedding_model):
+    config = f"[model hidden]\npath = {tiny_model}\nlisted = false\n"
+    server = roomd(tiny_model, embedding_model, config=config)
+    load(server, embedding_model.stem).expect()
+    tab = visit(server)
+    tab.wait_for(row(embedding_model.stem), "Embeds")
+    assert tab.each("#prompt-model option", "node => node.value") == ["tiny"]
+
+
 def test_buttons_fit_queue_and_refusals(roomd, visit, tiny_model):
     need = plan(roomd(tiny_model), "tiny")["required_bytes"]
     server = roomd(tiny_model, memory_limit=need * 3 // 2, max_wait=600)
@@ -152,6 +161,7 @@ def test_a_prompt_streams_stops_and_fails(roomd, visit, make_model):
     tab = visit(server)
     tab.wait_for(row("talker"), "Fits now")
     pid = load(server, "talker").expect()["pid"]
+    tab.wait_for("#prompt-model", "talker")
     tab.type("#prompt", "Hello")
     tab.click("#send")
     tab.wait_for("#reply-status", "tokens/s")
@@ -178,6 +188,7 @@ def test_the_prompt_box_takes_a_picture(roomd, visit, make_model, tmp_path):
     )
     tab = visit(server)
     tab.wait_for(row("eye"), "Fits now")
+    tab.wait_for("#prompt-model", "eye")
     tab.type("#prompt", "What is this?")
     media.noise(1, (1280, 640)).save(tmp_path / "large.png")
     field = tab.call("Runtime.evaluate", expression="document.querySelector('#pictures')")
@@ -206,7 +217,7 @@ def test_names_stay_text_on_a_dark_phone(roomd, visit, tiny_model):
     tab.wait_for("#models", "ready")
     for place in ("#models", "#leases", "#refusals"):
         assert tab.text(f"{place} .name") == HOSTILE
-    assert tab.each("select", "node => node.value") == [HOSTILE]
+    wait_until(lambda: tab.each("select", "node => node.value") == [HOSTILE])
     assert tab.evaluate("[document.title, document.images.length]") == ["roomd", 1]
 
     def brightness():

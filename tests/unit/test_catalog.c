@@ -233,6 +233,37 @@ static void prefixes_a_folder_only_on_a_clash(void **state)
     assert_contains(fault.message, "known models: 'x/v1/m', 'y/v1/m', 'a', 'a~2', 'b' and 1 more");
 }
 
+static void a_model_keeps_its_id(void **state)
+{
+    (void)state;
+    static const char settings[] = "[model m]\nalias = chat";
+    write_model("models/old/m.gguf", 1);
+    open_catalog(settings);
+    write_model("models/new/m.gguf", 2);
+    for (int run = 0; run < 2; run++) {
+        assert_ids("m|new/m");
+        assert_int_equal(trained("chat"), 1);
+        open_catalog(settings);
+    }
+    assert_int_equal(rename("models/old", "unmounted"), 0);
+    assert_ids("new/m");
+    open_catalog(settings);
+    assert_int_equal(find("m"), FAULT_NOT_FOUND); /* it is not the other one's name now */
+    assert_int_equal(rename("unmounted", "models/old"), 0);
+    assert_int_equal(trained("chat"), 1);
+    assert_int_equal(rename("models/old", "models/moved"), 0);
+    assert_ids("m|new/m");
+    assert_int_equal(trained("m"), 1);
+
+    open_catalog("[model m]\npath = models/new/m.gguf");
+    assert_ids("m|moved/m");
+    assert_int_equal(trained("m"), 2);
+    sandbox_write_text("s/ids.json", "{\"version\": 1, \"models\": [");
+    open_catalog("");
+    assert_ids("moved/m|new/m");
+    assert_contains(buf_text(&logged), "ids.json, so models of the same name may get other ids");
+}
+
 static void resolves_the_spellings_of_other_servers(void **state)
 {
     (void)state;
@@ -298,7 +329,9 @@ static void follows_the_hugging_face_cache(void **state)
     sandbox_write_text("models/models--o--r/refs/main", "aa\n");
     assert_int_equal(trained("m"), 1);
     write_model("models/models--p--r/snapshots/cc/m.gguf", 3);
-    assert_ids("o/r/m|older|p/r/m");
+    assert_ids("m|older|p/r/m");
+    sandbox_write_text("models/models--o--r/refs/main", "bb");
+    assert_int_equal(trained("m"), 2);
 }
 
 static void a_split_model_is_one_and_needs_every_part(void **state)
@@ -699,6 +732,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         catalog_test(finds_models_and_nothing_else),
         catalog_test(prefixes_a_folder_only_on_a_clash),
+        catalog_test(a_model_keeps_its_id),
         catalog_test(resolves_the_spellings_of_other_servers),
         catalog_test(follows_the_hugging_face_cache),
         catalog_test(a_split_model_is_one_and_needs_every_part),

@@ -194,13 +194,15 @@ static void grow_ubatch(struct growth *growth)
 }
 
 /* With a cache for each slot, no answer reads another's cells. A `context` that is set stays the
- * size of one pool. */
+ * size of one pool. Each gap between busy slots then costs a pass, and only a model with no
+ * recurrent state can fill its gaps. */
 static void split_if_affordable(struct growth *growth)
 {
     const struct model_settings *settings = growth->chooser->settings;
     int32_t wanted = MIN(AGENT_CONTEXT, growth->chooser->info->trained_context);
     if (settings->context || strcmp(settings->kv_layout, "auto") != 0 ||
-        growth->shape.context < wanted || growth->shape.parallel == 1)
+        growth->shape.context < wanted || growth->shape.parallel == 1 ||
+        growth->chooser->info->recurrent_layers)
         return;
     growth->shape.kv_per_slot = true;
     growth->shape.kv_per_slot = try_value(growth, &growth->shape.parallel, growth->shape.parallel);

@@ -72,9 +72,17 @@ static void a_dense_model_gets_many_slots_on_a_gpu(void **state)
 static void each_slot_gets_a_cache_where_that_is_cheap(void **state)
 {
     (void)state;
-    struct model_info frugal = hybrid_moe;
+    struct model_info frugal = windowed_moe;
     frugal.lasting_values = 3072;
     assert_shape(largest(&frugal, &hip, 120), 131072, 8, 2048, true);
+}
+
+static void a_recurrent_state_keeps_the_slots_in_one_pool(void **state)
+{
+    (void)state;
+    struct model_info frugal = hybrid_moe;
+    frugal.lasting_values = 3072;
+    assert_shape(largest(&frugal, &hip, 120), 262144, 8, 2048, false);
 }
 
 static void what_is_set_is_kept_in_every_shape(void **state)
@@ -140,6 +148,7 @@ int main(void)
         cmocka_unit_test(agents_get_a_long_context_and_the_backend_its_micro_batch),
         cmocka_unit_test(a_dense_model_gets_many_slots_on_a_gpu),
         cmocka_unit_test(each_slot_gets_a_cache_where_that_is_cheap),
+        cmocka_unit_test(a_recurrent_state_keeps_the_slots_in_one_pool),
         cmocka_unit_test(what_is_set_is_kept_in_every_shape),
         cmocka_unit_test(on_any_machine_the_last_shape_is_the_basic_one),
     };

@@ -35,12 +35,14 @@ struct sequence *sequence_create(struct job *job, int32_t index, const struct jo
         .echoed = job->echo ? 0 : count,
         .slot = -1,
     };
+    sequence->room_count =
+        MIN(sequence->end_count + ENGINE_ROLLBACK_TOKENS, rules->sequence_tokens);
     return sequence;
 }
 
 int sequence_start(struct sequence *sequence, struct fault *fault)
 {
-    sequence->own_tokens = malloc((size_t)sequence->end_count * sizeof *sequence->run.tokens);
+    sequence->own_tokens = malloc((size_t)sequence->room_count * sizeof *sequence->run.tokens);
     if (!sequence->own_tokens)
         return fault_no_memory(fault);
     sequence->run.tokens = memcpy(sequence->own_tokens, sequence->run.tokens,

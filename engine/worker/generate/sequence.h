@@ -16,8 +16,9 @@ struct sequence {
     int32_t index;
     struct token_run run; /* the prompt, then what was generated; its media are the job's */
     int32_t prompt_count;
-    int32_t end_count; /* it finishes with this many tokens */
-    int32_t echoed;    /* prompt tokens that need no more echoing */
+    int32_t end_count;  /* it finishes with this many tokens */
+    int32_t room_count; /* `run` can hold this many, with drafts */
+    int32_t echoed;     /* prompt tokens that need no more echoing */
     bool finished;
     struct fault failure; /* set if it cannot go on */
 

@@ -159,9 +159,11 @@ static struct draft_limits limits_of(const struct speculator *speculator, int32_
     };
 }
 
-/* Leaves the sequences that could take a draft in the parts. False if there is none. */
-static bool gather_offers(struct speculator *speculator)
+/* Leaves the sequences that could take a draft in the parts. False if there is none. Where drafts
+ * are even, one that stopped at its answer's end would shorten all the others. */
+static bool gather_offers(struct speculator *speculator, struct draft_limits limits)
 {
+    bool past_ends = !limits.uneven && speculator->plan->outputs > 1;
     bool any = false;
     for (int32_t slot = 0; slot < speculator->cache->slot_count; slot++) {
         const struct batch_part *part = &speculator->plan->parts[slot];
@@ -172,7 +174,8 @@ static bool gather_offers(struct speculator *speculator)
             speculator->step.streams++;
             speculator->step.context_tokens += sequence->run.count;
             if (sequence->run.count > sequence->prompt_count && !part->checkpoint)
-                offer->tokens_max = sequence->end_count - sequence->run.count - 1;
+                offer->tokens_max = (past_ends ? sequence->room_count : sequence->end_count) -
+                                    sequence->run.count - 1;
         }
         set_part(speculator, slot, offer->tokens_max > 0);
         any = any || offer->tokens_max > 0;
@@ -238,13 +241,14 @@ int32_t speculator_plan(struct speculator *speculator, int32_t most_tokens)
         return 0;
     speculator->started_us = clock_now_us();
     memset(speculator->source_us, 0, sizeof speculator->source_us);
-    if (!gather_offers(speculator))
+    struct draft_limits limits = limits_of(speculator, most_tokens);
+    if (!gather_offers(speculator, limits))
         return 0;
     struct draft_choice choice = {.costs = &speculator->costs,
                                   .sources = speculator->sources,
                                   .offers = speculator->offers,
                                   .slot_count = speculator->cache->slot_count,
-                                  .limits = limits_of(speculator, most_tokens),
+                                  .limits = limits,
                                   .plain = speculator->step};
     draft_choice_begin(&choice);
     for (int i = 0; i < speculator->source_count; i++) {

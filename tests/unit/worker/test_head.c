@@ -393,6 +393,26 @@ static void the_head_keeps_up_with_steps_that_have_no_drafts(void **state)
     close_rig();
 }
 
+static void an_answer_that_nears_its_limit_takes_no_drafts_from_another(void **state)
+{
+    (void)state;
+    open_rig(false, false);
+    const struct request *longer = submit(NULL, 0, 5, 150);
+    for (int32_t answer_tokens = 8; answer_tokens < 12; answer_tokens++) {
+        const struct request *shorter = submit(NULL, 0, 5, answer_tokens);
+        while (shorter->held < shorter->prompt_count + 1)
+            step();
+        while (!shorter->done) {
+            int before = rig.guesses;
+            step();
+            assert_int_equal(rig.guesses - before, 2 * ENGINE_ROLLBACK_TOKENS);
+        }
+    }
+    assert_false(longer->done);
+    run_all();
+    close_rig();
+}
+
 static void the_head_goes_back_to_a_checkpoint(void **state)
 {
     (void)state;
@@ -444,6 +464,7 @@ int main(int argc, char **argv)
         sandbox_test(a_crowd_gets_the_texts_and_guesses_that_each_would_alone),
         sandbox_test(so_it_does_from_an_assistant),
         sandbox_test(the_head_keeps_up_with_steps_that_have_no_drafts),
+        sandbox_test(an_answer_that_nears_its_limit_takes_no_drafts_from_another),
         sandbox_test(the_head_goes_back_to_a_checkpoint),
         sandbox_test(the_head_is_saved_with_its_conversation),
     };

@@ -21,6 +21,11 @@ static inline struct need need_add(struct need a, struct need b)
     return (struct need){a.device_bytes + b.device_bytes, a.host_bytes + b.host_bytes};
 }
 
+struct cJSON;
+
+/* Adds the members device_bytes and host_bytes. */
+void need_add_to_json(struct cJSON *object, struct need need);
+
 /* The largest need that a host would admit. */
 struct room {
     int64_t device_bytes, host_bytes, total_bytes;

@@ -9,18 +9,12 @@ void report_int_or_null(cJSON *object, const char *name, bool known, int64_t val
         cJSON_AddNullToObject(object, name);
 }
 
-void report_need(cJSON *object, struct need need)
-{
-    json_add_int(object, "device_bytes", need.device_bytes);
-    json_add_int(object, "host_bytes", need.host_bytes);
-}
-
 void report_breakdown(cJSON *object, const struct engine_plan_step *step)
 {
-    report_need(cJSON_AddObjectToObject(object, "weights"), step->weights);
-    report_need(cJSON_AddObjectToObject(object, "kv"), step->kv);
-    report_need(cJSON_AddObjectToObject(object, "compute"), step->compute);
-    report_need(cJSON_AddObjectToObject(object, "overhead"), step->overhead);
+    need_add_to_json(cJSON_AddObjectToObject(object, "weights"), step->weights);
+    need_add_to_json(cJSON_AddObjectToObject(object, "kv"), step->kv);
+    need_add_to_json(cJSON_AddObjectToObject(object, "compute"), step->compute);
+    need_add_to_json(cJSON_AddObjectToObject(object, "overhead"), step->overhead);
 }
 
 const char *report_reading_state(enum reading_state state)
@@ -177,10 +171,10 @@ void report_plan(cJSON *object, const struct forecast *forecast)
     report_int_or_null(object, "context", forecast->step.context != CONTEXT_UNKNOWN,
                        forecast->step.context);
     json_add_int(object, "required_bytes", need_total_bytes(need));
-    report_need(object, need);
+    need_add_to_json(object, need);
     cJSON *breakdown = cJSON_AddObjectToObject(object, "breakdown");
     report_breakdown(breakdown, &forecast->step);
-    report_need(cJSON_AddObjectToObject(breakdown, "measured_extra"), forecast->raise);
+    need_add_to_json(cJSON_AddObjectToObject(breakdown, "measured_extra"), forecast->raise);
     cJSON_AddBoolToObject(object, "fits", fits);
     add_holders(object, "would_evict", forecast, fits);
     add_verdict(object, forecast);

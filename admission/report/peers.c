@@ -19,10 +19,10 @@ void report_lending(cJSON *object, const struct admission_snapshot *snapshot)
     cJSON *lending = cJSON_AddObjectToObject(object, "lending");
     json_add_text(lending, "runtime", snapshot->device->rpc_runtime);
     cJSON_AddBoolToObject(lending, "on_gpu", snapshot->device->backend != ENGINE_BACKEND_CPU);
-    report_need(cJSON_AddObjectToObject(lending, "base"), snapshot->device->lender);
+    need_add_to_json(cJSON_AddObjectToObject(lending, "base"), snapshot->device->lender);
     struct room offer = snapshot->lending_room;
     cJSON *room = cJSON_AddObjectToObject(lending, "room");
-    report_need(room, (struct need){offer.device_bytes, offer.host_bytes});
+    need_add_to_json(room, (struct need){offer.device_bytes, offer.host_bytes});
     json_add_int(room, "total_bytes", offer.total_bytes);
     json_add_int(room, "taken_bytes", offer.taken_bytes);
 }
@@ -34,6 +34,6 @@ void report_shares(cJSON *object, const struct engine_status *engine)
         cJSON *entry = json_append_object(list);
         json_add_text(entry, "url", engine->peers[i].url);
         json_add_int(entry, "layers", engine->peers[i].layers);
-        report_need(entry, engine->peers[i].need);
+        need_add_to_json(entry, engine->peers[i].need);
     }
 }

@@ -27,7 +27,6 @@ int64_t report_unowned_bytes(const struct term_figures *figures);
 double report_progress(const struct engine_status *engine);
 
 /* These add members to `object`. */
-void report_need(cJSON *object, struct need need);
 void report_breakdown(cJSON *object, const struct engine_plan_step *step);
 void report_terms(cJSON *object, const struct budget *budget);
 void report_refusal(cJSON *object, const struct forecast *forecast);

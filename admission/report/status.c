@@ -21,7 +21,7 @@ static void add_engine(cJSON *object, const struct model_status *model, bool wit
     const struct engine_status *bytes = with_bytes ? engine : &nothing;
     json_add_int(object, "required_bytes", need_total_bytes(bytes->need));
     json_add_int(object, "peak_bytes", need_total_bytes(bytes->peak));
-    report_need(object, bytes->need);
+    need_add_to_json(object, bytes->need);
     json_add_int(object, "held_device_bytes", bytes->held.device_bytes);
     json_add_int(object, "held_host_bytes", bytes->held.host_bytes);
     json_add_int(object, "peak_device_bytes", bytes->peak.device_bytes);
@@ -107,7 +107,7 @@ static void add_lease(cJSON *object, const struct lease_status *lease)
 {
     json_add_text(object, "id", lease->id);
     json_add_text(object, "name", lease->name);
-    report_need(object, lease->need);
+    need_add_to_json(object, lease->need);
     if (lease->rpc) {
         json_add_text(object, "rpc_endpoint", lease->rpc_endpoint);
         report_int_or_null(object, "pid", lease->pid, lease->pid);

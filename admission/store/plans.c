@@ -90,13 +90,13 @@ static void put_plan(struct store *store, const struct model *model, const struc
     json_add_int(tree, "version", PLAN_FORMAT_VERSION);
     json_add_text(tree, "id", name->id);
     json_add_text(tree, "check", check);
-    report_need(cJSON_AddObjectToObject(tree, "raise"), model->plan.raise);
+    need_add_to_json(cJSON_AddObjectToObject(tree, "raise"), model->plan.raise);
     cJSON *steps = cJSON_AddArrayToObject(tree, "steps");
     for (size_t i = 0; i < model->plan.dry_run.step_count; i++) {
         const struct engine_plan_step *step = &model->plan.dry_run.steps[i];
         cJSON *object = json_append_object(steps);
         json_add_int(object, "context", step->context);
-        report_need(object, step->total);
+        need_add_to_json(object, step->total);
         report_breakdown(object, step);
     }
     char path[PATH_MAX];

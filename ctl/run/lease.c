@@ -18,12 +18,6 @@ enum {
     REPORT_STEP_BYTES = 16 * MIB, /* a smaller change waits for the next renewal */
 };
 
-static void add_sizes(cJSON *body, struct need need)
-{
-    json_add_int(body, "device_bytes", need.device_bytes);
-    json_add_int(body, "host_bytes", need.host_bytes);
-}
-
 static bool call(const struct lease *lease, const char *method, cJSON *body,
                  struct http_reply *answer)
 {
@@ -72,7 +66,7 @@ static enum attempt create(struct lease *lease, struct need need, int64_t wait_s
 {
     cJSON *body = cJSON_CreateObject();
     json_add_text(body, "name", lease->name);
-    add_sizes(body, need);
+    need_add_to_json(body, need);
     json_add_int(body, "ttl_seconds", howmany(lease->ttl_ms, 1000));
     json_add_int(body, "wait_seconds", wait_s);
     struct http_reply answer;
@@ -133,7 +127,7 @@ static bool renew(struct lease *lease, struct need held, struct fault *fault)
 {
     cJSON *body = cJSON_CreateObject();
     if (lease->partial)
-        add_sizes(body, lease->need);
+        need_add_to_json(body, lease->need);
     json_add_int(body, "held_device_bytes", held.device_bytes);
     json_add_int(body, "held_host_bytes", held.host_bytes);
     struct http_reply answer;

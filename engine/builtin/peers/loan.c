@@ -149,8 +149,7 @@ int loan_inquire(struct loan *loan, const atomic_bool *cancel, struct engine_fai
 static cJSON *describe_need(struct need need)
 {
     cJSON *body = cJSON_CreateObject();
-    json_add_int(body, "device_bytes", need.device_bytes);
-    json_add_int(body, "host_bytes", need.host_bytes);
+    need_add_to_json(body, need);
     return body;
 }
 

@@ -20,7 +20,7 @@ include mk/runtime.mk mk/media.mk mk/install.mk
 
 # Flags. CFLAGS, CXXFLAGS, CPPFLAGS and LDFLAGS are the user's, and come last.
 
-PACKAGES := libmicrohttpd libcjson libsystemd inih libxxhash libcurl gnutls
+PACKAGES := libmicrohttpd libcjson libsystemd inih libxxhash libcurl gnutls yaml-0.1
 CFLAGS ?= -O2 -g
 CXXFLAGS ?= $(CFLAGS)
 # A newer compiler's or header's warning must never stop a user's build, so warnings are errors
@@ -38,7 +38,7 @@ ALL_CPPFLAGS := -I. -D_GNU_SOURCE -D__HIP_PLATFORM_AMD__ $(LLAMA_CPPFLAGS) \
 ALL_CFLAGS = -std=c11 -pthread $(WARNINGS) $(HARDENING) $(SANITIZERS) $(CFLAGS)
 ALL_CXXFLAGS = -std=c++17 -pthread $(WARNINGS) $(HARDENING) $(SANITIZERS) $(CXXFLAGS)
 ALL_LDFLAGS = -pthread -pie -Wl,-z,relro,-z,now,--as-needed $(SANITIZERS) $(LDFLAGS)
-LIBS := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lunistring -lresolv -ldl -lm
+LIBS := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lunistring -ledit -lresolv -ldl -lm
 
 # Programs. Each links archives, so it takes only the objects and libraries that it refers to.
 

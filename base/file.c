@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,11 +15,8 @@ enum {
     READ_CHUNK_BYTES = 4096
 };
 
-int file_read(const char *path, size_t max_bytes, struct buf *out)
+int file_read_all(int fd, size_t max_bytes, struct buf *out)
 {
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return -errno;
     int result = 0;
     for (size_t total_bytes = 0; result == 0;) {
         char *room = buf_reserve(out, READ_CHUNK_BYTES);
@@ -33,6 +31,15 @@ int file_read(const char *path, size_t max_bytes, struct buf *out)
         if (total_bytes > max_bytes)
             result = -EFBIG;
     }
+    return result;
+}
+
+int file_read(const char *path, size_t max_bytes, struct buf *out)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    int result = file_read_all(fd, max_bytes, out);
     close(fd);
     return result;
 }
@@ -90,4 +97,13 @@ int file_make_folders(const char *path)
     }
     /* The final slash makes this fail where a file has the folder's name. */
     return access(partial, F_OK) < 0 ? -errno : 0;
+}
+
+struct file_version file_version(const struct stat *status)
+{
+    struct file_version version;
+    (void)snprintf(version.text, sizeof version.text, "%jx-%jx-%jx.%lx", (uintmax_t)status->st_ino,
+                   (uintmax_t)status->st_size, (uintmax_t)status->st_mtim.tv_sec,
+                   (unsigned long)status->st_mtim.tv_nsec);
+    return version;
 }

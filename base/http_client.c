@@ -112,18 +112,30 @@ static int is_cancelled(void *flag, curl_off_t to_get, curl_off_t got, curl_off_
     return *(const atomic_bool *)flag;
 }
 
+struct http_download {
+    CURL *curl;
+    const struct http_sink *sink; /* or NULL */
+    struct buf text;
+};
+
 static size_t collect(const char *data, size_t item_bytes, size_t count, void *context)
 {
-    struct buf *text = context;
+    struct http_download *download = context;
+    const struct http_sink *sink = download->sink;
+    long status = 0;
+    curl_easy_getinfo(download->curl, CURLINFO_RESPONSE_CODE, &status);
+    if (sink && status / 100 == 2)
+        return sink->take(sink->owner, data, item_bytes * count) ? item_bytes * count : 0;
+    struct buf *text = &download->text;
     buf_add(text, data, item_bytes * count);
     return text->failed || text->size_bytes > ANSWER_MAX_BYTES ? 0 : item_bytes * count;
 }
 
 static CURLcode transfer(const struct http_client *client, const char *method, const char *url,
-                         const char *body, int64_t timeout_ms, struct buf *out_text,
+                         const char *body, int64_t timeout_ms, struct http_download *download,
                          long *out_status)
 {
-    CURL *curl = libcurl_open(LIBCURL_DIRECT);
+    CURL *curl = download->curl = libcurl_open(LIBCURL_DIRECT);
     if (!curl)
         return CURLE_OUT_OF_MEMORY;
     curl_easy_setopt(curl, CURLOPT_URL, url);
@@ -133,7 +145,7 @@ static CURLcode transfer(const struct http_client *client, const char *method, c
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, (long)CONNECT_TIMEOUT_MS);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)timeout_ms);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, collect);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, out_text);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, download);
     curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, is_cancelled);
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, client->cancel);
     curl_easy_setopt(curl, CURLOPT_NOPROGRESS, (long)!client->cancel);
@@ -171,12 +183,13 @@ bool http_reply_is_refusal(const struct http_reply *answer)
            json_get_string(json_get(answer->body, "error"), "code");
 }
 
-bool http_client_call(const struct http_client *client, const char *method, const char *path,
-                      cJSON *body, int64_t timeout_ms, struct http_reply *out)
+static bool call(const struct http_client *client, const char *method, const char *path,
+                 cJSON *body, int64_t timeout_ms, const struct http_sink *sink,
+                 struct http_reply *out)
 {
     struct buf url = {0};
     struct buf sent = {0};
-    struct buf received = {0};
+    struct http_download received = {.sink = sink};
     *out = (struct http_reply){0};
     buf_printf(&url, "%s%s", client->base_url.data, path);
     if (body)
@@ -186,7 +199,7 @@ bool http_client_call(const struct http_client *client, const char *method, cons
                                                          timeout_ms, &received, &out->status);
     bool succeeded = out->status / 100 == 2;
     if (code == CURLE_OK)
-        out->body = json_parse(buf_text(&received), received.size_bytes, &out->fault);
+        out->body = json_parse(buf_text(&received.text), received.text.size_bytes, &out->fault);
     if (code != CURLE_OK)
         fault_set(&out->fault, FAULT_SYSTEM, "no answer from roomd at %s: %s",
                   client->base_url.data, curl_easy_strerror(code));
@@ -194,6 +207,18 @@ bool http_client_call(const struct http_client *client, const char *method, cons
         explain_status(client, out);
     buf_free(&url);
     buf_free(&sent);
-    buf_free(&received);
+    buf_free(&received.text);
     return succeeded;
+}
+
+bool http_client_call(const struct http_client *client, const char *method, const char *path,
+                      cJSON *body, int64_t timeout_ms, struct http_reply *out)
+{
+    return call(client, method, path, body, timeout_ms, NULL, out);
+}
+
+bool http_client_stream(const struct http_client *client, const char *path, cJSON *body,
+                        const struct http_sink *sink, struct http_reply *out)
+{
+    return call(client, "POST", path, body, 0, sink, out);
 }

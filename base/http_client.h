@@ -40,4 +40,14 @@ bool http_reply_is_outage(const struct http_reply *answer);
 bool http_client_call(const struct http_client *client, const char *method, const char *path,
                       cJSON *body, int64_t timeout_ms, struct http_reply *out);
 
+struct http_sink {
+    /* Returns false to give up. */
+    bool (*take)(void *owner, const char *data, size_t size_bytes);
+    void *owner;
+};
+
+/* The same for a POST without a timeout. The body of a 2xx answer goes to `sink` as it arrives. */
+bool http_client_stream(const struct http_client *client, const char *path, cJSON *body,
+                        const struct http_sink *sink, struct http_reply *out);
+
 #endif

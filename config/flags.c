@@ -53,6 +53,8 @@ int source_read_flags(struct source *source, int argc, char *const *argv,
             *out_action = CONFIG_CHECK;
             continue;
         }
+        if (strncmp(argv[i], "--", 2) != 0 && setting_explain_llama_flag(argv[i], fault))
+            return -1;
         if (strncmp(argv[i], "--", 2) != 0)
             return fault_set(fault, FAULT_INVALID,
                              "unexpected argument '%.200s': flags look like --config FILE; "

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "config/config.h"
+#include "config/llama_flags.h"
 
 enum {
     NAME_MAX_BYTES = 64,
@@ -58,13 +59,54 @@ static const char *nearest_key(const char *name)
     return nearest;
 }
 
-const struct setting *setting_find(const char *name, bool as_flag, struct fault *fault)
+static const struct setting *find_exactly(const char *name)
 {
     for (size_t i = 0; i < settings_count; i++)
         if (setting_key_matches(settings_table[i].key, name))
             return &settings_table[i];
+    return NULL;
+}
+
+bool setting_explain_llama_flag(const char *name, struct fault *fault)
+{
+    const struct llama_flag *flag = llama_flag_find(name);
+    if (!flag)
+        return false;
+    const struct setting *setting = flag->key ? find_exactly(flag->key) : NULL;
+    char advice[256];
+    if (!setting)
+        (void)snprintf(advice, sizeof advice, "%s%s", flag->needless ? "leave it out, as " : "",
+                       flag->remark ? flag->remark : "roomd has no setting for it");
+    else if (strcmp(flag->key, "path") == 0)
+        COPY_TEXT(advice, "roomd's is --models with the file's folder, or path under [model NAME]");
+    else if (setting->scope == SCOPE_ONE_MODEL)
+        (void)snprintf(advice, sizeof advice, "roomd's is %s, under [model NAME] in a file",
+                       flag->key);
+    else
+        (void)snprintf(advice, sizeof advice, "roomd's is %s%s%s", setting_flag(flag->key).text,
+                       flag->value ? " " : "", flag->value ? flag->value : "");
+    fault_invalid(fault, name,
+                  "'%s' is llama-server's flag: %s. `roomctl import llama-server FLAGS` translates "
+                  "a whole command line",
+                  name, advice);
+    return true;
+}
+
+/* llama-server's presets have its flags as their keys. */
+static const char *key_for_llama_name(const char *name)
+{
+    const struct llama_flag *flag = llama_flag_find(setting_flag(name).text);
+    return flag && flag->key && find_exactly(flag->key) ? flag->key : NULL;
+}
+
+const struct setting *setting_find(const char *name, bool as_flag, struct fault *fault)
+{
+    const struct setting *setting = find_exactly(name);
+    if (setting || (as_flag && setting_explain_llama_flag(setting_flag(name).text, fault)))
+        return setting;
     const char *unknown = as_flag ? "unknown flag '--" : "unknown setting '";
-    const char *nearest = nearest_key(name);
+    const char *nearest = key_for_llama_name(name);
+    nearest = nearest ? nearest : nearest_key(name);
     if (nearest)
         fault_invalid(fault, name, "%s%.80s'; did you mean '%s'?", unknown, name,
                       as_flag ? setting_flag(nearest).text : nearest);

@@ -68,6 +68,10 @@ bool setting_key_matches(const char *key, const char *name);
 /* NULL, with a fault that suggests the nearest key, if there is none. */
 const struct setting *setting_find(const char *name, bool as_flag, struct fault *fault);
 
+/* If `name`, with its dashes, is one of llama-server's flags, fills the fault with what stands for
+ * it in roomd. */
+bool setting_explain_llama_flag(const char *name, struct fault *fault);
+
 struct flag_text {
     char text[48];
 };

@@ -139,6 +139,7 @@ enum lifecycle_end lifecycle_run(struct server *server, struct origin *origin, s
         news = retrial_advance(&retrial, server, origin, fault);
     }
     departures_stop(&departures);
+    reload_board_close(&server->reloads);
     retrial_stop(&retrial);
     watchdog_stop(&watchdog);
     preload_stop(&life.preload);

@@ -65,7 +65,8 @@ static enum lifecycle_end serve(struct origin *origin, struct config **config, s
 {
     struct engine_device *device = &origin->device;
     struct listeners listeners = {0};
-    struct server server = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    struct server server = {.lock = PTHREAD_MUTEX_INITIALIZER,
+                            .reloads.lock = PTHREAD_MUTEX_INITIALIZER};
     struct http *http = NULL;
     int signal_fd = lifecycle_catch_signals(fault);
     if (signal_fd < 0)

@@ -22,6 +22,8 @@ static int install(struct server *server, const struct origin *origin, struct co
 int reload_settings(struct server *server, const struct origin *origin, struct fault *fault)
 {
     struct buf ignored = {0};
+    struct reload_outcome outcome = {0};
+    reload_board_begin(&server->reloads);
     struct config *config =
         config_reload(origin->argc, origin->argv, server->setup->config, &ignored, fault);
     int result = config ? install(server, origin, config, fault) : -1;
@@ -31,7 +33,11 @@ int reload_settings(struct server *server, const struct origin *origin, struct f
             log_warn("these settings keep their old values until a restart: %s", ignored.data);
         model_templates_warn(config);
         log_info("reloaded the settings and the models");
+        COPY_TEXT(outcome.ignored, buf_text(&ignored));
+    } else {
+        outcome.fault = *fault;
     }
+    reload_board_end(&server->reloads, &outcome);
     buf_free(&ignored);
     config_unref(config);
     return result;

@@ -1,8 +1,14 @@
 #include "ctl/cli/command.h"
 
+#include <errno.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <unistr.h>
 
+#include "base/file.h"
 #include "base/text.h"
+#include "base/units.h"
 
 static const char *coming_flag(char *const *argv)
 {
@@ -59,6 +65,25 @@ int command_next_option_anywhere(struct http_client_settings *settings, int argc
                                  const struct option *options)
 {
     return next_option(settings, argc, argv, ":h", options);
+}
+
+int command_read_text(const char *path, size_t max_bytes, struct buf *out, struct fault *fault)
+{
+    bool is_input = strcmp(path, "-") == 0;
+    const char *name = is_input ? "standard input" : path;
+    int error =
+        -(is_input ? file_read_all(STDIN_FILENO, max_bytes, out) : file_read(path, max_bytes, out));
+    if (error == EFBIG)
+        return fault_set(fault, FAULT_TOO_LARGE, "%s holds more than %s", name,
+                         size_format((int64_t)max_bytes).text);
+    if (error)
+        return fault_set(fault, FAULT_INVALID, "cannot read %s: %s", name, strerror(error));
+    const char *text = buf_text(out);
+    if (strlen(text) != out->size_bytes || u8_check((const uint8_t *)text, out->size_bytes))
+        return fault_set(fault, FAULT_INVALID, "%s is not text in UTF-8", name);
+    if (text_bom_bytes(text))
+        buf_consume(out, text_bom_bytes(text));
+    return 0;
 }
 
 int command_print_help(const char *help)

@@ -21,6 +21,8 @@ struct command {
 
 extern const struct command status_command, models_command, show_command, plan_command,
     load_command, unload_command, events_command, pull_command, run_command, doctor_command;
+extern const struct command list_command, ls_command, ps_command, chat_command, rm_command,
+    reload_command, import_command;
 
 enum {
     OPTION_END = -1,     /* the operands start at argv[optind] */
@@ -49,6 +51,9 @@ int command_next_option_anywhere(struct http_client_settings *settings, int argc
 
 /* What the flags leave unset comes from the environment. */
 struct http_client *command_open_client(struct http_client_settings settings, struct fault *fault);
+
+/* Fills `out` with a text file, without its BOM. "-" is standard input. */
+int command_read_text(const char *path, size_t max_bytes, struct buf *out, struct fault *fault);
 
 /* Prints `help` and the common flags. Returns 0. */
 int command_print_help(const char *help);

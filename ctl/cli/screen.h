@@ -20,7 +20,7 @@ enum style {
 
 enum {
     PHRASE_BYTES = 2048,
-    TABLE_COLUMNS_MAX = 8,
+    TABLE_COLUMNS_MAX = 12,
 };
 
 struct screen {

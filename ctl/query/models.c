@@ -1,12 +1,19 @@
-/* roomctl models: the catalog, joined with what admission knows of each model. */
+/* roomctl models and ps: the catalog, joined with what admission knows of each model. */
 #include <string.h>
 
 #include "ctl/query/query.h"
 
-static const char help[] = "usage: roomctl models [--json]\n"
-                           "\n"
-                           "Lists the models, with each one's state and, once planned, its need.\n"
-                           "\n" QUERY_JSON_HELP;
+static const char help[] =
+    "usage: roomctl models [--json]\n"
+    "\n"
+    "Lists the models, with each one's state, kind, size, quantisation and path, and\n"
+    "once it is planned, its need. `list` and `ls` are the same.\n"
+    "\n" QUERY_JSON_HELP;
+
+static const char ps_help[] = "usage: roomctl ps [--json]\n"
+                              "\n"
+                              "Lists the models that are loaded or loading.\n"
+                              "\n" QUERY_JSON_HELP;
 
 static cJSON *find(const cJSON *models, const char *id)
 {
@@ -36,7 +43,8 @@ static void join(cJSON *models, const cJSON *records)
             json_add_text(model, "state", "unloaded");
 }
 
-static void add_row(struct columns *table, const cJSON *model)
+/* The columns that both tables start with. */
+static void start_row(struct columns *table, const cJSON *model)
 {
     const char *state = json_get_text(model, "state");
     const char *context = json_get(model, "context") ? "context" : "context_length";
@@ -48,6 +56,14 @@ static void add_row(struct columns *table, const cJSON *model)
     else
         columns_add(table, STYLE_PLAIN, "%s", size_of(model, "required_bytes").text);
     columns_add(table, STYLE_PLAIN, "%s", count_of(model, context).text);
+}
+
+static void add_row(struct columns *table, const cJSON *model)
+{
+    start_row(table, model);
+    columns_add(table, STYLE_PLAIN, "%s", size_of(model, "size_bytes").text);
+    columns_add(table, STYLE_PLAIN, "%s", json_get_text(model, "quantization"));
+    columns_add(table, STYLE_PLAIN, "%s", json_get_text(model, "kind"));
     struct buf names = {0};
     const cJSON *aliases = json_get(model, "aliases");
     const cJSON *alias = NULL;
@@ -55,14 +71,16 @@ static void add_row(struct columns *table, const cJSON *model)
         if (cJSON_IsString(alias))
             buf_printf(&names, "%s%s", names.size_bytes ? ", " : "", alias->valuestring);
     columns_add(table, STYLE_PLAIN, "%s", buf_text(&names));
+    columns_add(table, STYLE_DIM, "%s", json_get_text(model, "path"));
     table->cells.failed |= names.failed;
     buf_free(&names);
 }
 
 static int print_models(struct query *query, const cJSON *models)
 {
-    static const struct column columns[] = {
-        {"MODEL", false}, {"STATE", false}, {"NEED", true}, {"CONTEXT", true}, {"ALIASES", false}};
+    static const struct column columns[] = {{"MODEL", false},  {"STATE", false},   {"NEED", true},
+                                            {"CONTEXT", true}, {"SIZE", true},     {"QUANT", false},
+                                            {"KIND", false},   {"ALIASES", false}, {"PATH", false}};
     struct columns table = {.columns = columns, .column_count = COUNT_OF(columns)};
     const cJSON *model = NULL;
     cJSON_ArrayForEach (model, models)
@@ -72,7 +90,35 @@ static int print_models(struct query *query, const cJSON *models)
     return query_print_table(query, &table);
 }
 
-static int act(struct query *query)
+static int print_loaded(struct query *query, const cJSON *models)
+{
+    static const struct column columns[] = {
+        {"MODEL", false},   {"STATE", false},   {"NEED", true}, {"CONTEXT", true},
+        {"REQUESTS", true}, {"BACKEND", false}, {"PID", true}};
+    struct columns table = {.columns = columns, .column_count = COUNT_OF(columns)};
+    const cJSON *model = NULL;
+    cJSON_ArrayForEach (model, models) {
+        start_row(&table, model);
+        columns_add(&table, STYLE_PLAIN, "%s", count_of(model, "requests").text);
+        columns_add(&table, STYLE_PLAIN, "%s", json_get_text(model, "backend"));
+        columns_add(&table, STYLE_PLAIN, "%s", count_of(model, "pid").text);
+    }
+    if (!table.cell_count)
+        ctl_say("no model is loaded");
+    return query_print_table(query, &table);
+}
+
+static void drop_unloaded(cJSON *models)
+{
+    for (cJSON *model = models ? models->child : NULL, *next; model; model = next) {
+        next = model->next;
+        const char *state = json_get_text(model, "state");
+        if (strcmp(state, "unloaded") == 0 || strcmp(state, "failed") == 0)
+            cJSON_Delete(cJSON_DetachItemViaPointer(models, model));
+    }
+}
+
+static int list_models(struct query *query, bool only_loaded)
 {
     cJSON *list = NULL;
     cJSON *budget = NULL;
@@ -83,7 +129,10 @@ static int act(struct query *query)
         cJSON *answer = cJSON_CreateObject();
         cJSON *models = json_attach(answer, "models", cJSON_DetachItemFromObject(list, "data"));
         join(models, json_get(budget, "models"));
-        code = query->json ? query_print_json(answer) : print_models(query, models);
+        if (only_loaded)
+            drop_unloaded(models);
+        code = query->json ? query_print_json(answer)
+                           : (only_loaded ? print_loaded : print_models)(query, models);
         cJSON_Delete(answer);
     }
     cJSON_Delete(list);
@@ -91,9 +140,28 @@ static int act(struct query *query)
     return code;
 }
 
+static int list_all(struct query *query)
+{
+    return list_models(query, false);
+}
+
+static int list_loaded(struct query *query)
+{
+    return list_models(query, true);
+}
+
+static int ps(struct http_client_settings *settings, int argc, char **argv)
+{
+    return query_run(&(struct query_form){.help = ps_help, .act = list_loaded}, settings, argc,
+                     argv);
+}
+
 static int models(struct http_client_settings *settings, int argc, char **argv)
 {
-    return query_run(&(struct query_form){.help = help, .act = act}, settings, argc, argv);
+    return query_run(&(struct query_form){.help = help, .act = list_all}, settings, argc, argv);
 }
 
 const struct command models_command = {"models", "list the models and their states", models};
+const struct command list_command = {"list", "the same as models", models};
+const struct command ls_command = {"ls", "the same as models", models};
+const struct command ps_command = {"ps", "list the models that are loaded", ps};

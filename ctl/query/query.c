@@ -50,6 +50,7 @@ int query_run(const struct query_form *form, struct http_client_settings *settin
             (option == OPTION_CONTEXT && !parse_context(optarg, &query.context)))
             return CTL_EXIT_USAGE;
         query.json |= option == OPTION_JSON;
+        query.yes |= option == OPTION_YES;
         query.all |= option == OPTION_ALL;
         query.follow |= option == OPTION_FOLLOW;
     }

@@ -16,6 +16,7 @@ enum {
     OPTION_ALL,
     OPTION_FOLLOW,
     OPTION_CONTEXT,
+    OPTION_YES,
 };
 
 #define QUERY_OPTIONS {"json", no_argument, NULL, OPTION_JSON}, COMMON_OPTIONS
@@ -24,7 +25,7 @@ enum {
 struct query {
     struct http_client *client;
     struct screen screen;
-    bool json, all, follow;
+    bool json, all, follow, yes;
     int32_t context; /* 0 unless given */
     const char *model;
 };

@@ -12,8 +12,8 @@ enum {
 static const char help[] =
     "usage: roomctl show MODEL [--json]\n"
     "\n"
-    "Shows a model's context, and whether its chat template takes tools, reasoning\n"
-    "and efforts. It loads nothing.\n"
+    "Shows a model's kind, file and context, and whether its chat template takes tools,\n"
+    "reasoning and efforts. It loads nothing.\n"
     "\n" QUERY_JSON_HELP;
 
 static void start_row(struct screen *screen, const char *label)
@@ -74,11 +74,23 @@ static void print_chat(struct screen *screen, const cJSON *chat)
     }
 }
 
+static void print_text(struct screen *screen, const char *label, const char *text)
+{
+    if (!*text)
+        return;
+    start_row(screen, label);
+    screen_put(screen, STYLE_PLAIN, " %s", text);
+}
+
 static void print_model(struct screen *screen, const cJSON *model)
 {
     start_row(screen, "model");
     screen_words(screen, STYLE_PLAIN, "%s", json_get_text(model, "id"));
     print_list(screen, "aliases", json_get(model, "aliases"));
+    print_text(screen, "kind", json_get_text(model, "kind"));
+    print_text(screen, "path", json_get_text(model, "path"));
+    print_text(screen, "size", size_of(model, "size_bytes").text);
+    print_text(screen, "quant", json_get_text(model, "quantization"));
     if (json_get(model, "context_length")) {
         start_row(screen, "context");
         screen_words(screen, STYLE_PLAIN, "%s tokens", count_of(model, "context_length").text);

@@ -37,6 +37,7 @@ void setup_unref(struct setup *setup)
 void server_install(struct server *server, struct setup *setup)
 {
     setup->admission = server->admission;
+    setup->reloads = &server->reloads;
     pthread_mutex_lock(&server->lock);
     struct setup *old = server->setup;
     server->setup = setup;

@@ -7,6 +7,7 @@
 
 #include "admission/admission.h"
 #include "server/http/exchange.h"
+#include "server/inference/reload_board.h"
 
 /* A configuration and what is built from it. Immutable once installed, and reference-counted. */
 struct setup {
@@ -14,7 +15,8 @@ struct setup {
     struct config *config;
     struct access *access;
     struct catalog *catalog;
-    struct admission *admission; /* the server's, once installed */
+    struct admission *admission;  /* the server's, once installed */
+    struct reload_board *reloads; /* likewise */
 };
 
 /* Takes its own reference to `config`. */
@@ -26,6 +28,7 @@ struct server {
     struct admission *admission;
     pthread_mutex_t lock; /* guards `setup` */
     struct setup *setup;
+    struct reload_board reloads;
 };
 
 /* Takes over `setup`. Requests under way keep the one that they began with. */

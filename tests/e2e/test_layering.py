@@ -81,7 +81,7 @@ MAY_INCLUDE = {
         *DIALECT,
     ),
     "server/api/anthropic": DIALECT,
-    "server/api/manage": DIALECT,
+    "server/api/manage": (*DIALECT, "admission/catalog/file_names.h"),
     "server/api/openai": DIALECT,
     "server/api/responses": ("server/api/openai", *DIALECT),
     "server/page": ("server/http",),
@@ -110,6 +110,9 @@ MAY_INCLUDE = {
     "ctl": ("ctl/cli",),
     "ctl/cli": (),
     "ctl/query": ("ctl/cli",),
+    "ctl/chat": ("ctl/cli", "ctl/query/query.h"),
+    "ctl/remove": ("ctl/cli", "ctl/query/query.h"),
+    "ctl/import": ("ctl/cli", "config", "admission/catalog/file_names.h"),
     "ctl/doctor": (
         "ctl/cli",
         "config",

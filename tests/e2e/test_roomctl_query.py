@@ -2,6 +2,7 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -33,7 +34,7 @@ def clean_slate(server, monkeypatch):
     monkeypatch.setenv("ROOMD_URL", server.url)
     monkeypatch.delenv("ROOMD_API_KEY", raising=False)
     yield
-    ctl("unload", "--all")
+    ctl("--url", server.url, "unload", "--all")
     for lease in server.get("/leases").expect()["leases"]:
         server.request("DELETE", f"/leases/{lease['id']}").expect()
 
@@ -93,7 +94,7 @@ def test_load_list_and_unload():
 
     assert ctl("load", "CHAT").stdout.startswith("'tiny' is ready")
     assert states() == {"tiny": "ready", AWKWARD: "unloaded"}
-    assert re.search(r"^tiny +ready +[\d.]+ MiB +2048  chat$", ctl("models").stdout, re.M)
+    assert re.search(r"^tiny +ready +[\d.]+ MiB +2048 .* chat ", ctl("models").stdout, re.M)
     assert as_json("load", AWKWARD)["state"] == "ready"
     assert ctl("unload", "chat").stdout == "'tiny' is unloaded\n"
     assert as_json("unload", "--all") == {"models": [{"id": AWKWARD, "state": "unloaded"}]}
@@ -151,3 +152,36 @@ def test_follow_through_a_restart(roomd, tmp_path):
             lease(server, name, 1)
         wait_until(lambda: "five" in names())
     assert names() == ["one", "two", "three", "four", "five"]
+
+
+def test_models_and_show_tell_of_the_file(server):
+    path = server.models_dir / "tiny.gguf"
+    size = r"[\d.]+ [KM]iB"
+    text = ctl("models").stdout
+    assert re.search(rf"^tiny .* {size} +F32 +generate +chat +{path}$", text, flags=re.MULTILINE)
+    assert ctl("list").stdout == ctl("ls").stdout == text
+    assert re.search(rf"kind +generate\npath +{path}\nsize +{size}\n", ctl("show", "tiny").stdout)
+
+
+def test_ps_lists_what_is_loaded():
+    assert (ctl("ps").stdout, as_json("ps")) == ("", {"models": []})
+    pid = as_json("load", "tiny")["pid"]
+    heading, row = ctl("ps").stdout.splitlines()
+    assert heading.split() == ["MODEL", "STATE", "NEED", "CONTEXT", "REQUESTS", "BACKEND", "PID"]
+    assert re.fullmatch(rf"tiny +ready .* 0 +cpu +{pid}", row)
+
+
+def test_reload_tells_how_it_went(tiny_model, roomd, monkeypatch):
+    server = roomd(tiny_model, config="")
+    monkeypatch.setenv("ROOMD_URL", server.url)
+    server.config_path.write_text("max_connections = 9\n[model tiny]\nalias = new\n")
+    assert ctl("reload").stdout.endswith("until a restart: max_connections.\n")
+    assert as_json("show", "new")["id"] == "tiny"
+    with ThreadPoolExecutor(8) as pool:
+        answers = list(pool.map(lambda _: as_json("reload"), range(8)))
+    assert answers == [{"reloaded": True, "needs_restart": ["max_connections"]}] * 8
+
+    server.config_path.write_text("contxt = 1\n")
+    assert "roomd.conf:1: unknown setting 'contxt'" in ctl("reload", code=69).stderr
+    assert server.post("/reload").expect(422)["error"]["code"] == "settings_invalid"
+    assert as_json("show", "new")["id"] == "tiny"

@@ -110,6 +110,15 @@ static void bad_flags_are_named(void **state)
         {"--context", "--context: it needs a value"},
         {"--max-queue=1001", "--max-queue: 1001 is out of range: use 1 to 1000"},
         {"--alias=a", "--alias: it is about one model"},
+        {"-c", "'-c' is llama-server's flag: roomd's is --context. `roomctl import"},
+        {"--ctx_size=8192", "'--ctx-size' is llama-server's flag: roomd's is --context."},
+        {"--model", "roomd's is --models with the file's folder"},
+        {"-md", "roomd's is draft_model, under [model NAME]"},
+        {"--reranking", "roomd's is --pooling rank."},
+        {"--jinja", "leave it out, as roomd always uses"},
+        {"--api-key=secret", "'--api-key' is llama-server's flag: put the keys in a file"},
+        {"-C", "roomd has no setting for it"},
+        {"-ctx", "unexpected argument '-ctx'"},
         {"model.gguf", "unexpected argument 'model.gguf'"},
         {"--config", "--config takes one file"},
         {"--config=gone.conf", "gone.conf: No such file"},
@@ -185,6 +194,7 @@ static void mistakes_name_file_line_and_key(void **state)
     (void)state;
     static const char *const cases[][2] = {
         {"\r\n\r\ncontxt = 1", "3: unknown setting 'contxt'; did you mean 'context'?"},
+        {"ctx-size = 1", "1: unknown setting 'ctx-size'; did you mean 'context'?"},
         {"temp = 1", "1: unknown setting 'temp'; did you mean 'temperature'?"},
         {"zzzzzzzzz = 1", "1: unknown setting 'zzzzzzzzz'; 'roomd --help'"},
         {"memory_limit = 1,5 GB", "1: memory_limit: '1,5 GB' has a comma"},

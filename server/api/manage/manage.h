@@ -12,6 +12,8 @@ void handle_events(struct exchange *exchange);
 void handle_plan(struct exchange *exchange);
 void handle_load(struct exchange *exchange);
 void handle_unload(struct exchange *exchange);
+void handle_model_files(struct exchange *exchange);
+void handle_reload(struct exchange *exchange);
 
 void handle_lease_list(struct exchange *exchange);
 void handle_lease_create(struct exchange *exchange);

@@ -3,10 +3,12 @@
 import contextlib
 import os
 import pty
+import select
 import subprocess
 import termios
+from pathlib import Path
 
-from .programs import BUILD, DEADLINE_S
+from .programs import BUILD, DEADLINE_S, wait_until
 
 ROOMCTL = BUILD / "roomctl"
 
@@ -25,6 +27,55 @@ def on_terminal(words, columns=80, **env):
         process.wait(DEADLINE_S)
     os.close(screen)
     return output.decode().replace("\r\n", "\n")
+
+
+class Terminal:
+    """roomctl on a terminal of its own, at which a test types."""
+
+    def __init__(self, words):
+        self.screen, device = pty.openpty()
+        termios.tcsetwinsize(device, (24, 200))
+        self.unread = b""
+        self.process = subprocess.Popen(
+            ["setsid", "--ctty", ROOMCTL, *words],
+            stdin=device,
+            stdout=device,
+            stderr=device,
+            env=os.environ | {"TERM": "xterm", "LC_ALL": "C"},
+        )
+        os.close(device)
+
+    def type(self, text):
+        os.write(self.screen, text.encode())
+
+    def until(self, text):
+        """Waits for `text`, and returns what came before it."""
+        while text.encode() not in self.unread:
+            assert select.select([self.screen], [], [], DEADLINE_S)[0], self.unread
+            self.unread += os.read(self.screen, 65536)
+        before, _, self.unread = self.unread.partition(text.encode())
+        return before.decode()
+
+    def prompt(self, text=">>> "):
+        """The same for a prompt, and then waits until roomctl is reading keys."""
+        before = self.until(text)
+        stat = Path(f"/proc/{self.process.pid}/stat")
+        wait_until(
+            lambda: (
+                not termios.tcgetattr(self.screen)[3] & termios.ICANON
+                and ") S " in stat.read_text()
+            ),
+            "the line editor",
+        )
+        return before
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+        os.close(self.screen)
 
 
 @contextlib.contextmanager

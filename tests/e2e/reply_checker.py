@@ -1,4 +1,4 @@
-"""Drives tests/tools/worker/check_reply.c: the reply parser, and grammars under real libllama."""
+"""Drives tests/tools/worker/check_reply.c: the reply parser, and grammars in both matchers."""
 
 import json
 import subprocess

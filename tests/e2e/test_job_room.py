@@ -25,7 +25,7 @@ def test_a_short_request_passes_batches_that_wait_for_room(roomd, embedding_mode
 
 
 @pytest.mark.unsanitized
-def test_every_copy_of_a_grammar_is_within_the_plan(roomd, tiny_model):
+def test_many_choices_under_a_large_grammar_are_within_the_plan(roomd, tiny_model):
     server = roomd(tiny_model, parallel=128, context=256)
     chance = random.Random(0)
     words = ["".join(chance.choices("abcdefghijklmnop", k=24)) for _ in range(10_000)]

@@ -1,4 +1,4 @@
-"""Grammars of JSON schemas: libllama walks them at random, and jsonschema judges the result."""
+"""Grammars of JSON schemas: they are walked at random, and jsonschema judges the result."""
 
 import json
 import random
@@ -199,7 +199,7 @@ def test_128_strict_tools_with_urls_fit(checker):
 
 @pytest.mark.parametrize("form", ["enum", "oneOf"])
 def test_a_long_list_opens_few_alternatives_at_once(checker, form):
-    """libllama's time for a token grows with them, and every stream of the model waits for it."""
+    """The engine's time for a token grows with them, and every stream of the model waits for it."""
     chance = random.Random(1)
     words = ["".join(chance.choices("abcdefghijklmnop_é", k=12)) for _ in range(10_000)]
     schema = {form: words if form == "enum" else [{"const": word} for word in words]}

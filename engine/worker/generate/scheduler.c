@@ -255,13 +255,6 @@ static int seat(struct scheduler *scheduler, struct sequence *sequence,
     return 0;
 }
 
-/* Only a job's last result has not started, and its start would copy the grammar. */
-static bool awaits_sibling(const struct sequence *sequence)
-{
-    const struct job *job = sequence->job;
-    return !sequence->own_tokens && job->begun - job->retired > job->in_progress_max;
-}
-
 int scheduler_admit(struct scheduler *scheduler, struct fault *fault)
 {
     struct cache *cache = scheduler->cache;
@@ -274,7 +267,7 @@ int scheduler_admit(struct scheduler *scheduler, struct fault *fault)
             passed ? TAILQ_NEXT(passed, link) : TAILQ_FIRST(&scheduler->waiting);
         if (!sequence)
             return 0;
-        if (outbox_is_full(sequence->job->outbox) || awaits_sibling(sequence)) {
+        if (outbox_is_full(sequence->job->outbox)) {
             passed = sequence;
             continue;
         }

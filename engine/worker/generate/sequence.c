@@ -49,7 +49,8 @@ int sequence_start(struct sequence *sequence, struct fault *fault)
                                   (size_t)sequence->run.count * sizeof *sequence->run.tokens);
     sequence->started_us = clock_now_us();
     const struct job *job = sequence->job;
-    return grammar_init(&sequence->constraint, job->grammar, &job->grammar_after, fault);
+    grammar_init(&sequence->constraint, job->grammar, &job->grammar_after, job->queued_bytes);
+    return 0;
 }
 
 void sequence_free(struct sequence *sequence)
@@ -195,7 +196,7 @@ static int choose(struct sequence *sequence, float *logits, struct sampler_scrat
     *out = reasoning_due(&sequence->reasoning, &sequence->filter);
     int forced = *out == LLAMA_TOKEN_NULL ? 0
                                           : grammar_offer(&sequence->constraint, sequence->vocab,
-                                                          *out, &sequence->failure);
+                                                          *out, scratch, &sequence->failure);
     reasoning_count(&sequence->reasoning, forced > 0);
     if (forced)
         return MIN(forced, 0);

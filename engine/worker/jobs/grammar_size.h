@@ -1,15 +1,10 @@
-/* What libllama's compiled form of a grammar takes. It has no way to ask, or to share one. */
+/* The room that a job needs to compile its grammar, known before it does. */
 #ifndef ENGINE_WORKER_JOBS_GRAMMAR_SIZE_H
 #define ENGINE_WORKER_JOBS_GRAMMAR_SIZE_H
 
-#include "engine/protocol/job.h"
+#include <stdint.h>
 
-/* A job keeps one compiled grammar, and each result in progress has a copy. */
-struct grammar_size {
-    int32_t copies; /* how many results may be in progress at once; at least 1 */
-    int64_t total_bytes;
-};
-
-struct grammar_size grammar_size_of(const struct engine_job *request);
+/* An upper bound. `grammar` may be NULL. */
+int64_t grammar_size_bytes(const char *grammar);
 
 #endif

@@ -7,11 +7,10 @@
 #include <unistr.h>
 
 #include "base/clock.h"
-#include "engine/worker/jobs/grammar_size.h"
 #include "engine/worker/jobs/prompts.h"
-#include "engine/worker/llama/guard.h"
 #include "engine/worker/llama/sizes.h"
 #include "engine/worker/sample/defaults.h"
+#include "engine/worker/sample/grammar.h"
 
 enum {
     STOP_FACTOR = 3, /* a stop string, and the two bytes that its search keeps for each byte */
@@ -64,11 +63,11 @@ static int take_grammar(struct job *job, const struct engine_job *request,
                              size_format(ENGINE_GRAMMAR_MAX_BYTES).text);
     if (llama_vocab_type(vocab->llama) == LLAMA_VOCAB_TYPE_NONE)
         return fault_invalid(fault, "grammar", "the model has no vocabulary to apply a grammar to");
-    job->grammar = guard_grammar_init(vocab->llama, request->grammar, fault);
-    if (!job->grammar && fault->kind != FAULT_INVALID)
-        return fault_no_memory(fault);
+    job->grammar = malloc(sizeof *job->grammar);
     if (!job->grammar)
-        return fault_invalid(fault, "grammar", "%s", fault->message);
+        return fault_no_memory(fault);
+    if (grammar_compile_for(vocab, request->grammar, job->grammar, fault))
+        return -1;
     const char *after = request->grammar_after ? request->grammar_after : "";
     return take_substring(&job->grammar_after, after, "grammar_after", fault);
 }
@@ -80,7 +79,6 @@ static int take_generation(struct job *job, const struct engine_job *request,
     if (request->prompt_count * (size_t)job->choices > ENGINE_CHOICES_MAX)
         return fault_invalid(fault, "n", "a request may ask for at most %d choices in all",
                              ENGINE_CHOICES_MAX);
-    job->in_progress_max = grammar_size_of(request).copies;
     job->max_tokens = request->max_tokens < 0 ? INT32_MAX : request->max_tokens;
     job->top_logprobs = request->top_logprobs;
     job->ignore_eos = request->ignore_eos;
@@ -105,7 +103,7 @@ static int take_generation(struct job *job, const struct engine_job *request,
     return take_grammar(job, request, rules->vocab, fault);
 }
 
-static int64_t held_bytes(const struct job *job, const struct engine_job *request)
+static int64_t held_bytes(const struct job *job)
 {
     size_t size_bytes = sizeof *job + job->tokens.size_bytes +
                         (size_t)job->prompt_count * sizeof *job->prompts +
@@ -113,7 +111,7 @@ static int64_t held_bytes(const struct job *job, const struct engine_job *reques
     for (size_t i = 0; i < job->stop_count; i++)
         size_bytes += (size_t)STOP_FACTOR * job->stops[i].size_bytes;
     if (job->grammar)
-        size_bytes += (size_t)grammar_size_of(request).total_bytes;
+        size_bytes += job->grammar->steps.capacity_bytes + job->grammar->ranges.capacity_bytes;
     return (int64_t)size_bytes;
 }
 
@@ -130,7 +128,7 @@ int job_prepare(struct job *job, const struct engine_job *request, const struct 
         return -1;
     if (prompts_take(job, request, rules, fault))
         return -1;
-    job_charge(job, held_bytes(job, request));
+    job_charge(job, held_bytes(job));
     return 0;
 }
 
@@ -163,7 +161,8 @@ void job_close(struct job *job)
     outbox_end(job->outbox);
     job_charge(job, 0);
     if (job->grammar)
-        llama_sampler_free(job->grammar);
+        grammar_program_free(job->grammar);
+    free(job->grammar);
     substring_free(&job->grammar_after);
     reasoning_marks_free(&job->reasoning);
     for (size_t i = 0; i < job->stop_count; i++)

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
+#include "engine/grammar/program.h"
 #include "engine/protocol/job_check.h"
 #include "engine/worker/jobs/event_writer.h"
 #include "engine/worker/jobs/prompt_media.h"
@@ -59,11 +60,10 @@ struct job {
     struct substring stops[ENGINE_STOPS_MAX];
     size_t stop_count;
     int32_t least_indent, line_limit_ms;
-    struct llama_sampler *grammar;
+    struct grammar_program *grammar; /* or NULL */
     struct substring grammar_after;
     struct reasoning_marks reasoning;
 
-    int32_t in_progress_max;          /* results, each with a copy of the grammar */
     int32_t begun, finished, retired; /* results; kept by the loop that runs the job */
 };
 

@@ -203,7 +203,7 @@ static int read_frame(struct job_reader *reader, struct arrival *arrival, struct
     if (status != WIRE_OK)
         return wire_fault(status, fault);
     arrival->is_read = true;
-    arrival->need_bytes += grammar_size_of(&arrival->request).total_bytes;
+    arrival->need_bytes += grammar_size_bytes(arrival->request.grammar);
     return 0;
 }
 

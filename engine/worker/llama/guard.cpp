@@ -75,27 +75,6 @@ int guard_tokenize(const llama_vocab *vocab, const char *text, int32_t text_byte
     });
 }
 
-llama_sampler *guard_grammar_init(const llama_vocab *vocab, const char *grammar,
-                                  struct fault *fault)
-{
-    llama_sampler *sampler = nullptr;
-    auto init = [&] { sampler = llama_sampler_init_grammar(vocab, grammar, "root"); };
-    if (guarded(fault, FAULT_INVALID, init) == 0 && sampler == nullptr)
-        fault_set(fault, FAULT_INVALID, "the grammar does not parse");
-    return sampler;
-}
-
-int guard_sampler_apply(llama_sampler *sampler, llama_token_data_array *candidates,
-                        struct fault *fault)
-{
-    return guarded(fault, FAULT_ENGINE, [&] { llama_sampler_apply(sampler, candidates); });
-}
-
-int guard_sampler_accept(llama_sampler *sampler, llama_token token, struct fault *fault)
-{
-    return guarded(fault, FAULT_ENGINE, [&] { llama_sampler_accept(sampler, token); });
-}
-
 size_t guard_state_size(llama_context *context, llama_seq_id sequence, llama_state_seq_flags flags)
 {
     return bytes_or_zero([&] { return llama_state_seq_get_size_ext(context, sequence, flags); });

@@ -26,13 +26,6 @@ int guard_tokenize(const struct llama_vocab *vocab, const char *text, int32_t te
  * own figures count them as if they were resident. */
 int64_t guard_lazy_bytes(const struct llama_model *model);
 
-/* A grammar from the rule "root", or NULL: FAULT_INVALID if it does not parse. */
-struct llama_sampler *guard_grammar_init(const struct llama_vocab *vocab, const char *grammar,
-                                         struct fault *fault);
-int guard_sampler_apply(struct llama_sampler *sampler, llama_token_data_array *candidates,
-                        struct fault *fault);
-int guard_sampler_accept(struct llama_sampler *sampler, llama_token token, struct fault *fault);
-
 /* llama_state_seq_*_ext. Each returns a byte count, or 0 on any failure. */
 size_t guard_state_size(struct llama_context *context, llama_seq_id sequence,
                         llama_state_seq_flags flags);

@@ -30,6 +30,7 @@ int64_t loop_memory_bytes(const struct llama_model *model, const struct engine_o
                            (int64_t)sizeof(llama_token) * sequence_tokens) *
                           params->n_seq_max;
     int64_t thread_bytes = sampler_scratch_bytes(vocabulary) + THREAD_BYTES;
+    common_bytes += (int64_t)GRAMMAR_PLACE_MAX_BYTES * params->n_seq_max;
     if (options->saving.state_dir)
         common_bytes += sizes_saving_bytes(model, params->type_k, sequence_tokens);
     if (options->max_draft)

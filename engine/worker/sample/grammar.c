@@ -7,37 +7,43 @@
 #include "engine/worker/sample/logits.h"
 
 enum {
-    LIKELY_TOKENS = 512
+    LIKELY_TOKENS = 512,
+    TOKEN_NAME_MAX_BYTES = 256,
 };
 
-struct cloning {
-    const struct llama_sampler *original;
-    struct llama_sampler *copy;
-};
-
-static void clone_grammar(void *data)
+static int32_t find_token(const void *owner, const char *text, size_t size_bytes)
 {
-    struct cloning *cloning = data;
-    cloning->copy = llama_sampler_clone(cloning->original);
+    const struct vocab *vocab = owner;
+    llama_token token = -1;
+    int32_t count = 0;
+    struct fault ignored;
+    if (size_bytes > TOKEN_NAME_MAX_BYTES ||
+        guard_tokenize(vocab->llama, text, (int32_t)size_bytes, &token, 1, true, &count, &ignored))
+        return -1;
+    return count == 1 ? token : -1;
 }
 
-int grammar_init(struct grammar *constraint, const struct llama_sampler *grammar,
-                 const struct substring *trigger, struct fault *fault)
+int grammar_compile_for(const struct vocab *vocab, const char *text, struct grammar_program *out,
+                        struct fault *fault)
 {
-    struct cloning cloning = {.original = grammar};
-    if (grammar && guard_run(clone_grammar, &cloning, fault))
-        return fault_no_memory(fault);
+    return grammar_compile(text, &(struct grammar_tokens){find_token, vocab}, out, fault);
+}
+
+void grammar_init(struct grammar *constraint, const struct grammar_program *program,
+                  const struct substring *trigger, _Atomic int64_t *held_bytes)
+{
     *constraint = (struct grammar){
-        .grammar = cloning.copy,
-        .trigger = grammar && trigger->size_bytes ? trigger : NULL,
+        .program = program,
+        .held_bytes = held_bytes,
+        .trigger = program && trigger->size_bytes ? trigger : NULL,
     };
-    return 0;
 }
 
 void grammar_free(struct grammar *constraint)
 {
-    if (constraint->grammar)
-        llama_sampler_free(constraint->grammar);
+    if (constraint->program)
+        *constraint->held_bytes -= grammar_place_bytes(&constraint->place);
+    grammar_place_free(&constraint->place);
     *constraint = (struct grammar){0};
 }
 
@@ -57,33 +63,49 @@ static bool pass_before_trigger(struct grammar *constraint, struct token_piece p
     return true;
 }
 
-/* Bans in `logits` those of the candidates that the grammar rules out. */
-static int mask(struct grammar *constraint, float *logits, llama_token_data *candidates,
-                size_t count, struct fault *fault)
+static bool allows(struct grammar_matcher *matcher, const struct vocab *vocab, llama_token token)
 {
-    llama_token_data_array array = {.data = candidates, .size = count, .selected = -1};
-    if (guard_sampler_apply(constraint->grammar, &array, fault))
-        return -1;
-    for (size_t i = 0; i < array.size; i++)
-        logits[array.data[i].id] = array.data[i].logit;
-    return 0;
+    if (llama_vocab_is_eog(vocab->llama, token))
+        return grammar_matcher_allows_end(matcher);
+    struct token_piece piece = vocab_piece(vocab, token, true);
+    return grammar_matcher_allows(matcher, token, piece.bytes, piece.size_bytes);
+}
+
+static int move_past(struct grammar *constraint, struct grammar_matcher *matcher,
+                     const struct vocab *vocab, llama_token token, struct fault *fault)
+{
+    struct token_piece piece = vocab_piece(vocab, token, true);
+    int64_t before_bytes = grammar_place_bytes(&constraint->place);
+    int result = grammar_matcher_advance(matcher, token, piece.bytes, piece.size_bytes, fault);
+    *constraint->held_bytes += grammar_place_bytes(&constraint->place) - before_bytes;
+    return result;
+}
+
+/* Bans those of the first `count` candidates that the grammar rules out. Returns how many stay. */
+static size_t mask(const struct vocab *vocab, float *logits, struct sampler_scratch *scratch,
+                   size_t count)
+{
+    size_t allowed = 0;
+    for (size_t i = 0; i < count; i++) {
+        llama_token token = scratch->candidates[i].id;
+        if (allows(scratch->matcher, vocab, token))
+            allowed++;
+        else
+            logits[token] = -INFINITY;
+    }
+    return allowed;
 }
 
 /* The rest of the row is left alone if its likeliest tokens already give a draw all it looks at. */
-static int mask_row(struct grammar *constraint, float *logits, const struct sampling *sampling,
-                    struct sampler_scratch *scratch, struct fault *fault)
+static void mask_row(const struct vocab *vocab, float *logits, const struct sampling *sampling,
+                     struct sampler_scratch *scratch)
 {
-    llama_token_data *candidates = scratch->candidates;
-    size_t count = logits_top(logits, scratch->vocabulary, LIKELY_TOKENS, candidates);
-    if (mask(constraint, logits, candidates, count, fault))
-        return -1;
-    size_t allowed = 0, wanted = sampler_top_count(sampling, scratch->vocabulary);
-    for (size_t i = 0; i < count; i++)
-        allowed += candidates[i].logit > -INFINITY;
-    if (wanted && allowed >= wanted)
-        return 0;
-    count = logits_from(logits, scratch->vocabulary, -FLT_MAX, candidates);
-    return mask(constraint, logits, candidates, count, fault);
+    size_t wanted = sampler_top_count(sampling, scratch->vocabulary);
+    size_t count = logits_top(logits, scratch->vocabulary, LIKELY_TOKENS, scratch->candidates);
+    if (wanted && mask(vocab, logits, scratch, count) >= wanted)
+        return;
+    count = logits_from(logits, scratch->vocabulary, -FLT_MAX, scratch->candidates);
+    mask(vocab, logits, scratch, count);
 }
 
 int grammar_draw(struct grammar *constraint, const struct vocab *vocab, float *logits,
@@ -99,34 +121,33 @@ int grammar_draw(struct grammar *constraint, const struct vocab *vocab, float *l
         }
         return 0;
     }
-    if (!constraint->grammar || *out == LLAMA_TOKEN_NULL)
+    if (!constraint->program || *out == LLAMA_TOKEN_NULL)
         return 0;
 
     /* Checking one token is thousands of times cheaper than checking all, and usually enough. */
-    if (mask(constraint, logits, &(llama_token_data){*out, logits[*out], 0}, 1, fault))
-        return -1;
-    if (logits[*out] == -INFINITY) {
-        if (mask_row(constraint, logits, sampling, scratch, fault))
-            return -1;
+    struct grammar_matcher *matcher = scratch->matcher;
+    grammar_matcher_begin(matcher, constraint->program, &constraint->place);
+    if (!allows(matcher, vocab, *out)) {
+        mask_row(vocab, logits, sampling, scratch);
         *out = sampler_draw(logits, sampling, sampler_key(key, UINT32_MAX), scratch);
     }
+    if (grammar_matcher_check(matcher, fault))
+        return -1;
     if (*out == LLAMA_TOKEN_NULL || llama_vocab_is_eog(vocab->llama, *out))
         return 0;
-    return guard_sampler_accept(constraint->grammar, *out, fault);
+    return move_past(constraint, matcher, vocab, *out, fault);
 }
 
 int grammar_offer(struct grammar *constraint, const struct vocab *vocab, llama_token token,
-                  struct fault *fault)
+                  struct sampler_scratch *scratch, struct fault *fault)
 {
     if (constraint->trigger)
         return pass_before_trigger(constraint, vocab_piece(vocab, token, true));
-    if (!constraint->grammar)
+    if (!constraint->program)
         return 1;
-    llama_token_data candidate = {.id = token};
-    llama_token_data_array array = {.data = &candidate, .size = 1, .selected = -1};
-    if (guard_sampler_apply(constraint->grammar, &array, fault))
-        return -1;
-    if (candidate.logit == -INFINITY)
-        return 0;
-    return guard_sampler_accept(constraint->grammar, token, fault) ? -1 : 1;
+    struct grammar_matcher *matcher = scratch->matcher;
+    grammar_matcher_begin(matcher, constraint->program, &constraint->place);
+    if (!allows(matcher, vocab, token))
+        return grammar_matcher_check(matcher, fault);
+    return move_past(constraint, matcher, vocab, token, fault) ? -1 : 1;
 }

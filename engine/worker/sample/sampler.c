@@ -11,7 +11,8 @@ static const float banning_bias = -100;
 
 int64_t sampler_scratch_bytes(int32_t vocabulary)
 {
-    return vocabulary * (int64_t)(sizeof(llama_token_data) + sizeof(float) + sizeof(int32_t));
+    return vocabulary * (int64_t)(sizeof(llama_token_data) + sizeof(float) + sizeof(int32_t)) +
+           grammar_matcher_bytes();
 }
 
 int sampler_scratch_init(struct sampler_scratch *scratch, int32_t vocabulary)
@@ -21,8 +22,9 @@ int sampler_scratch_init(struct sampler_scratch *scratch, int32_t vocabulary)
         .candidates = calloc((size_t)vocabulary, sizeof *scratch->candidates),
         .row = calloc((size_t)vocabulary, sizeof *scratch->row),
         .counts = calloc((size_t)vocabulary, sizeof *scratch->counts),
+        .matcher = grammar_matcher_create(),
     };
-    return scratch->candidates && scratch->row && scratch->counts ? 0 : -1;
+    return scratch->candidates && scratch->row && scratch->counts && scratch->matcher ? 0 : -1;
 }
 
 void sampler_scratch_free(struct sampler_scratch *scratch)
@@ -30,6 +32,7 @@ void sampler_scratch_free(struct sampler_scratch *scratch)
     free(scratch->candidates);
     free(scratch->row);
     free(scratch->counts);
+    grammar_matcher_free(scratch->matcher);
 }
 
 void sampler_bias(float *logits, const struct engine_bias *biases, size_t count)

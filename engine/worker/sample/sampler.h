@@ -6,6 +6,7 @@
 
 #include <llama.h>
 
+#include "engine/grammar/matcher.h"
 #include "engine/protocol/job.h"
 
 enum {
@@ -18,6 +19,7 @@ struct sampler_scratch {
     llama_token_data *candidates;
     float *row;
     int32_t *counts; /* all 0 between calls */
+    struct grammar_matcher *matcher;
 };
 
 int64_t sampler_scratch_bytes(int32_t vocabulary);

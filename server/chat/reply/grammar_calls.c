@@ -1,4 +1,4 @@
-/* Calls of the tools that a request allows. libllama follows every reading of the text so far, so
+/* Calls of the tools that a request allows. The engine follows every reading of the text so far, so
  * what the tools have in common is written once, and they part only at their names. */
 #include <string.h>
 

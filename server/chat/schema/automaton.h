@@ -1,5 +1,5 @@
 /* Turning regular expressions into rules. The rules come from a deterministic
- * automaton, so libllama has one reading of a text however ambiguous the expressions are. */
+ * automaton, so the engine has one reading of a text however ambiguous the expressions are. */
 #ifndef SERVER_CHAT_SCHEMA_AUTOMATON_H
 #define SERVER_CHAT_SCHEMA_AUTOMATON_H
 

@@ -9,7 +9,7 @@
 enum {
     TERMS_MAX = 24,
     COMPILE_DEPTH_MAX = 200,
-    /* libllama follows every reading of the text so far. Choices that look alike multiply those
+    /* The engine follows every reading of the text so far. Choices that look alike multiply those
      * at each level of nesting, so past this many only the first such choice is offered. */
     READINGS_MAX = 32,
 };

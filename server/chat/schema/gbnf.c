@@ -102,7 +102,7 @@ static int counted(struct gbnf *gbnf, int rule, int64_t min, int64_t max)
     return result;
 }
 
-/* libllama makes a rule for each turn and refuses large counts, so those go in blocks. */
+/* Each turn is spelled out when the grammar is compiled, so large counts go in blocks. */
 int gbnf_repeat(struct gbnf *gbnf, int rule, int64_t min, int64_t max)
 {
     const int64_t step = GBNF_COUNT_STEP;

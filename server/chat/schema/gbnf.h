@@ -1,4 +1,4 @@
-/* Writes a grammar in libllama's GBNF. Rule N is spelled "rN" in a body. A failure sticks, so
+/* Writes a grammar in llama.cpp's GBNF. Rule N is spelled "rN" in a body. A failure sticks, so
  * callers build freely and learn of it from gbnf_finish. */
 #ifndef SERVER_CHAT_SCHEMA_GBNF_H
 #define SERVER_CHAT_SCHEMA_GBNF_H
@@ -12,7 +12,7 @@ enum {
     GBNF_NEVER = 0, /* in place of a rule that nothing matches; never put it in a body */
     GBNF_UNBOUNDED = -1,
     GBNF_COUNT_STEP = 256,   /* a repetition with more optional turns is read in several ways */
-    GBNF_RULES_MAX = 100000, /* once libllama has spelled out the repetitions */
+    GBNF_RULES_MAX = 100000, /* with each turn of a repetition as one */
     GBNF_MAX_BYTES = 1 << 20,
     GBNF_WORK_MAX = 100000000, /* elementary steps for one grammar */
 };

@@ -17,8 +17,8 @@ struct word {
     int rest; /* the rule for what follows it, or GBNF_NEVER for nothing */
 };
 
-/* One of `words`, which it sorts. libllama tries every open alternative on every token of the
- * vocabulary, so the words share their beginnings, and few are open at once. */
+/* One of `words`, which it sorts. The engine's time for a token grows with the alternatives that
+ * are open, so the words share their beginnings, and few are open at once. */
 int spelling_words(struct gbnf *gbnf, struct word *words, size_t count, bool raw);
 
 #endif

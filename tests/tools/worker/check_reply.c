@@ -2,13 +2,15 @@
  *
  * A request has the fields of reply_rules_create, "answers" to judge, and a number of seeded random
  * "walks" to add to those. Each answer is parsed at every split, and run through the grammar by
- * libllama, a byte at a time. MODEL only lends its vocabulary. */
+ * roomd's matcher and libllama's, a byte at a time. It aborts if the two differ. A request's own
+ * "grammar" takes the place of the rules'. MODEL only lends its vocabulary. */
 #include <llama.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistr.h>
 
+#include "engine/grammar/matcher.h"
 #include "tests/support/replies.h"
 
 enum {
@@ -30,21 +32,62 @@ static void find_byte_tokens(void)
     tokens[END] = llama_vocab_eos(vocab);
 }
 
-static bool allows(struct llama_sampler *sampler, unsigned char byte)
+/* One text's way through one grammar, in both matchers. */
+struct both {
+    struct llama_sampler *sampler;
+    struct grammar_program program;
+    struct grammar_place place;
+    struct grammar_matcher *matcher;
+};
+
+static void require(bool holds, const char *what, const char *text)
 {
-    llama_token_data candidate = {.id = tokens[byte]};
-    llama_sampler_apply(sampler, &(llama_token_data_array){&candidate, 1, -1, false});
-    return !isinf(candidate.logit);
+    if (holds)
+        return;
+    (void)fprintf(stderr, "check_reply: %s: %s\n", what, text);
+    abort();
 }
 
-static bool accepts(struct llama_sampler *sampler, const char *text)
+static void restart(struct both *both)
+{
+    llama_sampler_reset(both->sampler);
+    grammar_place_free(&both->place);
+    grammar_matcher_begin(both->matcher, &both->program, &both->place);
+}
+
+static bool roomd_allows(struct both *both, unsigned char byte)
+{
+    return byte == END ? grammar_matcher_allows_end(both->matcher)
+                       : grammar_matcher_allows(both->matcher, tokens[byte], (char *)&byte, 1);
+}
+
+static bool allows(struct both *both, unsigned char byte, const char *text)
+{
+    llama_token_data candidate = {.id = tokens[byte]};
+    llama_sampler_apply(both->sampler, &(llama_token_data_array){&candidate, 1, -1, false});
+    bool allowed = roomd_allows(both, byte);
+    /* Inside a character, libllama only guesses. Its last byte settles it. */
+    require(allowed == !isinf(candidate.logit) || byte >= 0x80, "the matchers differ", text);
+    return allowed;
+}
+
+static void move_past(struct both *both, unsigned char byte)
+{
+    struct fault fault = {0};
+    llama_sampler_accept(both->sampler, tokens[byte]);
+    require(!grammar_matcher_advance(both->matcher, tokens[byte], (char *)&byte, 1, &fault),
+            "cannot advance", fault.message);
+    grammar_matcher_begin(both->matcher, &both->program, &both->place);
+}
+
+static bool accepts(struct both *both, const char *text)
 {
     for (; *text; text++) {
-        if (!allows(sampler, (unsigned char)*text))
+        if (!allows(both, (unsigned char)*text, text))
             return false;
-        llama_sampler_accept(sampler, tokens[(unsigned char)*text]);
+        move_past(both, (unsigned char)*text);
     }
-    return allows(sampler, END);
+    return allows(both, END, "the end");
 }
 
 /* NULL if the grammar never starts to bind. */
@@ -54,48 +97,51 @@ static const char *bound_part(const char *text, const char *after)
     return found && after ? found + strlen(after) : found;
 }
 
-/* libllama lets byte tokens spell invalid UTF-8, which the engine replaces. */
-static bool keeps_utf8(const struct buf *text, unsigned char byte)
+/* Whether `byte` ends a valid character. libllama lets byte tokens spell invalid ones too. */
+static bool ends_character(const struct buf *text, unsigned char byte)
 {
-    uint8_t tail[5] = {0};
+    uint8_t tail[4] = {0};
     const uint8_t *end = (const uint8_t *)buf_text(text) + text->size_bytes;
     const uint8_t *open = u8_check((const uint8_t *)buf_text(text), text->size_bytes);
     size_t size_bytes = open ? (size_t)(end - open) : 0;
     memcpy(tail, end - size_bytes, size_bytes);
     tail[size_bytes++] = byte;
-    ucs4_t character = 0;
-    if (size_bytes == 2) /* the second byte decides, but only a whole character is checked */
-        memset(tail + 2, 0x80, 2);
-    return u8_mbtoucr(&character, tail, size_bytes == 2 ? 4 : size_bytes) != -1 &&
-           (open || byte < 0xF5);
+    return !u8_check(tail, size_bytes);
 }
 
 /* Leans toward structure, so that walks end. Returns -1 at a dead end. */
-static int choose_byte(struct llama_sampler *sampler, const struct buf *text, unsigned *seed)
+static int choose_byte(struct both *both, const struct buf *text, unsigned *seed)
 {
     static const char structure[] = "\"\"\"]}}[{,\\u<";
     llama_token_data candidates[256];
     for (int byte = 0; byte < 256; byte++)
         candidates[byte] = (llama_token_data){.id = tokens[byte]};
-    llama_sampler_apply(sampler, &(llama_token_data_array){candidates, 256, -1, false});
+    llama_sampler_apply(both->sampler, &(llama_token_data_array){candidates, 256, -1, false});
+    bool allowed[256];
+    for (int byte = 0; byte < 256; byte++) {
+        allowed[byte] = roomd_allows(both, (unsigned char)byte);
+        require(allowed[byte] == !isinf(candidates[byte].logit) ||
+                    !ends_character(text, (unsigned char)byte),
+                "the matchers differ after", buf_text(text));
+    }
     for (int attempt = 0; attempt < 100000; attempt++) {
         int roll = rand_r(seed);
         int byte = roll / 8 % (roll % 8 == 0 ? 256 : 128);
         if (roll % 8 > 5)
             byte = (unsigned char)structure[(size_t)roll / 8 % sizeof structure];
-        if (!isinf(candidates[byte].logit) && keeps_utf8(text, (unsigned char)byte))
+        if (allowed[byte])
             return byte;
     }
     return -1;
 }
 
 /* Adds a finished answer, or null for a dead end. One that grows too long is given up. */
-static void walk(struct llama_sampler *sampler, unsigned seed, cJSON *answers)
+static void walk(struct both *both, unsigned seed, cJSON *answers)
 {
     struct buf text = {0};
     int byte = END;
-    while (text.size_bytes < WALK_MAX_BYTES && (byte = choose_byte(sampler, &text, &seed)) > END) {
-        llama_sampler_accept(sampler, tokens[byte]);
+    while (text.size_bytes < WALK_MAX_BYTES && (byte = choose_byte(both, &text, &seed)) > END) {
+        move_past(both, (unsigned char)byte);
         buf_putc(&text, (char)byte);
     }
     if (byte <= END)
@@ -124,16 +170,22 @@ static void judge(const struct reply_rules *rules, const char *text, bool every_
 static void run(const cJSON *request, const struct reply_rules *rules, cJSON *out)
 {
     struct reply_constraint constraint = reply_rules_constraint(rules);
+    if (json_get(request, "grammar"))
+        constraint.grammar = json_get_string(request, "grammar");
     json_add_text(out, "grammar", constraint.grammar);
     json_add_text(out, "grammar_after", constraint.grammar_after);
     struct llama_sampler *sampler =
         constraint.grammar ? llama_sampler_init_grammar(vocab, constraint.grammar, "root") : NULL;
     cJSON_AddBoolToObject(out, "loads", sampler || !constraint.grammar);
+    struct both both = {.sampler = sampler, .matcher = grammar_matcher_create()};
+    struct fault fault = {0};
+    require(!sampler || !grammar_compile(constraint.grammar, NULL, &both.program, &fault),
+            "only libllama takes the grammar", fault.message);
     cJSON *texts = cJSON_Duplicate(json_get(request, "answers"), true);
     int given = cJSON_GetArraySize(texts);
     for (int i = 0; sampler && i < cJSON_GetNumberValue(json_get(request, "walks")); i++) {
-        llama_sampler_reset(sampler);
-        walk(sampler, (unsigned)i, texts);
+        restart(&both);
+        walk(&both, (unsigned)i, texts);
     }
     cJSON *results = cJSON_AddArrayToObject(out, "answers");
     const cJSON *text = NULL;
@@ -145,12 +197,15 @@ static void run(const cJSON *request, const struct reply_rules *rules, cJSON *ou
         judge(rules, text->valuestring, given > 0, cJSON_IsTrue(json_get(request, "cut_off")),
               result);
         if (given-- > 0 && sampler && !json_get(request, "parse_only")) {
-            llama_sampler_reset(sampler);
+            restart(&both);
             const char *bound = bound_part(text->valuestring, constraint.grammar_after);
-            cJSON_AddBoolToObject(result, "accepted", !bound || accepts(sampler, bound));
+            cJSON_AddBoolToObject(result, "accepted", !bound || accepts(&both, bound));
         }
     }
     cJSON_Delete(texts);
+    grammar_program_free(&both.program);
+    grammar_place_free(&both.place);
+    grammar_matcher_free(both.matcher);
     if (sampler)
         llama_sampler_free(sampler);
 }

@@ -44,13 +44,27 @@ static bool is_in_newest_user_message(const struct fields *part)
     return true;
 }
 
-static const char *inline_data(const cJSON *part)
+/* The data itself tells its format, and the projector decides how closely to look. */
+static void pass_over_hints(const struct fields *owner)
+{
+    static const char *const FORMATS[] = {"format", "media_type", "mime_type", "mimeType"};
+    for (size_t i = 0; i < COUNT_OF(FORMATS); i++)
+        field_item(owner, FORMATS[i]);
+    if (strcmp(json_get_text(owner->object, "detail"), "auto") == 0)
+        field_item(owner, "detail");
+}
+
+static const char *inline_data(const struct fields *part)
 {
     static const char *const HOLDERS[] = {"image_url", "audio_url", "input_audio", "source"};
     const cJSON *holder = NULL;
     for (size_t i = 0; !holder && i < COUNT_OF(HOLDERS); i++)
-        holder = json_get(part, HOLDERS[i]);
-    const char *data = json_get_string(holder ? holder : part, "data");
+        holder = field_item(part, HOLDERS[i]);
+    struct fields inner = {.object = holder ? holder : part->object};
+    pass_over_hints(part);
+    pass_over_hints(&inner);
+    const char *data = cJSON_GetStringValue(field_item(&inner, "data"));
+    field_item(&inner, "url");
     const char *url = cJSON_IsString(holder) ? holder->valuestring : json_get_text(holder, "url");
     if (data && strncasecmp(data, "data:", 5) != 0)
         return data;
@@ -94,7 +108,7 @@ const char *attachments_add(struct attachments *attachments, const struct fields
         .media = {.kind = strstr(type, "audio") ? MEDIA_AUDIO : MEDIA_IMAGE,
                   .param = param,
                   .settled = !is_in_newest_user_message(part)},
-        .base64 = inline_data(part->object),
+        .base64 = inline_data(part),
         .gap_bytes = gap_bytes,
     };
     (void)snprintf(item->mark, sizeof item->mark, "%s%0*u", attachments->stem, NUMBER_DIGITS,

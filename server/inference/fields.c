@@ -44,8 +44,17 @@ void fields_no_memory(const struct fields *fields)
         fault_no_memory(fields->fault);
 }
 
+void fields_take_whole(const struct fields *fields)
+{
+    ignored_note_whole(fields->object);
+}
+
 void fields_skip(const struct fields *item, const char *name)
 {
+    if (name)
+        field_item(item, name);
+    else
+        fields_take_whole(item);
     struct fault path = {0};
     COPY_TEXT(path.param, name ? name : "");
     for (; item->parent; item = item->parent)
@@ -57,11 +66,7 @@ void fields_skip(const struct fields *item, const char *name)
 const cJSON *field_item(const struct fields *fields, const char *name)
 {
     const cJSON *item = json_get(fields->object, name);
-    const struct fields *outer = fields;
-    while (outer->parent && outer->index < 0)
-        outer = outer->parent;
-    if (outer->ignored)
-        ignored_note_read(outer->ignored, fields->object, item);
+    ignored_note_read(fields->object, item);
     return item;
 }
 

@@ -12,7 +12,7 @@ struct fields {
     const struct fields *parent;
     const char *name;
     int index;               /* in the array `name`, or -1 */
-    struct ignored *ignored; /* NULL, or in the root: is told what is read outside arrays */
+    struct ignored *ignored; /* NULL, or in the root: is told what is skipped */
 };
 
 /* Empties `fault`. */
@@ -30,7 +30,10 @@ bool fields_ok(const struct fields *fields);
 void fields_refuse(const struct fields *fields, const char *name, const char *format, ...)
     PRINTF_LIKE(3, 4);
 void fields_no_memory(const struct fields *fields);
-/* Notes that a member of an array's element has no effect. A NULL `name` means the element. */
+/* All the members count as read. Otherwise those that no call below asks for are named as ignored,
+ * in every object that one of them is called on. */
+void fields_take_whole(const struct fields *fields);
+/* Names a member as ignored, though it may have been read. A NULL `name` means the object. */
 void fields_skip(const struct fields *item, const char *name);
 
 /* As json_get, but the member counts as read. So it does in each of the calls below. */

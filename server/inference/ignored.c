@@ -32,24 +32,54 @@ static const char *const HARMLESS[] = {
     "user",
 };
 
-static bool holds(const struct item_set *set, const cJSON *item)
+/* What an earlier answer carried beside its text, and that clients send back with it; and hints
+ * about how to read or deliver a part. Only inside arrays. */
+static const char *const HARMLESS_IN_ELEMENTS[] = {
+    "annotations",
+    "call_id",
+    "caller",
+    "citations",
+    "defer_loading",
+    "eager_input_streaming",
+    "encrypted_content",
+    "execution",
+    "extra_content",
+    "id",
+    "index",
+    "logprobs",
+    "parsed",
+    "parsed_arguments",
+    "phase",
+    "provider_specific_fields",
+    "role",
+    "signature",
+    "status",
+    "timestamp",
+    "tool_name",
+};
+
+/* In an item's `type`, where cJSON keeps flags of its own in the bits below. */
+enum {
+    MARK_READ = 1 << 16,
+    MARK_OPENED = 1 << 17, /* an object that was asked for a member */
+    MARK_WHOLE = 1 << 18,
+};
+
+static void mark(const cJSON *item, int flag)
 {
-    for (size_t i = 0; i < set->count; i++)
-        if (set->items[i] == item)
-            return true;
-    return false;
+    if (item)
+        ((cJSON *)item)->type |= flag;
 }
 
-static void put(struct item_set *set, const cJSON *item)
+void ignored_note_read(const cJSON *object, const cJSON *member)
 {
-    if (item && set->count < COUNT_OF(set->items) && !holds(set, item))
-        set->items[set->count++] = item;
+    mark(object, MARK_OPENED);
+    mark(member, MARK_READ);
 }
 
-void ignored_note_read(struct ignored *ignored, const cJSON *object, const cJSON *member)
+void ignored_note_whole(const cJSON *object)
 {
-    put(&ignored->opened, object);
-    put(&ignored->read, member);
+    mark(object, MARK_WHOLE);
 }
 
 void ignored_add(struct ignored *ignored, const char *name)
@@ -88,35 +118,98 @@ void ignored_add_unmet(struct ignored *ignored, unsigned abilities)
     ignored->wish_count = 0;
 }
 
-static bool is_harmless(const cJSON *member)
+static bool is_among(const char *name, const char *const *names, size_t count)
 {
-    for (size_t i = 0; i < COUNT_OF(HARMLESS); i++)
-        if (strcmp(member->string, HARMLESS[i]) == 0)
+    for (size_t i = 0; i < count; i++)
+        if (*name == *names[i] && strcmp(name, names[i]) == 0)
             return true;
+    return false;
+}
+
+static bool is_harmless(const cJSON *member, bool in_element)
+{
+    if (is_among(member->string, HARMLESS, COUNT_OF(HARMLESS)))
+        return true;
+    if (in_element && (cJSON_IsFalse(member) || is_among(member->string, HARMLESS_IN_ELEMENTS,
+                                                         COUNT_OF(HARMLESS_IN_ELEMENTS))))
+        return true;
     if (cJSON_IsArray(member) || cJSON_IsObject(member))
         return !member->child;
     return cJSON_IsNull(member) || (cJSON_IsString(member) && !*member->valuestring);
 }
 
-static void add_members(struct ignored *ignored, const cJSON *object, const char *path)
+/* The way from the body to a member or an element. */
+struct member_path {
+    const struct member_path *parent;
+    const char *name; /* NULL for an element */
+    int index;
+};
+
+struct unread_search {
+    struct ignored *ignored;
+    uint64_t named[EXCHANGE_IGNORED_BYTES / 2]; /* more than fit in the header */
+    size_t named_count;
+};
+
+/* The same for all the elements of an array. */
+static uint64_t hash_of(const struct member_path *path)
 {
-    for (const cJSON *member = object->child; member; member = member->next) {
-        bool read = holds(&ignored->read, member);
-        if (is_harmless(member) || (read && !holds(&ignored->opened, member)))
+    uint64_t hash = 0;
+    for (; path; path = path->parent)
+        if (path->name)
+            hash = XXH3_64bits_withSeed(path->name, strlen(path->name), hash);
+    return hash;
+}
+
+static void write_path(const struct member_path *path, char out[NAME_MAX_BYTES + 1])
+{
+    if (path->parent)
+        write_path(path->parent, out);
+    size_t used_bytes = strlen(out), room_bytes = NAME_MAX_BYTES + 1 - used_bytes;
+    if (path->name)
+        (void)snprintf(out + used_bytes, room_bytes, "%s%.*s", path->parent ? "." : "",
+                       NAME_MAX_BYTES, path->name);
+    else
+        (void)snprintf(out + used_bytes, room_bytes, "[%d]", path->index);
+}
+
+static void add_once(struct unread_search *search, const struct member_path *path)
+{
+    uint64_t hash = hash_of(path);
+    for (size_t i = 0; i < search->named_count; i++)
+        if (search->named[i] == hash)
+            return;
+    search->named[search->named_count++] = hash;
+    char name[NAME_MAX_BYTES + 1] = "";
+    write_path(path, name);
+    ignored_add(search->ignored, name);
+}
+
+/* An object that no parser has opened was taken as it is, like a schema. */
+static void add_within(struct unread_search *search, const cJSON *item,
+                       const struct member_path *path, bool in_element)
+{
+    bool is_array = cJSON_IsArray(item);
+    if (!is_array && (item->type & (MARK_OPENED | MARK_WHOLE)) != MARK_OPENED)
+        return;
+    struct member_path inner = {.parent = path};
+    for (const cJSON *child = item->child; child && search->named_count < COUNT_OF(search->named);
+         child = child->next, inner.index++) {
+        inner.name = child->string;
+        if (is_array)
+            add_within(search, child, &inner, true);
+        else if (is_harmless(child, in_element))
             continue;
-        char name[2 * NAME_MAX_BYTES + 2];
-        (void)snprintf(name, sizeof name, "%.*s%s%.*s", NAME_MAX_BYTES, path, *path ? "." : "",
-                       NAME_MAX_BYTES, member->string);
-        if (read)
-            add_members(ignored, member, name);
+        else if (child->type & MARK_READ)
+            add_within(search, child, &inner, in_element);
         else
-            ignored_add(ignored, name);
+            add_once(search, &inner);
     }
 }
 
 void ignored_add_unread(struct ignored *ignored, const cJSON *body)
 {
-    add_members(ignored, body, "");
+    add_within(&(struct unread_search){.ignored = ignored}, body, NULL, false);
 }
 
 /* A client sends the same fields with every request. */

@@ -7,12 +7,6 @@
 
 enum {
     IGNORED_WISHES_MAX = 16, /* above the count of fields that control thinking */
-    IGNORED_NOTES_MAX = 192  /* above the count of fields that any route knows */
-};
-
-struct item_set {
-    const cJSON *items[IGNORED_NOTES_MAX];
-    size_t count;
 };
 
 enum ability {
@@ -28,16 +22,19 @@ struct model_wish {
 
 /* Zero-initialise it. */
 struct ignored {
-    struct item_set opened, read; /* objects that were asked for a member, and the members found */
     char names[EXCHANGE_IGNORED_BYTES]; /* separated by commas, and safe in a header */
     char reason[160];                   /* "", or more for the log */
     struct model_wish wishes[IGNORED_WISHES_MAX];
     size_t wish_count;
 };
 
-/* A parser has asked `object` for `member`, which is NULL if it is absent. */
-void ignored_note_read(struct ignored *ignored, const cJSON *object, const cJSON *member);
-/* Adds the members that no parser has asked for, but for those that never change an answer. */
+/* These two mark the items themselves, so a note costs no memory and no search.
+ * A parser has asked `object` for `member`. Either may be NULL. */
+void ignored_note_read(const cJSON *object, const cJSON *member);
+/* None of the members of `object` is to be named. */
+void ignored_note_whole(const cJSON *object);
+/* Adds the members that no parser has asked for, but for those that never change an answer. One
+ * that several elements of an array have is named in the first. */
 void ignored_add_unread(struct ignored *ignored, const cJSON *body);
 void ignored_add(struct ignored *ignored, const char *name);
 /* For a field that is read before the model is known. `parent` may be NULL. */

@@ -67,7 +67,7 @@ const char *message_builder_block_text(const struct fields *block)
     const cJSON *source = json_get(block->object, "source");
     const char *encoding = json_get_string(source, "type");
     if (strcmp(type, "document") == 0 && encoding && strcmp(encoding, "text") == 0)
-        return json_get_string(source, "data");
+        return json_get_string(field_item(block, "source"), "data");
     return NULL;
 }
 
@@ -90,7 +90,7 @@ void message_builder_add_result(struct message_builder *builder, const char *cal
     json_add_text(message_builder_enter(builder, "tool"), "tool_call_id", call_id);
     if (failed)
         add_paragraph(&builder->text, "The call failed.");
-    const char *text = json_get_string(result->object, name);
+    const char *text = cJSON_GetStringValue(field_item(result, name));
     if (text) {
         add_paragraph(&builder->text, text);
     } else {

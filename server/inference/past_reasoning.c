@@ -41,9 +41,11 @@ const char *inference_read_reasoning(struct inference *request, const struct fie
 {
     static const char *const LISTS[] = {"content", "thinking_blocks", "reasoning_details"};
     const char *texts[] = {field_string(message, "reasoning_content"),
-                           json_get_string(message->object, "reasoning"),
-                           json_get_string(message->object, "reasoning_text"),
-                           json_get_string(message->object, "thinking")};
+                           cJSON_GetStringValue(field_item(message, "reasoning")),
+                           cJSON_GetStringValue(field_item(message, "reasoning_text")),
+                           cJSON_GetStringValue(field_item(message, "thinking"))};
+    for (size_t i = 0; i < COUNT_OF(LISTS); i++)
+        field_item(message, LISTS[i]);
     for (size_t i = 0; i < COUNT_OF(texts); i++)
         if (texts[i] && *texts[i])
             return texts[i];

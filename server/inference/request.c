@@ -139,8 +139,10 @@ const char *inference_read_text(struct inference *request, const struct fields *
     struct buf joined = {0};
     const char *separator = "";
     for (struct fields part = fields_first(fields, name); part.object; fields_next(&part)) {
-        if (part_is_reasoning(&part))
+        if (part_is_reasoning(&part)) {
+            fields_take_whole(&part);
             continue;
+        }
         buf_printf(&joined, "%s%s", separator, part_text(request, &part));
         separator = "\n";
     }

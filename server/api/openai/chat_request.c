@@ -20,14 +20,15 @@ static void read_assistant(const struct fields *given, cJSON *message, struct in
 {
     copy_string(message, "reasoning_content", inference_read_reasoning(request, given));
     /* Mistral's, DeepSeek's and Kimi's clients mark the message itself. */
-    if (!given->object->next)
-        request->conversation.continue_last =
-            field_bool(given, "prefix", false) || field_bool(given, "partial", false);
+    if (!given->object->next) {
+        bool prefix = field_bool(given, "prefix", false);
+        request->conversation.continue_last = field_bool(given, "partial", false) || prefix;
+    }
     for (struct fields call = fields_first(given, "tool_calls"); call.object; fields_next(&call)) {
         field_choice(&call, "type", FUNCTION_ONLY, 0);
         struct fields function = fields_child(&call, field_required(&call, "function"));
         inference_add_call(message, field_string(&call, "id"), field_name(&function, "name"),
-                           json_get(function.object, "arguments"));
+                           field_item(&function, "arguments"));
     }
     inference_refuse_option(given, "function_call", NAN);
 }
@@ -46,9 +47,6 @@ static const char *read_messages(const struct fields *body, struct inference *re
             inference_add_message(request, role, inference_read_text(request, &given, "content"));
         copy_string(message, "name", field_string(&given, "name"));
         copy_string(message, "tool_call_id", field_string(&given, "tool_call_id"));
-        /* Ollama's place for pictures. */
-        if (cJSON_GetArraySize(field_item(&given, "images")) > 0)
-            fields_skip(&given, "images");
         if (assistant)
             read_assistant(&given, message, request);
     }
@@ -87,6 +85,8 @@ static void read_tools(const struct fields *body, const struct fields *allowed,
         const char *name = field_name(&function, "name");
         if (!allowed->object || bsearch(&name, names, count, sizeof *names, compare_names))
             inference_add_tool(request, name, &function, "parameters");
+        else
+            fields_take_whole(&tool);
     }
 }
 

@@ -46,7 +46,9 @@ static void parse(const struct fields *body, struct inference *request)
     const cJSON *document = NULL;
     cJSON_ArrayForEach (document, documents) {
         const char *text =
-            cJSON_IsString(document) ? document->valuestring : json_get_string(document, "text");
+            cJSON_IsString(document)
+                ? document->valuestring
+                : cJSON_GetStringValue(field_item(&(struct fields){.object = document}, "text"));
         if (!text) {
             fields_refuse(
                 &(struct fields){NULL, body->fault, body, "documents", (int)next - 1, NULL}, NULL,

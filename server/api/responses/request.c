@@ -28,6 +28,7 @@ static void read_message(struct message_builder *builder, const struct fields *i
 /* A summary stands in where another server kept the reasoning to itself. */
 static void read_reasoning(struct message_builder *builder, const struct fields *item)
 {
+    field_item(item, "summary");
     const char *name = cJSON_GetArraySize(field_array(item, "content")) ? "content" : "summary";
     for (struct fields part = fields_first(item, name); part.object; fields_next(&part))
         message_builder_add_reasoning(builder, field_string(&part, "text"));
@@ -43,7 +44,7 @@ static void add_call(struct message_builder *builder, const struct fields *item,
 
 static void read_function_call(struct message_builder *builder, const struct fields *item)
 {
-    add_call(builder, item, json_get(item->object, "arguments"));
+    add_call(builder, item, field_item(item, "arguments"));
 }
 
 static void read_custom_call(struct message_builder *builder, const struct fields *item)

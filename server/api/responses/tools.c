@@ -60,6 +60,7 @@ static void add_custom_schema(struct inference *request, const struct fields *to
 {
     struct fields format = fields_child(tool, "format");
     const char *grammar = field_string(&format, "definition");
+    fields_take_whole(&format);
     struct buf description = {0};
     buf_puts(&description, "The tool's whole input, as plain text.");
     if (grammar)
@@ -90,8 +91,10 @@ static void offer_tool(struct tool_offer *offer, const struct fields *tool,
     const struct offered_tool *twin = responses_find_tool(request, flat.text);
     if (twin && strcmp(twin->name, name) != 0)
         fields_refuse(tool, "name", "clashes with another tool as '%.128s'", flat.text);
-    if (twin || !is_allowed(offer, namespace_name, name))
+    if (twin || !is_allowed(offer, namespace_name, name)) {
+        fields_take_whole(tool);
         return;
+    }
     size_t flat_bytes = strlen(flat.text) + 1;
     struct offered_tool *entry = inference_alloc(request, tool, 1, sizeof *entry + flat_bytes);
     if (!entry)

@@ -13,6 +13,18 @@ enum {
     CONTEXT_UNKNOWN = INT32_MAX, /* of an external engine that declares its need, but no context */
 };
 
+/* All zero unless the model is served from an Ollama store. */
+struct ollama_origin {
+    bool is_stored;
+    /* These two only where the GGUF has no chat template. */
+    const char *template_path; /* in Go's language, or NULL */
+    bool has_renderer;         /* Ollama's own code writes its prompts */
+};
+
+#define OLLAMA_FORM_ADVICE                                                                         \
+    "Ollama stores some models in a form of its own, which libllama cannot load: fetch this "      \
+    "one's GGUF with `roomctl pull OWNER/REPO`"
+
 /* One validated version of a model, with its settings. Immutable and reference-counted. */
 struct model_spec {
     char id[MODEL_ID_BYTES];
@@ -33,8 +45,9 @@ struct model_spec {
     struct need dry_run;                    /* what making its plan takes */
     int64_t tensor_bytes;                   /* a lower bound on its need */
     struct model_info info;                 /* of its weights */
-    int64_t created_s;                      /* Unix time */
-    bool what_if;                           /* from model_spec_what_if: only for REQUEST_PLAN */
+    struct ollama_origin ollama;
+    int64_t created_s; /* Unix time */
+    bool what_if;      /* from model_spec_what_if: only for REQUEST_PLAN */
 };
 
 /* The step of its plan that has its basic shape: what it needs when it takes no extra. */

@@ -49,6 +49,12 @@ static bool fits(const struct model_info *head, const struct model_info *model)
            head->kv_heads == model->kv_heads;
 }
 
+bool head_file_fits(const char *path, const struct model_info *model)
+{
+    struct model_info head;
+    return read_head(path, &head) && fits(&head, model);
+}
+
 static void consider(struct head_search *search, const char *path, const char *name)
 {
     int rank = file_name_head_rank(name, search->name);
@@ -56,9 +62,8 @@ static void consider(struct head_search *search, const char *path, const char *n
         (rank == search->best_rank && strcmp(path, search->best_path) < 0))
         return;
     struct stat status;
-    struct model_info head;
     file_stamps_add(search->stamps, path, &status);
-    if (!read_head(path, &head) || !fits(&head, search->model))
+    if (!head_file_fits(path, search->model))
         return;
     search->best_rank = rank;
     (void)snprintf(search->best_path, PATH_MAX, "%s", path);

@@ -54,17 +54,36 @@ static void insert(struct index *index, struct index_entry entry)
     index->entries[at] = entry;
 }
 
-static const struct model_settings *settings_for(const struct config *config, const char *id)
-{
-    for (size_t i = 0; i < config->section_count; i++)
-        if (strcasecmp(config->sections[i].name, id) == 0)
-            return &config->sections[i];
-    return &config->defaults;
-}
-
 static bool is_model_of_its_own(const struct model_settings *settings)
 {
     return *settings->path || settings->command.count;
+}
+
+/* As in a request, a section may leave out Ollama's default tag. */
+static const struct model_settings *settings_for(const struct config *config, const char *id)
+{
+    const struct model_settings *found = &config->defaults;
+    for (size_t i = 0; i < config->section_count; i++) {
+        const struct model_settings *section = &config->sections[i];
+        size_t name_bytes = strlen(section->name);
+        if (strncasecmp(section->name, id, name_bytes) != 0)
+            continue;
+        if (!id[name_bytes])
+            return section;
+        if (strcasecmp(id + name_bytes, DEFAULT_TAG) == 0 && !is_model_of_its_own(section))
+            found = section;
+    }
+    return found;
+}
+
+/* A manifest holds some of a model's settings. */
+static bool is_unchanged(const struct index_entry *known, const char *id,
+                         const struct found_file *file)
+{
+    return known && strcmp(known->model->id, id) == 0 &&
+           strcmp(known->model->path, file->path) == 0 &&
+           known->model->is_ollamas == file->is_ollamas &&
+           (!file->is_ollamas || known->revision_stamp == file->revision_stamp);
 }
 
 static int add_model(const struct index_builder *builder, const char *id,
@@ -72,10 +91,9 @@ static int add_model(const struct index_builder *builder, const char *id,
 {
     const struct index_entry *known = index_find(builder->previous, id);
     struct catalog_model *model =
-        known && strcmp(known->model->id, id) == 0 && strcmp(known->model->path, file->path) == 0
+        is_unchanged(known, id, file)
             ? catalog_model_ref(known->model)
-            : catalog_model_create(id, file->path, file->revision_path,
-                                   settings_for(builder->config, id));
+            : catalog_model_create(id, file, settings_for(builder->config, id));
     if (!model)
         return -1;
     insert(builder->index, (struct index_entry){model->id, model, file->revision_stamp});
@@ -179,6 +197,11 @@ static int add_models(const struct index_builder *builder)
 static void add_aliases(const struct index_builder *builder, const struct model_settings *section)
 {
     const struct index_entry *found = index_find(builder->index, section->name);
+    if (!found) {
+        char tagged[MODEL_ID_BYTES + sizeof DEFAULT_TAG];
+        (void)snprintf(tagged, sizeof tagged, "%s" DEFAULT_TAG, section->name);
+        found = index_find(builder->index, tagged);
+    }
     if (!found) {
         struct fault fault;
         index_not_found(builder->index, section->name, &fault);

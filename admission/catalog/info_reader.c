@@ -209,6 +209,8 @@ static void on_tensor(void *owner, const struct gguf_tensor *tensor)
     reader->types[i].name = type;
     reader->types[i].elements += added;
     note_layer(reader, tensor->name, added);
+    reader->info.has_encoders |=
+        text_starts_with(tensor->name, "v.") || text_starts_with(tensor->name, "mm.");
     /* A square cls.weight is only BERT's pooler. */
     reader->info.has_scorer |=
         equals(tensor->name, "cls.output.weight") ||

@@ -9,24 +9,37 @@
 #include "admission/catalog/file_names.h"
 #include "admission/catalog/head_file.h"
 #include "admission/catalog/info_reader.h"
+#include "admission/catalog/modelfile.h"
 #include "admission/catalog/projector.h"
 #include "admission/catalog/shapes.h"
 #include "admission/catalog/spec.h"
+#include "base/log.h"
 
 enum {
     PARTS_MAX = 2048
 };
 
-struct catalog_model *catalog_model_create(const char *id, const char *path,
-                                           const char *revision_path,
+/* One reading of a model's files. Their list borrows from it. */
+struct judging {
+    struct model_files files;
+    char projector_path[PATH_MAX], head_path[PATH_MAX];
+    struct ollama_manifest manifest; /* empty for a plain file */
+    const struct modelfile *modelfile;
+    struct arena arena; /* has what those two point to */
+};
+
+struct catalog_model *catalog_model_create(const char *id, const struct found_file *file,
                                            const struct model_settings *settings)
 {
+    const char *path = file->path, *revision_path = file->revision_path;
     struct catalog_model *model =
         malloc(sizeof *model + strlen(id) + strlen(path) + strlen(revision_path) + 3);
     if (!model)
         return NULL;
-    *model = (struct catalog_model){
-        .settings = settings, .references = 1, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *model = (struct catalog_model){.is_ollamas = file->is_ollamas,
+                                    .settings = settings,
+                                    .references = 1,
+                                    .lock = PTHREAD_MUTEX_INITIALIZER};
     model->id = (char *)(model + 1); /* the three texts follow the struct */
     model->path = stpcpy(model->id, id) + 1;
     model->revision_path = stpcpy(model->path, path) + 1;
@@ -122,12 +135,25 @@ static int read_file(struct catalog_model *model, struct model_files *files, siz
     return 0;
 }
 
-/* The model can do without it, so it is no part of the least need. `path` must outlast `files`. */
-static void add_head(struct catalog_model *model, struct model_files *files, char path[PATH_MAX])
+static const char *find_head(struct catalog_model *model, struct judging *judging)
 {
+    const struct model_info *info = &judging->files.info;
+    const char *draft = judging->manifest.draft;
+    if (model->is_ollamas)
+        return draft && head_file_fits(draft, info) ? draft : NULL;
+    return head_file_find(model->path, info, &model->files, judging->head_path) ? judging->head_path
+                                                                                : NULL;
+}
+
+/* The model can do without it, so it is no part of the least need. */
+static void add_head(struct catalog_model *model, struct judging *judging)
+{
+    struct model_files *files = &judging->files;
     if (files->info.has_head || !shapes_may_draft(model->settings, &files->info) ||
-        files->list.count == ENGINE_FILES_MAX ||
-        !head_file_find(model->path, &files->info, &model->files, path))
+        files->list.count == ENGINE_FILES_MAX)
+        return;
+    const char *path = find_head(model, judging);
+    if (!path)
         return;
     struct stat status;
     file_stamp(path, &status);
@@ -205,25 +231,95 @@ static int read_other_file(struct catalog_model *model, struct model_files *file
     return 0;
 }
 
-/* The list borrows `found_path`. */
-static int read_files(struct catalog_model *model, struct model_files *files,
-                      char found_path[PATH_MAX], struct fault *fault)
+static const char *find_projector(struct catalog_model *model, struct judging *judging)
 {
-    if (read_file(model, files, 0, &files->info, fault) < 0 ||
-        check_scorer(model, &files->info, fault) < 0)
+    const char *named = judging->manifest.projector;
+    if (strcmp(model->settings->mmproj, "auto") != 0 || model->settings->command.count ||
+        !generates(model, &judging->files))
+        return NULL;
+    if (model->is_ollamas)
+        return named && projector_is_sound(named, model->id, &model->files) ? named : NULL;
+    bool found = projector_find(model->path, judging->files.info.embedding_width, &model->files,
+                                judging->projector_path);
+    return found ? judging->projector_path : NULL;
+}
+
+static int read_manifest(struct catalog_model *model, struct judging *judging, struct fault *fault)
+{
+    struct ollama_manifest *manifest = &judging->manifest;
+    struct engine_files *list = &judging->files.list;
+    if (ollama_manifest_read(model->revision_path, &judging->arena, &model->files, manifest,
+                             fault) < 0)
+        return -1;
+    if (manifest->adapter_count && model->settings->peers.count)
+        return fault_set(fault, FAULT_BAD_FILE, "it has an adapter, so it cannot have `peers`");
+    if (manifest->adapter_count + model->settings->lora.count > MODEL_ADAPTERS_MAX)
+        return fault_set(fault, FAULT_BAD_FILE,
+                         "with those of `lora`, it has more than %d adapters", MODEL_ADAPTERS_MAX);
+    list->items[0].path = manifest->weights;
+    for (size_t i = 0; i < manifest->adapter_count; i++)
+        list->items[list->count++] =
+            (struct engine_file){ENGINE_FILE_ADAPTER, manifest->adapters[i], 1};
+    return 0;
+}
+
+/* The header shows the commonest of Ollama's own forms. The others fail when they are planned. */
+static int read_modelfile(struct catalog_model *model, struct judging *judging, struct fault *fault)
+{
+    const struct model_info *info = &judging->files.info;
+    if (info->has_encoders || strcmp(info->architecture, "gptoss") == 0)
+        return fault_set(fault, FAULT_BAD_FILE, "its blob %s. " OLLAMA_FORM_ADVICE,
+                         info->has_encoders ? "has a projector among the weights"
+                                            : "has the architecture 'gptoss'");
+    judging->modelfile = modelfile_read(&judging->manifest, model->id, model->settings, info,
+                                        &judging->arena, &model->files, fault);
+    return judging->modelfile ? 0 : -1;
+}
+
+static int read_files(struct catalog_model *model, struct judging *judging, struct fault *fault)
+{
+    struct model_files *files = &judging->files;
+    if ((model->is_ollamas && read_manifest(model, judging, fault) < 0) ||
+        read_file(model, files, 0, &files->info, fault) < 0 ||
+        check_scorer(model, &files->info, fault) < 0 ||
+        (model->is_ollamas && read_modelfile(model, judging, fault) < 0))
         return -1;
     files->info.file_bytes = files->file_bytes;
     files->info.table_bytes = files->table_bytes;
-    if (!strcmp(model->settings->mmproj, "auto") && !model->settings->command.count &&
-        generates(model, files) &&
-        projector_find(model->path, files->info.embedding_width, &model->files, found_path))
+    const char *projector = find_projector(model, judging);
+    if (projector)
         files->list.items[files->list.count++] =
-            (struct engine_file){.role = ENGINE_FILE_PROJECTOR, .path = found_path};
+            (struct engine_file){.role = ENGINE_FILE_PROJECTOR, .path = projector};
     for (size_t i = 1; i < files->list.count; i++)
         if (read_other_file(model, files, i, fault) < 0)
             return fault_set(fault, fault->kind, "%s: %s",
                              engine_file_role_name(files->list.items[i].role), fault->message);
     return 0;
+}
+
+static struct model_spec *make_spec(struct catalog_model *model, struct judging *judging,
+                                    struct config *config, const struct engine_device *device,
+                                    struct fault *fault)
+{
+    add_head(model, judging);
+    const struct modelfile *modelfile = judging->modelfile;
+    struct model_spec *spec =
+        spec_create(model->id, &judging->files, config,
+                    modelfile ? &modelfile->settings : model->settings, device, fault);
+    if (spec && modelfile) {
+        spec->ollama = modelfile->origin;
+        spec_adopt(spec, &judging->arena);
+    }
+    return spec;
+}
+
+/* Someone who comes from Ollama misses the model in the list, and its blob's name tells nothing. */
+static void explain_refusal(struct catalog_model *model, struct fault *fault)
+{
+    fault_set(fault, fault->kind, "the Ollama model '%s' cannot be served: %s", model->id,
+              fault->message);
+    if (!model->was_refused)
+        log_warn("%s", fault->message);
 }
 
 static void judge(struct catalog_model *model, const struct engine_files *list,
@@ -232,20 +328,20 @@ static void judge(struct catalog_model *model, const struct engine_files *list,
     file_stamps_clear(&model->files);
     free(model->damage);
     model->damage = NULL;
-    struct model_files files = {.list = *list};
+    struct judging judging = {.files.list = *list};
     struct model_spec *spec = NULL;
-    char projector_path[PATH_MAX];
     /* A declared need takes no plan, and its engine may read formats that ours does not. */
-    if (settings_declare_need(model->settings) ||
-        read_files(model, &files, projector_path, fault) == 0) {
-        char head_path[PATH_MAX];
-        add_head(model, &files, head_path);
-        spec = spec_create(model->id, &files, config, model->settings, device, fault);
-    } else if (fault->kind == FAULT_BAD_FILE) {
-        model->damage = strdup(fault->message);
+    if (settings_declare_need(model->settings) || read_files(model, &judging, fault) == 0) {
+        spec = make_spec(model, &judging, config, device, fault);
     } else {
-        fault->kind = FAULT_BAD_FILE; /* a failed read may pass, so it is not remembered */
+        if (model->is_ollamas)
+            explain_refusal(model, fault);
+        if (fault->kind == FAULT_BAD_FILE) /* a failed read may pass, so it is not remembered */
+            model->damage = strdup(fault->message);
+        fault->kind = FAULT_BAD_FILE;
     }
+    model->was_refused = !spec;
+    arena_free(&judging.arena);
 
     bool is_same = spec && model->spec && spec->key == model->spec->key;
     model_spec_unref(is_same ? spec : model->spec);

@@ -6,13 +6,14 @@
 #include <stdatomic.h>
 
 #include "admission/catalog/catalog.h"
-#include "admission/catalog/file_stamps.h"
+#include "admission/catalog/scan.h"
 
 struct catalog_model {
     /* These never change. */
     char *id;
     char *path;
     char *revision_path; /* a file that changes when a newer copy may be elsewhere, or "" */
+    bool is_ollamas;     /* `revision_path` is then its manifest */
     const struct model_settings *settings;
 
     atomic_uint references;
@@ -20,12 +21,12 @@ struct catalog_model {
     struct file_stamps files;
     uint64_t paths_hash; /* of the list that they were read from */
     struct model_spec *spec;
-    char *damage; /* why there is no spec */
+    char *damage;     /* why there is no spec */
+    bool was_refused; /* at the last reading, for whatever cause */
 };
 
 /* Copies the texts. NULL without memory. */
-struct catalog_model *catalog_model_create(const char *id, const char *path,
-                                           const char *revision_path,
+struct catalog_model *catalog_model_create(const char *id, const struct found_file *file,
                                            const struct model_settings *settings);
 struct catalog_model *catalog_model_ref(struct catalog_model *model);
 /* Accepts NULL. */

@@ -54,8 +54,9 @@ struct model_info {
     int32_t window_tokens; /* of sliding-window attention */
     int32_t experts, used_experts;
 
-    bool has_head; /* one that libllama can draft with, in the weights or beside them */
-    bool is_head;  /* the file has nothing else */
+    bool has_head;     /* one that libllama can draft with, in the weights or beside them */
+    bool has_encoders; /* a projector's tensors, which libllama refuses among the weights */
+    bool is_head;      /* the file has nothing else */
 
     /* Estimates, in numbers over all layers. */
     int64_t lasting_values; /* cached for each token of the context */

@@ -52,19 +52,36 @@ struct gguf_visitor projector_info_visitor(struct projector_info *info)
     return (struct gguf_visitor){.owner = info, .pair = take_pair, .tensor = take_tensor};
 }
 
+static bool read_info(const char *path, const char *name, struct file_stamps *stamps,
+                      struct projector_info *info)
+{
+    struct stat status;
+    file_stamps_add(stamps, path, &status);
+    struct gguf_visitor visitor = projector_info_visitor(info);
+    struct gguf_summary summary;
+    struct fault damage;
+    if (gguf_summarize_companion(path, &visitor, &summary, &damage) == 0)
+        return true;
+    log_warn("'%s' is served without this projector: %s", name, damage.message);
+    return false;
+}
+
+bool projector_is_sound(const char *path, const char *name, struct file_stamps *stamps)
+{
+    struct projector_info info = {0};
+    if (!read_info(path, name, stamps, &info))
+        return false;
+    if (!info.modalities)
+        log_warn("'%s' is served without the projector %s, which names no encoder", name, path);
+    return info.modalities != 0;
+}
+
 /* Some converters state no width, or that of the encoder that they started from. */
 static bool fits(const struct projector_search *search, const char *path)
 {
-    struct stat status;
-    file_stamps_add(search->stamps, path, &status);
     struct projector_info info = {.wanted_width = (uint64_t)search->width};
-    struct gguf_visitor visitor = projector_info_visitor(&info);
-    struct gguf_summary summary;
-    struct fault damage;
-    if (gguf_summarize_companion(path, &visitor, &summary, &damage) < 0) {
-        log_warn("'%s' is served without this projector: %s", search->name, damage.message);
+    if (!read_info(path, search->name, search->stamps, &info))
         return false;
-    }
     return info.modalities && (info.stated_width == info.wanted_width ||
                                (!info.has_stated_width && info.has_wanted_width));
 }

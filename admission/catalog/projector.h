@@ -18,6 +18,10 @@ struct projector_info {
 /* For gguf_summarize_companion. */
 struct gguf_visitor projector_info_visitor(struct projector_info *info);
 
+/* Whether a file that is known to belong to the model `name` is a sound projector. Logs it if not.
+ */
+bool projector_is_sound(const char *path, const char *name, struct file_stamps *stamps);
+
 /* Looks beside the weights, and then beside the file that they link to, for an undamaged projector
  * of the model's width. Its name is the model's, or names no model where there is no other that it
  * could be for. Stamps all that the answer depends on. */

@@ -11,6 +11,7 @@
 #include "admission/catalog/file_names.h"
 #include "admission/catalog/head_file.h"
 #include "admission/catalog/model.h"
+#include "admission/catalog/ollama_manifest.h"
 #include "base/file.h"
 #include "base/text.h"
 
@@ -29,6 +30,7 @@ struct folder_walk {
     struct buf path, label;   /* of the entry at hand */
     struct buf revision_path; /* inside a Hugging Face repository */
     uint64_t revision_stamp;
+    size_t tree_bytes; /* of the path to a tree of Ollama's manifests, while inside it; else 0 */
     struct file_id *visited;
     size_t visited_count;
     bool unsettled;
@@ -119,7 +121,7 @@ static bool keep_file(struct scan *scan, struct found_file *file, bool is_part)
     if (is_part && !stands_for_model(file->path))
         return false;
     text_flatten(file->label);
-    file->name = strrchr(file->label, '/') + 1;
+    file->name = (file->is_ollamas ? file->label : strrchr(file->label, '/')) + 1;
     file->id = file_id_of(file->path);
     if (is_repeat(scan, file))
         return false;
@@ -146,6 +148,42 @@ static void add_file(struct folder_walk *walk, const char *name)
         walk->error = ENOMEM;
     if (walk->error || !keep_file(walk->scan, &file, is_part))
         free_file(&file);
+}
+
+static char *find_weights(struct folder_walk *walk, const char *manifest_path)
+{
+    struct arena arena = {0};
+    struct ollama_manifest manifest;
+    struct fault flaw;
+    int result =
+        ollama_manifest_read(manifest_path, &arena, &walk->scan->folders, &manifest, &flaw);
+    char *path = strdup(result < 0 ? manifest_path : manifest.weights);
+    arena_free(&arena);
+    return path;
+}
+
+/* Its label is only its name, so of several stores, or of a store's two trees, the first wins. */
+static void add_manifest(struct folder_walk *walk, uint64_t manifest_stamp)
+{
+    struct buf label = {0};
+    buf_putc(&label, '/');
+    ollama_model_name(walk->path.data + walk->tree_bytes + 1, &label);
+    struct found_file file = {
+        .path = find_weights(walk, walk->path.data),
+        .label = buf_take(&label),
+        .revision_path = strdup(walk->path.data),
+        .revision_stamp = manifest_stamp,
+        .is_ollamas = true,
+    };
+    if (!file.path || !file.label || !file.revision_path)
+        walk->error = ENOMEM;
+    if (walk->error || !keep_file(walk->scan, &file, false))
+        free_file(&file);
+}
+
+static int is_visible(const struct dirent *entry)
+{
+    return *entry->d_name != '.';
 }
 
 static int may_matter(const struct dirent *entry)
@@ -184,7 +222,8 @@ static void walk_folder(struct folder_walk *walk, int depth, visit_entry *each)
     if (walk->path.failed || !enter(walk, depth))
         return;
     struct dirent **entries = NULL;
-    int count = scandir(walk->path.data, &entries, may_matter, alphasort);
+    int count =
+        scandir(walk->path.data, &entries, walk->tree_bytes ? is_visible : may_matter, alphasort);
     if (count < 0 && (errno == ENOMEM || errno == EMFILE || errno == ENFILE))
         walk->error = errno;
     else if (count < 0)
@@ -240,6 +279,31 @@ static void walk_repository(struct folder_walk *walk, const char *name, int dept
     buf_free(&revision);
 }
 
+/* Here `depth` counts from the tree's top. */
+static void visit_manifest(struct folder_walk *walk, const char *name, int depth)
+{
+    (void)name;
+    struct stat status;
+    uint64_t found = stamp(walk, walk->path.data, &status);
+    if (depth < OLLAMA_NAME_DEPTH && S_ISDIR(status.st_mode))
+        walk_folder(walk, depth, visit_manifest);
+    else if (depth == OLLAMA_NAME_DEPTH && S_ISREG(status.st_mode))
+        add_manifest(walk, found);
+}
+
+static void walk_ollama_store(struct folder_walk *walk)
+{
+    size_t store_bytes = walk->path.size_bytes;
+    for (const char *const *tree = OLLAMA_MANIFEST_TREES; *tree; tree++) {
+        buf_printf(&walk->path, "/%s", *tree);
+        walk->tree_bytes = walk->path.size_bytes;
+        if (!walk->path.failed)
+            visit_manifest(walk, *tree, 0);
+        buf_truncate(&walk->path, store_bytes);
+    }
+    walk->tree_bytes = 0;
+}
+
 static void visit(struct folder_walk *walk, const char *name, int depth)
 {
     const char *path = walk->path.data;
@@ -257,6 +321,8 @@ static void visit(struct folder_walk *walk, const char *name, int depth)
                has_sibling(path, "/snapshots")) {
         walk_repository(walk, name, depth);
     } else {
+        if (ollama_is_store(path))
+            walk_ollama_store(walk);
         walk_folder(walk, depth, visit);
     }
 }

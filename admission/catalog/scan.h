@@ -1,4 +1,5 @@
-/* Walks the model folders. It opens only the files that may be prediction heads. */
+/* Walks the model folders. It opens only Ollama's manifests, and files that may be prediction
+ * heads. */
 #ifndef ADMISSION_CATALOG_SCAN_H
 #define ADMISSION_CATALOG_SCAN_H
 
@@ -21,10 +22,11 @@ struct found_file {
     /* The path without its suffix, as people would say it: a Hugging Face snapshot's folders become
      * OWNER/REPO. One line of valid UTF-8. */
     char *label;
-    const char *name;    /* the label's last component */
-    char *revision_path; /* a Hugging Face repository's refs/main, or "" */
+    const char *name;    /* the label's last component, or Ollama's name for it */
+    char *revision_path; /* a Hugging Face repository's refs/main, its manifest, or "" */
     uint64_t revision_stamp;
     struct file_id id;
+    bool is_ollamas; /* `path` is its blob or, if that cannot be told, its manifest */
 };
 
 /* Zero-initialise it. */

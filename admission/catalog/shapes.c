@@ -11,7 +11,6 @@
 #define UNCOUNTED_BYTES (4 * GIB)
 
 enum {
-    BASIC_CONTEXT_MAX = 32768,
     UNTRAINED_CONTEXT = 4096, /* for a file that gives no length */
     BASIC_SLOTS = 4,
     BASIC_UBATCH = 512,

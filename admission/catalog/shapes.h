@@ -7,6 +7,7 @@
 #include "config/config.h"
 
 enum {
+    BASIC_CONTEXT_MAX = 32768,
     DRY_RUN_COVERED_CELLS = 1 << 20, /* by the usual ceiling on a dry run's need */
 };
 

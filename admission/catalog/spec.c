@@ -20,6 +20,7 @@ struct owned_spec {
     struct model_spec spec; /* first, so that its pointer is ours too */
     atomic_uint references;
     struct config *config;
+    struct arena arena;
     struct model_spec *original; /* that a what-if borrows its texts and settings from */
     struct engine_command command;
     struct engine_options smaller[ENGINE_SMALLER_SHAPES_MAX];
@@ -212,6 +213,12 @@ struct model_spec *spec_create(const char *id, const struct model_files *files,
     return spec;
 }
 
+void spec_adopt(struct model_spec *spec, struct arena *arena)
+{
+    ((struct owned_spec *)spec)->arena = *arena;
+    *arena = (struct arena){0};
+}
+
 struct model_spec *model_spec_what_if(struct model_spec *spec, int32_t context, struct fault *fault)
 {
     if (context == spec->options.context && !spec->options.min_context &&
@@ -252,6 +259,7 @@ void model_spec_unref(struct model_spec *spec)
     if (!owned || --owned->references)
         return;
     config_unref(owned->config);
+    arena_free(&owned->arena);
     model_spec_unref(owned->original);
     free(owned);
 }

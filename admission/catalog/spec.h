@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "admission/catalog/catalog.h"
+#include "base/arena.h"
 
 struct model_files {
     struct engine_files list;
@@ -21,9 +22,11 @@ struct model_files {
 void model_files_add(struct model_files *files, size_t index, const char *path,
                      const struct stat *status, int64_t tensor_bytes);
 
-/* `settings` belongs to `config`, which the spec keeps alive. */
+/* `settings` belongs to `config`, which the spec keeps alive, or to an arena that it adopts. */
 struct model_spec *spec_create(const char *id, const struct model_files *files,
                                struct config *config, const struct model_settings *settings,
                                const struct engine_device *device, struct fault *fault);
+/* Takes over the arena, for settings that lie in it. */
+void spec_adopt(struct model_spec *spec, struct arena *arena);
 
 #endif

@@ -21,7 +21,7 @@ typedef bool is_meant(const struct catalog_model *model, const struct spelling *
 static const char *without_host(const char *name)
 {
     static const char *const hosts[] = {"hf.co/", "huggingface.co/", "registry.ollama.ai/",
-                                        "library/"};
+                                        "ollama.com/", "library/"};
     for (size_t i = 0; i < COUNT_OF(hosts); i++)
         if (strncasecmp(name, hosts[i], strlen(hosts[i])) == 0)
             name += strlen(hosts[i]);

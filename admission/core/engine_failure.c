@@ -82,7 +82,10 @@ void engine_failure_handle(struct core *core, struct holder *holder,
     const char *id = holder_name(holder);
     bool no_room = oom_killed || failure->fault.kind == FAULT_NO_ROOM;
     struct forecast forecast = {0};
-    model->failure = failure->fault;
+    struct fault cause = failure->fault;
+    if (cause.kind == FAULT_BAD_FILE && !holder->run.loaded && model->spec->ollama.is_stored)
+        fault_set(&cause, cause.kind, "%.700s. " OLLAMA_FORM_ADVICE, cause.message);
+    model->failure = cause;
     model->lost |= holder->run.loaded || holder->run.reshaped;
     if (oom_killed)
         fault_set(&model->failure, FAULT_NO_ROOM, "the kernel killed it for lack of memory");
@@ -108,7 +111,7 @@ void engine_failure_handle(struct core *core, struct holder *holder,
             request->forecast = forecast;
             refusal_send(core, request, request->ask.spec->id);
         } else {
-            request->fault = failure->fault;
+            request->fault = cause;
             request_fail(core, request);
         }
     }

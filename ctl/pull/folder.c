@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "admission/catalog/ollama_manifest.h"
 #include "admission/catalog/scan.h"
 #include "config/config.h"
 #include "ctl/cli/command.h"
@@ -36,10 +37,14 @@ static int first_folder(const char *file, struct buf *out, struct fault *fault)
     char *argv[] = {"roomctl", file ? "--config" : NULL, (char *)file, NULL};
     enum config_action action;
     struct config *config = config_load(file ? 3 : 1, argv, &action, fault);
-    if (config && config->models.count)
-        buf_puts(out, config->models.items[0]);
+    char **folder = config ? config->models.items : NULL;
+    while (folder && *folder && ollama_is_store(*folder))
+        folder++;
+    if (folder && *folder)
+        buf_puts(out, *folder);
     else if (config)
-        fault_set(fault, FAULT_INVALID, "%s names no models folder: give --dir", file);
+        fault_set(fault, FAULT_INVALID, "%s names no models folder%s: give --dir", file,
+                  config->models.count ? " but Ollama's" : "");
     config_unref(config);
     return out->failed ? fault_no_memory(fault) : out->size_bytes ? 0 : -1;
 }

@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "server/chat/template/go_template.h"
 
 static int read_file(const char *path, struct buf *source, struct template_facts *facts,
                      struct fault *fault)
@@ -19,6 +20,43 @@ static int read_file(const char *path, struct buf *source, struct template_facts
                        : 0;
 }
 
+static int translate_file(const char *path, struct buf *source, struct template_facts *facts,
+                          struct fault *fault)
+{
+    struct buf text = {0};
+    int result = file_read(path, TEMPLATE_MAX_BYTES, &text);
+    if (result < 0)
+        fault_set(fault, text.failed ? FAULT_NO_MEMORY : FAULT_BAD_FILE, "%s", strerror(-result));
+    else
+        result = go_template_translate(buf_text(&text), source, fault);
+    buf_free(&text);
+    if (result < 0 || template_facts_get(buf_text(source), facts, fault) < 0)
+        return -1;
+    const char *flaw = facts->flaw ? facts->flaw : facts->error;
+    return *flaw ? fault_set(fault, FAULT_BAD_FILE, "%s", flaw) : 0;
+}
+
+/* ChatML would be a guess where the model is known to have a format of its own. */
+static int read_ollamas(const struct model_spec *spec, struct buf *source,
+                        struct template_facts *facts, struct fault *fault)
+{
+    if (spec->ollama.has_renderer)
+        fault_set(fault, FAULT_BAD_FILE, "Ollama writes its prompts with a RENDERER");
+    else if (translate_file(spec->ollama.template_path, source, facts, fault) == 0)
+        return 0;
+    if (fault->kind == FAULT_NO_MEMORY)
+        return -1;
+    return fault_set(fault, FAULT_BAD_FILE,
+                     "the GGUF of '%s' has no chat template, and its Ollama TEMPLATE cannot be "
+                     "used: %s. Set `chat_template` to a Jinja file",
+                     spec->id, fault->message);
+}
+
+static bool uses_ollamas(const struct model_spec *spec)
+{
+    return spec->ollama.template_path || spec->ollama.has_renderer;
+}
+
 /* It is read for each request, so that an edit to a chat_template file takes effect without
  * reloading the model, and a folder of many models keeps none in memory. */
 int model_template_read(const struct model_spec *spec, bool with_tools, struct buf *source,
@@ -26,6 +64,8 @@ int model_template_read(const struct model_spec *spec, bool with_tools, struct b
 {
     if (*spec->settings->chat_template)
         return read_file(spec->settings->chat_template, source, facts, fault);
+    if (uses_ollamas(spec))
+        return read_ollamas(spec, source, facts, fault);
     const char *path = engine_file_path(&spec->options.files, ENGINE_FILE_WEIGHTS);
     if (model_info_template(&spec->info, path, with_tools, source, fault) < 0 ||
         template_facts_get(buf_text(source), facts, fault) < 0)
@@ -65,7 +105,8 @@ cJSON *model_template_describe(const struct model_spec *spec)
     struct fault fault;
     bool read = model_template_read(spec, true, &source, &facts, &fault) == 0;
     cJSON *chat = cJSON_CreateObject();
-    const char *origin = *spec->settings->chat_template ? "file" : "model";
+    const char *own = uses_ollamas(spec) ? "ollama" : "model";
+    const char *origin = *spec->settings->chat_template ? "file" : own;
     json_add_text(chat, "template", read && !source.size_bytes ? "chatml" : origin);
     buf_free(&source);
     if (!read || *facts.error)

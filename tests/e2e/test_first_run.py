@@ -116,7 +116,8 @@ def test_the_printed_curl_line_works(tmp_path, make_model):
         server.spawn(
             [ROOT / "scripts/run-server", BUILD / "roomd", name, "--models", tmp_path]
             + ["--listen", "127.0.0.1:0", "--state-dir", server.folder]
-            + ["--backend", "cpu", "--threads", "1"]
+            + ["--backend", "cpu", "--threads", "1"],
+            env={"STORES": "no"},
         )
         answer = json.loads(run(["sh", "-c", server.curl[0]]).stdout)
         assert answer["choices"][0]["message"]["content"]

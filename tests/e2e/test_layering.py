@@ -125,6 +125,7 @@ MAY_INCLUDE = {
         "ctl/cli",
         "config",
         "admission/catalog/file_names.h",
+        "admission/catalog/ollama_manifest.h",
         "admission/catalog/scan.h",
     ),
     "ctl/run": (

@@ -74,6 +74,7 @@ struct model_settings {
     char *reasoning_effort; /* "auto": the request's or the template's */
     int32_t max_tokens;     /* 0: none */
     struct text_list stop;
+    bool truncate;
     struct sampling sampling; /* NAN: the GGUF's own */
 };
 

@@ -169,6 +169,8 @@ const struct setting settings_table[] = {
      .help = "The trained length that YaRN stretches"},
     {"pooling", MODEL(pooling), CHOICE("auto, mean, cls, last, rank"), DEFAULT("auto"),
      .help = "Pooling of an embedding or reranking model"},
+    {"truncate", MODEL(truncate), BOOL,
+     .help = "Cut an input to embed or rerank that passes the context, rather than refuse it"},
     {"peers", MODEL(peers), TEXT(check_peer), DEFAULT(""), .list = LIST_COMMAS,
      .help = "Other roomd hosts to split the model with when it does not fit here"},
     {"peer_key_file", MODEL(peer_key_file), PATH, DEFAULT(""), .check = check_readable,

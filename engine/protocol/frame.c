@@ -97,6 +97,9 @@ static void lay_job(struct codec *codec, void *message)
     CODEC_ENUM(codec, job->task, ENGINE_TASK_COUNT);
     CODEC_LIST(codec, job->prompts, job->prompt_count, ENGINE_PROMPTS_MAX, lay_prompt);
     codec_bool(codec, &job->lists_tokens);
+    codec_bool(codec, &job->truncation.wanted);
+    codec_int(codec, &job->truncation.input_tokens, 0, INT32_MAX);
+    codec_int(codec, &job->truncation.document_tokens, 0, INT32_MAX);
     CODEC_ENUM(codec, job->last_speaker, ENGINE_SPEAKER_COUNT);
     codec_int(codec, &job->choices, 0, ENGINE_CHOICES_MAX);
     codec_int(codec, &job->max_tokens, -1, INT32_MAX);

@@ -80,6 +80,13 @@ struct engine_reasoning {
     int32_t budget_tokens;                  /* after this many, `close` is written; -1: never */
 };
 
+/* How inputs to embed or rerank lose their ends. The tokens that frame them stay. */
+struct engine_truncation {
+    bool wanted;             /* otherwise an input that passes the context fails the job */
+    int32_t input_tokens;    /* 0, or a limit below the context */
+    int32_t document_tokens; /* 0, or a limit on each document, without its query */
+};
+
 struct engine_job {
     enum engine_task task;
     /* Text gets the model's BOS and EOS, where it uses them and the text does not have them.
@@ -89,6 +96,7 @@ struct engine_job {
     /* TEXT events have an entry of `logprobs` for each token, with or without its probability. So
      * ENGINE_TASK_COUNT_TOKENS lists its prompt. */
     bool lists_tokens;
+    struct engine_truncation truncation;
 
     /* The rest is for ENGINE_TASK_GENERATE. Result index = prompt index x choices + choice. */
     enum engine_speaker last_speaker;

@@ -76,6 +76,9 @@ int engine_job_check_length(const struct engine_job *job, size_t index, int64_t 
               "length is %d tokens%s; see the model's `context` setting",
               estimated ? "about " : "", tokens, context,
               tokens == context ? ", answer included" : "");
+    if (job->task != ENGINE_TASK_GENERATE)
+        fault_set(fault, FAULT_TOO_LONG, "%s, or set its `truncate` to cut such inputs",
+                  fault->message);
     if (index > 0)
         fault_set(fault, FAULT_TOO_LONG, "%s (it is %s[%zu])", fault->message, param, index);
     COPY_TEXT(fault->param, param);

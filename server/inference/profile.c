@@ -75,6 +75,8 @@ int profile_apply(const struct model_settings *settings, struct inference *reque
             request->job.max_tokens = settings->max_tokens;
         if (add_stops(&settings->stop, request, fault) < 0)
             return -1;
+    } else if (request->job.task != ENGINE_TASK_COUNT_TOKENS && !request->has_truncation) {
+        request->job.truncation.wanted = settings->truncate;
     }
     if (!request->messages)
         return 0;

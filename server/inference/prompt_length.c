@@ -94,6 +94,8 @@ int prompt_length_check(struct exchange *exchange, struct model_spec *spec,
     bool may_count = true;
     for (size_t i = first; i < job->prompt_count && job->task != ENGINE_TASK_COUNT_TOKENS; i++) {
         const struct engine_prompt *prompt = &job->prompts[i];
+        if (job->truncation.wanted && (prompt->text_bytes || prompt->token_count))
+            continue;
         out->tokens = (int64_t)prompt->token_count;
         if (prompt->text) {
             struct admission_request ask = {.kind = REQUEST_TOKENIZE,

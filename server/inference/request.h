@@ -21,12 +21,16 @@ struct inference {
     struct engine_job job;
 
     /* What profile.c must know to let the request's own values win, and what it has added. */
-    bool has_max_tokens;
+    bool has_max_tokens, has_truncation;
     bool effort_implied;       /* conversation.reasoning_effort is only the API's default */
     bool asks_to_think;        /* with or without an effort */
     size_t profile_stop_count; /* the last of job.stops, which the client does not know of */
 
-    size_t dimensions; /* of each embedding; 0 for the model's own */
+    size_t dimensions;     /* of each embedding; 0 for the model's own */
+    int64_t keep_alive_ms; /* as in struct admission_request */
+    /* A context that the client would like, and the field that says so. No load depends on it. */
+    int32_t wished_context;
+    const char *wished_context_field;
     const void *notes; /* what the dialect keeps for its answer, from inference_alloc */
 
     struct ignored ignored;

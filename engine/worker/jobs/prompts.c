@@ -34,11 +34,28 @@ static int add_bare(struct prompt_reader *reading, const struct engine_prompt *p
     return 0;
 }
 
-/* Fills the {query} and {document} of a reranker's own template. */
+/* Adds the first `most_tokens` of it, and reads little further. */
+static int add_start(struct prompt_reader *reading, const struct engine_prompt *prompt,
+                     int64_t most_tokens)
+{
+    struct token_sink *sink = &reading->sink;
+    const struct token_sink before = *sink;
+    int64_t end = sink->count + most_tokens;
+    sink->keep_max = MIN(sink->keep_max, end);
+    sink->count_max = MIN(sink->count_max, end);
+    int result = add_bare(reading, prompt);
+    sink->count = MIN(sink->count, end);
+    sink->keep_max = before.keep_max;
+    sink->count_max = before.count_max;
+    return result;
+}
+
+static const char *const PAIR_MARKS[] = {"{query}", "{document}"};
+
+/* Fills the marks of a reranker's own template. */
 static int add_templated_pair(struct prompt_reader *reading, const char *template,
                               const struct engine_prompt *const pair[2])
 {
-    static const char *const marks[] = {"{query}", "{document}"};
     if (pair[0]->text_bytes + pair[1]->text_bytes > PAIR_MAX_BYTES)
         return fault_set(reading->fault, FAULT_TOO_LARGE,
                          "a query and a document pass the limit of %s",
@@ -48,7 +65,7 @@ static int add_templated_pair(struct prompt_reader *reading, const char *templat
     size_t count = 0;
     while (*template) {
         size_t i = 0;
-        while (i < 2 && !text_starts_with(template, marks[i]))
+        while (i < 2 && !text_starts_with(template, PAIR_MARKS[i]))
             i++;
         if (i == 2 || count == PAIR_LITERALS_MAX) {
             buf_putc(&text, *template ++);
@@ -57,7 +74,7 @@ static int add_templated_pair(struct prompt_reader *reading, const char *templat
         literals[count].start_bytes = (uint32_t)text.size_bytes;
         buf_add(&text, pair[i]->text, pair[i]->text_bytes);
         literals[count++].end_bytes = (uint32_t)text.size_bytes;
-        template += strlen(marks[i]);
+        template += strlen(PAIR_MARKS[i]);
     }
     struct engine_prompt whole = {.text = buf_text(&text),
                                   .text_bytes = text.size_bytes,
@@ -68,23 +85,44 @@ static int add_templated_pair(struct prompt_reader *reading, const char *templat
     return result;
 }
 
-static int add_pair(struct prompt_reader *reading, const struct engine_prompt *document)
+/* The same in pieces, so that the template's end stays, which is what asks for the score. */
+static int add_templated_starts(struct prompt_reader *reading, const char *template,
+                                const struct engine_prompt *const pair[2], const int64_t kept[2])
+{
+    while (*template) {
+        const char *query = strstr(template, PAIR_MARKS[0]);
+        const char *document = strstr(template, PAIR_MARKS[1]);
+        size_t i = !query || (document && document < query);
+        const char *mark = i ? document : query;
+        struct engine_prompt words = {
+            .text = template, .text_bytes = mark ? (size_t)(mark - template) : strlen(template)};
+        if (add_bare(reading, &words) || (mark && add_start(reading, pair[i], kept[i])))
+            return -1;
+        template += words.text_bytes + (mark ? strlen(PAIR_MARKS[i]) : 0);
+    }
+    return 0;
+}
+
+/* `kept` is NULL, or how many tokens of the query and of the document to take. */
+static int add_pair(struct prompt_reader *reading, const struct engine_prompt *document,
+                    const int64_t kept[2])
 {
     const struct vocab *vocab = reading->rules->vocab;
     const struct engine_prompt *query = &reading->request->prompts[0];
+    const struct engine_prompt *const pair[] = {query, document};
     const char *template = llama_model_chat_template(reading->rules->model, "rerank");
     if (template && query->text && document->text)
-        return add_templated_pair(reading, template,
-                                  (const struct engine_prompt *[]){query, document});
+        return kept ? add_templated_starts(reading, template, pair, kept)
+                    : add_templated_pair(reading, template, pair);
     tokenizer_put(&reading->sink, vocab->opening);
-    if (add_bare(reading, query))
+    if (add_start(reading, query, kept ? kept[0] : INT32_MAX))
         return -1;
     tokenizer_put(&reading->sink, vocab->closing);
     /* WordPiece closes a text with its separator. */
     if (llama_vocab_get_add_sep(vocab->llama) &&
         llama_vocab_type(vocab->llama) != LLAMA_VOCAB_TYPE_WPM)
         tokenizer_put(&reading->sink, llama_vocab_sep(vocab->llama));
-    if (add_bare(reading, document))
+    if (add_start(reading, document, kept ? kept[1] : INT32_MAX))
         return -1;
     tokenizer_put(&reading->sink, vocab->closing);
     return 0;
@@ -109,7 +147,7 @@ static int add_prompt(struct prompt_reader *reading, size_t index, struct job_pr
 {
     const struct engine_prompt *prompt = &reading->request->prompts[index];
     if (reading->request->task == ENGINE_TASK_RERANK)
-        return add_pair(reading, prompt + 1);
+        return add_pair(reading, prompt + 1, NULL);
     out->from_text = prompt->text != NULL;
     if (!prompt->text)
         return add_bare(reading, prompt);
@@ -117,6 +155,71 @@ static int add_prompt(struct prompt_reader *reading, size_t index, struct job_pr
         return add_infill(reading, prompt);
     return tokenizer_add_framed(reading->rules->vocab, prompt, &reading->sink, &out->opened,
                                 reading->fault);
+}
+
+/* Takes back what has been added of this prompt, and returns how many tokens that was. */
+static int64_t take_back(struct prompt_reader *reading)
+{
+    struct token_sink *sink = &reading->sink;
+    int64_t count = sink->count;
+    buf_truncate(sink->tokens, (size_t)reading->job->token_count * sizeof(llama_token));
+    sink->count = 0;
+    return count;
+}
+
+/* The longer of the two gives way first, as in the tokenizers that rerankers were trained with. */
+static int add_truncated_pair(struct prompt_reader *reading, const struct engine_prompt *document,
+                              int64_t most_tokens)
+{
+    const struct engine_job *request = reading->request;
+    if (add_pair(reading, document, (const int64_t[]){0, 0}))
+        return -1;
+    int64_t room = most_tokens - take_back(reading);
+    if (room < 2)
+        return fault_invalid(reading->fault, reading->param,
+                             "%d tokens are too few for a query and a document", (int)most_tokens);
+    if (add_start(reading, &request->prompts[0], room + 1))
+        return -1;
+    int64_t query_tokens = take_back(reading);
+    if (add_start(reading, document, room + 1))
+        return -1;
+    int64_t document_tokens = take_back(reading);
+    int64_t wanted_tokens = document_tokens;
+    if (request->truncation.document_tokens)
+        wanted_tokens = MIN(wanted_tokens, request->truncation.document_tokens);
+    /* What fits is tokenized as it would be without truncation. */
+    if (wanted_tokens == document_tokens && query_tokens + document_tokens <= room) {
+        int result = add_pair(reading, document, NULL);
+        if (result || reading->sink.count <= most_tokens)
+            return result;
+        take_back(reading);
+    }
+    query_tokens = MIN(query_tokens, MAX(room / 2, room - wanted_tokens));
+    return add_pair(reading, document,
+                    (const int64_t[]){query_tokens, MIN(wanted_tokens, room - query_tokens)});
+}
+
+static int add_truncated(struct prompt_reader *reading, size_t index, struct job_prompt *out)
+{
+    const struct engine_job *request = reading->request;
+    struct token_sink *sink = &reading->sink;
+    int64_t most_tokens = sink->keep_max;
+    if (request->truncation.input_tokens)
+        most_tokens = MIN(most_tokens, request->truncation.input_tokens);
+    if (request->task == ENGINE_TASK_RERANK)
+        return add_truncated_pair(reading, &request->prompts[index + 1], most_tokens);
+    sink->count_max = sink->keep_max = most_tokens;
+    if (add_prompt(reading, index, out))
+        return -1;
+    if (sink->count <= most_tokens)
+        return 0;
+    sink->count = most_tokens;
+    /* Some models take their vector from the closing token. */
+    if (sink->last == reading->rules->vocab->closing && !sink->tokens->failed) {
+        buf_truncate(sink->tokens, sink->tokens->size_bytes - sizeof sink->last);
+        buf_add(sink->tokens, &sink->last, sizeof sink->last);
+    }
+    return 0;
 }
 
 static int check_count(struct prompt_reader *reading, int32_t most_tokens)
@@ -194,6 +297,7 @@ int prompts_take(struct job *job, const struct engine_job *request, const struct
         return fault_no_memory(fault);
 
     int32_t most_tokens = rules->sequence_tokens - (request->task == ENGINE_TASK_GENERATE);
+    bool truncates = request->truncation.wanted && request->task != ENGINE_TASK_GENERATE;
     for (; job->prompt_count < count; job->prompt_count++) {
         struct job_prompt *prompt = &job->prompts[job->prompt_count];
         reading.sink = (struct token_sink){
@@ -204,7 +308,7 @@ int prompts_take(struct job *job, const struct engine_job *request, const struct
             .add_media = add_media,
             .data = &reading,
         };
-        if (add_prompt(&reading, (size_t)job->prompt_count, prompt))
+        if ((truncates ? add_truncated : add_prompt)(&reading, (size_t)job->prompt_count, prompt))
             return -1;
         job->token_count += reading.sink.count;
         if (check_count(&reading, most_tokens))

@@ -2,8 +2,38 @@
 #include <endian.h>
 #include <resolv.h>
 #include <string.h>
+#include <strings.h>
 
 #include "server/api/openai/openai.h"
+
+static bool says(const struct fields *body, const char *name, const char *word)
+{
+    return strcasecmp(json_get_text(body->object, name), word) == 0;
+}
+
+/* Only ends are cut. A wish for anything else stays unread, and so is reported as ignored. */
+void openai_read_truncation(const struct fields *body, struct inference *request)
+{
+    struct engine_truncation *truncation = &request->job.truncation;
+    if (says(body, "truncate", "start") || says(body, "truncation_side", "left") ||
+        says(body, "truncation_direction", "left")) {
+        request->has_truncation = true;
+        return;
+    }
+    field_item(body, "truncation_side");
+    field_item(body, "truncation_direction");
+    /* vLLM's -1 is the context. */
+    int64_t tokens = field_int(body, "truncate_prompt_tokens", -1, INT32_MAX, 0);
+    truncation->input_tokens = (int32_t)MAX(tokens, 0);
+    request->has_truncation = truncation->wanted = tokens != 0;
+    /* The words are Cohere's. */
+    bool ends = says(body, "truncate", "end");
+    if (ends || says(body, "truncate", "none") ||
+        cJSON_IsBool(json_get(body->object, "truncate"))) {
+        truncation->wanted |= cJSON_IsTrue(field_item(body, "truncate")) || ends;
+        request->has_truncation = true;
+    }
+}
 
 static void parse(const struct fields *body, struct inference *request)
 {
@@ -12,6 +42,7 @@ static void parse(const struct fields *body, struct inference *request)
     inference_read_prompts(request, body, "input");
     request->dimensions = (size_t)field_int(body, "dimensions", 1, INT32_MAX, 0);
     field_choice(body, "encoding_format", ENCODINGS, 0);
+    openai_read_truncation(body, request);
 }
 
 /* Text, because a tree would take a node for each value. Nine digits give the float back. */
@@ -44,7 +75,7 @@ static void write_base64(const float *values, size_t count, double scale, struct
     buf_putc(out, '"');
 }
 
-static cJSON *describe_vector(const struct choice *choice, bool base64)
+cJSON *openai_vector(const struct choice *choice, bool base64)
 {
     const float *values = (const float *)choice->vector.data;
     size_t count = choice->vector.size_bytes / sizeof *values;
@@ -62,7 +93,7 @@ static void describe(const struct choice *choice, cJSON *entry)
     const char *encoding = json_get_text(choice->answer->request->body, "encoding_format");
     json_add_text(entry, "object", "embedding");
     json_add_int(entry, "index", choice->index);
-    json_attach(entry, "embedding", describe_vector(choice, strcmp(encoding, "base64") == 0));
+    json_attach(entry, "embedding", openai_vector(choice, strcmp(encoding, "base64") == 0));
 }
 
 static cJSON *whole(const struct answer *answer)

@@ -24,6 +24,10 @@ void openai_chat_parse(const struct fields *body, struct inference *request);
 
 /* The head and usage of an answer that generates no tokens. */
 cJSON *openai_vector_list(const struct answer *answer);
+/* truncate and truncate_prompt_tokens, for the routes that embed and rerank. */
+void openai_read_truncation(const struct fields *body, struct inference *request);
+/* A choice's embedding, as an array of numbers or as base64. */
+cJSON *openai_vector(const struct choice *choice, bool base64);
 
 /* What one route calls its answers. */
 struct openai_names {

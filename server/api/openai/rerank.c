@@ -41,6 +41,11 @@ static void parse(const struct fields *body, struct inference *request)
         return;
     ranking->top_count = (size_t)field_int(body, "top_n", 1, INT32_MAX, INT32_MAX);
     ranking->return_documents = field_bool(body, "return_documents", false);
+    openai_read_truncation(body, request);
+    struct engine_truncation *truncation = &request->job.truncation;
+    truncation->document_tokens = (int32_t)field_int(body, "max_tokens_per_doc", 0, INT32_MAX, 0);
+    if (truncation->document_tokens)
+        request->has_truncation = truncation->wanted = true;
     size_t next = 0;
     prompts[next++] = literal_prompt(query, ranking->literals);
     const cJSON *document = NULL;

@@ -46,11 +46,9 @@ static int32_t fastest_ubatch(const struct chooser *chooser)
     bool has_experts = chooser->info->experts > 1;
     if (chooser->device->backend == ENGINE_BACKEND_CPU || !is_large(chooser))
         return BASIC_UBATCH;
-    if (chooser->device->backend != ENGINE_BACKEND_VULKAN)
-        return has_experts ? 2048 : BASIC_UBATCH;
-    if (has_experts)
-        return 1024;
-    return chooser->device->integrated ? 256 : BASIC_UBATCH;
+    if (chooser->device->backend == ENGINE_BACKEND_VULKAN && chooser->device->integrated)
+        return has_experts ? 1024 : 256;
+    return has_experts ? 2048 : BASIC_UBATCH;
 }
 
 /* An external engine's command fixes its shape, and a model that embeds keeps no conversations. */

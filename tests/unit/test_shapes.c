@@ -54,6 +54,8 @@ static void agents_get_a_long_context_and_the_backend_its_micro_batch(void **sta
     (void)state;
     assert_shape(largest(&hybrid_moe, &hip, 120), 262144, 8, 2048, false);
     assert_shape(largest(&hybrid_moe, &radv, 120), 262144, 8, 1024, false);
+    const struct engine_device vulkan_card = {.backend = ENGINE_BACKEND_VULKAN};
+    assert_shape(largest(&hybrid_moe, &vulkan_card, 120), 262144, 8, 2048, false);
     assert_shape(largest(&hybrid_moe, &cpu, 120), 262144, 8, 512, false);
     assert_shape(largest(&windowed_moe, &hip, 120), 131072, 8, 2048, false);
     assert_shape(largest(&windowed_moe, &cuda, 79), 131072, 8, 2048, false);

@@ -49,6 +49,9 @@ int ticket_fd(const struct ticket *ticket);
 /* Never blocks. Clears the descriptor. */
 enum ticket_state ticket_state(struct ticket *ticket);
 
+/* While it is not granted: whether an engine plans or loads for it. Otherwise it waits for room. */
+bool ticket_is_loading(const struct ticket *ticket);
+
 /* Once granted, and until ticket_close, even if the ticket has failed since. */
 struct engine *ticket_engine(const struct ticket *ticket);
 const struct engine_model *ticket_model(const struct ticket *ticket);
@@ -58,6 +61,9 @@ const struct admission_snapshot *ticket_snapshot(struct ticket *ticket);
 /* The same as a body, which the caller owns. A change to the leases is stored before this returns.
  */
 cJSON *ticket_take_answer(struct ticket *ticket);
+/* Copies into the answer to a REQUEST_BUDGET the requests that wait inside engines, which admission
+ * does not see, the oldest first. False if memory ran out. */
+bool ticket_add_slot_waits(struct ticket *ticket, const struct waiting_status *waits, size_t count);
 
 struct ticket_failure {
     const struct fault *fault; /* valid until ticket_close */

@@ -59,6 +59,7 @@ struct ticket {
     bool queued;
     /* The admission thread writes the rest, and then `state`. */
     _Atomic enum ticket_state state;
+    atomic_bool loading;
     struct engine *engine;
     const struct engine_model *model;
     struct admission_snapshot *snapshot;
@@ -66,6 +67,8 @@ struct ticket {
 
 /* On the admission thread. */
 void ticket_publish(struct core *core, struct request *request);
+/* Wakes the tickets whose engine has begun to start, or has stopped short of a load. */
+void ticket_publish_loads(struct core *core);
 void ticket_free(struct ticket *ticket);
 
 #endif

@@ -166,6 +166,7 @@ static void *run(void *argument)
         size_t count = mailbox_receive(&admission->mailbox, wake_ms, messages, MESSAGES_AT_ONCE);
         for (size_t i = 0; i < count; i++)
             handle(admission, &messages[i], clock_now_ms());
+        ticket_publish_loads(admission->core);
     }
     return NULL;
 }

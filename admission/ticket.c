@@ -77,6 +77,24 @@ void ticket_publish(struct core *core, struct request *request)
     eventfd_write(ticket->fd, 1);
 }
 
+void ticket_publish_loads(struct core *core)
+{
+    struct request *request;
+    TAILQ_FOREACH (request, &core->requests, link) {
+        if (!request->model || request->granted || request == request->model->restart)
+            continue;
+        struct ticket *ticket = (struct ticket *)request;
+        bool loading = request->holder != NULL;
+        if (atomic_exchange(&ticket->loading, loading) != loading)
+            eventfd_write(ticket->fd, 1);
+    }
+}
+
+bool ticket_is_loading(const struct ticket *ticket)
+{
+    return ticket->loading;
+}
+
 int ticket_fd(const struct ticket *ticket)
 {
     return ticket->fd;
@@ -103,6 +121,11 @@ const struct admission_snapshot *ticket_snapshot(struct ticket *ticket)
 {
     struct catalog *catalog = ticket->request.ask.catalog;
     return !catalog || report_add_catalog(ticket->snapshot, catalog) ? ticket->snapshot : NULL;
+}
+
+bool ticket_add_slot_waits(struct ticket *ticket, const struct waiting_status *waits, size_t count)
+{
+    return report_add_waiting(ticket->snapshot, waits, count);
 }
 
 cJSON *ticket_take_answer(struct ticket *ticket)

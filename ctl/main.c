@@ -6,10 +6,10 @@
 #include "ctl/cli/command.h"
 
 static const struct command *const commands[] = {
-    &status_command, &models_command, &list_command, &ls_command,     &ps_command,
-    &show_command,   &chat_command,   &plan_command, &load_command,   &unload_command,
-    &events_command, &pull_command,   &rm_command,   &reload_command, &import_command,
-    &run_command,    &doctor_command,
+    &status_command, &models_command,   &list_command,   &ls_command,   &ps_command,
+    &show_command,   &chat_command,     &plan_command,   &load_command, &unload_command,
+    &events_command, &requests_command, &pull_command,   &rm_command,   &reload_command,
+    &import_command, &run_command,      &doctor_command,
 };
 
 static int print_help(void)

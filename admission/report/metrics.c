@@ -128,12 +128,12 @@ static void write_models(struct buf *out, const struct admission_snapshot *snaps
 
 static void write_queue(struct buf *out, const struct admission_snapshot *snapshot)
 {
-    size_t with_room = 0;
+    int counts[WAIT_REASON_COUNT] = {0};
     for (size_t i = 0; i < snapshot->waiting_count; i++)
-        with_room += snapshot->waiting[i].has_room;
+        counts[snapshot->waiting[i].reason]++;
     struct metric depth = metric_gauge(out, "roomd_queue_depth", "Requests waiting, by what for.");
-    metric_add(depth, LABELS("for", "room"), (double)(snapshot->waiting_count - with_room));
-    metric_add(depth, LABELS("for", "load"), (double)with_room);
+    for (enum wait_reason reason = 0; reason < WAIT_REASON_COUNT; reason++)
+        metric_add(depth, LABELS("for", wait_reason_name(reason)), counts[reason]);
     metric_add(metric_gauge(out, "roomd_queue_oldest_seconds", "The longest wait in the queue."),
                NULL, snapshot->waiting_count ? (double)snapshot->waiting[0].waited_ms / 1000 : 0);
 }

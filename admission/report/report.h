@@ -12,6 +12,9 @@ struct admission_snapshot *report_take_snapshot(const struct core *core,
                                                 const struct request *request);
 /* Adds the catalog's models that it does not list. False if memory ran out. */
 bool report_add_catalog(struct admission_snapshot *snapshot, struct catalog *catalog);
+/* Merges copies of these, the oldest first, into its queue. False if memory ran out. */
+bool report_add_waiting(struct admission_snapshot *snapshot, const struct waiting_status *more,
+                        size_t count);
 /* Accepts NULL. */
 void report_free_snapshot(struct admission_snapshot *snapshot);
 

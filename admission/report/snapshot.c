@@ -20,6 +20,13 @@ const char *model_state_name(enum model_state state)
     return names[state];
 }
 
+const char *wait_reason_name(enum wait_reason reason)
+{
+    static const char *const names[WAIT_REASON_COUNT] = {
+        [WAIT_FOR_ROOM] = "room", [WAIT_FOR_LOAD] = "load", [WAIT_FOR_SLOT] = "slot"};
+    return names[reason];
+}
+
 static void *take_array(struct snapshot_taker *taker, size_t count, size_t item_bytes)
 {
     void *items = arena_take(&taker->out->arena, count * item_bytes);
@@ -228,7 +235,7 @@ static void take_waiting(struct snapshot_taker *taker)
             out->waiting[out->waiting_count++] =
                 (struct waiting_status){.name = take_text(taker, waiting_name(request)),
                                         .is_lease = !request->model,
-                                        .has_room = request->holder != NULL,
+                                        .reason = request->holder ? WAIT_FOR_LOAD : WAIT_FOR_ROOM,
                                         .waited_ms = taker->core->now_ms - request->arrived_ms};
 }
 
@@ -348,6 +355,28 @@ bool report_add_catalog(struct admission_snapshot *snapshot, struct catalog *cat
     }
     buf_free(&unasked.found);
     return whole;
+}
+
+bool report_add_waiting(struct admission_snapshot *snapshot, const struct waiting_status *more,
+                        size_t count)
+{
+    struct snapshot_taker taker = {.out = snapshot};
+    size_t total = snapshot->waiting_count + count;
+    struct waiting_status *all = take_array(&taker, total, sizeof *all);
+    for (size_t at = 0, had = 0, added = 0; all && at < total; at++) {
+        if (added == count || (had < snapshot->waiting_count &&
+                               snapshot->waiting[had].waited_ms >= more[added].waited_ms)) {
+            all[at] = snapshot->waiting[had++];
+        } else {
+            all[at] = more[added++];
+            all[at].name = take_text(&taker, all[at].name);
+        }
+    }
+    if (taker.failed)
+        return false;
+    snapshot->waiting = all;
+    snapshot->waiting_count = total;
+    return true;
 }
 
 void report_free_snapshot(struct admission_snapshot *snapshot)

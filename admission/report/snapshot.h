@@ -78,10 +78,19 @@ struct lease_status {
     pid_t pid;                /* of its RPC server, or 0 */
 };
 
+enum wait_reason {
+    WAIT_FOR_ROOM,
+    WAIT_FOR_LOAD,
+    WAIT_FOR_SLOT,
+    WAIT_REASON_COUNT
+};
+
+const char *wait_reason_name(enum wait_reason reason);
+
 struct waiting_status {
     const char *name;
     bool is_lease;
-    bool has_room; /* so it waits for a load */
+    enum wait_reason reason;
     int64_t waited_ms;
 };
 

@@ -149,7 +149,7 @@ static void add_waiting(cJSON *object, const struct admission_snapshot *snapshot
         cJSON *entry = json_append_object(list);
         json_add_text(entry, "name", waiting->name);
         json_add_text(entry, "kind", waiting->is_lease ? "lease" : "model");
-        json_add_text(entry, "for", waiting->has_room ? "load" : "room");
+        json_add_text(entry, "for", wait_reason_name(waiting->reason));
         add_seconds(entry, "waited_seconds", waiting->waited_ms);
     }
 }

@@ -19,6 +19,7 @@ struct command {
     int (*run)(struct http_client_settings *settings, int argc, char **argv);
 };
 
+extern const struct command requests_command;
 extern const struct command status_command, models_command, show_command, plan_command,
     load_command, unload_command, events_command, pull_command, run_command, doctor_command;
 extern const struct command list_command, ls_command, ps_command, chat_command, rm_command,

@@ -4,11 +4,13 @@
 
 #include "ctl/query/bars.h"
 #include "ctl/query/query.h"
+#include "ctl/query/requests.h"
 
-static const char help[] = "usage: roomctl status [--json]\n"
-                           "\n"
-                           "Shows the memory budget as bars, who holds what, and who waits.\n"
-                           "\n" QUERY_JSON_HELP;
+static const char help[] =
+    "usage: roomctl status [--json]\n"
+    "\n"
+    "Shows the memory budget as bars, who holds what, who waits, and what runs.\n"
+    "\n" QUERY_JSON_HELP;
 
 static struct size_text span_of(const cJSON *object, const char *name)
 {
@@ -151,6 +153,15 @@ static void print_troubles(struct screen *screen, const cJSON *budget)
     }
 }
 
+static void print_running(struct query *query)
+{
+    struct http_reply answer;
+    (void)http_client_call(query->client, "GET", "/requests?recent=0", NULL, QUERY_TIMEOUT_MS,
+                           &answer);
+    requests_print_running(&query->screen, answer.body);
+    cJSON_Delete(answer.body);
+}
+
 static int print_status(struct query *query, const cJSON *budget)
 {
     struct screen *screen = &query->screen;
@@ -162,6 +173,7 @@ static int print_status(struct query *query, const cJSON *budget)
     int code = print_holders(query, budget);
     print_splits(screen, budget);
     print_troubles(screen, budget);
+    print_running(query);
     return code;
 }
 

@@ -142,6 +142,7 @@ static void lay_event(struct codec *codec, void *message)
     CODEC_ENUM(codec, event->kind, ENGINE_EVENT_KIND_COUNT);
     codec_int(codec, &event->index, 0, ENGINE_PROMPTS_MAX - 1);
     codec_int(codec, &event->prompt_tokens, 0, INT32_MAX);
+    CODEC_PLAIN(codec, event->at_us);
     switch (event->kind) {
     case ENGINE_EVENT_ACCEPTED:
         CODEC_PLAIN(codec, event->sampling);
@@ -150,6 +151,7 @@ static void lay_event(struct codec *codec, void *message)
     case ENGINE_EVENT_TEXT:
         codec_bytes(codec, &event->text.text, &event->text.text_bytes);
         CODEC_LIST(codec, event->text.logprobs, event->text.logprob_count, SIZE_MAX, lay_logprob);
+        codec_int(codec, &event->text.generated_tokens, 0, INT32_MAX);
         if (!codec->out && !event->text.text)
             event->text.text = "";
         break;
@@ -161,8 +163,18 @@ static void lay_event(struct codec *codec, void *message)
         CODEC_PLAIN(codec, event->finish.generated_tokens);
         CODEC_PLAIN(codec, event->finish.drafted_tokens);
         CODEC_PLAIN(codec, event->finish.accepted_tokens);
-        CODEC_PLAIN(codec, event->finish.prefill_ms);
-        CODEC_PLAIN(codec, event->finish.generate_ms);
+        break;
+    case ENGINE_EVENT_STARTED:
+        codec_int(codec, &event->started.prompt_tokens, 0, INT32_MAX);
+        codec_int(codec, &event->started.cached_tokens, 0, INT32_MAX);
+        CODEC_ENUM(codec, event->started.nearest.kinship, ENGINE_KINSHIP_COUNT);
+        codec_int(codec, &event->started.nearest.shared_tokens, 0, INT32_MAX);
+        codec_bool(codec, &event->started.nearest.on_disk);
+        CODEC_PLAIN(codec, event->started.shared_bytes);
+        break;
+    case ENGINE_EVENT_PROGRESS:
+        CODEC_ENUM(codec, event->progress.activity, ENGINE_ACTIVITY_COUNT);
+        codec_int(codec, &event->progress.prefilled_tokens, 0, INT32_MAX);
         break;
     case ENGINE_EVENT_VECTOR:
         CODEC_LIST(codec, event->vector.values, event->vector.count, SIZE_MAX, NULL);

@@ -140,13 +140,39 @@ enum engine_finish {
     ENGINE_FINISH_COUNT
 };
 
+/* How a prompt stands to the cached one that it has most in common with, in memory or on disk. */
+enum engine_kinship {
+    ENGINE_KINSHIP_NONE,      /* nothing is cached */
+    ENGINE_KINSHIP_PARTS,     /* both go on, differently */
+    ENGINE_KINSHIP_TRIMMED,   /* the rest of that one gave way to other requests */
+    ENGINE_KINSHIP_CONTINUES, /* one is the other's next turn */
+    ENGINE_KINSHIP_COUNT
+};
+
+struct engine_nearest {
+    enum engine_kinship kinship;
+    int32_t shared_tokens; /* whether or not the model can resume there */
+    bool on_disk;
+};
+
+/* What a job does from now on. */
+enum engine_activity {
+    ENGINE_ACTIVITY_WAITS, /* for a slot, since it has lost its last */
+    ENGINE_ACTIVITY_READS, /* its prompt */
+    ENGINE_ACTIVITY_ANSWERS,
+    ENGINE_ACTIVITY_COUNT
+};
+
 /* A job's events: ACCEPTED, then TEXT and one FINISH for each result (or one VECTOR), then DONE.
- * FAILED ends it at any point. */
+ * STARTED and PROGRESS come in between, and only tell how far it is. FAILED ends it at any point.
+ */
 enum engine_event_kind {
     ENGINE_EVENT_ACCEPTED, /* every prompt is tokenized and fits */
     ENGINE_EVENT_TEXT,
     ENGINE_EVENT_FINISH,
     ENGINE_EVENT_VECTOR,
+    ENGINE_EVENT_STARTED, /* a result of a generation has its slot */
+    ENGINE_EVENT_PROGRESS,
     ENGINE_EVENT_DONE,
     ENGINE_EVENT_FAILED,
     ENGINE_EVENT_KIND_COUNT
@@ -154,23 +180,33 @@ enum engine_event_kind {
 
 struct engine_event {
     enum engine_event_kind kind;
-    int32_t index;         /* TEXT, FINISH, VECTOR: which result */
+    int32_t index;         /* from TEXT to PROGRESS: which result */
     int32_t prompt_tokens; /* ACCEPTED: of all prompts; FAULT_TOO_LONG: of the one at fault */
     bool prompt_was_cut;   /* ACCEPTED */
+    int64_t at_us;         /* ACCEPTED, STARTED, PROGRESS, FINISH: by clock_kernel_us */
     union {
         struct {
             const char *text; /* valid UTF-8 without NUL; may be "" beside log-probabilities */
             size_t text_bytes;
             const struct engine_logprob *logprobs;
             size_t logprob_count;
+            int32_t generated_tokens; /* so far */
         } text;
         struct {
             enum engine_finish reason;
             int32_t stop_index; /* ENGINE_FINISH_STOP: which of the job's stops */
             int32_t cached_tokens, prefilled_tokens, generated_tokens;
             int32_t drafted_tokens, accepted_tokens;
-            double prefill_ms, generate_ms;
         } finish;
+        struct {
+            int32_t prompt_tokens, cached_tokens;
+            struct engine_nearest nearest;
+            uint32_t shared_bytes; /* of the text, if the prompt is a conversation */
+        } started;
+        struct {
+            enum engine_activity activity;
+            int32_t prefilled_tokens; /* so far */
+        } progress;
         struct {
             const float *values; /* a unit-length embedding, or one relevance score */
             size_t count;

@@ -36,6 +36,7 @@ const struct route API_ROUTES[] = {
     {"GET", "/", .handle = handle_page, .public = true},
     {"GET", "/page/*", .handle = handle_page, .public = true},
     {"GET", "/events", .handle = handle_events},
+    {"GET", "/requests", .handle = handle_requests},
     {"GET", "/models/*/plan", .handle = handle_plan},
     {"POST", "/models/*/load", .handle = handle_load},
     {"POST", "/models/*/unload", .handle = handle_unload},

@@ -4,6 +4,7 @@
 #include <netdb.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/api_keys.h"
 
@@ -34,18 +35,19 @@ void access_free(struct access *access)
     free(access);
 }
 
-static bool is_key(const struct access *access, const char *offered)
+/* Its place among the keys, from 1, or 0. */
+static int find_key(const struct access *access, const char *offered)
 {
     struct key padded;
     if (!offered || !key_set(&padded, offered))
-        return false;
+        return 0;
     const struct key *keys = (const struct key *)access->keys.data;
-    bool found = false;
+    int found = 0;
     for (size_t k = 0; k < access->keys.size_bytes / sizeof *keys; k++) {
         volatile unsigned char difference = 0; /* volatile: the loop may not stop early */
         for (size_t i = 0; i < KEY_MAX_BYTES; i++)
             difference |= (unsigned char)(keys[k].text[i] ^ padded.text[i]);
-        found |= difference == 0;
+        found = difference == 0 ? (int)k + 1 : found;
     }
     return found;
 }
@@ -55,13 +57,30 @@ static const char *after_prefix(const char *text, const char *prefix)
     return text && strncasecmp(text, prefix, strlen(prefix)) == 0 ? text + strlen(prefix) : NULL;
 }
 
+static const char *bearer_of(const struct credentials *credentials)
+{
+    const char *bearer = after_prefix(credentials->authorization, "Bearer ");
+    return bearer ? bearer + strspn(bearer, " ") : NULL;
+}
+
+struct caller access_identify(const struct access *access, const struct credentials *credentials)
+{
+    int number = find_key(access, bearer_of(credentials));
+    if (!number)
+        number = find_key(access, credentials->api_key);
+    if (!number)
+        return (struct caller){.unknown = access->keys.size_bytes > 0};
+    const struct key *key = (const struct key *)access->keys.data + number - 1;
+    return (struct caller){.has_company = access->keys.size_bytes > sizeof *key,
+                           .key_number = number,
+                           .key_hash = XXH3_64bits(key->text, sizeof key->text)};
+}
+
 static int check_key(const struct access *access, const struct credentials *credentials,
                      struct problem *problem)
 {
-    const char *bearer = after_prefix(credentials->authorization, "Bearer ");
-    if (bearer)
-        bearer += strspn(bearer, " ");
-    if (is_key(access, bearer) || is_key(access, credentials->api_key))
+    const char *bearer = bearer_of(credentials);
+    if (!access_identify(access, credentials).unknown)
         return 0;
     problem->type = "authentication_error";
     return problem_refuse(problem, 401, "invalid_api_key", "%s",

@@ -4,6 +4,7 @@
 
 #include "config/config.h"
 #include "server/http/problem.h"
+#include "server/records/record.h"
 
 struct access;
 
@@ -17,6 +18,7 @@ struct credentials {
     const char *authorization, *api_key, *host, *origin, *fetch_site;
 };
 
+struct caller access_identify(const struct access *access, const struct credentials *credentials);
 /* Returns 0, or fills `problem` with a 401 or 403. */
 int access_check(const struct access *access, const struct credentials *credentials,
                  struct problem *problem);

@@ -8,9 +8,10 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "server/http/connections.h"
+#include "server/http/recording.h"
 #include "server/http/status_counts.h"
+#include "server/records/records.h"
 
 enum {
     STREAM_BLOCK_BYTES = 16384,
@@ -80,9 +81,12 @@ bool exchange_wait(struct exchange *exchange, struct pollfd *fds, size_t count, 
 {
     struct pollfd all[EXCHANGE_WAIT_MAX + 1] = {{.fd = exchange->client->fd, .events = POLLRDHUP}};
     memcpy(all + 1, fds, count * sizeof *fds);
+    records_publish(exchange->record);
     if (poll(all, count + 1, clock_timeout_ms(deadline_ms)) < 0 && errno != EINTR)
         return false;
     memcpy(fds, all + 1, count * sizeof *fds);
+    if (all[0].revents)
+        record_cancel(exchange->record, "client_left");
     return all[0].revents == 0;
 }
 
@@ -106,6 +110,9 @@ static void queue(struct exchange *exchange, unsigned status, const char *conten
     add_header(response, "Content-Type", content_type);
     add_header(response, "Cache-Control", "no-store");
     add_header(response, "X-Content-Type-Options", "nosniff");
+    /* OpenAI's clients read the first, and Anthropic's the second. */
+    add_header(response, "X-Request-Id", exchange->record->id);
+    add_header(response, "Request-Id", exchange->record->id);
     add_header(response, "X-Roomd-Ignored", *exchange->ignored ? exchange->ignored : NULL);
     /* Or the kernel takes megabytes of it, outside the account, if the client does not read. */
     if (exchange->events.size_bytes > UNSENT_IN_KERNEL_BYTES)
@@ -115,19 +122,19 @@ static void queue(struct exchange *exchange, unsigned status, const char *conten
     if (access_shares_with(exchange->scope.access, origin)) {
         add_header(response, "Access-Control-Allow-Origin", origin);
         add_header(response, "Access-Control-Expose-Headers",
-                   "Retry-After, x-should-retry, X-Roomd-Ignored");
+                   "Retry-After, x-should-retry, X-Roomd-Ignored, X-Request-Id, Request-Id");
         add_header(response, "Vary", "Origin");
     }
     if (connection_is_closing(exchange->client))
         add_header(response, "Connection", "close");
     exchange->answered = MHD_queue_response(exchange->connection, status, response) == MHD_YES;
     MHD_destroy_response(response);
-    const struct route *route = exchange->match.route;
     if (exchange->answered)
-        status_counts_add(route, status);
-    if (route)
-        log_debug("%s %s: %u after %lld ms", route->method, route->pattern, status,
-                  (long long)(clock_now_ms() - exchange->started_ms));
+        status_counts_add(exchange->match.route, status);
+    exchange->record->status = status;
+    if (!exchange->source.fill)
+        record_enter(exchange->record, PHASE_SENDING);
+    records_publish(exchange->record);
 }
 
 static struct MHD_Response *fixed_response(const char *text)
@@ -150,6 +157,7 @@ static struct MHD_Response *buffer_response(struct exchange *exchange, struct bu
     if (response)
         return response;
     buf_free(kept);
+    record_fail(exchange->record, "out_of_memory", "");
     response = fixed_response(PROBLEM_OUT_OF_MEMORY);
     add_header(response, "Retry-After", "1");
     queue(exchange, MHD_HTTP_SERVICE_UNAVAILABLE, JSON_TYPE, response);
@@ -190,6 +198,7 @@ void exchange_send_json(struct exchange *exchange, unsigned status, cJSON *body)
 void exchange_fail(struct exchange *exchange, struct problem *problem)
 {
     problem_classify(problem);
+    recording_note_problem(exchange, problem);
     account_exempt();
     struct buf text = {0};
     json_print(exchange->match.envelope(problem), &text);
@@ -226,11 +235,13 @@ static void refill(struct exchange *exchange)
     exchange->events_ended = !exchange->source.fill(exchange->source.owner, &exchange->events);
     if (exchange->events.failed) {
         buf_free(&exchange->events);
+        record_fail(exchange->record, "out_of_memory", "");
         exchange->broken |= exchange->in_pieces;
         if (!exchange->broken)
             buf_printf(&exchange->events, "event: error\ndata: %s\n\n", PROBLEM_OUT_OF_MEMORY);
         exchange->events_ended = true;
     }
+    records_publish(exchange->record);
 }
 
 static ssize_t read_events(void *owner, uint64_t position, char *out, size_t room_bytes)
@@ -291,7 +302,8 @@ void exchange_relay(struct exchange *exchange, unsigned status, const struct buf
         char name[128];
         (void)snprintf(name, sizeof name, "%.*s", (int)(value - headers->data - at),
                        headers->data + at);
-        add_header(response, name, value + 1 + strspn(value + 1, " \t"));
+        if (strcasecmp(name, "X-Request-Id") != 0 && strcasecmp(name, "Request-Id") != 0)
+            add_header(response, name, value + 1 + strspn(value + 1, " \t"));
     }
     queue(exchange, status, NULL, response);
 }

@@ -8,6 +8,7 @@
 #include "base/account.h"
 #include "server/http/route.h"
 #include "server/http/site.h"
+#include "server/records/record.h"
 
 /* The source of an answer that is sent in pieces, such as a stream of server-sent events. */
 struct event_source {
@@ -28,6 +29,7 @@ struct exchange {
     struct route_match match;
     const char *path; /* decoded, without the query */
     int64_t started_ms;
+    struct record *record; /* others see what a handler notes there from its next exchange_wait */
     char ignored[EXCHANGE_IGNORED_BYTES]; /* the header X-Roomd-Ignored, unless it is "" */
 
     /* The rest is for server/http alone. */

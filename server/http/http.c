@@ -9,7 +9,9 @@
 #include "base/clock.h"
 #include "server/http/body.h"
 #include "server/http/connections.h"
+#include "server/http/recording.h"
 #include "server/http/status_counts.h"
+#include "server/records/records.h"
 
 enum {
     SURPLUS_CONNECTIONS = 64, /* accepted past the limit, to be told so */
@@ -61,8 +63,12 @@ static struct exchange *open_exchange(struct http *http, struct MHD_Connection *
     struct connection *client =
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
     struct exchange *exchange = client ? calloc(1, sizeof *exchange) : NULL;
-    if (!exchange)
+    struct record *record = exchange ? records_open() : NULL;
+    if (!record) {
+        free(exchange);
         return NULL;
+    }
+    exchange->record = record;
     exchange->routes = http->site.routes;
     exchange->scope = http->site.enter(http->site.owner);
     exchange->connection = connection;
@@ -71,6 +77,13 @@ static struct exchange *open_exchange(struct http *http, struct MHD_Connection *
     client->idle_since_ms = CLOCK_NEVER;
     account_enter(&exchange->share);
     return exchange;
+}
+
+static enum delivery delivery_of(enum MHD_RequestTerminationCode code)
+{
+    if (code == MHD_REQUEST_TERMINATED_COMPLETED_OK)
+        return DELIVERY_WHOLE;
+    return code == MHD_REQUEST_TERMINATED_DAEMON_SHUTDOWN ? DELIVERY_STOPPED : DELIVERY_CUT;
 }
 
 static void on_completed(void *owner, struct MHD_Connection *connection, void **context,
@@ -87,6 +100,7 @@ static void on_completed(void *owner, struct MHD_Connection *connection, void **
         status_counts_add(exchange->match.route, STATUS_CLIENT_LEFT);
     if (exchange->source.close)
         exchange->source.close(exchange->source.owner);
+    recording_end(exchange, delivery_of(code));
     buf_free(&exchange->events);
     body_release(exchange);
     account_close();
@@ -114,6 +128,17 @@ static bool needs_no_key(const struct exchange *exchange, const char *method)
     return (route && route->public) || is_allowed_preflight(exchange, method);
 }
 
+static struct credentials credentials_of(const struct exchange *exchange)
+{
+    return (struct credentials){
+        .authorization = exchange_header(exchange, "Authorization"),
+        .api_key = exchange_header(exchange, "x-api-key"),
+        .host = exchange_header(exchange, "Host"),
+        .origin = exchange_header(exchange, "Origin"),
+        .fetch_site = exchange_header(exchange, "Sec-Fetch-Site"),
+    };
+}
+
 /* Whatever the headers alone decide. */
 static int screen(const struct http *http, struct exchange *exchange, const char *method,
                   const char *path)
@@ -124,13 +149,7 @@ static int screen(const struct http *http, struct exchange *exchange, const char
         return fault_set(&problem->fault, FAULT_QUEUE_FULL,
                          "all %d connections are in use (max_connections); try again shortly",
                          http->max_connections);
-    struct credentials credentials = {
-        .authorization = exchange_header(exchange, "Authorization"),
-        .api_key = exchange_header(exchange, "x-api-key"),
-        .host = exchange_header(exchange, "Host"),
-        .origin = exchange_header(exchange, "Origin"),
-        .fetch_site = exchange_header(exchange, "Sec-Fetch-Site"),
-    };
+    struct credentials credentials = credentials_of(exchange);
     if (access_check(exchange->scope.access, &credentials, problem) < 0)
         return -1;
     if (!match->allowed[0])
@@ -191,6 +210,9 @@ static bool on_headers(struct http *http, struct exchange *exchange, const char 
     allow_time_to_send(exchange);
     exchange->path = path;
     route_find(exchange->routes, method, path, &exchange->match);
+    struct credentials credentials = credentials_of(exchange);
+    exchange->record->caller = access_identify(exchange->scope.access, &credentials);
+    recording_begin(exchange, method);
     const char *length = exchange_header(exchange, "Content-Length");
     uint64_t declared_bytes = length ? strtoull(length, NULL, 10) : 0;
     bool takes_body = !needs_no_key(exchange, method) &&

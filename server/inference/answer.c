@@ -159,8 +159,6 @@ static void add_finish(struct choice *choice, const struct engine_event *event)
     answer->generated_tokens += event->finish.generated_tokens;
     answer->drafted_tokens += event->finish.drafted_tokens;
     answer->accepted_tokens += event->finish.accepted_tokens;
-    answer->prefill_ms = MAX(answer->prefill_ms, event->finish.prefill_ms);
-    answer->generate_ms = MAX(answer->generate_ms, event->finish.generate_ms);
     answer->finished_count++;
     answer->breaks_schema =
         answer->breaks_schema ||

@@ -70,12 +70,19 @@ struct http_site server_site(struct server *server, const struct route *routes)
     return (struct http_site){routes, enter, leave, server};
 }
 
+static void note_model(struct record *record, const struct model_spec *spec, const char *asked)
+{
+    RECORD_TEXT(record->model, spec ? spec->id : asked);
+    record->model_found = spec != NULL;
+}
+
 struct model_spec *find_model(const struct exchange *exchange, const char *name,
                               struct fault *fault)
 {
     struct account_share *share = account_enter(NULL);
     struct model_spec *spec = catalog_find(exchange_setup(exchange)->catalog, name, fault);
     account_enter(share);
+    note_model(exchange->record, spec, name);
     if (!spec)
         COPY_TEXT(fault->param, "model");
     return spec;
@@ -91,6 +98,7 @@ struct model_spec *find_model_for(const struct exchange *exchange, const char *n
     struct model_spec *spec =
         catalog_find_default(setup->catalog, &setup->config->default_model, task, fault);
     account_enter(share);
+    note_model(exchange->record, spec, name);
     if (!spec)
         COPY_TEXT(fault->param, "model");
     return spec;

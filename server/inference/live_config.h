@@ -45,7 +45,8 @@ static inline struct setup *exchange_setup(const struct exchange *exchange)
     return exchange->scope.context;
 }
 
-/* The model of that id or alias, or NULL. The caller owns a reference. */
+/* The model of that id or alias, or NULL. The caller owns a reference. Notes it in the request's
+ * record. */
 struct model_spec *find_model(const struct exchange *exchange, const char *name,
                               struct fault *fault);
 /* The same, but a name that is NULL or "" stands for the default model for that task. */

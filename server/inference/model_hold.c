@@ -1,6 +1,7 @@
 #include "server/inference/model_hold.h"
 
 #include "base/clock.h"
+#include "server/http/recording.h"
 #include "server/inference/ticket_wait.h"
 
 enum {
@@ -20,6 +21,7 @@ void model_hold_open(struct model_hold *hold)
     hold->ticket =
         ticket_open(exchange_setup(hold->exchange)->admission, &use, &hold->problem.fault);
     hold->stage = hold->ticket ? STAGE_TICKET : STAGE_FAILED;
+    record_enter(hold->exchange->record, PHASE_ROOM);
 }
 
 bool model_hold_is_over(const struct model_hold *hold)
@@ -29,7 +31,7 @@ bool model_hold_is_over(const struct model_hold *hold)
 
 enum ticket_state model_hold_check(struct model_hold *hold)
 {
-    enum ticket_state state = ticket_state(hold->ticket);
+    enum ticket_state state = follow_ticket(hold->exchange, hold->ticket);
     hold->admitted |= state != TICKET_WAITING && state != TICKET_FAILED;
     return state;
 }
@@ -57,6 +59,7 @@ void model_hold_end(struct model_hold *hold, enum stage stage)
     ticket_close(hold->ticket);
     hold->ticket = NULL;
     hold->stage = stage;
+    record_enter(hold->exchange->record, PHASE_SENDING);
 }
 
 bool model_hold_fail_or_retry(struct model_hold *hold, bool unheard)
@@ -81,6 +84,11 @@ bool model_hold_fail_or_retry(struct model_hold *hold, bool unheard)
 void model_hold_free(struct model_hold *hold)
 {
     ticket_close(hold->ticket);
+    /* A stream that failed after its status line. */
+    if (hold->stage == STAGE_FAILED && hold->problem.fault.kind != FAULT_NONE) {
+        problem_classify(&hold->problem);
+        recording_note_problem(hold->exchange, &hold->problem);
+    }
     problem_clear(&hold->problem);
     model_spec_unref(hold->spec);
 }
@@ -89,8 +97,13 @@ struct traffic_run model_hold_traffic(const struct model_hold *hold)
 {
     enum traffic_outcome cut_short =
         hold->stage == STAGE_FAILED ? TRAFFIC_FAILED : TRAFFIC_CANCELLED;
+    const struct record *record = hold->exchange->record;
     return (struct traffic_run){
         .model = hold->spec->id,
+        .prompt_tokens = record->prompt_tokens,
+        .cached_tokens = record->cached_tokens,
+        .generated_tokens = record->generated_tokens,
+        .slot_wait_ms = record->spent_us[PHASE_SLOT] ? record->spent_us[PHASE_SLOT] / 1000 : -1,
         .outcome = hold->stage == STAGE_DONE ? TRAFFIC_DONE : cut_short,
         .first_token_ms = hold->first_output_ms,
         .duration_ms = clock_now_ms() - hold->exchange->started_ms,

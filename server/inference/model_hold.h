@@ -52,7 +52,7 @@ void model_hold_end(struct model_hold *hold, enum stage stage);
 bool model_hold_fail_or_retry(struct model_hold *hold, bool unheard);
 void model_hold_free(struct model_hold *hold);
 
-/* What /metrics counts of it, but for the tokens. Needs `spec`. */
+/* What /metrics counts of it, once it has ended. Needs `spec`. */
 struct traffic_run model_hold_traffic(const struct model_hold *hold);
 
 #endif

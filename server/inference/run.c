@@ -5,6 +5,7 @@
 #include "base/account.h"
 #include "base/clock.h"
 #include "server/inference/dialect.h"
+#include "server/inference/job_progress.h"
 #include "server/inference/model_hold.h"
 #include "server/inference/profile.h"
 #include "server/inference/prompt_length.h"
@@ -21,6 +22,7 @@ struct run {
     struct inference request;
     struct submission job;
     struct answer answer;
+    struct job_progress progress;
     struct json_writer whole;
     bool accepted, begun;
     bool events_ready; /* the job may have events that its descriptor does not show */
@@ -32,21 +34,15 @@ static void end(struct run *run, enum stage stage)
     model_hold_end(&run->hold, stage);
 }
 
-static void count(const struct run *run)
-{
-    struct traffic_run traffic = model_hold_traffic(&run->hold);
-    traffic.prompt_tokens = run->answer.prompt_tokens;
-    traffic.cached_tokens = run->answer.cached_tokens;
-    traffic.generated_tokens = run->answer.generated_tokens;
-    traffic_count_run(&traffic);
-}
-
 static void free_run(void *owner)
 {
     struct run *run = owner;
-    if (run->hold.spec && !run->hold.only_tokenizes)
-        count(run);
     end(run, run->hold.stage);
+    if (run->hold.spec && !run->hold.only_tokenizes) {
+        struct traffic_run traffic = model_hold_traffic(&run->hold);
+        traffic_count_run(&traffic);
+    }
+    prompt_map_free(&run->progress.map);
     json_writer_free(&run->whole);
     answer_free(&run->answer);
     submission_free(&run->job);
@@ -94,6 +90,9 @@ static void on_job_failed(struct run *run, const struct engine_event *event)
 
 static void on_event(struct run *run, const struct engine_event *event, struct buf *out)
 {
+    job_progress_note(&run->progress, event, &run->answer);
+    if (event->kind == ENGINE_EVENT_STARTED || event->kind == ENGINE_EVENT_PROGRESS)
+        return;
     if (event->kind == ENGINE_EVENT_TEXT)
         model_hold_note_output(&run->hold);
     if (event->kind == ENGINE_EVENT_ACCEPTED) {
@@ -231,6 +230,9 @@ static int prepare_job(struct run *run, struct fault *fault)
         attachments_place(&request->attachments, &run->job.rendered, fault) < 0 ||
         account_charge(submission_size_bytes(&run->job), fault) < 0)
         return -1;
+    if (run->job.rendered.text && request->job.task == ENGINE_TASK_GENERATE &&
+        prompt_map_make(&run->job.conversation, &run->job.rendered, &run->progress.map, fault) < 0)
+        return -1;
     run->hold.has_media = run->job.rendered.media_count > 0;
     run->hold.media_may_go = true;
     for (size_t i = 0; i < run->job.rendered.media_count; i++)
@@ -247,6 +249,8 @@ static int prepare(struct run *run)
 {
     struct fault *fault = &run->hold.problem.fault;
     const cJSON *body = exchange_json(run->hold.exchange, fault);
+    struct record *record = run->hold.exchange->record;
+    RECORD_TEXT(record->model, json_get_string(body, "model"));
     if (!body || dialect_parse(run->dialect, body, &run->request, fault) < 0)
         return -1;
     run->hold.only_tokenizes = run->request.job.task == ENGINE_TASK_COUNT_TOKENS;
@@ -263,6 +267,7 @@ static int prepare(struct run *run)
     if (!run->hold.spec || profile_apply(run->hold.spec->settings, &run->request, fault) < 0 ||
         answer_init(&run->answer, run->dialect, &run->request, fault) < 0)
         return -1;
+    COPY_TEXT(run->answer.id, record->id);
     return prepare_job(run, fault);
 }
 
@@ -274,6 +279,7 @@ void run_inference(struct exchange *exchange)
         return;
     }
     model_hold_init(&run->hold, exchange);
+    run->progress.record = exchange->record;
     run->dialect = exchange->match.route->detail;
     if (prepare(run) == 0)
         model_hold_open(&run->hold);

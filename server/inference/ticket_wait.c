@@ -11,13 +11,24 @@ void explain_ticket(const struct ticket *ticket, struct problem *problem)
     problem->final = failure.final;
 }
 
+enum ticket_state follow_ticket(const struct exchange *exchange, struct ticket *ticket)
+{
+    enum ticket_state state = ticket_state(ticket);
+    struct record *record = exchange->record;
+    if (state < TICKET_GRANTED)
+        record_enter(record, ticket_is_loading(ticket) ? PHASE_LOAD : PHASE_ROOM);
+    else if (record->phase == PHASE_ROOM || record->phase == PHASE_LOAD)
+        record_enter(record, PHASE_PREPARING);
+    return state;
+}
+
 enum ticket_state await_ticket(struct exchange *exchange, struct ticket *ticket)
 {
     struct pollfd change = {.fd = ticket_fd(ticket), .events = POLLIN};
-    enum ticket_state state = ticket_state(ticket);
+    enum ticket_state state = follow_ticket(exchange, ticket);
     while (state != TICKET_DONE && state != TICKET_FAILED &&
            exchange_wait(exchange, &change, 1, CLOCK_NEVER))
-        state = ticket_state(ticket);
+        state = follow_ticket(exchange, ticket);
     return state;
 }
 

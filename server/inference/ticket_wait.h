@@ -4,6 +4,8 @@
 
 #include "server/inference/live_config.h"
 
+/* As ticket_state, and notes in the request's record what it waits for. */
+enum ticket_state follow_ticket(const struct exchange *exchange, struct ticket *ticket);
 /* Returns DONE or FAILED, or another state if the client left first. */
 enum ticket_state await_ticket(struct exchange *exchange, struct ticket *ticket);
 

@@ -21,7 +21,7 @@ struct model_traffic {
     char id[MODEL_ID_BYTES];
     int64_t outcomes[TRAFFIC_OUTCOME_COUNT];
     int64_t tokens[TOKENS_COUNT];
-    struct histogram first_token, duration;
+    struct histogram first_token, slot_wait, duration;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -49,6 +49,8 @@ void traffic_count_run(const struct traffic_run *run)
     model->tokens[TOKENS_GENERATED] += run->generated_tokens;
     if (run->first_token_ms >= 0)
         histogram_observe(&model->first_token, run->first_token_ms);
+    if (run->slot_wait_ms >= 0)
+        histogram_observe(&model->slot_wait, run->slot_wait_ms);
     if (run->outcome == TRAFFIC_DONE)
         histogram_observe(&model->duration, run->duration_ms);
     pthread_mutex_unlock(&lock);
@@ -74,6 +76,10 @@ static void write_models(struct buf *out)
                               "From a request's arrival to its first output, any load included.");
     for (const struct model_traffic *model = models; model < end; model++)
         metric_add_histogram(metric, LABELS("model", model->id), &model->first_token);
+    metric = metric_histogram(out, "roomd_slot_wait_seconds",
+                              "How long a request waited for a slot of its loaded model.");
+    for (const struct model_traffic *model = models; model < end; model++)
+        metric_add_histogram(metric, LABELS("model", model->id), &model->slot_wait);
     metric = metric_histogram(out, "roomd_inference_duration_seconds",
                               "From a request's arrival to the end of its complete answer.");
     for (const struct model_traffic *model = models; model < end; model++)

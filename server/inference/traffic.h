@@ -18,6 +18,7 @@ struct traffic_run {
     enum traffic_outcome outcome;
     int64_t prompt_tokens, cached_tokens, generated_tokens;
     int64_t first_token_ms; /* since the request arrived; negative if there was none */
+    int64_t slot_wait_ms;   /* negative if it never asked for one */
     int64_t duration_ms;
 };
 

@@ -4,10 +4,12 @@ import { $, join, put, size, span, syncRows, template } from "./dom.js";
 import { showHistory, showMemory } from "./memory.js";
 import { noteKinds, showModels } from "./models.js";
 import { offerModels } from "./prompt.js";
+import { RECENT_SHOWN, showRequests } from "./requests.js";
 
 const POLL_MS = 1000;
 const SLOW_POLL_MS = 5000;
 const REFUSALS_SHOWN = 5;
+const WAITS = { load: "Waiting for its engine", slot: "Waiting for a slot of its model" };
 
 let refusals = [];
 let lastSequence = 0;
@@ -32,7 +34,7 @@ function showBudget(budget) {
   showEntries("#queue", waiting, (entry) => [
     entry.name,
     span(entry.waited_seconds),
-    entry.for === "load" ? "Waiting for its engine" : `A ${entry.kind} waiting for room`,
+    WAITS[entry.for] ?? `A ${entry.kind} waiting for room`,
   ]);
   showEntries("#leases", leases, (lease) => [
     lease.name,
@@ -72,9 +74,14 @@ async function poll() {
     // Listing makes the daemon notice new files. A slow disk must not hold up the rest.
     read("v1/models").then((list) => offerModels(noteKinds(list))).catch(() => {});
   }
-  const [events, health] = await Promise.all([read(`events?after=${lastSequence}`), readHealth()]);
+  const [events, requests, health] = await Promise.all([
+    read(`events?after=${lastSequence}`),
+    read(`requests?recent=${RECENT_SHOWN}`),
+    readHealth(),
+  ]);
   showBudget(budget);
   showRefusals(events);
+  showRequests(requests);
   showStatus(health.status, health.status === "ok" ? "good" : "warn", health.reasons.join("\n"), false);
   answeredAt = new Date();
   $("main").hidden = false;

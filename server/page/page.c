@@ -14,6 +14,7 @@
     X(dom, "js", SCRIPT)                                                                           \
     X(memory, "js", SCRIPT)                                                                        \
     X(models, "js", SCRIPT)                                                                        \
+    X(requests, "js", SCRIPT)                                                                      \
     X(prompt, "js", SCRIPT)
 
 /* The assembler reads each file as a string. The Makefile knows that this object depends on them. */

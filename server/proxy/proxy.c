@@ -11,6 +11,7 @@
 #include "server/proxy/events.h"
 #include "server/proxy/headers.h"
 #include "server/proxy/model_field.h"
+#include "server/proxy/usage.h"
 
 enum {
     VERDICT_POLL_MS = 50,
@@ -28,6 +29,7 @@ struct proxy {
     struct buf target, headers;
     struct engine_call *call;
     struct engine_answer answer;
+    struct reported_usage usage;
     enum form form; /* of the engine's answer, once that has a status */
     bool unheard;
     bool promised; /* the client got a stream's 200 before the engine had answered */
@@ -49,11 +51,19 @@ static void end(struct proxy *proxy, enum stage stage)
 static void free_proxy(void *owner)
 {
     struct proxy *proxy = owner;
+    struct record *record = proxy->hold.exchange->record;
+    end(proxy, proxy->hold.stage);
+    usage_record(&proxy->usage, record);
+    if (proxy->answer.status >= 400) {
+        char detail[64];
+        (void)snprintf(detail, sizeof detail, "the engine answered with status %u",
+                       proxy->answer.status);
+        record_fail(record, "external_error", detail);
+    }
     struct traffic_run traffic = model_hold_traffic(&proxy->hold);
     if (traffic.outcome == TRAFFIC_DONE && proxy->answer.status >= 400)
         traffic.outcome = TRAFFIC_FAILED;
     traffic_count_run(&traffic);
-    hang_up(proxy);
     model_hold_free(&proxy->hold);
     engine_answer_free(&proxy->answer);
     buf_free(&proxy->target);
@@ -93,6 +103,7 @@ static void start_call(struct proxy *proxy)
                                .headers = &proxy->headers,
                                .body = exchange_body(proxy->hold.exchange)};
     proxy->hold.stage = STAGE_ENGINE;
+    record_enter(proxy->hold.exchange->record, PHASE_EXTERNAL);
     proxy->call =
         engine_call_open(ticket_engine(proxy->hold.ticket), &post, &proxy->hold.problem.fault);
     if (proxy->call)
@@ -165,6 +176,8 @@ static void pass_on(struct proxy *proxy, struct buf *out)
     proxy->torn = full && events_whole_bytes(body) != ready_bytes;
     if (proxy->form == FORM_EVENTS)
         model_hold_note_output(&proxy->hold);
+    if (proxy->form != FORM_OTHER)
+        usage_read(body->data, ready_bytes, &proxy->usage);
     buf_add(out, body->data, ready_bytes);
     buf_consume(body, ready_bytes);
 }

@@ -8,8 +8,10 @@ import signal
 import pytest
 
 from harness import free_port, media, wait_until
+from harness.answers import CHAT, chat
 from harness.browser import Browser, Tab
 from harness.machine import GIB, Machine
+from harness.records import hog
 from harness.room import ask, budget, busy, events, lease, load, loaded, model, plan, refusal
 
 pytestmark = pytest.mark.monitoring
@@ -298,3 +300,23 @@ def test_many_models_without_room_for_a_dry_run(roomd, visit, tiny_model):
     tab.click(f"{row('m33')} .check")
     tab.wait_for(row("m33"), "About")
     assert server.get("/events").json["events"] == budget(server)["waiting"] == []
+
+
+def test_running_and_recent_requests(roomd, visit, tiny_model):
+    server = roomd(tiny_model, parallel=1)
+    tab = visit(server)
+    with hog(server):
+        tab.wait_for("#requests", "generating")
+        waiting = ask(server, "tiny")
+        tab.wait_for("#requests", "waiting for slot")
+        tab.wait_for("#queue", "Waiting for a slot")
+    waiting.read().expect()
+    tab.wait_for("#requests", "499 client_left")
+    for ending in "AB":
+        messages = [{"role": "system", "content": "Be brief"}]
+        messages.append({"role": "user", "content": ending * 80})
+        answer = server.post(CHAT, chat(messages=messages), headers={"User-Agent": HOSTILE})
+    entry = f"#requests [data-key='{answer.headers['X-Request-Id']}']"
+    tab.wait_for(entry, "parted from the nearest cached prompt in message 2 of 2 (user)")
+    tab.wait_for(entry, "4 generated")
+    assert HOSTILE[:40] in tab.text(entry) and tab.each("#requests img", "node => 1") == []

@@ -43,7 +43,9 @@ static const struct engine_logprob logprob = {
 static const struct engine_event events[] = {
     {.kind = ENGINE_EVENT_ACCEPTED, .prompt_tokens = 12},
     {.kind = ENGINE_EVENT_TEXT, .index = 2, .text = {"hi", 2, &logprob, 1}},
-    {.kind = ENGINE_EVENT_FINISH, .finish = {.reason = ENGINE_FINISH_STOP, .generate_ms = 1.5}},
+    {.kind = ENGINE_EVENT_FINISH, .at_us = 15, .finish = {.reason = ENGINE_FINISH_STOP}},
+    {.kind = ENGINE_EVENT_STARTED, .started = {9, 4, {ENGINE_KINSHIP_PARTS, 6, true}, 20}},
+    {.kind = ENGINE_EVENT_PROGRESS, .progress = {ENGINE_ACTIVITY_ANSWERS, 5}},
     {.kind = ENGINE_EVENT_VECTOR, .vector = {(float[]){0.6F, 0.8F}, 2}},
     {.kind = ENGINE_EVENT_FAILED, .failed = {FAULT_TOO_LONG, "prompt", "too long"}},
     {.kind = ENGINE_EVENT_DONE},

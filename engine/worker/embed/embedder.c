@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "engine/worker/text/token_run.h"
 
 enum {
@@ -105,6 +106,11 @@ static void pack(struct embedder *embedder)
             if (embedder->input_count == embedder->inputs_max ||
                 (embedder->input_count && tokens > most_tokens))
                 return;
+            if (!job->begun)
+                outbox_send(job->outbox,
+                            &(struct engine_event){.kind = ENGINE_EVENT_PROGRESS,
+                                                   .at_us = clock_kernel_us(),
+                                                   .progress.activity = ENGINE_ACTIVITY_READS});
             embedder->inputs[embedder->input_count] = (struct input){job, job->begun++};
             embedder->fed_tokens = feed(embedder, embedder->input_count++, 0);
         }

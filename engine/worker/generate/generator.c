@@ -179,6 +179,9 @@ static void note_in_cache(struct generator *generator)
         else if (part->tokens && !part->drafts)
             cache_extend(cache, slot, &generator->scheduler.running[slot]->run,
                          part->first + part->tokens);
+        if (part->tokens && !part->filler && !part->outputs)
+            sequence_report_progress(generator->scheduler.running[slot],
+                                     part->first + part->tokens);
         if (part->checkpoint && part->anchor)
             cache_anchor(cache, slot);
         else if (part->checkpoint)

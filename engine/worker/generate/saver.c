@@ -300,7 +300,7 @@ static int restore(struct saver *saver, const struct state_match *found,
     int32_t matched =
         token_run_common_prefix(&cache->slots[slot].run, &sequence->run, found->matched);
     *placement = (struct slot_choice){slot, slot, cache_resumable(cache, slot, matched),
-                                      MAX(matched, placement->matched)};
+                                      MAX(matched, placement->matched), placement->nearest};
     log_info(ENGINE_NOTICE "restored %d tokens of a conversation in %.1f ms", placement->reused,
              verify_ms + ms_since(start_us));
     return 0;
@@ -317,6 +317,7 @@ int saver_prepare(struct saver *saver, const struct sequence *sequence, bool may
                          may_restore ? sequence_first_output(sequence) : 0, placement->reused);
     save_before_loss(saver, placement->slot,
                      kept_under(&saver->cache->slots[placement->slot], sequence));
+    reuse_compare(&placement->nearest, found.nearest);
     if (!found.resumed)
         return 0;
     enum time_use before = time_use_begin(TIME_USE_RESTORES);

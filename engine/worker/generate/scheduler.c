@@ -114,6 +114,14 @@ void scheduler_free(struct scheduler *scheduler)
     scheduler->running = NULL;
 }
 
+static bool has_slot(const struct scheduler *scheduler, const struct job *job)
+{
+    for (int32_t slot = 0; slot < scheduler->cache->slot_count; slot++)
+        if (scheduler->running[slot] && scheduler->running[slot]->job == job)
+            return true;
+    return false;
+}
+
 /* Its tokens stay in the slot until the room is needed, so resuming often costs nothing. */
 static void pause_sequence(struct scheduler *scheduler, struct sequence *sequence)
 {
@@ -124,8 +132,11 @@ static void pause_sequence(struct scheduler *scheduler, struct sequence *sequenc
     log_info("pausing a sequence of %d tokens: %s", sequence->run.count,
              sequence->stalled_since_ms ? "its reader is behind" : "the KV pool is full");
     sequence->stalled_since_ms = 0;
+    int32_t held = scheduler->cache->slots[sequence->slot].run.count;
     vacate(scheduler, sequence);
     enqueue(scheduler, sequence);
+    if (!has_slot(scheduler, sequence->job))
+        sequence_report_progress(sequence, held);
 }
 
 int32_t scheduler_pause_one(struct scheduler *scheduler)
@@ -247,8 +258,12 @@ static int seat(struct scheduler *scheduler, struct sequence *sequence,
     if (!cache_rewinds_freely(cache))
         plan_checkpoints(cache, sequence, kind);
     int32_t held = cache->slots[placement->slot].run.count;
-    if (first_time)
+    if (first_time) {
         sequence->cached_tokens = held;
+        sequence_report_start(sequence, placement->nearest);
+    } else {
+        sequence_report_progress(sequence, held);
+    }
     /* Two requests have parted here, so a third may. */
     if (kind == RESUME_OPENS && placement->matched - held >= reuse_least_tokens(cache))
         sequence->branch_count = placement->matched;

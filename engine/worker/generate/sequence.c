@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "engine/worker/sample/logits.h"
+#include "engine/worker/text/tokenizer.h"
 
 enum {
     ECHO_EVENT_TOKENS = 256
@@ -47,7 +48,7 @@ int sequence_start(struct sequence *sequence, struct fault *fault)
         return fault_no_memory(fault);
     sequence->run.tokens = memcpy(sequence->own_tokens, sequence->run.tokens,
                                   (size_t)sequence->run.count * sizeof *sequence->run.tokens);
-    sequence->started_us = clock_now_us();
+    sequence->started_us = clock_kernel_us();
     const struct job *job = sequence->job;
     grammar_init(&sequence->constraint, job->grammar, &job->grammar_after, job->queued_bytes);
     return 0;
@@ -59,6 +60,36 @@ void sequence_free(struct sequence *sequence)
     buf_free(&sequence->filter.text);
     free(sequence->own_tokens);
     free(sequence);
+}
+
+void sequence_report_start(const struct sequence *sequence, struct engine_nearest nearest)
+{
+    const struct job *job = sequence->job;
+    struct engine_event event = {
+        .kind = ENGINE_EVENT_STARTED,
+        .index = sequence->index,
+        .at_us = sequence->started_us,
+        .started = {sequence->prompt_count, sequence->cached_tokens, nearest},
+    };
+    if (!sequence->index)
+        event.started.shared_bytes = tokenizer_offset_bytes(sequence->vocab, sequence->run.tokens,
+                                                            &job->places, nearest.shared_tokens);
+    outbox_send(job->outbox, &event);
+}
+
+void sequence_report_progress(const struct sequence *sequence, int32_t held)
+{
+    enum engine_activity work =
+        sequence->prefilled ? ENGINE_ACTIVITY_ANSWERS : ENGINE_ACTIVITY_READS;
+    int32_t read = sequence->prefilled ? sequence->prompt_count : held;
+    struct engine_event event = {
+        .kind = ENGINE_EVENT_PROGRESS,
+        .index = sequence->index,
+        .at_us = clock_kernel_us(),
+        .progress = {sequence->slot < 0 ? ENGINE_ACTIVITY_WAITS : work,
+                     MAX(read - sequence->cached_tokens, 0)},
+    };
+    outbox_put(sequence->job->outbox, &event);
 }
 
 static void send_text(struct sequence *sequence, const struct engine_logprob *logprob)
@@ -74,7 +105,8 @@ static void send_text(struct sequence *sequence, const struct engine_logprob *lo
     struct engine_event event = {
         .kind = ENGINE_EVENT_TEXT,
         .index = sequence->index,
-        .text = {buf_text(&filter->text), size_bytes, logprob, logprob != NULL},
+        .text = {buf_text(&filter->text), size_bytes, logprob, logprob != NULL,
+                 sequence->run.count - sequence->prompt_count},
     };
     outbox_put(sequence->job->outbox, &event);
     buf_consume(&filter->text, size_bytes);
@@ -90,6 +122,7 @@ static void finish(struct sequence *sequence, enum engine_finish reason)
     struct engine_event event = {
         .kind = ENGINE_EVENT_FINISH,
         .index = sequence->index,
+        .at_us = clock_kernel_us(),
         .finish = {
             .reason =
                 sequence->filter.stopped && !sequence->filter.limited ? ENGINE_FINISH_STOP : reason,
@@ -99,8 +132,6 @@ static void finish(struct sequence *sequence, enum engine_finish reason)
             .generated_tokens = sequence->run.count - sequence->prompt_count,
             .drafted_tokens = sequence->drafted_tokens,
             .accepted_tokens = sequence->accepted_tokens,
-            .prefill_ms = (double)(sequence->prefilled_us - sequence->started_us) / 1000,
-            .generate_ms = (double)(clock_now_us() - sequence->prefilled_us) / 1000,
         }};
     outbox_put(sequence->job->outbox, &event);
     sequence->finished = true;
@@ -260,8 +291,9 @@ void sequence_advance(struct sequence *sequence, float *logits, struct sampler_s
         send_token(sequence, token, next_echo(sequence), scores);
         return;
     }
-    if (!sequence->prefilled_us) {
-        sequence->prefilled_us = clock_now_us();
+    if (!sequence->prefilled) {
+        sequence->prefilled = true;
+        sequence_report_progress(sequence, sequence->prompt_count);
         stop_filter_end(&sequence->filter);
         sequence->filter.stops = job->stops;
         sequence->filter.stop_count = job->stop_count;

@@ -22,7 +22,8 @@ struct sequence {
     bool finished;
     struct fault failure; /* set if it cannot go on */
 
-    int64_t started_us, prefilled_us;
+    int64_t started_us;
+    bool prefilled;
     int32_t cached_tokens, drafted_tokens, accepted_tokens;
 
     llama_token *own_tokens; /* the tokens of `run`, once it has started */
@@ -45,6 +46,11 @@ struct sequence *sequence_create(struct job *job, int32_t index, const struct jo
 /* Allocates what it needs to run. */
 int sequence_start(struct sequence *sequence, struct fault *fault);
 void sequence_free(struct sequence *sequence);
+
+/* These tell its reader that it has a slot for the first time, and what it does from now on with
+ * `held` cells in that slot. */
+void sequence_report_start(const struct sequence *sequence, struct engine_nearest nearest);
+void sequence_report_progress(const struct sequence *sequence, int32_t held);
 
 /* Echoes what needs no logits, as far as its reader keeps up. False while some of that is left. */
 bool sequence_echo(struct sequence *sequence);

@@ -72,6 +72,12 @@ void outbox_put(struct outbox *outbox, const struct engine_event *event)
     pthread_mutex_unlock(&outbox->lock);
 }
 
+void outbox_send(struct outbox *outbox, const struct engine_event *event)
+{
+    outbox_put(outbox, event);
+    event_writer_wake(outbox->writer);
+}
+
 bool outbox_is_full(const struct outbox *outbox)
 {
     return outbox->backlog_bytes > OUTBOX_BACKLOG_BYTES ||

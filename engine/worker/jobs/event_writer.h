@@ -24,6 +24,8 @@ void event_writer_free(struct event_writer *writer);
 struct outbox *outbox_open(struct event_writer *writer, int fd);
 /* A failed allocation closes the outbox. */
 void outbox_put(struct outbox *outbox, const struct engine_event *event);
+/* The same, for an event that must not wait for the end of a step. */
+void outbox_send(struct outbox *outbox, const struct engine_event *event);
 /* Its reader is behind: put no more than must be. */
 bool outbox_is_full(const struct outbox *outbox);
 bool outbox_is_closed(const struct outbox *outbox);

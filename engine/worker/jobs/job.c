@@ -105,7 +105,7 @@ static int take_generation(struct job *job, const struct engine_job *request,
 
 static int64_t held_bytes(const struct job *job)
 {
-    size_t size_bytes = sizeof *job + job->tokens.size_bytes +
+    size_t size_bytes = sizeof *job + job->tokens.size_bytes + job->places.size_bytes +
                         (size_t)job->prompt_count * sizeof *job->prompts +
                         job->bias_count * sizeof *job->biases;
     for (size_t i = 0; i < job->stop_count; i++)
@@ -171,5 +171,6 @@ void job_close(struct job *job)
     free(job->prompts);
     prompt_media_free(&job->media);
     buf_free(&job->tokens);
+    buf_free(&job->places);
     free(job);
 }

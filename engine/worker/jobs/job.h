@@ -43,6 +43,7 @@ struct job {
     bool failed;
 
     struct buf tokens;
+    struct buf places;          /* of a conversation's tokens in its text */
     struct job_prompt *prompts; /* to rerank, each is the query with one document */
     struct prompt_media media;  /* of the first */
     int32_t prompt_count;

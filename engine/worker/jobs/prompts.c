@@ -236,7 +236,7 @@ static int check_count(struct prompt_reader *reading, int32_t most_tokens)
     if (reading->job->token_count > MAX(JOB_TOKENS_MAX, most_tokens))
         return fault_set(fault, FAULT_TOO_LARGE, "the prompts pass the limit of %d tokens in all",
                          JOB_TOKENS_MAX);
-    return reading->job->tokens.failed ? fault_no_memory(fault) : 0;
+    return reading->job->tokens.failed || reading->job->places.failed ? fault_no_memory(fault) : 0;
 }
 
 static bool is_cancelled(void *data)
@@ -302,6 +302,7 @@ int prompts_take(struct job *job, const struct engine_job *request, const struct
         struct job_prompt *prompt = &job->prompts[job->prompt_count];
         reading.sink = (struct token_sink){
             .tokens = &job->tokens,
+            .places = count == 1 && request->prompts->literal_count ? &job->places : NULL,
             .keep_max = most_tokens,
             .count_max = (int64_t)most_tokens + COUNTED_EXCESS_TOKENS,
             .cancelled = is_cancelled,

@@ -260,6 +260,7 @@ static void take_job(struct job_reader *reader, struct arrival *arrival)
         job_fail(job, &fault);
     else
         outbox_put(outbox, &(struct engine_event){.kind = ENGINE_EVENT_ACCEPTED,
+                                                  .at_us = clock_kernel_us(),
                                                   .sampling = job->sampling,
                                                   .prompt_was_cut = job->prompt_was_cut,
                                                   .prompt_tokens =

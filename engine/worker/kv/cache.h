@@ -57,8 +57,9 @@ struct cache {
 /* How a request would start. Valid until the cache changes. */
 struct slot_choice {
     int32_t slot, source;
-    int32_t reused;  /* tokens that need no prefill */
-    int32_t matched; /* the longest prefix that any slot has, usable or not */
+    int32_t reused;                /* tokens that need no prefill */
+    int32_t matched;               /* the longest prefix that any slot has, usable or not */
+    struct engine_nearest nearest; /* only to explain it */
 };
 
 /* Also warms the model up, and finds out whether it rewinds. Free it after a failure too. */

@@ -36,12 +36,39 @@ bool reuse_continues(int32_t prompt_count, int32_t matched)
     return matched >= prompt_count - MIN(TEMPLATE_TAIL_TOKENS, prompt_count / 4);
 }
 
+void reuse_compare(struct engine_nearest *nearest, struct engine_nearest other)
+{
+    if (other.shared_tokens > nearest->shared_tokens ||
+        (other.shared_tokens == nearest->shared_tokens && other.kinship > nearest->kinship))
+        *nearest = other;
+}
+
+enum engine_kinship reuse_kinship(int32_t count, int32_t matched, int32_t held,
+                                  int32_t prompt_count)
+{
+    if (!held)
+        return ENGINE_KINSHIP_NONE;
+    if (matched == count || reuse_continues(prompt_count, matched))
+        return ENGINE_KINSHIP_CONTINUES;
+    return matched == held ? ENGINE_KINSHIP_TRIMMED : ENGINE_KINSHIP_PARTS;
+}
+
+static struct engine_nearest nearness(const struct slot *slot, int32_t count, int32_t matched)
+{
+    /* A busy slot has not lost the rest of its prompt, but has yet to compute it. */
+    int32_t held = slot->run.count;
+    int32_t prompt_count = slot->busy ? MIN(held, slot->prompt_count) : slot->prompt_count;
+    return (struct engine_nearest){reuse_kinship(count, matched, held, prompt_count), matched,
+                                   false};
+}
+
 struct slot_choice reuse_place(struct cache *cache, const struct token_run *run, int32_t count)
 {
     struct slot_choice best = {0};
     for (int32_t i = 0; i < cache->slot_count; i++) {
         int32_t matched = token_run_common_prefix(&cache->slots[i].run, run, count);
         best.matched = MAX(best.matched, matched);
+        reuse_compare(&best.nearest, nearness(&cache->slots[i], count, matched));
         int32_t reused = matched > best.reused ? cache_resumable(cache, i, matched) : 0;
         if (reused > best.reused) {
             best.source = i;
@@ -54,7 +81,8 @@ struct slot_choice reuse_place(struct cache *cache, const struct token_run *run,
         if (cache->slots[i].busy)
             continue;
         int32_t matched = token_run_common_prefix(&cache->slots[i].run, run, count);
-        struct slot_choice option = {i, i, cache_resumable(cache, i, matched), best.matched};
+        struct slot_choice option = {i, i, cache_resumable(cache, i, matched), best.matched,
+                                     best.nearest};
         double cost = best.reused - option.reused;
         if (cost >= reuse_least_tokens(cache)) {
             cost = reuse_least_tokens(cache);

@@ -15,6 +15,13 @@ int32_t reuse_least_tokens(const struct cache *cache);
  * It replaces the last one, so nothing of value is lost. */
 bool reuse_continues(int32_t prompt_count, int32_t matched);
 
+/* Makes *nearest the `other`, if that is nearer. */
+void reuse_compare(struct engine_nearest *nearest, struct engine_nearest other);
+/* For a request of `count` reusable tokens, and a slot or a file that holds `held` tokens of a
+ * conversation whose last prompt had `prompt_count`. */
+enum engine_kinship reuse_kinship(int32_t count, int32_t matched, int32_t held,
+                                  int32_t prompt_count);
+
 /* Chooses among the idle slots, of which there is one at least, for a request that may reuse the
  * first `count` cells of `run`. */
 struct slot_choice reuse_place(struct cache *cache, const struct token_run *run, int32_t count);

@@ -71,6 +71,9 @@ static void consider(int dir_fd, const char *name, void *data)
         return;
     int32_t matched = state_file_match(&file, search->run, search->count);
     int32_t resumed = state_file_resumable(&file, search->store->cache, matched);
+    enum engine_kinship kinship =
+        reuse_kinship(search->count, matched, file.footer.token_count, file.footer.prompt_count);
+    reuse_compare(&search->best.nearest, (struct engine_nearest){kinship, matched, true});
     bool better = resumed > search->best.resumed ||
                   (resumed && resumed == search->best.resumed &&
                    file.footer.token_count < search->best.file.footer.token_count);

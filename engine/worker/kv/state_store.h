@@ -16,6 +16,7 @@ struct state_match {
     struct state_file file; /* open if `resumed` is not 0 */
     char name[STATE_DIR_NAME_BYTES];
     int32_t matched, resumed;
+    struct engine_nearest nearest; /* of all the files, also those that are no use */
 };
 
 /* A short text is quick to compute again, and gets no file. A picture never is. */

@@ -54,6 +54,13 @@ void tokenizer_put_rows(struct token_sink *sink, int32_t count)
         put_cell(sink, TOKEN_RUN_MEDIA);
 }
 
+static void note_place(struct token_sink *sink, size_t offset_bytes)
+{
+    struct token_place place = {(uint32_t)sink->count, (uint32_t)offset_bytes};
+    if (sink->places && sink->count <= sink->keep_max)
+        buf_add(sink->places, &place, sizeof place);
+}
+
 /* The count, or -1. */
 static int32_t tokenize(struct pass *pass, size_t start, size_t end, llama_token *out,
                         int32_t capacity)
@@ -113,6 +120,8 @@ static int add_plain(struct pass *pass, size_t start, size_t end)
 {
     struct token_sink *sink = pass->sink;
     int32_t repeated_tokens = 0;
+    if (start < end)
+        note_place(sink, start);
     while (start < end && sink->count <= sink->count_max) {
         if (sink->cancelled && sink->cancelled(sink->data))
             return fault_set(pass->fault, FAULT_CANCELLED, "the caller left");
@@ -124,6 +133,7 @@ static int add_plain(struct pass *pass, size_t start, size_t end)
             return -1;
         for (int32_t i = repeated_tokens; i < count; i++)
             tokenizer_put(sink, pass->scratch[i]);
+        note_place(sink, cut.at);
         pass->done_bytes = cut.at;
         start = cut.restart;
         repeated_tokens = cut.repeated_tokens;
@@ -240,6 +250,24 @@ int tokenizer_add_text(const struct vocab *vocab, const struct engine_prompt *pr
     if (!result)
         estimate_rest(&pass);
     return result;
+}
+
+uint32_t tokenizer_offset_bytes(const struct vocab *vocab, const llama_token *tokens,
+                                const struct buf *places, int32_t index)
+{
+    const struct token_place *all = (const void *)places->data;
+    size_t count = places->size_bytes / sizeof *all, next = 0;
+    while (next < count && all[next].index <= (uint32_t)index)
+        next++;
+    if (!next)
+        return 0;
+    struct token_place from = all[next - 1];
+    size_t offset_bytes = from.offset_bytes;
+    for (uint32_t i = from.index; i < (uint32_t)index && tokens[i] != TOKEN_RUN_MEDIA; i++)
+        offset_bytes += vocab_piece(vocab, tokens[i], true).size_bytes;
+    if (vocab->adds_space && offset_bytes > from.offset_bytes)
+        offset_bytes--;
+    return (uint32_t)MIN(offset_bytes, next < count ? all[next].offset_bytes : UINT32_MAX);
 }
 
 int tokenizer_add_framed(const struct vocab *vocab, const struct engine_prompt *prompt,

@@ -11,12 +11,18 @@ enum {
     TOKENIZER_PIECE_BYTES = 16 << 10,
 };
 
+/* A token, and where in the text it starts. */
+struct token_place {
+    uint32_t index, offset_bytes;
+};
+
 /* Where tokens go. The caller sets the fields down to `data` and zeroes the rest. */
 struct token_sink {
     struct buf *tokens;
-    int64_t keep_from; /* so many tokens at the start are only counted */
-    int64_t keep_max;  /* tokens past this many are only counted */
-    int64_t count_max; /* past this many, the rest of a text is estimated from its length */
+    int64_t keep_from;  /* so many tokens at the start are only counted */
+    struct buf *places; /* NULL, or gets a token_place at each end of each piece of plain text */
+    int64_t keep_max;   /* tokens past this many are only counted */
+    int64_t count_max;  /* past this many, the rest of a text is estimated from its length */
     bool (*cancelled)(void *data); /* NULL, or asked between pieces */
     /* Needed if the prompt has media: adds the cells of one. */
     int (*add_media)(void *data, const struct engine_media *media, struct token_sink *sink,
@@ -37,6 +43,11 @@ void tokenizer_put_rows(struct token_sink *sink, int32_t count);
 /* Adds the prompt's text, media and tokens, and nothing around it. */
 int tokenizer_add_text(const struct vocab *vocab, const struct engine_prompt *prompt,
                        struct token_sink *sink, struct fault *fault);
+
+/* Where the token at `index` starts in the text that gave `tokens` and `places`. Between two places
+ * it goes by the tokens' own bytes, which a vocabulary that normalizes makes a little inexact. */
+uint32_t tokenizer_offset_bytes(const struct vocab *vocab, const llama_token *tokens,
+                                const struct buf *places, int32_t index);
 
 /* Adds the text between the model's opening and closing tokens, as its frame says and unless it has
  * them. *out_opened says whether the first token was added. */

@@ -20,9 +20,8 @@ void handle_health(struct exchange *exchange)
     exchange_send_json(exchange, serving ? 200 : 503, health);
 }
 
-/* Leaves *out alone if the parameter is absent. False once it has answered with an error. */
-static bool read_number(struct exchange *exchange, const char *name, int64_t min, int64_t max,
-                        int64_t *out)
+bool read_query_number(struct exchange *exchange, const char *name, int64_t min, int64_t max,
+                       int64_t *out)
 {
     const char *text = exchange_query(exchange, name);
     if (!text)
@@ -42,7 +41,7 @@ static bool read_number(struct exchange *exchange, const char *name, int64_t min
 void handle_events(struct exchange *exchange)
 {
     struct admission_request request = {.kind = REQUEST_EVENTS};
-    if (read_number(exchange, "after", 0, INT64_MAX, &request.after_event))
+    if (read_query_number(exchange, "after", 0, INT64_MAX, &request.after_event))
         answer_ticket(exchange, &request, 200);
 }
 
@@ -79,7 +78,7 @@ static void ask_about_model(struct exchange *exchange, enum request_kind kind)
 void handle_plan(struct exchange *exchange)
 {
     int64_t context = 0;
-    if (!read_number(exchange, "context", 1, WHAT_IF_CONTEXT_MAX, &context))
+    if (!read_query_number(exchange, "context", 1, WHAT_IF_CONTEXT_MAX, &context))
         return;
     struct problem problem = {0};
     struct model_spec *spec = find_model(exchange, exchange->match.id, &problem.fault);

@@ -9,6 +9,7 @@ void handle_budget(struct exchange *exchange);
 void handle_history(struct exchange *exchange);
 void handle_metrics(struct exchange *exchange);
 void handle_events(struct exchange *exchange);
+void handle_requests(struct exchange *exchange);
 void handle_plan(struct exchange *exchange);
 void handle_load(struct exchange *exchange);
 void handle_unload(struct exchange *exchange);
@@ -20,5 +21,10 @@ void handle_lease_create(struct exchange *exchange);
 void handle_lease_get(struct exchange *exchange);
 void handle_lease_update(struct exchange *exchange);
 void handle_lease_release(struct exchange *exchange);
+
+/* For the handlers. Leaves *out alone if the parameter is absent. False once it has answered with
+ * an error. */
+bool read_query_number(struct exchange *exchange, const char *name, int64_t min, int64_t max,
+                       int64_t *out);
 
 #endif

@@ -1,4 +1,5 @@
 /* The routes that show the whole box: /budget, its history and /metrics. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/account.h"
@@ -9,12 +10,49 @@
 #include "server/http/status_counts.h"
 #include "server/inference/ticket_wait.h"
 #include "server/inference/traffic.h"
+#include "server/records/records.h"
+
+static int compare_waits(const void *left, const void *right)
+{
+    const struct waiting_status *a = left, *b = right;
+    return (a->waited_ms < b->waited_ms) - (a->waited_ms > b->waited_ms);
+}
+
+/* False if memory ran out. */
+static bool add_slot_waits(struct ticket *ticket)
+{
+    struct buf running = {0}, waits = {0};
+    records_copy(&running, NULL, 0);
+    const struct record *records = (const void *)running.data;
+    for (size_t i = 0; i < running.size_bytes / sizeof *records; i++) {
+        struct record_times times = record_times(&records[i]);
+        struct waiting_status wait = {.name = records[i].model,
+                                      .reason = WAIT_FOR_SLOT,
+                                      .waited_ms = (int64_t)(times.queue_ms + times.load_ms)};
+        if (records[i].phase == PHASE_SLOT)
+            buf_add(&waits, &wait, sizeof wait);
+    }
+    size_t count = waits.size_bytes / sizeof(struct waiting_status);
+    if (count)
+        qsort(waits.data, count, sizeof(struct waiting_status), compare_waits);
+    bool added = !running.failed && !waits.failed &&
+                 ticket_add_slot_waits(ticket, (const void *)waits.data, count);
+    buf_free(&running);
+    buf_free(&waits);
+    return added;
+}
+
+static void send_budget(struct exchange *exchange, unsigned status, struct ticket *ticket)
+{
+    exchange_send_json(exchange, status,
+                       add_slot_waits(ticket) ? ticket_take_answer(ticket) : NULL);
+}
 
 void handle_budget(struct exchange *exchange)
 {
     struct admission_request request = {.kind = REQUEST_BUDGET,
                                         .catalog = exchange_setup(exchange)->catalog};
-    answer_ticket(exchange, &request, 200);
+    answer_ticket_with(exchange, &request, 200, send_budget);
 }
 
 void handle_history(struct exchange *exchange)
@@ -47,7 +85,8 @@ static void write_account(struct buf *out)
 
 static void send_metrics(struct exchange *exchange, unsigned status, struct ticket *ticket)
 {
-    const struct admission_snapshot *snapshot = ticket_snapshot(ticket);
+    const struct admission_snapshot *snapshot =
+        add_slot_waits(ticket) ? ticket_snapshot(ticket) : NULL;
     struct buf out = {0};
     metric_add(metric_gauge(&out, "roomd_build_info", "Always 1."),
                LABELS("version", ROOMD_VERSION), 1);

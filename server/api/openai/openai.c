@@ -87,6 +87,8 @@ static void add_phase(cJSON *timings, const char *phase, int64_t tokens, double 
 static void add_timings(cJSON *body, const struct answer *answer)
 {
     cJSON *timings = cJSON_AddObjectToObject(body, "timings");
+    cJSON_AddNumberToObject(timings, "queue_ms", answer->queue_ms);
+    cJSON_AddNumberToObject(timings, "load_ms", answer->load_ms);
     json_add_int(timings, "cache_n", answer->cached_tokens);
     add_phase(timings, "prompt", answer->prefilled_tokens, answer->prefill_ms);
     add_phase(timings, "predicted", answer->generated_tokens, answer->generate_ms);

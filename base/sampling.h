@@ -12,6 +12,8 @@ struct sampling {
 #include "base/sampling.def"
 };
 
+#define SAMPLING_USUAL_DRY_BASE 1.75
+
 enum sampling_kind {
     SAMPLING_REAL,
     SAMPLING_WHOLE,
@@ -28,6 +30,9 @@ struct sampling_parameter {
     /* false, "" and [] mean unset. A row that was once UNSUPPORTED needs it, since that took them.
      */
     bool takes_blank;
+    /* A request's list `samplers` that has none of these names sets it to `off`. */
+    const char *sampler[2];
+    double off;
 };
 
 extern const struct sampling_parameter sampling_parameters[];

@@ -11,8 +11,10 @@ enum {
     EDGES_MAX = 1 << 16,
     FANS_MAX = 1 << 14,
     NARROW_SYMBOLS = 16,
-    /* For one token, in units of about 10 ns. The model's other streams wait for it. */
+    /* In units of about 10 ns: for one token, and for each in the long run. The model's other
+     * streams wait for it. */
     WORK_MAX = 5000000,
+    WORK_SHARE = 1000000,
     SORT_WORK = 12, /* for each item */
     NIL = 0,        /* the empty stack, and the state without readings */
 };
@@ -426,7 +428,7 @@ void grammar_matcher_begin(struct grammar_matcher *matcher, const struct grammar
 {
     matcher->program = program;
     matcher->place = place;
-    matcher->work = 0;
+    matcher->work = place->owed_work;
     matcher->failed = false;
     load(matcher);
     fan_of(matcher, matcher->start);
@@ -478,5 +480,6 @@ int grammar_matcher_advance(struct grammar_matcher *matcher, int32_t token, cons
     if (store(matcher, try_token(matcher, token, piece, size_bytes, &partial), fault))
         return -1;
     matcher->place->partial = partial;
+    matcher->place->owed_work = (int32_t)MAX(matcher->work - WORK_SHARE, 0);
     return 0;
 }

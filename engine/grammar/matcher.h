@@ -19,6 +19,7 @@ struct partial_character {
 struct grammar_place {
     struct grammar_pair *pairs;
     uint32_t count;
+    int32_t owed_work; /* what earlier tokens took beyond their share */
     struct partial_character partial;
 };
 

@@ -75,6 +75,13 @@ static void lay_stop(struct codec *codec, void *message)
     codec_require(codec, *stop && strlen(*stop) <= ENGINE_STOP_MAX_BYTES);
 }
 
+static void lay_breaker(struct codec *codec, void *message)
+{
+    const char **breaker = (const char **)message;
+    codec_text(codec, breaker);
+    codec_require(codec, *breaker && strlen(*breaker) <= ENGINE_BREAKER_MAX_BYTES);
+}
+
 static void lay_marker(struct codec *codec, const char **marker)
 {
     codec_optional_text(codec, marker);
@@ -104,6 +111,8 @@ static void lay_job(struct codec *codec, void *message)
     codec_int(codec, &job->choices, 0, ENGINE_CHOICES_MAX);
     codec_int(codec, &job->max_tokens, -1, INT32_MAX);
     CODEC_PLAIN(codec, job->sampling);
+    codec_bool(codec, &job->has_breakers);
+    CODEC_LIST(codec, job->breakers, job->breaker_count, ENGINE_BREAKERS_MAX, lay_breaker);
     codec_bool(codec, &job->has_seed);
     CODEC_PLAIN(codec, job->seed);
     codec_bool(codec, &job->ignore_eos);

@@ -17,6 +17,8 @@ enum {
     ENGINE_GRAMMAR_MAX_BYTES = 1 << 20,
     ENGINE_STOPS_MAX = 64,
     ENGINE_STOP_MAX_BYTES = 1024,
+    ENGINE_BREAKERS_MAX = 256,
+    ENGINE_BREAKER_MAX_BYTES = 128,
     ENGINE_TOP_LOGPROBS_MAX = 20,
 };
 
@@ -103,6 +105,9 @@ struct engine_job {
     int32_t choices;
     int32_t max_tokens; /* -1: until the context is full */
     struct sampling sampling;
+    bool has_breakers; /* for DRY, in place of the usual ones */
+    const char *const *breakers;
+    size_t breaker_count;
     bool has_seed;
     uint64_t seed;
     bool ignore_eos;

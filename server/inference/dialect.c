@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/account.h"
+#include "server/inference/own_grammar.h"
 
 /* The arguments of past calls are JSON inside strings, which the body's own limits did not see. A
  * render parses them, and then copies the trees. */
@@ -37,6 +38,7 @@ int dialect_parse(const struct dialect *dialect, const cJSON *body, struct infer
     dialect->parse(&root, out);
     if (json_take_failure())
         return fault_no_memory(fault);
+    own_grammar_settle(out, &root);
     if (!fields_ok(&root))
         return -1;
     ignored_add_unread(&out->ignored, body);

@@ -70,6 +70,13 @@ const cJSON *field_item(const struct fields *fields, const char *name)
     return item;
 }
 
+bool field_is_blank(const struct fields *fields, const char *name)
+{
+    const cJSON *item = field_item(fields, name);
+    return !item || cJSON_IsFalse(item) || (cJSON_IsString(item) && !item->valuestring[0]) ||
+           (cJSON_IsArray(item) && !item->child);
+}
+
 static const cJSON *typed(const struct fields *fields, const char *name,
                           cJSON_bool (*has_type)(const cJSON *), const char *type)
 {

@@ -38,6 +38,8 @@ void fields_skip(const struct fields *item, const char *name);
 
 /* As json_get, but the member counts as read. So it does in each of the calls below. */
 const cJSON *field_item(const struct fields *fields, const char *name);
+/* Absent, false, "" or []. */
+bool field_is_blank(const struct fields *fields, const char *name);
 
 /* Each returns `unset`, NULL or NAN for a field that is absent or wrong. */
 const char *field_string(const struct fields *fields, const char *name);

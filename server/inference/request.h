@@ -19,6 +19,7 @@ struct inference {
      * Otherwise `job.prompts` holds the prompts. */
     struct conversation conversation;
     struct engine_job job;
+    const cJSON *json_schema; /* the field of that name, or NULL */
 
     /* What profile.c must know to let the request's own values win, and what it has added. */
     bool has_max_tokens, has_truncation;
@@ -79,8 +80,8 @@ void inference_read_gaps(struct inference *request, const struct fields *fields,
 /* One prompt, in which strings and token ids may mix. The caller words a refusal. */
 bool inference_read_prompt(struct inference *request, const struct fields *fields,
                            const cJSON *item, struct engine_prompt *out);
-/* The rows of base/sampling.def, seed, logit_bias and ignore_eos. `fields` is the body, or the
- * object in it where an API keeps them. */
+/* The rows of base/sampling.def, and the other fields that steer a draw, `grammar` too. `fields` is
+ * the body, or the object in it where an API keeps them. */
 void inference_read_sampling(struct inference *request, const struct fields *fields);
 /* If it is there: -1 for no limit, or a count. */
 void inference_read_max_tokens(struct inference *request, const struct fields *fields,

@@ -3,22 +3,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/inference/own_grammar.h"
 #include "server/inference/request.h"
 
 enum {
     BIASES_MAX = 1 << 18 /* the largest vocabularies */
 };
 
-static bool is_blank(const cJSON *item)
-{
-    return cJSON_IsFalse(item) || (cJSON_IsString(item) && !item->valuestring[0]) ||
-           (cJSON_IsArray(item) && !item->child);
-}
-
 void inference_refuse_option(const struct fields *fields, const char *name, double neutral)
 {
     const cJSON *item = field_item(fields, name);
-    if (!item || is_blank(item) || (cJSON_IsNumber(item) && item->valuedouble == neutral))
+    if (field_is_blank(fields, name) || (cJSON_IsNumber(item) && item->valuedouble == neutral))
         return;
     fields_refuse(fields, name, "is not supported, and ignoring it would change the answer");
 }
@@ -93,7 +88,7 @@ static double read_number(const struct fields *fields, const char *name,
 static double read_parameter(const struct fields *fields,
                              const struct sampling_parameter *parameter)
 {
-    if (parameter->takes_blank && is_blank(field_item(fields, parameter->name)))
+    if (parameter->takes_blank && field_is_blank(fields, parameter->name))
         return NAN;
     double value = read_number(fields, parameter->name, parameter);
     for (size_t i = 0; i < COUNT_OF(parameter->synonyms); i++)
@@ -102,11 +97,105 @@ static double read_parameter(const struct fields *fields,
     return value;
 }
 
+static bool belongs_to(const struct sampling_parameter *parameter, const cJSON *sampler)
+{
+    for (size_t i = 0; i < COUNT_OF(parameter->sampler) && cJSON_IsString(sampler); i++)
+        if (parameter->sampler[i] && strcmp(parameter->sampler[i], sampler->valuestring) == 0)
+            return true;
+    return false;
+}
+
+/* Whether it names only samplers that roomd has, in the order in which they run. */
+static bool can_follow(const cJSON *samplers)
+{
+    size_t row = 0;
+    for (const cJSON *sampler = samplers->child; sampler; sampler = sampler->next) {
+        /* These do nothing without fields of their own, which are refused or named as ignored. */
+        const char *name = cJSON_IsString(sampler) ? sampler->valuestring : "";
+        if (strcmp(name, "tfs_z") == 0 || strcmp(name, "adaptive_p") == 0)
+            continue;
+        while (row < sampling_parameter_count && !belongs_to(&sampling_parameters[row], sampler))
+            row++;
+        if (row++ == sampling_parameter_count)
+            return false;
+    }
+    return true;
+}
+
+/* llama-server's list of the samplers to run. Those that it leaves out are off. */
+static void read_samplers(struct sampling *sampling, const struct fields *fields)
+{
+    const cJSON *samplers = json_get(fields->object, "samplers");
+    if (!cJSON_IsArray(samplers) || !samplers->child)
+        return;
+    for (size_t i = 0; i < sampling_parameter_count; i++) {
+        const struct sampling_parameter *parameter = &sampling_parameters[i];
+        const cJSON *sampler = parameter->sampler[0] ? samplers->child : NULL;
+        while (sampler && !belongs_to(parameter, sampler))
+            sampler = sampler->next;
+        if (parameter->sampler[0] && !sampler)
+            *sampling_field(sampling, parameter) = parameter->off;
+    }
+    if (can_follow(samplers))
+        field_item(fields, "samplers");
+}
+
+/* SillyTavern sends its text box as it is: an array in JSON, or texts between commas. */
+static cJSON *split_breakers(const char *text)
+{
+    struct fault flaw;
+    cJSON *list = *text == '[' ? json_parse(text, strlen(text), &flaw) : NULL;
+    if (list)
+        return list;
+    list = cJSON_CreateArray();
+    for (size_t count = 0; *text && count <= ENGINE_BREAKERS_MAX; count++) {
+        char breaker[ENGINE_BREAKER_MAX_BYTES + 2];
+        size_t size_bytes = strcspn(text, ",");
+        (void)snprintf(breaker, sizeof breaker, "%.*s", (int)MIN(size_bytes, sizeof breaker), text);
+        json_attach(list, NULL, cJSON_CreateString(breaker));
+        text += size_bytes + (text[size_bytes] == ',');
+    }
+    return list;
+}
+
+static void read_breakers(struct inference *request, const struct fields *fields)
+{
+    static const char NAME[] = "dry_sequence_breakers";
+    const cJSON *given = field_item(fields, NAME);
+    if (field_is_blank(fields, NAME) && !cJSON_IsArray(given))
+        return;
+    /* A parse would forget that an allocation has failed. */
+    if (json_take_failure())
+        fields_no_memory(fields);
+    cJSON *split = cJSON_IsString(given) ? split_breakers(given->valuestring) : NULL;
+    given = split ? split : given;
+    size_t count = (size_t)cJSON_GetArraySize(given);
+    bool valid = cJSON_IsArray(given) && count <= ENGINE_BREAKERS_MAX;
+    const char **breakers =
+        valid ? inference_alloc(request, fields, count, sizeof *breakers) : NULL;
+    request->job.has_breakers = true;
+    request->job.breakers = breakers;
+    for (const cJSON *item = given->child; breakers && valid && item; item = item->next) {
+        valid = cJSON_IsString(item) && strlen(item->valuestring) <= ENGINE_BREAKER_MAX_BYTES;
+        const char *copy = valid ? arena_text(&request->arena, item->valuestring) : "";
+        breakers[request->job.breaker_count++] = copy;
+        if (!copy)
+            fields_no_memory(fields);
+    }
+    cJSON_Delete(split);
+    if (!valid)
+        fields_refuse(fields, NAME, "must hold up to %d strings, of %d bytes at most",
+                      ENGINE_BREAKERS_MAX, ENGINE_BREAKER_MAX_BYTES);
+}
+
 void inference_read_sampling(struct inference *request, const struct fields *fields)
 {
     for (size_t i = 0; i < sampling_parameter_count; i++)
         *sampling_field(&request->job.sampling, &sampling_parameters[i]) =
             read_parameter(fields, &sampling_parameters[i]);
+    read_samplers(&request->job.sampling, fields);
+    read_breakers(request, fields);
+    own_grammar_read(request, fields);
     request->job.ignore_eos = field_bool(fields, "ignore_eos", false);
     read_seed(&request->job, fields);
     read_biases(request, fields);

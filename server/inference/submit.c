@@ -37,9 +37,14 @@ static int constrain(struct submission *job, const char *source, struct fault *f
     if (!job->rules)
         return -1;
     struct reply_constraint constraint = reply_rules_constraint(job->rules);
-    work->grammar = constraint.grammar;
-    work->grammar_after = constraint.grammar_after;
-    work->show_control = constraint.show_control;
+    if (!work->grammar) {
+        work->grammar = constraint.grammar;
+        work->grammar_after = constraint.grammar_after;
+    } else if (constraint.reasoning_begun && !strstr(work->grammar, constraint.reasoning_close)) {
+        /* A client's own grammar is for the answer, unless it spells out the reasoning's end. */
+        work->grammar_after = constraint.reasoning_close;
+    }
+    work->show_control |= constraint.show_control;
     if (work->stop_count || job->conversation.limits_thinking)
         work->reasoning = (struct engine_reasoning){
             constraint.reasoning_open,

@@ -90,6 +90,7 @@ MAY_INCLUDE = {
     "server/inference": (
         "server/http",
         "server/records",
+        "engine/grammar/program.h",
         "server/chat/reply",
         "server/chat/schema",
         "server/chat/syntax/syntax.h",

@@ -78,7 +78,11 @@ def check_blamed(server, path, body, param):
         "logprobs": [21],
         "suffix": ["end"],
         "best_of": [2],
-        "grammar": ['root ::= "a"'],
+        "grammar": [1, "root ::= a"],
+        "json_schema": [1, "{}"],
+        "typical_p": [2],
+        "dry_allowed_length": [0.5],
+        "dry_sequence_breakers": [1, [1], "[1]", ["a"] * 257, "a," * 257, ["a" * 129], "a" * 129],
         "mirostat": [2],
     }.items(),
 )

@@ -215,7 +215,8 @@ static uint64_t prepare_draw(const struct sequence *sequence, int32_t index, flo
     const struct job *job = sequence->job;
     sampler_bias(logits, job->biases, job->bias_count);
     int32_t start = token_run_text_start(&sequence->run);
-    sampler_penalize(logits, &job->sampling, sequence->run.tokens + start, index - start, scratch);
+    sampler_penalize(logits, &job->sampling, &job->breakers, sequence->run.tokens + start,
+                     index - start, scratch);
     uint64_t key =
         sampler_key(sampler_key(job->seed, 0), (uint64_t)(sequence->index % job->choices));
     return sampler_key(key, (uint64_t)(index - sequence->prompt_count));

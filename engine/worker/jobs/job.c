@@ -91,6 +91,9 @@ static int take_generation(struct job *job, const struct engine_job *request,
     sampling_fill(&job->sampling, &rules->sampling);
     if (job->sampling.repeat_penalty <= 0)
         return fault_invalid(fault, "repeat_penalty", "`repeat_penalty` must be above 0");
+    if (job->sampling.dry_multiplier > 0 &&
+        dry_breakers_init(&job->breakers, request, rules->vocab))
+        return fault_no_memory(fault);
     job->seed = request->seed;
     if (!request->has_seed && getrandom(&job->seed, sizeof job->seed, 0) < 0)
         job->seed = (uint64_t)clock_now_us();
@@ -107,7 +110,7 @@ static int64_t held_bytes(const struct job *job)
 {
     size_t size_bytes = sizeof *job + job->tokens.size_bytes + job->places.size_bytes +
                         (size_t)job->prompt_count * sizeof *job->prompts +
-                        job->bias_count * sizeof *job->biases;
+                        job->bias_count * sizeof *job->biases + job->breakers.texts.capacity_bytes;
     for (size_t i = 0; i < job->stop_count; i++)
         size_bytes += (size_t)STOP_FACTOR * job->stops[i].size_bytes;
     if (job->grammar)
@@ -167,6 +170,7 @@ void job_close(struct job *job)
     reasoning_marks_free(&job->reasoning);
     for (size_t i = 0; i < job->stop_count; i++)
         substring_free(&job->stops[i]);
+    dry_breakers_free(&job->breakers);
     free(job->biases);
     free(job->prompts);
     prompt_media_free(&job->media);

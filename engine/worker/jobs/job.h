@@ -9,6 +9,7 @@
 #include "engine/protocol/job_check.h"
 #include "engine/worker/jobs/event_writer.h"
 #include "engine/worker/jobs/prompt_media.h"
+#include "engine/worker/sample/dry.h"
 #include "engine/worker/text/reasoning.h"
 #include "engine/worker/text/substring.h"
 #include "engine/worker/text/token_run.h"
@@ -53,6 +54,7 @@ struct job {
 
     int32_t choices, max_tokens, top_logprobs;
     struct sampling sampling;
+    struct dry_breakers breakers;
     uint64_t seed;
     enum engine_speaker last_speaker;
     bool ignore_eos, show_control, echo;

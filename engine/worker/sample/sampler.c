@@ -41,10 +41,12 @@ void sampler_bias(float *logits, const struct engine_bias *biases, size_t count)
         logits[biases[i].token] += biases[i].bias <= banning_bias ? -INFINITY : biases[i].bias;
 }
 
-void sampler_penalize(float *logits, const struct sampling *sampling, const llama_token *history,
+void sampler_penalize(float *logits, const struct sampling *sampling,
+                      const struct dry_breakers *breakers, const llama_token *history,
                       int32_t history_count, struct sampler_scratch *scratch)
 {
-    stages_adjust(&(struct adjustment){logits, sampling, history, history_count, scratch->counts});
+    stages_adjust(
+        &(struct adjustment){logits, sampling, breakers, history, history_count, scratch->counts});
 }
 
 /* SplitMix64's output for the state `key` after `branch` + 1 steps. */
@@ -80,7 +82,7 @@ static llama_token race(const llama_token_data *candidates, size_t count, float 
 
 size_t sampler_top_count(const struct sampling *sampling, int32_t vocabulary)
 {
-    if (sampling->temperature < FLT_MIN)
+    if (sampling->temperature < FLT_MIN && stages_keep_the_best(sampling))
         return 1;
     return sampling->top_k >= 1 && sampling->top_k < vocabulary ? (size_t)sampling->top_k : 0;
 }
@@ -110,5 +112,5 @@ llama_token sampler_draw(const float *logits, const struct sampling *sampling, u
                         .candidates = candidates,
                         .count = count};
     stages_filter(&draw);
-    return race(candidates, draw.count, draw.largest, draw.temperature, draw.key);
+    return race(candidates, draw.count, draw.largest, fmax(draw.temperature, FLT_MIN), draw.key);
 }

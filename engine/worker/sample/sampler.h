@@ -8,6 +8,7 @@
 
 #include "engine/grammar/matcher.h"
 #include "engine/protocol/job.h"
+#include "engine/worker/sample/dry.h"
 
 enum {
     SAMPLER_LOGITS_PER_HELPER = 200000 /* scanning fewer takes less time than waking a thread */
@@ -29,7 +30,8 @@ void sampler_scratch_free(struct sampler_scratch *scratch);
 
 /* These change `logits`. No field of `sampling` is unset. */
 void sampler_bias(float *logits, const struct engine_bias *biases, size_t count);
-void sampler_penalize(float *logits, const struct sampling *sampling, const llama_token *history,
+void sampler_penalize(float *logits, const struct sampling *sampling,
+                      const struct dry_breakers *breakers, const llama_token *history,
                       int32_t history_count, struct sampler_scratch *scratch);
 
 /* Derives a key, whose draws are independent of those of any other key or `branch`. */

@@ -4,7 +4,9 @@
 #include <math.h>
 
 #include "base/util.h"
+#include "engine/worker/sample/dry.h"
 #include "engine/worker/sample/logits.h"
+#include "engine/worker/sample/sampler.h"
 
 static void list_candidates(struct draw *draw)
 {
@@ -33,6 +35,15 @@ static double weigh(struct draw *draw)
         mass += draw->candidates[i].p;
     }
     return mass;
+}
+
+/* In nats, of candidates whose weights add up to `mass`. */
+static double entropy_of(const struct draw *draw, double mass)
+{
+    double gaps = 0;
+    for (size_t i = 0; i < draw->count; i++)
+        gaps += draw->candidates[i].p * ((double)draw->largest - draw->candidates[i].logit);
+    return gaps / mass + log(mass);
 }
 
 static void penalize(const struct adjustment *row)
@@ -78,6 +89,29 @@ static void keep_top_n_sigma(struct draw *draw)
     cut_below(draw, draw->largest - (float)(draw->sampling->top_n_sigma * sqrt(MAX(variance, 0))));
 }
 
+/* Keeps the tokens whose surprise is nearest to the expected one, which may drop the likeliest. */
+static void keep_typical(struct draw *draw)
+{
+    double share = draw->sampling->typical_p;
+    if (share >= 1)
+        return;
+    double mass = weigh(draw);
+    float typical_gap = (float)MAX(entropy_of(draw, mass) - log(mass), 0);
+    /* To save ranking them: these are less typical than the likeliest, and too light to be needed.
+     */
+    float negligible = (float)log((1 - share) * mass / (double)draw->count);
+    cut_below(draw, draw->largest + MIN(negligible, -2 * typical_gap));
+    llama_token_data *candidates = draw->candidates;
+    for (size_t i = 0; i < draw->count; i++)
+        candidates[i].logit = -fabsf(draw->largest - candidates[i].logit - typical_gap);
+    draw->count = logits_keep_mass(candidates, draw->count, share * mass);
+    draw->largest = -FLT_MAX;
+    for (size_t i = 0; i < draw->count; i++) {
+        candidates[i].logit = draw->logits[candidates[i].id];
+        draw->largest = MAX(draw->largest, candidates[i].logit);
+    }
+}
+
 static void keep_min_p(struct draw *draw)
 {
     if (draw->sampling->min_p > 0)
@@ -101,6 +135,57 @@ static void keep_top_p(struct draw *draw)
         weigh(draw);
     }
     draw->count = logits_keep_mass(draw->candidates, draw->count, share * mass);
+}
+
+static bool excludes_top_choices(const struct sampling *sampling)
+{
+    return sampling->xtc_probability > 0 && sampling->xtc_threshold <= 0.5;
+}
+
+/* XTC: now and then, of the tokens that reach the threshold only the least likely stays. */
+static void exclude_top_choices(struct draw *draw)
+{
+    const uint64_t branch = UINT64_C(1) << 33;
+    if (!excludes_top_choices(draw->sampling) ||
+        (double)(sampler_key(draw->key, branch) >> 11) * 0x1p-53 >= draw->sampling->xtc_probability)
+        return;
+    double bar = weigh(draw) * draw->sampling->xtc_threshold;
+    llama_token_data spared = {.id = LLAMA_TOKEN_NULL, .logit = INFINITY};
+    size_t kept = 0;
+    for (size_t i = 0; i < draw->count; i++) {
+        llama_token_data candidate = draw->candidates[i];
+        if (candidate.p < bar)
+            draw->candidates[kept++] = candidate;
+        else if (candidate.logit < spared.logit ||
+                 (candidate.logit == spared.logit && candidate.id > spared.id))
+            spared = candidate;
+    }
+    if (spared.id == LLAMA_TOKEN_NULL)
+        return;
+    draw->candidates[kept] = spared;
+    draw->count = kept + 1;
+    draw->largest = spared.logit;
+}
+
+/* Dynamic temperature: the more even the candidates, the higher in its range. */
+static void follow_entropy(struct draw *draw)
+{
+    double range = draw->sampling->dynatemp_range;
+    if (range <= 0)
+        return;
+    double mass = weigh(draw);
+    if (draw->count < 2)
+        return;
+    double evenness = entropy_of(draw, mass) / log((double)draw->count);
+    double lowest = MAX(draw->temperature - range, 0), highest = draw->temperature + range;
+    draw->temperature =
+        lowest + (highest - lowest) * pow(evenness, draw->sampling->dynatemp_exponent);
+}
+
+bool stages_keep_the_best(const struct sampling *sampling)
+{
+    return sampling->typical_p >= 1 && !excludes_top_choices(sampling) &&
+           sampling->dynatemp_range <= 0;
 }
 
 static const struct {

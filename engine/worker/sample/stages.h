@@ -12,17 +12,18 @@
 struct adjustment {
     float *logits;
     const struct sampling *sampling;
+    const struct dry_breakers *breakers;
     const llama_token *history;
     int32_t history_count;
     int32_t *counts; /* one for each token; all 0 before and after a stage */
 };
 
 /* What a FILTER stage gets. It narrows the candidates, and leaves at least one. Top-k has already
- * run, and a greedy draw runs no filters. */
+ * run. */
 struct draw {
     const float *logits; /* the whole row */
     int32_t vocabulary;
-    float largest; /* finite */
+    float largest; /* of the candidates; finite */
     const struct sampling *sampling;
     uint64_t key;       /* a stage that needs chance takes a branch of it above 2^32 */
     double temperature; /* applied after the last stage, so a stage may change it */
@@ -36,6 +37,8 @@ struct draw {
 };
 
 void stages_adjust(const struct adjustment *row);
+/* Whether a draw at temperature 0 gives the largest logit, so that it needs no filters. */
+bool stages_keep_the_best(const struct sampling *sampling);
 /* Leaves the candidates listed. */
 void stages_filter(struct draw *draw);
 

@@ -1,0 +1,78 @@
+#include "server/inference/own_grammar.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/units.h"
+#include "engine/grammar/program.h"
+#include "server/chat/schema/compile.h"
+
+static void check_grammar(const char *text, const struct fields *fields)
+{
+    if (strlen(text) > ENGINE_GRAMMAR_MAX_BYTES) {
+        fields_refuse(fields, "grammar", "passes the limit of %s",
+                      size_format(ENGINE_GRAMMAR_MAX_BYTES).text);
+        return;
+    }
+    struct grammar_program program;
+    struct fault flaw = {0};
+    grammar_compile(text, NULL, &program, &flaw);
+    grammar_program_free(&program);
+    if (flaw.kind == FAULT_INVALID)
+        fields_refuse(fields, "grammar", "cannot be used: %s", flaw.message);
+    else if (flaw.kind != FAULT_NONE)
+        fields_no_memory(fields);
+}
+
+void own_grammar_read(struct inference *request, const struct fields *fields)
+{
+    if (!field_is_blank(fields, "json_schema"))
+        request->json_schema = fields_child(fields, "json_schema").object;
+    if (!field_is_blank(fields, "grammar"))
+        request->job.grammar = field_string(fields, "grammar");
+    if (!request->job.grammar)
+        return;
+    inference_refuse_option(fields, "grammar_lazy", NAN);
+    check_grammar(request->job.grammar, fields);
+}
+
+static void compile_schema(struct inference *request, const struct fields *body)
+{
+    struct gbnf gbnf = {0};
+    struct schema_source source = {
+        .schema = request->json_schema, .types = SCHEMA_ANY, .param = "json_schema"};
+    int value = schema_compile(&gbnf, &source, &(struct schema_syntax){0}, body->fault);
+    /* Many vocabularies start a word with its space. */
+    int root = gbnf_rulef(&gbnf, "\" \"? r%d", value);
+    char *text = fields_ok(body) ? gbnf_finish(&gbnf, root, source.param, body->fault) : NULL;
+    gbnf_free(&gbnf);
+    request->job.grammar = text ? arena_text(&request->arena, text) : NULL;
+    free(text);
+    if (!request->job.grammar)
+        fields_no_memory(body);
+}
+
+void own_grammar_settle(struct inference *request, const struct fields *body)
+{
+    struct conversation *conversation = &request->conversation;
+    const char *grammar = request->job.grammar;
+    if (grammar && request->json_schema)
+        fields_refuse(body, "grammar", "cannot be combined with 'json_schema'");
+    if (grammar && conversation->tools && conversation->tool_choice != TOOL_CHOICE_NONE)
+        fields_refuse(body, "grammar", "cannot be combined with tools");
+    if ((grammar && conversation->format != ANSWER_TEXT) ||
+        (request->json_schema && conversation->schema))
+        fields_refuse(body, grammar ? "grammar" : "json_schema",
+                      "cannot be combined with another format for the answer");
+    if (!fields_ok(body))
+        return;
+    if (request->json_schema && conversation->messages) {
+        conversation->format = ANSWER_JSON_SCHEMA;
+        conversation->schema = request->json_schema;
+    } else if (request->json_schema) {
+        compile_schema(request, body);
+    }
+    /* A grammar counts a control token as its text, so hiding one could break the answer. */
+    request->job.show_control |= request->job.grammar != NULL;
+}

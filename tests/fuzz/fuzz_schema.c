@@ -1,33 +1,19 @@
 /* The input is a schema. Its length picks how it is used: as a response format, or as a forced
  * tool's parameters in one of the syntaxes. */
-#include <ctype.h>
 #include <stdlib.h>
-#include <string.h>
 
+#include "engine/grammar/program.h"
 #include "server/chat/reply/reply.h"
 #include "server/chat/schema/check.h"
-#include "server/chat/schema/gbnf.h"
 #include "tests/support/call_templates.h"
 
-/* libllama refuses a grammar that uses a rule it does not define. */
 static void check_rules(const char *grammar)
 {
-    static char state[GBNF_RULES_MAX + 1]; /* 1: used; 2: defined */
-    long last = 0;
-    for (const char *at = grammar; *at; at++) {
-        if (*at == '"' || *at == '[') {
-            char end = *at == '[' ? ']' : '"';
-            for (at++; *at != end; at++)
-                at += *at == '\\';
-        } else if (*at == 'r' && isdigit((unsigned char)at[1])) {
-            long rule = strtol(at + 1, NULL, 10);
-            state[rule] |= at == grammar || at[-1] == '\n' ? 2 : 1;
-            last = MAX(last, rule);
-        }
-    }
-    if (memchr(state, 1, (size_t)last + 1))
+    struct grammar_program program;
+    struct fault fault = {0};
+    if (grammar_compile(grammar, NULL, &program, &fault))
         abort();
-    memset(state, 0, (size_t)last + 1);
+    grammar_program_free(&program);
 }
 
 /* A schema is JSON too, and so serves as the answer to check against it. */

@@ -10,7 +10,7 @@ static bool is_for(const struct model_spec *spec, enum engine_task task)
     return spec && !spec->command && engine_task_of(&spec->options) == task;
 }
 
-/* One that cannot be found might have been the right one, so no unnamed one takes its place. */
+/* One that cannot serve might have been the right one, so no unnamed one takes its place. */
 static int find_named(struct catalog *catalog, const struct text_list *names, enum engine_task task,
                       struct model_spec **out, struct fault *fault)
 {
@@ -20,6 +20,11 @@ static int find_named(struct catalog *catalog, const struct text_list *names, en
         struct model_spec *spec = catalog_find(catalog, *name, &cause);
         if (!spec && result == 0)
             result = fault_set(fault, cause.kind, "default_model: %s", cause.message);
+        if (spec && spec->command && result == 0 && task == ENGINE_TASK_GENERATE)
+            result = fault_invalid(fault, "model",
+                                   "'model' is required: the default_model '%s' is an external "
+                                   "engine, which a request must name",
+                                   spec->id);
         if (is_for(spec, task)) {
             *out = spec;
             return 0;

@@ -139,6 +139,21 @@ static int add_file(const struct index_builder *builder, size_t number, const ch
     return 0;
 }
 
+/* A section's own model takes the place of Ollama's of that name, which libllama may not load. */
+static bool is_sections(const struct index_builder *builder, const struct found_file *file)
+{
+    if (!file->is_ollamas) {
+        const char *named_path = settings_for(builder->config, file->name)->path;
+        return *named_path && file_id_same(file_id_of(named_path), file->id);
+    }
+    char bare[MODEL_ID_BYTES];
+    COPY_TEXT(bare, file->name);
+    if (is_named(bare, "*" DEFAULT_TAG))
+        *strrchr(bare, ':') = '\0';
+    return is_model_of_its_own(settings_for(builder->config, file->name)) ||
+           is_model_of_its_own(settings_for(builder->config, bare));
+}
+
 static int add_kept_files(const struct index_builder *builder)
 {
     for (struct kept_id at = {0}; kept_ids_next(&builder->previous->kept, &at);) {
@@ -175,10 +190,8 @@ static int add_models(const struct index_builder *builder)
     }
     for (size_t i = 0; i < builder->scan->file_count; i++) {
         const struct found_file *file = &builder->scan->files[i];
-        const char *named_path = settings_for(config, file->name)->path;
-        builder->claims[i] = (struct claim){
-            .origin = kept_ids_origin(file),
-            .is_sections = *named_path && file_id_same(file_id_of(named_path), file->id)};
+        builder->claims[i] = (struct claim){.origin = kept_ids_origin(file),
+                                            .is_sections = is_sections(builder, file)};
     }
     if (add_kept_files(builder) < 0)
         return -1;

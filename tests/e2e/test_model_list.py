@@ -98,6 +98,12 @@ def test_among_several_default_model_decides(roomd, tiny_model, embedding_model)
     assert "default_model: " in server.post(CHAT, HELLO).expect(404)["error"]["message"]
 
 
+def test_no_other_model_stands_in_for_an_external_default(roomd, tiny_model):
+    config = "[model x]\ncommand = /bin/false ${PORT}\nhost_bytes = 1MiB\n"
+    server = roomd(tiny_model, config=config, default_model="x")
+    assert "'x' is an external engine" in server.post(CHAT, HELLO).expect(400)["error"]["message"]
+
+
 def test_a_namesake_takes_neither_the_id_nor_the_engine(roomd, tiny_model, make_model):
     server = roomd(tiny_model, config="[model tiny]\nalias = chat\npinned = true\n")
     pid = load(server, "chat").expect()["pid"]

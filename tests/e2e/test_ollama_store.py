@@ -216,6 +216,15 @@ def test_a_model_that_cannot_be_loaded_says_why(roomd, store, tiny_model, tmp_pa
     assert "unknown model architecture" in message and "roomctl pull" in message
 
 
+def test_a_section_with_a_path_takes_the_place_of_ollamas(roomd, store, tiny_model):
+    for name in ("oss:20b", "oss:latest"):
+        store.add(name, model="not for libllama")
+    config = "".join(f"[model {name}]\npath = {tiny_model}\n" for name in ("oss:20b", "oss"))
+    server = roomd(models=store.path, config=config)
+    assert [model["id"] for model in room.budget(server)["models"]] == ["oss", "oss:20b"]
+    ask(server, HELLO, model="oss:latest")
+
+
 def test_pull_does_not_write_into_a_store(store, tmp_path):
     config = tmp_path / "roomd.conf"
     config.write_text(f"[roomd]\nmodels = {store.path}\n")

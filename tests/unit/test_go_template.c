@@ -57,7 +57,7 @@ static void a_template_of_messages_sees_them_all(void **state)
                    "  {{- with .Content }}{{ . }}{{ else }}{{ .Role }}{{ end }}\n"
                    "  {{- if and $last (ne .Role `assistant`) }}{{ \"\\n\" }}<a>{{ end }}\n"
                    "{{- end }} {{ $asked }} {{ (index .Messages 1).Content }}"
-                   "{{ len (slice .Messages 1 3) }}{{ if not (gt 1 2) }}.{{ end }}",
+                   "{{ len (slice .Messages 1 3) }}{{ if and $.Think (not (gt 1 2)) }}.{{ end }}",
                    "{'S\\ {%#\n<u>U1<a>A1<u>U2\n\n{{U3}}\n<a> 3 U12.");
 }
 

@@ -23,15 +23,20 @@ static const char gather_messages[] =
     "{% set text = go.messages[-1].Content + '\\n\\n' + text %}"
     "{% set go.messages = go.messages[:-1] %}"
     "{% endif %}"
-    "{% set go.messages = go.messages + [{'Role': m.role, 'Content': text}] %}"
+    "{% set go.messages = go.messages + "
+    "[{'Role': m.role, 'Content': text, 'Thinking': m.reasoning_content or ''}] %}"
     "{% endfor %}";
 
+/* As in Ollama, a model that can think does unless it is told otherwise. */
+#define THINKING "'Think': enable_thinking | default(true), 'IsThinkSet': true"
+
 static const char open_whole[] = "{% for dot0 in [{'System': go.system | join('\\n\\n'), "
-                                 "'Messages': go.messages, 'Response': ''}] %}";
+                                 "'Messages': go.messages, 'Response': '', " THINKING "}] %}";
 
 /* A template that does not read .Messages is rendered once for each turn. */
 #define END_TURN                                                                                   \
-    "{% set go.turns = go.turns + [{'System': go.s, 'Prompt': go.p, 'Response': go.r}] %}"
+    "{% set go.turns = go.turns + [{'System': go.s, 'Prompt': go.p, 'Response': go.r, " THINKING   \
+    "}] %}"
 static const char open_turns[] =
     "{% for m in go.messages %}"
     "{% if (m.Role == 'system' and go.p) or (m.Role != 'assistant' and go.r) %}" END_TURN

@@ -66,8 +66,9 @@ static void the_clients_text_stays_marked_as_theirs(void **state)
     (void)state;
     struct prompt prompt = render("<|s|>{{ .System }}<|u|>{{ .Prompt }}<|a|>");
     assert_true(prompt.literal_count >= 3);
-    assert_int_equal(prompt.literals[0].start_bytes, strlen("<|s|>"));
-    assert_int_equal(prompt.literals[0].end_bytes, strlen("<|s|>S"));
+    struct text_span first = prompt.literals ? prompt.literals[0] : (struct text_span){0};
+    assert_int_equal(first.start_bytes, strlen("<|s|>"));
+    assert_int_equal(first.end_bytes, strlen("<|s|>S"));
     prompt_free(&prompt);
 }
 

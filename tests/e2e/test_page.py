@@ -97,7 +97,7 @@ def test_only_listed_models_that_generate_are_offered(roomd, visit, tiny_model, 
     load(server, embedding_model.stem).expect()
     tab = visit(server)
     tab.wait_for(row(embedding_model.stem), "Embeds")
-    assert tab.each("#prompt-model option", "node => node.value") == ["tiny"]
+    assert tab.each("#prompt-model", "node => [...node.options].map(o => o.value)") == [["tiny"]]
 
 
 def test_buttons_fit_queue_and_refusals(roomd, visit, tiny_model):

@@ -76,7 +76,7 @@ static void print_report(void *owner, const struct engine_report *report)
 {
     (void)owner;
     static const char *const kinds[] = {"started", "planned", "progress", "ready",
-                                        "failed",  "saving",  "exited"};
+                                        "failed",  "saving",  "cut_off",  "exited"};
     cJSON *line = begin(kinds[report->kind]);
     json_add_int(line, "pid", report->pid);
     json_add_int(line, "peak_rss_bytes", report->peak_rss_bytes);

@@ -18,12 +18,14 @@ static void unload_unwanted(struct core *core, struct holder *holder)
             engines_stop(core, holder);
         return;
     }
-    int64_t ttl_ms = holder->run.model->residency.idle_ttl_ms;
+    int64_t ttl_ms = model_idle_ttl_ms(holder->run.model);
     bool superseded = holder->run.model->superseded;
     if (!superseded && (ttl_ms == 0 || core->now_ms - holder->run.last_used_ms < ttl_ms))
         return;
+    const char *idle = holder->run.model->keep_alive_ms ? "idle for a request's keep_alive"
+                                                        : "idle for its idle_ttl";
     note(core, EVENT_UNLOADING, holder_name(holder), "unloading '%s': %s", holder_name(holder),
-         superseded ? "its file or settings changed" : "idle for its idle_ttl");
+         superseded ? "its file or settings changed" : idle);
     engines_stop(core, holder);
 }
 

@@ -65,6 +65,7 @@ struct model {
      * Events and the engine's bytes go under the first, which is the one that loaded it. */
     TAILQ_HEAD(, model_name) names;
     struct residency residency;
+    int64_t keep_alive_ms; /* 0, or what a request to this load has asked for */
     struct model_plan plan;
     struct holder *holder; /* its engine, unless that is on its way out */
     int users;             /* holders and requests that point here */
@@ -81,6 +82,14 @@ struct model {
     struct reshape reshape;
     struct vocabulary_name vocabulary; /* "" unless the record is of that alone */
 };
+
+/* How long its engine may stay idle; 0 is for ever. */
+static inline int64_t model_idle_ttl_ms(const struct model *model)
+{
+    if (model->residency.pinned || model->keep_alive_ms == CLOCK_NEVER)
+        return 0;
+    return model->keep_alive_ms ? model->keep_alive_ms : model->residency.idle_ttl_ms;
+}
 
 struct named_holder {
     char name[MODEL_ID_BYTES];

@@ -105,6 +105,8 @@ int engines_start(struct core *core, struct request *request, struct engine_orde
     holder->need = need;
     holder->placed = verdict->placed;
     holder->run.last_used_ms = holder->run.reshaped ? model->reshape.last_used_ms : core->now_ms;
+    if (!holder->run.reshaped)
+        model->keep_alive_ms = 0;
     for (enum side side = 0; side < SIDE_COUNT; side++)
         holder->run.admitted_headroom_bytes[side] = budget_side_headroom(&budget, side, &own).bytes;
     if (context && !holder_is_vocabulary(holder))

@@ -53,6 +53,9 @@ struct admission_request {
     char model_id[MODEL_ID_BYTES];
     enum prompt_doubt doubt;
     bool needs_projector; /* REQUEST_USE: its prompt has a picture or a sound */
+    /* REQUEST_USE, REQUEST_LOAD: 0, or what stands in for idle_ttl until the model is unloaded.
+     * CLOCK_NEVER is for ever. */
+    int64_t keep_alive_ms;
     struct lease_request lease;
     int64_t after_event; /* only events with a larger sequence number */
     /* REQUEST_BUDGET: also list its models that nobody has asked for. May be NULL. Borrowed, and

@@ -68,6 +68,14 @@ static bool request_misses_projector(const struct request *request, const struct
            model_spec_lacks_projector(holder->run.launched, holder->run.step);
 }
 
+/* One client's short keep_alive must not cost another, which asks for none, its model. */
+static void take_keep_alive(struct model *model, int64_t keep_alive_ms)
+{
+    int64_t ttl_ms = model->residency.idle_ttl_ms;
+    if (keep_alive_ms || !ttl_ms || model->keep_alive_ms < ttl_ms)
+        model->keep_alive_ms = keep_alive_ms;
+}
+
 bool request_join(struct core *core, struct request *request)
 {
     struct holder *holder = request->model->holder;
@@ -88,6 +96,8 @@ bool request_join(struct core *core, struct request *request)
     if (holder->run.state != RUN_READY)
         return true;
     holder->run.last_used_ms = core->now_ms;
+    if (request_loads(request))
+        take_keep_alive(request->model, request->ask.keep_alive_ms);
     if (request->ask.kind == REQUEST_LOAD) {
         request_finish(core, request);
         return true;

@@ -93,7 +93,7 @@ static struct engine_status *take_engine(struct snapshot_taker *taker, const str
         .context = run->context,
         .progress = run->progress,
         .idle_ms = run->grants ? 0 : taker->core->now_ms - run->last_used_ms,
-        .idle_ttl_ms = run->model->residency.pinned ? 0 : run->model->residency.idle_ttl_ms,
+        .idle_ttl_ms = model_idle_ttl_ms(run->model),
         .layers = run->loaded ? run->loaded->layers : 0,
         .device_layers = run->loaded ? run->loaded->device_layers : 0,
     };

@@ -2,6 +2,7 @@
 
 #include "server/api/anthropic/messages.h"
 #include "server/api/manage/manage.h"
+#include "server/api/ollama/ollama.h"
 #include "server/api/openai/openai.h"
 #include "server/api/responses/responses.h"
 #include "server/inference/run.h"
@@ -13,6 +14,18 @@ static void handle_inference(struct exchange *exchange)
 {
     if (!proxy_take(exchange))
         run_inference(exchange);
+}
+
+static void handle_ollama(struct exchange *exchange)
+{
+    if (!ollama_take_load(exchange))
+        handle_inference(exchange);
+}
+
+static void handle_root(struct exchange *exchange)
+{
+    if (!ollama_take_probe(exchange))
+        handle_page(exchange);
 }
 
 const struct route API_ROUTES[] = {
@@ -28,12 +41,25 @@ const struct route API_ROUTES[] = {
      .detail = &MESSAGES_COUNT_TOKENS, .envelope = messages_envelope},
     {"GET", "/v1/models", .handle = handle_model_list},
     {"GET", "/v1/models/*", .handle = handle_model},
+    {"POST", "/api/chat", .handle = handle_ollama, .detail = &OLLAMA_CHAT,
+     .envelope = ollama_envelope, .streams_lines = true},
+    {"POST", "/api/generate", .handle = handle_ollama, .detail = &OLLAMA_GENERATE,
+     .envelope = ollama_envelope, .streams_lines = true},
+    {"POST", "/api/embed", .handle = handle_ollama, .detail = &OLLAMA_EMBED,
+     .envelope = ollama_envelope},
+    {"POST", "/api/embeddings", .handle = handle_ollama, .detail = &OLLAMA_EMBEDDINGS,
+     .envelope = ollama_envelope},
+    {"GET", "/api/version", .handle = handle_ollama_version, .envelope = ollama_envelope},
+    {"GET", "/api/tags", .handle = handle_ollama_tags, .envelope = ollama_envelope},
+    {"GET", "/api/ps", .handle = handle_ollama_ps, .envelope = ollama_envelope},
+    {"POST", "/api/show", .handle = handle_ollama_show, .envelope = ollama_envelope},
+    {"POST", "/api/pull", .handle = handle_ollama_pull, .envelope = ollama_envelope},
     {"GET", "/health", .handle = handle_health, .public = true},
     {"GET", "/budget", .handle = handle_budget},
     {"GET", "/budget/history", .handle = handle_history},
     {"GET", "/metrics", .handle = handle_metrics},
     {"GET", "/openapi.json", .handle = handle_openapi},
-    {"GET", "/", .handle = handle_page, .public = true},
+    {"GET", "/", .handle = handle_root, .public = true},
     {"GET", "/page/*", .handle = handle_page, .public = true},
     {"GET", "/events", .handle = handle_events},
     {"GET", "/requests", .handle = handle_requests},

@@ -238,7 +238,9 @@ static void refill(struct exchange *exchange)
         record_fail(exchange->record, "out_of_memory", "");
         exchange->broken |= exchange->in_pieces;
         if (!exchange->broken)
-            buf_printf(&exchange->events, "event: error\ndata: %s\n\n", PROBLEM_OUT_OF_MEMORY);
+            buf_printf(&exchange->events,
+                       exchange->match.route->streams_lines ? "%s\n" : "event: error\ndata: %s\n\n",
+                       PROBLEM_OUT_OF_MEMORY);
         exchange->events_ended = true;
     }
     records_publish(exchange->record);
@@ -273,7 +275,9 @@ static struct MHD_Response *source_response(struct exchange *exchange, uint64_t 
 
 void exchange_stream(struct exchange *exchange, struct event_source source)
 {
-    queue(exchange, MHD_HTTP_OK, "text/event-stream; charset=utf-8",
+    bool lines = exchange->match.route->streams_lines;
+    queue(exchange, MHD_HTTP_OK,
+          lines ? "application/x-ndjson" : "text/event-stream; charset=utf-8",
           source_response(exchange, MHD_SIZE_UNKNOWN, source));
 }
 

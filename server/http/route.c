@@ -19,10 +19,19 @@ static int match_path(const char *pattern, const char *path)
     return (int)(path_bytes - head_bytes - tail_bytes);
 }
 
+/* A path that no route has is refused in the words of the first route in the same top folder. */
+static problem_envelope *envelope_near(const struct route *table, const char *path)
+{
+    size_t folder_bytes = *path ? strcspn(path + 1, "/") + 2 : 1;
+    while (table->method && strncmp(table->pattern, path, folder_bytes) != 0)
+        table++;
+    return table->envelope ? table->envelope : problem_plain_envelope;
+}
+
 void route_find(const struct route *table, const char *method, const char *path,
                 struct route_match *out)
 {
-    *out = (struct route_match){.envelope = problem_plain_envelope};
+    *out = (struct route_match){.envelope = envelope_near(table, path)};
     if (strcmp(method, "HEAD") == 0)
         method = "GET";
     for (const struct route *route = table; route->method; route++) {

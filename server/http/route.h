@@ -16,6 +16,7 @@ struct route {
     bool public;                /* needs no key, takes no body, and is vital */
     bool vital;                 /* is served past the connection limit */
     bool fallback;              /* last in a table: only for paths that no other route has */
+    bool streams_lines;         /* of JSON, in place of server-sent events */
 };
 
 struct route_match {

@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "base/account.h"
+#include "base/json_number.h"
 #include "base/text.h"
 #include "server/inference/dialect.h"
 #include "server/inference/strict.h"
@@ -222,4 +223,24 @@ cJSON *choice_text(const struct choice *choice, enum segment_kind kind)
     cJSON *text = joined.size_bytes ? cJSON_CreateString(joined.data) : NULL;
     buf_free(&joined);
     return text;
+}
+
+/* The model's own text where that is sound, so that its numbers keep every digit. */
+cJSON *call_arguments(const struct segment *call)
+{
+    const char *text = buf_text(&call->text);
+    size_t tree_bytes = 0;
+    struct fault fault;
+    bool sound = json_check(text, call->text.size_bytes, &tree_bytes, &fault) == 0;
+    char *shorter = sound ? json_hide_long_numbers(text, call->text.size_bytes) : NULL;
+    cJSON *parsed = cJSON_ParseWithOpts(shorter ? shorter : text, NULL, true);
+    cJSON_free(shorter);
+    bool complete = cJSON_IsObject(parsed);
+    if (complete && !sound)
+        return parsed;
+    cJSON_Delete(parsed);
+    cJSON *raw = complete ? cJSON_CreateRaw(text) : NULL;
+    for (char *at = raw ? raw->valuestring : NULL; at && (at = strpbrk(at, "\r\n"));)
+        *at = ' ';
+    return raw;
 }

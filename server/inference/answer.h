@@ -84,5 +84,7 @@ int answer_add(struct answer *answer, const struct engine_event *event,
 
 /* The choice's segments of one kind, joined, as a JSON string; NULL if it has none. */
 cJSON *choice_text(const struct choice *choice, enum segment_kind kind);
+/* A call's arguments as an object that prints on one line; NULL if they were cut short. */
+cJSON *call_arguments(const struct segment *call);
 
 #endif

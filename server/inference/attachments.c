@@ -33,6 +33,8 @@ bool attachments_has_type(const char *type)
 /* Every API has a list of messages with roles, and only Responses has results without one. */
 static bool is_in_newest_user_message(const struct fields *part)
 {
+    if (cJSON_IsString(part->object) && !part->parent->parent) /* beside a lone prompt */
+        return true;
     const cJSON *message = part->parent->object;
     if (strcmp(json_get_text(message, "role"), "user") != 0)
         return false;
@@ -63,7 +65,8 @@ static const char *inline_data(const struct fields *part)
     struct fields inner = {.object = holder ? holder : part->object};
     pass_over_hints(part);
     pass_over_hints(&inner);
-    const char *data = cJSON_GetStringValue(field_item(&inner, "data"));
+    const char *data = cJSON_GetStringValue(
+        cJSON_IsString(part->object) ? part->object : field_item(&inner, "data"));
     field_item(&inner, "url");
     const char *url = cJSON_IsString(holder) ? holder->valuestring : json_get_text(holder, "url");
     if (data && strncasecmp(data, "data:", 5) != 0)
@@ -102,7 +105,7 @@ const char *attachments_add(struct attachments *attachments, const struct fields
         fields_no_memory(part);
         return "";
     }
-    const char *type = json_get_text(part->object, "type");
+    const char *type = cJSON_IsString(part->object) ? "image" : json_get_text(part->object, "type");
     *item = (struct attachment){
         .is_media = strstr(type, "image") || strstr(type, "audio"),
         .media = {.kind = strstr(type, "audio") ? MEDIA_AUDIO : MEDIA_IMAGE,

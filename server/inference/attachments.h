@@ -22,8 +22,10 @@ struct attachments {
 /* Whether a part of this type, in any API, is one. */
 bool attachments_has_type(const char *type);
 
-/* Takes a part that is not text, and returns its mark, or "" after a failure. The caller sets the
- * mark apart from the text around it with `gap_bytes` newlines. */
+/* Takes a part that is not text, or a string that is a picture's base64, and returns its mark, or
+ * "" after a failure. The caller sets the mark apart from the text around it with `gap_bytes`
+ * newlines.
+ */
 const char *attachments_add(struct attachments *attachments, const struct fields *part,
                             size_t gap_bytes);
 

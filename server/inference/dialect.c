@@ -48,9 +48,13 @@ int dialect_parse(const struct dialect *dialect, const cJSON *body, struct infer
 static void describe_next(void *owner, cJSON *list)
 {
     struct answer *answer = owner;
-    if (answer->described_count < answer->choice_count)
-        answer->dialect->describe(&answer->choices[answer->described_count++],
-                                  json_append_object(list));
+    if (answer->described_count == answer->choice_count)
+        return;
+    const struct choice *choice = &answer->choices[answer->described_count++];
+    if (answer->dialect->create_entry)
+        json_attach(list, NULL, answer->dialect->create_entry(choice));
+    else
+        answer->dialect->describe(choice, json_append_object(list));
 }
 
 void dialect_open_whole(struct answer *answer, struct json_writer *out)

@@ -20,11 +20,12 @@ struct dialect {
      * choice's entry when that is about to be sent. */
     const char *list_name;
     void (*describe)(const struct choice *choice, cJSON *entry);
+    cJSON *(*create_entry)(const struct choice *choice); /* in its place, if that is no object */
     /* Appends a token's JSON to choice->logprobs, before the token's parts arrive. Needed if
      * `parse` can ask for log-probabilities. */
     void (*logprob)(struct choice *choice, const struct engine_logprob *logprob);
 
-    /* Needed if `parse` can set request->stream. Each appends whole server-sent events. A stream
+    /* Needed if `parse` can set request->stream. Each appends whole events, or lines. A stream
      * is `begin`, any of the next three, then `end` or `fail`. */
 
     /* May be NULL. After a long wait it comes before answer->prompt_tokens is known. */

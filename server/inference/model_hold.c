@@ -17,6 +17,7 @@ void model_hold_open(struct model_hold *hold)
 {
     struct admission_request use = {.kind = hold->only_tokenizes ? REQUEST_TOKENIZE : REQUEST_USE,
                                     .spec = hold->spec,
+                                    .keep_alive_ms = hold->keep_alive_ms,
                                     .needs_projector = hold->has_media && !hold->only_tokenizes};
     hold->ticket =
         ticket_open(exchange_setup(hold->exchange)->admission, &use, &hold->problem.fault);

@@ -20,7 +20,8 @@ struct model_hold {
     struct model_spec *spec; /* a reference of its own, or NULL */
     bool only_tokenizes;     /* so the weights need not be loaded */
     bool has_media;
-    bool media_may_go; /* none is in the newest user message */
+    bool media_may_go;     /* none is in the newest user message */
+    int64_t keep_alive_ms; /* as in struct admission_request */
     struct ticket *ticket;
     struct problem problem;
     enum stage stage;

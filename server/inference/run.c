@@ -234,12 +234,17 @@ static int prepare_job(struct run *run, struct fault *fault)
         prompt_map_make(&run->job.conversation, &run->job.rendered, &run->progress.map, fault) < 0)
         return -1;
     run->hold.has_media = run->job.rendered.media_count > 0;
+    run->hold.keep_alive_ms = request->keep_alive_ms;
     run->hold.media_may_go = true;
     for (size_t i = 0; i < run->job.rendered.media_count; i++)
         run->hold.media_may_go &= run->job.rendered.media[i].settled;
     account_settle();
     if (check_lengths(run, fault) < 0)
         return -1;
+    if (request->wished_context &&
+        request->wished_context >
+            admission_context(exchange_setup(run->hold.exchange)->admission, spec))
+        ignored_add(&request->ignored, request->wished_context_field);
     if (!run->hold.only_tokenizes)
         ignored_report(&run->request.ignored, run->hold.exchange, run->hold.spec->id, NULL);
     return 0;

@@ -303,7 +303,8 @@ bool proxy_take(struct exchange *exchange)
     proxy->hold.spec = spec;
     if (prepare_post(proxy, &field) == 0)
         model_hold_open(&proxy->hold);
-    await_head(proxy, field.stream);
+    /* Heartbeats and late failures are events, which a reader of lines cannot take. */
+    await_head(proxy, field.stream && !exchange->match.route->streams_lines);
     answer(proxy);
     return true;
 }

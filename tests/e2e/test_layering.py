@@ -75,6 +75,7 @@ MAY_INCLUDE = {
     "server/api": (
         "server/api/anthropic",
         "server/api/manage",
+        "server/api/ollama",
         "server/api/openai",
         "server/api/responses",
         "server/page",
@@ -83,6 +84,7 @@ MAY_INCLUDE = {
     ),
     "server/api/anthropic": DIALECT,
     "server/api/manage": (*DIALECT, "server/records", "admission/catalog/file_names.h"),
+    "server/api/ollama": ("server/api/openai", *DIALECT),
     "server/api/openai": DIALECT,
     "server/api/responses": ("server/api/openai", *DIALECT),
     "server/page": ("server/http",),

@@ -42,7 +42,8 @@ def pin_models(document, generator):
     """Generated names would only ever get a 404, so each route is given a model that it can run."""
     schemas = document["components"]["schemas"]
     own = {"EmbeddingRequest": "all-MiniLM-L6-v2", "RerankRequest": "ms-marco-MiniLM-L6-v2"}
-    for name in ("CompletionOptions", "ResponseRequest", "Conversation", *own):
+    own["OllamaEmbedRequest"] = own["EmbeddingRequest"]
+    for name in ("CompletionOptions", "ResponseRequest", "Conversation", "OllamaOptions", *own):
         for part in schemas[name].get("allOf", [schemas[name]]):
             if "model" in part.get("properties", {}):
                 part["properties"]["model"] = {"const": own.get(name, generator)}

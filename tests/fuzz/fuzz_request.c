@@ -27,7 +27,8 @@ static void require_json(const char *text)
 static void check_answer(char *rest)
 {
     if (rest[0] == '{') {
-        require_json(rest);
+        while (rest && *rest)
+            require_json(strsep(&rest, "\n"));
         return;
     }
     while (rest) {

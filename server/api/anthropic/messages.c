@@ -1,7 +1,6 @@
 /* The answers of POST /v1/messages and /v1/messages/count_tokens. */
 #include "server/api/anthropic/messages.h"
 
-#include "base/json_number.h"
 #include "server/http/exchange.h"
 
 static const struct {
@@ -28,21 +27,10 @@ static cJSON *create_typed(const char *type)
     return object;
 }
 
-/* The model's own text where that is sound, so that its numbers keep every digit. */
-static cJSON *call_input(const struct buf *arguments)
+static cJSON *call_input(const struct segment *call)
 {
-    size_t tree_bytes = 0;
-    struct fault fault;
-    bool sound = json_check(buf_text(arguments), arguments->size_bytes, &tree_bytes, &fault) == 0;
-    char *shorter =
-        sound ? json_hide_long_numbers(buf_text(arguments), arguments->size_bytes) : NULL;
-    cJSON *input = cJSON_ParseWithOpts(shorter ? shorter : buf_text(arguments), NULL, true);
-    cJSON_free(shorter);
-    bool complete = cJSON_IsObject(input);
-    if (complete && !sound)
-        return input;
-    cJSON_Delete(input);
-    return cJSON_CreateRaw(complete ? arguments->data : "{}");
+    cJSON *input = call_arguments(call);
+    return input ? input : cJSON_CreateObject();
 }
 
 /* A block that is not `filled` is how it opens in a stream. */
@@ -53,7 +41,7 @@ static cJSON *describe_block(const struct answer *answer, const struct segment *
     if (segment->kind == SEGMENT_CALL) {
         json_add_text(block, "id", segment->call_id);
         json_add_text(block, "name", segment->name);
-        json_attach(block, "input", filled ? call_input(&segment->text) : cJSON_CreateObject());
+        json_attach(block, "input", filled ? call_input(segment) : cJSON_CreateObject());
         return block;
     }
     json_add_text(block, NAMES[segment->kind].member, filled ? buf_text(&segment->text) : "");

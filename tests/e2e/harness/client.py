@@ -147,3 +147,9 @@ class Client:
         from anthropic import Anthropic
 
         return Anthropic(base_url=self.url, api_key="none", max_retries=0, timeout=DEADLINE_S)
+
+    @cached_property
+    def ollama(self):
+        import ollama
+
+        return ollama.Client(self.url, timeout=DEADLINE_S)

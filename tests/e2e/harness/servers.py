@@ -167,6 +167,7 @@ class Roomd(Server):
         """Starts it again after stop() or kill(), on the same folders and a new port."""
         self.__dict__.pop("openai", None)
         self.__dict__.pop("anthropic", None)
+        self.__dict__.pop("ollama", None)
         self.spawn(self.command, self.env, cwd=self.folder)
 
     @property

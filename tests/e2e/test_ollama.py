@@ -62,7 +62,7 @@ def test_a_chat_says_what_the_openai_route_says(server):
     for end in (whole, last):
         assert (end.done, end.done_reason, end.eval_count) == (True, "length", 12)
         assert end.prompt_eval_count == expected["usage"]["prompt_tokens"]
-        assert end.eval_duration > 0
+        assert 0 < end.eval_duration < end.total_duration - end.load_duration
     stopped = server.ollama.chat("tiny", HI, options=options | {"stop": [text[5:]]})
     assert (stopped.message.content, stopped.done_reason) == (text[:5], "stop")
 
@@ -273,6 +273,7 @@ def test_embed(server):
     answer = server.ollama.embed(EMBEDDER, texts)
     assert answer.embeddings == [pytest.approx(entry.embedding) for entry in expected.data]
     assert answer.prompt_eval_count == expected.usage.prompt_tokens
+    assert answer.total_duration > answer.load_duration
     old = server.ollama.embeddings(EMBEDDER, texts[0]).embedding
     assert old == pytest.approx(answer.embeddings[0], abs=1e-4)
     (short,) = server.ollama.embed(EMBEDDER, texts[0], dimensions=8).embeddings

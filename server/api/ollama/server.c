@@ -77,7 +77,7 @@ static void advise_pull(const char *name, struct fault *fault)
         fault_set(fault, FAULT_NOT_FOUND,
                   "the model is not here, and roomd does not download on request. On its machine, "
                   "run `roomctl pull OWNER/REPO:QUANT` with a GGUF repository of Hugging Face or, "
-                  "if roomd serves Ollama's store, `ollama pull %s`",
+                  "if roomd serves Ollama's store, `ollama pull %s` against Ollama itself",
                   name);
     COPY_TEXT(fault->param, "model");
 }

@@ -51,7 +51,12 @@ def post(server, path="/api/chat", **fields):
 
 def test_a_chat_says_what_the_openai_route_says(server):
     sampling = {"temperature": 1.5, "top_k": 30, "top_p": 0.9, "min_p": 0.01, "seed": 7}
-    sampling |= {"repeat_penalty": 1.2, "repeat_last_n": 8, "presence_penalty": 0.5}
+    sampling |= {
+        "repeat_penalty": 1.2,
+        "repeat_last_n": 8,
+        "presence_penalty": 0.5,
+        "typical_p": 0.8,
+    }
     expected = server.post(CHAT, chat(max_tokens=12, **sampling)).expect()
     text = expected["choices"][0]["message"]["content"]
     options = sampling | {"num_predict": 12}
@@ -183,8 +188,11 @@ def test_format(server):
     schema = Capital.model_json_schema()
     answer = server.ollama.chat("tiny", HI, format=schema, options=options)
     Capital.model_validate_json(answer.message.content)
-    answer = server.ollama.generate("tiny", "Hi", format="json", options=options)
-    assert json.loads(answer.response) == {}
+    for raw in (False, True):
+        answer = server.ollama.generate("tiny", "Hi", format="json", raw=raw, options=options)
+        assert json.loads(answer.response) == {}
+        answer = server.ollama.generate("tiny", "Hi", format=schema, raw=raw, options=options)
+        Capital.model_validate_json(answer.response)
     assert (
         server.ollama.generate("tiny", "Hi", format="", options=SHORT | ONLY_A).response == "AAAA"
     )

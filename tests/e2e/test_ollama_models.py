@@ -9,6 +9,7 @@ import pytest
 
 from harness import EMBEDDING_MODEL, room, wait_until
 from harness.answers import CHAT, chat
+from harness.ollama_store import OllamaStore
 from harness.tool_use import CITY, TEMPLATE
 from test_external import section
 from test_images import write_pair
@@ -73,6 +74,17 @@ def test_show(server):
     with pytest.raises(ollama.ResponseError) as failure:
         server.ollama.show("absent")
     assert failure.value.status_code == 404
+
+
+def test_a_stores_models_keep_their_names_and_modelfiles(roomd, tiny_model, tmp_path):
+    store = OllamaStore(tmp_path / "models")
+    names = ["hf.co/own/repo-GGUF:Q8_0", "tiny:latest"]
+    for name in names:
+        store.add(name, model=tiny_model, system="Be brief.", params={"num_predict": 3})
+    server = roomd(models=store.path)
+    assert [entry.model for entry in server.ollama.list().models] == names
+    assert "num_predict" in server.ollama.show("tiny").parameters
+    assert [server.ollama.chat(name, HI).eval_count for name in names] == [3, 3]
 
 
 def test_vs_code(server):

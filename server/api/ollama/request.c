@@ -70,13 +70,17 @@ static bool is_bare_template(const char *template)
 
 static void read_raw_prompt(const struct fields *body, struct inference *request)
 {
-    static const char *const NEED_TEMPLATE[] = {"system", "images", "format"};
-    for (size_t i = 0; i < COUNT_OF(NEED_TEMPLATE); i++) {
-        const cJSON *item = json_get(body->object, NEED_TEMPLATE[i]);
-        if (item && (cJSON_IsString(item) ? *item->valuestring : item->child != NULL))
+    static const char *const NEED_TEMPLATE[] = {"system", "images"};
+    for (size_t i = 0; i < COUNT_OF(NEED_TEMPLATE); i++)
+        if (!field_is_blank(body, NEED_TEMPLATE[i]))
             fields_refuse(body, NEED_TEMPLATE[i],
                           "needs the chat template, so it cannot go with 'raw' or 'suffix'");
-    }
+    static cJSON type = {.type = cJSON_String, .string = "type", .valuestring = "object"};
+    static const cJSON any_object = {.type = cJSON_Object, .child = &type};
+    struct conversation wished = {0};
+    read_format(body, &wished);
+    if (wished.format != ANSWER_TEXT)
+        request->json_schema = wished.schema ? wished.schema : &any_object;
     inference_read_gaps(request, body, "prompt", "suffix");
     /* There is no template to turn thinking on. */
     if (cJSON_IsFalse(json_get(body->object, "think")))

@@ -273,7 +273,7 @@ void admission_stop(struct admission *admission)
     bool in_use = false;
     for (size_t i = 0; i < admission->core->holder_count; i++)
         in_use |= holder_is_in(admission->core->holders[i], RUN_STUCK) ||
-                  admission->core->holders[i]->kind == HOLDER_LENDER;
+                  holder_has_server_in(admission->core->holders[i], RUN_STUCK);
     if (in_use)
         log_warn("stopping with an engine still blocked in the kernel");
     else

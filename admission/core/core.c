@@ -90,7 +90,7 @@ int64_t core_sample_due_ms(const struct core *core)
             period_ms = MIN(period_ms, LOADED_PERIOD_MS);
         else if (!holder_is_in(holder, RUN_STUCK))
             period_ms = MIN(period_ms, TIGHT_PERIOD_MS);
-        ending |= holder_is_in(holder, RUN_RELEASING);
+        ending |= holder_is_returning(holder) && holder_has_exited(holder);
     }
     const struct request *request;
     TAILQ_FOREACH (request, &core->requests, link)

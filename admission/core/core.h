@@ -176,6 +176,7 @@ struct core {
     int64_t serial;
     struct readings readings;
     int64_t daemon_pending_bytes; /* of the latest sample */
+    struct charge unexplained;    /* what the counters lost in it to no holder that was seen */
     int64_t sampled_ms;
     int64_t late_since_ms[TERM_COUNT]; /* CLOCK_NEVER for a term that is not late */
     bool wants_sample;

@@ -6,7 +6,6 @@
 
 enum {
     OOM_KILL_WINDOW_MS = 3000, /* a kill counted this shortly before a death explains it */
-    RELEASED_WITHIN_PART = 8,  /* all but this part of its memory: the counters are noisy */
     RAISE_MARGIN_PART = 32,    /* of the peak, on top of what the plan was short by */
 };
 
@@ -321,10 +320,7 @@ static void review_release(struct core *core, struct holder *holder)
 {
     struct budget budget = core_budget(core, false);
     struct charge left = ledger_refund(&budget, holder);
-    struct charge held = budget_charge(&budget, holder->observed, false);
-    bool back = true;
-    for (int term = 0; term < TERM_COUNT; term++)
-        back &= left.bytes[term] <= held.bytes[term] / RELEASED_WITHIN_PART;
+    bool back = ledger_is_back(core, holder);
     if (!back && core->now_ms < holder->run.deadline_ms)
         return;
     holder->run.state = RUN_GONE;
@@ -367,6 +363,6 @@ size_t core_running_engines(const struct core *core)
 {
     size_t count = 0;
     for (size_t i = 0; i < core->holder_count; i++)
-        count += holder_is_running(core->holders[i]) || lending_is_running(core, core->holders[i]);
+        count += holder_is_running(core->holders[i]) || lending_is_running(core->holders[i]);
     return count;
 }

@@ -58,8 +58,10 @@ struct lent_server {
     struct engine_options options;
     char address[16];
     char endpoint[RPC_ENDPOINT_BYTES]; /* "" until it listens */
-    bool stopping;                     /* the lease is over, and stays only as a charge */
-    int64_t stuck_at_ms;
+    /* From RUN_READY, also while it starts, on to RUN_STOPPING, RUN_STUCK or RUN_RELEASING. In
+     * those the lease is over, and stays only as a charge. */
+    enum run_state state;
+    int64_t deadline_ms; /* as in engine_run */
 };
 
 struct held_lease {
@@ -104,10 +106,15 @@ static inline bool holder_is_lease(const struct holder *holder)
     return holder->kind == HOLDER_LEASE || holder->kind == HOLDER_LENDER;
 }
 
+static inline bool holder_has_server_in(const struct holder *holder, enum run_state state)
+{
+    return holder->kind == HOLDER_LENDER && holder->lease.server.state == state;
+}
+
 /* Its RPC server has not been told to stop. */
 static inline bool holder_is_lending(const struct holder *holder)
 {
-    return holder->kind == HOLDER_LENDER && !holder->lease.server.stopping;
+    return holder_has_server_in(holder, RUN_READY);
 }
 
 /* What it holds is not known, so all of its need is pending. */
@@ -122,7 +129,7 @@ static inline struct model *holder_model(const struct holder *holder)
     return holder_is_engine(holder) ? holder->run.model : NULL;
 }
 
-/* The rest are false for a lease. */
+/* The rest are false for a lease, unless they name its RPC server. */
 
 static inline bool holder_is_of(const struct holder *holder, const struct model *model)
 {
@@ -174,15 +181,19 @@ static inline bool holder_has_process(const struct holder *holder)
     return holder_is_running(holder) || holder_is_in(holder, RUN_STUCK);
 }
 
-/* Its memory is on its way back. */
+/* Its memory is on its way back, be it an engine's or an RPC server's. */
 static inline bool holder_is_returning(const struct holder *holder)
 {
-    return holder_is_stopping(holder) || holder_is_in(holder, RUN_RELEASING);
+    return holder_is_stopping(holder) || holder_is_in(holder, RUN_RELEASING) ||
+           holder_has_server_in(holder, RUN_STOPPING) ||
+           holder_has_server_in(holder, RUN_RELEASING);
 }
 
+/* An engine or an RPC server. */
 static inline bool holder_has_exited(const struct holder *holder)
 {
-    return holder_is_in(holder, RUN_RELEASING) || holder_is_in(holder, RUN_GONE);
+    return holder_is_in(holder, RUN_RELEASING) || holder_is_in(holder, RUN_GONE) ||
+           holder_has_server_in(holder, RUN_RELEASING);
 }
 
 /* It was started to plan, and has not been told to load. */

@@ -25,6 +25,8 @@ void ledger_remove(struct core *core, struct holder *holder);
 size_t ledger_lease_count(const struct core *core);
 /* The headroom that its leaving would give. */
 struct charge ledger_refund(const struct budget *budget, const struct holder *holder);
+/* Whether the counters have regained nearly all that its process held, after that has exited. */
+bool ledger_is_back(const struct core *core, const struct holder *holder);
 /* What it was promised and does not hold. */
 struct charge ledger_unused(const struct budget *budget, const struct holder *holder);
 /* Takes in the readings, and what the sample saw of each holder. */
@@ -258,10 +260,9 @@ int lending_check(const struct core *core, struct fault *fault);
 int lending_start(struct core *core, struct holder *holder, struct fault *fault);
 /* Accepts any holder. */
 void lending_stop(struct core *core, struct holder *holder);
-bool lending_is_running(const struct core *core, const struct holder *holder);
-/* May free the holder. */
+bool lending_is_running(const struct holder *holder);
 void lending_report(struct core *core, struct holder *holder, const struct engine_report *report);
-/* Ends each one that has outgrown its lease. */
+/* Ends each one that has outgrown its lease, and frees those whose memory is back. */
 void lending_review(struct core *core);
 
 /* ---- auto_unload.c: what happens without a request ---- */

@@ -27,7 +27,8 @@ static void check_holders(const struct core *core)
         if (holder_is_engine(holder))
             check_engine(core, holder);
         else
-            assert((holder->engine != NULL) == (holder->kind == HOLDER_LENDER));
+            assert((holder->engine != NULL) ==
+                   (holder->kind == HOLDER_LENDER && !holder_has_exited(holder)));
     }
 }
 

@@ -4,6 +4,10 @@
 
 #include "admission/core/internal.h"
 
+enum {
+    RELEASED_WITHIN_PART = 8 /* all but this part of its memory: the counters are noisy */
+};
+
 struct holder *ledger_add(struct core *core, enum holder_kind kind)
 {
     assert(core->holder_count < HOLDERS_MAX);
@@ -115,6 +119,17 @@ struct charge ledger_refund(const struct budget *budget, const struct holder *ho
     return ledger.pending;
 }
 
+bool ledger_is_back(const struct core *core, const struct holder *holder)
+{
+    struct budget budget = core_budget(core, false);
+    struct charge left = ledger_refund(&budget, holder);
+    struct charge held = budget_charge(&budget, holder->observed, false);
+    bool back = true;
+    for (int term = 0; term < TERM_COUNT; term++)
+        back &= left.bytes[term] <= held.bytes[term] / RELEASED_WITHIN_PART;
+    return back;
+}
+
 /* A report counts only once a sample has begun after it, so the counters show it too. */
 static struct pools reported_pools(const struct holder *holder)
 {
@@ -195,11 +210,12 @@ static void observe(const struct budget *budget, struct holder *holder,
 static void take_back(const struct budget *budget, struct holder *holder, struct charge *freed)
 {
     struct charge most = budget_charge(budget, holder->placed, false);
+    bool loaded = holder_is_engine(holder) && holder->run.loaded;
     for (int term = 0; term < TERM_LIMIT; term++) {
         if (budget->terms[term].state == READING_LATE)
             continue;
         int64_t *out_bytes = &holder->in_counters.bytes[term];
-        int64_t unseen_bytes = holder->run.loaded ? 0 : MAX(most.bytes[term] - *out_bytes, 0);
+        int64_t unseen_bytes = loaded ? 0 : MAX(most.bytes[term] - *out_bytes, 0);
         int64_t back_bytes = MAX(freed->bytes[term], -unseen_bytes);
         back_bytes = MIN(back_bytes, *out_bytes);
         freed->bytes[term] -= back_bytes;
@@ -225,30 +241,39 @@ void ledger_observe(struct core *core, const struct sample *sample)
 
     /* An ending engine's pages leave its own accounts before they reach the counters, so it
      * keeps the figures that it was last seen with. */
-    struct holder *ending[ENGINES_MAX];
+    struct holder *ending[HOLDERS_MAX];
     size_t ending_count = 0;
+    struct charge grown = {0};
     for (size_t i = 0; i < core->holder_count; i++) {
         struct holder *holder = core->holders[i];
         const struct process_usage *usage = find_usage(sample, holder);
         const struct sampled_process *process = find_process(sample, holder);
         if (process)
             note_lateness(core, &holder->late_since_ms, process->late);
-        if (holder_is_lease(holder)) {
+        if (holder_is_returning(holder) && holder_has_exited(holder)) {
+            ending[ending_count++] = holder;
+        } else if (holder->kind == HOLDER_LEASE || holder_is_lending(holder)) {
             if (!holder_is_late(holder))
                 observe(&now, holder, usage);
         } else if (usage && holder_is_live(holder)) {
-            charge_add(&freed, &holder->in_counters, -1);
+            charge_add(&grown, &holder->in_counters, -1);
             observe(&now, holder, usage);
-            charge_add(&freed, &holder->in_counters, 1);
-        } else if (holder->run.state == RUN_RELEASING) {
-            ending[ending_count++] = holder;
+            charge_add(&grown, &holder->in_counters, 1);
         }
     }
     for (size_t i = 0; i < core->holder_count; i++)
         if (holder_is_stopping(core->holders[i]) ||
+            holder_has_server_in(core->holders[i], RUN_STOPPING) ||
             (holder_is_live(core->holders[i]) && !holder_is_late(core->holders[i]) &&
              !find_usage(sample, core->holders[i])))
             ending[ending_count++] = core->holders[i];
+    /* Processes are read before the counters, so the last sample may have had some of this growth
+     * in its counters already. To count that again would make it look like memory that is back. */
+    for (int term = 0; term < TERM_LIMIT; term++)
+        freed.bytes[term] +=
+            grown.bytes[term] - MIN(MAX(grown.bytes[term], 0), core->unexplained.bytes[term]);
     for (size_t i = 0; i < ending_count; i++)
         take_back(&now, ending[i], &freed);
+    for (int term = 0; term < TERM_LIMIT; term++)
+        core->unexplained.bytes[term] = MAX(-freed.bytes[term], 0);
 }

@@ -345,7 +345,7 @@ static void queue_behind_leases(const struct core *core, const struct budget *bu
     charge_add(&rest, &models.refund, 1);
     for (size_t i = 0; i < core->holder_count; i++) {
         const struct holder *holder = core->holders[i];
-        if (!holder_is_lease(holder))
+        if (!holder_is_lease(holder) || holder_is_returning(holder))
             continue;
         struct charge refund = ledger_refund(budget, holder);
         charge_add(holder->serial < request->serial ? &earlier : &rest, &refund, 1);
@@ -427,10 +427,10 @@ enum room_outcome room_seek(struct core *core, struct request *request, const st
 static const char *why_held(const struct core *core, const struct holder *holder,
                             const struct asker *asker)
 {
-    if (holder_is_lease(holder))
-        return "lease";
     if (holder_has_exited(holder))
         return NULL;
+    if (holder_is_lease(holder))
+        return "lease";
     if (holder_is_starting(holder))
         return "loading";
     if (!holder_is_live(holder))

@@ -193,7 +193,7 @@ static void take_leases(struct snapshot_taker *taker, const struct holder *only)
     out->leases = take_array(taker, only ? 1 : core->holder_count, sizeof *out->leases);
     for (size_t i = 0; out->leases && i < core->holder_count; i++) {
         const struct holder *holder = core->holders[i];
-        if (!holder_is_lease(holder) || (only && holder != only))
+        if (!holder_is_lease(holder) || holder_has_exited(holder) || (only && holder != only))
             continue;
         const struct held_lease *lease = &holder->lease;
         bool rpc = holder->kind == HOLDER_LENDER;

@@ -11,8 +11,8 @@ from harness import BUILD, ROOT, run
 
 def test_a_million_events_break_no_promise():
     total = Counter()
-    for seed in (1, 2, 3):  # bound by limit, host and gtt
-        total.update(json.loads(run([BUILD / "tests/sim", seed, 334_000]).stdout))
+    for seed in (1, 2, 3):  # each pair of hosts that are bound by limit, host and gtt
+        total.update(json.loads(run([BUILD / "tests/sim", seed, 334_000], timeout=900).stdout))
     assert total["events"] >= 1_000_000
     assert min(total.values()) > 100, total
 
@@ -131,6 +131,97 @@ PLANTED_BUGS = {
         "MAX(all.priority, settings->priority)",
         "first->settings->priority",
         "pointless eviction|wrong figure",
+    ),
+    "a reload leaves the old reserve": (
+        "core/core.c",
+        "core->policy.host_reserve_bytes = config->host_reserve_bytes;",
+        "if (!config->generation) core->policy.host_reserve_bytes = config->host_reserve_bytes;",
+        "over-commit|wrong figure|refusal of what fits|pointless eviction",
+    ),
+    "a reload leaves the old version loaded": (
+        "core/auto_unload.c",
+        "if (!superseded && (ttl_ms == 0 ||",
+        "if ((ttl_ms == 0 ||",
+        "stale engine",
+    ),
+    "a request from before a reload undoes it": (
+        "core/models.c",
+        " && spec->generation >= core->config->generation;",
+        ";",
+        "stale engine|pointless eviction",
+    ),
+    "a context never shrinks to its minimum": (
+        "core/models.c",
+        "while (min_context > 0 && ",
+        "while (false && ",
+        "refusal of what fits|wrong figure",
+    ),
+    "any context may shrink": (
+        "core/models.c",
+        "while (min_context > 0 && ",
+        "while (",
+        "short context|wrong figure",
+    ),
+    "an engine that is cut off is replaced in mid-answer": (
+        "core/reshape.c",
+        "!holder->run.cut_off || holder->run.grants ||",
+        "!holder->run.cut_off ||",
+        "cut off",
+    ),
+    "a model that fits is split": (
+        "core/loads.c",
+        "    if (room == ROOM_NOW) {",
+        "if (room == ROOM_NOW && split_is_possible(model)) split_begin(core, request, aside);"
+        "else if (room == ROOM_NOW) {",
+        "needless split",
+    ),
+    "a split reserves only its dry run": (
+        "core/split.c",
+        "loads_asker(request, holder->run.split_step->total);",
+        "loads_asker(request, holder->need);",
+        "over-commit",
+    ),
+    "an idle split keeps the peer's room": (
+        "core/split.c",
+        "bool again = failure->retryable &&",
+        "bool again = false &&",
+        "refusal of what fits",
+    ),
+    "a peer's refusal tells nobody": (
+        "core/split.c",
+        "            pass_on(core, request, failure);",
+        "            request->holder = NULL;",
+        "unanswered request|leaked reservation",
+    ),
+    "an offer to the peer leaves out idle models": (
+        "core/peer_offer.c",
+        "room_with(&budget, &idle);",
+        "room_with(&budget, &(struct charge){0});",
+        "wrong figure",
+    ),
+    "room is offered on a late counter": (
+        "core/peer_offer.c",
+        "if (budget_is_late(&budget))",
+        "if (false)",
+        "admission on a late counter",
+    ),
+    "a loan outlives its borrower": (
+        "core/leases.c",
+        "if (!holder_is_lease(holder) || core->now_ms <",
+        "if (holder->kind != HOLDER_LEASE || core->now_ms <",
+        "leaked reservation",
+    ),
+    "an RPC server may outgrow its loan": (
+        "core/lending.c",
+        "if (held_bytes <= need_total_bytes(holder->need))",
+        "if (true)",
+        "over-commit",
+    ),
+    "an RPC server's late frees are not waited for": (
+        "core/lending.c",
+        "(overdue || ledger_is_back(core, holder))",
+        "true",
+        "refusal of what fits",
     ),
     "a grant is not counted": (
         "core/requests.c",

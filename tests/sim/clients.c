@@ -5,7 +5,12 @@
 
 static bool is_leaser(const struct client *client)
 {
-    return client >= &world.clients[SIM_CLIENTS];
+    return client >= &host->clients[SIM_CLIENTS];
+}
+
+static bool is_loan(const struct client *client)
+{
+    return client >= &host->clients[SIM_FIRST_LOAN];
 }
 
 static void submit(struct client *client, struct admission_request ask)
@@ -15,17 +20,26 @@ static void submit(struct client *client, struct admission_request ask)
     client->open = true;
     bool gives_up = !is_leaser(client) && chance(10);
     client->next_ms = gives_up ? world.now_ms + pick(0, 5000) : CLOCK_NEVER;
-    core_submit(world.core, &client->request, world.now_ms);
+    core_submit(host->core, &client->request, world.now_ms);
+}
+
+/* Now and then one host is asked mostly for models that need both, and the other for little. */
+static bool has_split_season(const struct host *on)
+{
+    return world.now_ms / 900000 % 6 == 3 * (on - world.hosts);
 }
 
 static void ask_for_model(struct client *client)
 {
     /* Lopsided: the first two loads get most of the traffic. */
-    struct sim_model *model = &world.models[pick(0, chance(6) ? SIM_MODELS - 1 : 1)];
+    struct sim_model *model = &host->models[pick(0, chance(6) ? SIM_MODELS - 1 : 1)];
     if (chance(3))
-        model = &world.models[SIM_LOADS + pick(0, 2)];
-    if (model->removed)
-        model = &world.models[model->spec.key];
+        model = &host->models[SIM_LOADS + pick(0, 2)];
+    if (has_split_season(host) && !chance(20))
+        model = &host->models[SIM_LOADS - 1 - (world.now_ms / 60000 + chance(8)) % 3];
+    /* A request that began before a reload may still have the old version. */
+    if (model->removed && (sim_stand_in(model)->spec.key == model->spec.key || !chance(8)))
+        model = sim_stand_in(model);
     enum request_kind kind = REQUEST_USE;
     if (chance(25))
         kind = (enum request_kind)pick(REQUEST_LOAD, REQUEST_PLAN);
@@ -37,7 +51,7 @@ static void ask_for_model(struct client *client)
 static void move_lease_memory(struct client *client, struct need actual)
 {
     client->actual = actual;
-    world.changed_ms = world.outsiders_ms = world.now_ms;
+    host->changed_ms = host->outsiders_ms = world.now_ms;
 }
 
 static void act_on_lease(struct client *client)
@@ -84,13 +98,17 @@ static void withdraw(struct client *client)
     /* Quiet spells let models go idle, and let the oracle's exact checks apply. */
     if (!client->leased && world.now_ms / 300000 % 2)
         rest_ms *= 8;
+    if (!client->leased && (has_split_season(host) || has_split_season(host->peer)))
+        rest_ms = has_split_season(host) && !is_leaser(client) ? 150000 : 900000;
     client->next_ms = world.now_ms + pick(0, rest_ms);
-    core_withdraw(world.core, &client->request, world.now_ms);
+    core_withdraw(host->core, &client->request, world.now_ms);
 }
 
 void sim_client_step(struct client *client)
 {
-    if (client->open)
+    if (is_loan(client))
+        sim_loan_step(client);
+    else if (client->open)
         withdraw(client);
     else if (world.winding_down && !client->leased)
         client->next_ms = CLOCK_NEVER;
@@ -112,6 +130,7 @@ void sim_request_changed(struct core *core, struct request *request)
             violation("wrong engine", "%s got that of %s", request->ask.spec->id,
                       client->engine->model->spec.id);
         world.tally.shared_grants += &client->engine->model->spec != request->ask.spec;
+        world.tally.stale_grants += request->ask.spec->generation < host->config.generation;
         client->engine->users++;
         client->engine->last_used_ms = world.now_ms;
         client->next_ms = world.now_ms + (chance(100) ? pick(20000, 90000) : pick(50, 4000));
@@ -126,25 +145,28 @@ void sim_request_changed(struct core *core, struct request *request)
     if (request->state == TICKET_FAILED && request->fault.kind == FAULT_NO_ROOM)
         oracle_refused(request);
     if (request->state == TICKET_FAILED && request->fault.kind == FAULT_BUDGET_UNKNOWN) {
-        if (!world_is_late())
+        if (!host_is_late())
             violation("refusal of what fits", "%s", request->fault.message);
         world.tally.late_refusals++;
     }
     const struct lease_request *lease = &request->ask.lease;
-    if (request->state != TICKET_DONE || !is_leaser(client) || lease->device_bytes < 0)
+    if (is_loan(client) && request->state > TICKET_GRANTED)
+        sim_loan_answered(client);
+    if (request->state != TICKET_DONE || !is_leaser(client) || is_loan(client) ||
+        lease->device_bytes < 0)
         return;
     client->promised =
         (struct need){lease->device_bytes, MAX(lease->host_bytes, client->promised.host_bytes)};
     client->leased = true;
-    world.changed_ms = world.now_ms;
+    host->changed_ms = world.now_ms;
     world.tally.leased++;
     oracle_admitted(true);
 }
 
 void sim_leases_changed(struct core *core)
 {
-    for (struct client *client = &world.clients[SIM_CLIENTS];
-         client < world.clients + COUNT_OF(world.clients); client++) {
+    for (struct client *client = &host->clients[SIM_CLIENTS];
+         client < host->clients + SIM_FIRST_LOAN; client++) {
         bool kept = false;
         for (size_t i = 0; i < core->holder_count; i++)
             kept |= holder_is_lease(core->holders[i]) &&
@@ -157,6 +179,6 @@ void sim_leases_changed(struct core *core)
             client->next_ms = world.now_ms;
         client->leased = client->dead = false;
         client->promised = (struct need){0};
-        world.changed_ms = world.now_ms;
+        host->changed_ms = world.now_ms;
     }
 }

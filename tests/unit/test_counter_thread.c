@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stddef.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,7 +16,7 @@ static void the_fullest_sample_is_filled_in(void **state)
     (void)state;
     pid_t child = fork();
     if (child == 0)
-        _exit(pause());
+        _exit(prctl(PR_SET_PDEATHSIG, SIGKILL) || pause());
     struct config config = {.probe_root = "", .gpu = "", .gpu_pool = "auto"};
     struct mailbox mailbox;
     struct fault fault;

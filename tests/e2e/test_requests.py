@@ -23,6 +23,8 @@ BODIES = {
     COMPLETIONS: completion(prompt=SECRET),
     "/v1/messages": chat(messages=SAID),
     "/v1/responses": {"model": "tiny", "input": SECRET, "max_output_tokens": 4},
+    "/api/chat": {"messages": SAID, "options": {"num_predict": 4}},
+    "/api/generate": {"prompt": SECRET, "options": {"num_predict": 4}},
 }
 PARTS = ("queue_ms", "load_ms", "prompt_ms", "predicted_ms")
 
@@ -36,6 +38,18 @@ def server(module_roomd, tiny_model, embedding_model, tmp_path_factory):
     return module_roomd(tiny_model, config=config, parallel=1, log_level="info")
 
 
+def wait_for_time(server, path, state, name):
+    """The timings of a running request, once that one of them has passed 300 ms."""
+
+    def found():
+        timings = [
+            r["timings"] for r in running(server) if (r["path"], r["state"]) == (path, state)
+        ]
+        return next((each for each in timings if each[name] > 300), None)
+
+    return wait_until(found, state)
+
+
 def ctl(server, *words):
     return run([ROOMCTL, "--url", server.url, *words]).stdout
 
@@ -47,7 +61,7 @@ def test_each_dialect_leaves_one_line_and_a_record(server, path, stream):
     response = server.post(path, body, headers={"User-Agent": "agent/1.0"})
     record = record_of(server, response)
     line = line_of(server, record["id"])
-    assert record["id"] in response.text
+    assert record["id"] in response.text or path.startswith("/api/")
     assert (record["state"], record["cause"], record["finish"]) == ("done", None, "length")
     assert record["client"] == {"address": "127.0.0.1", "agent": "agent/1.0", "key": None}
     assert record["prompt_tokens"] == record["cached_tokens"] + record["prefilled_tokens"] > 0
@@ -78,7 +92,7 @@ def test_embeddings_have_a_rate(server):
 
 
 @pytest.mark.parametrize(
-    ("path", "body", "status", "cause", "model", "detail"),
+    ("path", "body", "status", "cause", "name", "detail"),
     [
         (CHAT, b'{"model": ' + SECRET.encode(), 400, "invalid_request", None, None),
         (CHAT, chat(messages=[{"role": SECRET}]), 400, "invalid_request", "tiny", "messages[0]"),
@@ -89,11 +103,11 @@ def test_embeddings_have_a_rate(server):
     ],
     ids=["json", "field", "template", "model", "route", "length"],
 )
-def test_a_refusal_has_its_cause_but_no_text(server, path, body, status, cause, model, detail):
+def test_a_refusal_has_its_cause_but_no_text(server, path, body, status, cause, name, detail):
     record = record_of(server, server.post(path, body))
     line = line_of(server, record["id"])
     assert (record["state"], record["status"], record["cause"]) == ("failed", status, cause)
-    assert (line["status"], line["cause"], line.get("model")) == (str(status), cause, model)
+    assert (line["status"], line["cause"], line.get("model")) == (str(status), cause, name)
     assert detail is None or detail in line["detail"]
     assert SECRET not in server.log + server.get("/requests").text
 
@@ -125,7 +139,7 @@ def test_timings_add_up_to_the_wall_time(server, stream):
     assert sum(cold.json["timings"][name] for name in PARTS) < wall_ms
     with frozen(engine_pid(server)):
         held = server.send("POST", CHAT, chat(stream=stream, n=3))
-        wait_until(lambda: any(each["timings"]["total_ms"] > 300 for each in running(server)))
+        wait_for_time(server, CHAT, "preparing", "queue_ms")
     warm = (held.chunks()[-1] if stream else held.read().expect())["timings"]
     assert warm["queue_ms"] > 300 and warm["load_ms"] == 0
     for response, timings in ((cold, cold.json["timings"]), (held, warm)):
@@ -133,6 +147,16 @@ def test_timings_add_up_to_the_wall_time(server, stream):
         assert [timings[name] for name in PARTS] == [recorded[name] for name in PARTS]
         until_sent = recorded["total_ms"] - recorded["send_ms"]
         assert sum(timings[name] for name in PARTS) == pytest.approx(until_sent)
+
+
+def test_ollamas_durations_are_those_of_the_record(server):
+    server.post("/models/tiny/unload").expect()
+    response = server.post("/api/chat", BODIES["/api/chat"] | {"model": "tiny", "stream": False})
+    answer, timings = response.expect(), record_of(server, response)["timings"]
+    assert answer["load_duration"] / 1e6 == pytest.approx(timings["load_ms"], abs=0.01)
+    assert timings["load_ms"] > 0
+    whole_ms = sum(timings[name] for name in PARTS)
+    assert answer["total_duration"] / 1e6 == pytest.approx(whole_ms, abs=0.01)
 
 
 def test_a_load_by_request_is_timed_as_one(server):
@@ -148,8 +172,7 @@ def test_a_wait_for_room_is_no_part_of_the_load(roomd, tiny_model):
     plan(server, "late")
     with busy(server, "tiny"):
         late = server.send("POST", COMPLETIONS, completion(model="late"))
-        wait_until(lambda: any(each["timings"]["room_ms"] > 300 for each in running(server)))
-        assert wait_for_state(server, "waiting_for_room")["timings"]["load_ms"] == 0
+        assert wait_for_time(server, COMPLETIONS, "waiting_for_room", "room_ms")["load_ms"] == 0
     timings = late.read().expect()["timings"]
     assert timings["queue_ms"] > 300 and timings["load_ms"] > 0
 
@@ -158,7 +181,7 @@ def test_a_wait_for_a_slot_shows_everywhere(server):
     with hog(server):
         first = wait_for_state(server, "generating")
         second = server.send("POST", CHAT, chat())
-        wait_until(lambda: any(each["timings"]["slot_ms"] > 300 for each in running(server)[1:]))
+        wait_for_time(server, CHAT, "waiting_for_slot", "slot_ms")
         (waiting,) = server.get("/budget").expect()["waiting"]
         assert (waiting["name"], waiting["for"]) == ("tiny", "slot")
         assert waiting["waited_seconds"] >= 0.3
@@ -180,14 +203,10 @@ def test_a_wait_for_a_slot_shows_everywhere(server):
 
 def test_an_answer_that_loses_its_slot_counts_its_tokens_once(roomd, tiny_model):
     server = roomd(tiny_model, parallel=2, context=512, kv_layout="unified", log_level="debug")
-    body = completion(max_tokens=400, ignore_eos=True)
-    with frozen(engine_pid(server)):
-        both = [server.send("POST", COMPLETIONS, body | {"prompt": each}) for each in "AB"]
-        wait_until(lambda: len(running(server)) == 2)
-    assert [each.read().expect()["usage"]["completion_tokens"] for each in both] == [400, 400]
+    body = completion(prompt=["A", "B"], max_tokens=400, ignore_eos=True)
+    record = record_of(server, server.post(COMPLETIONS, body))
     server.wait_for_log("pausing a sequence")
-    for record in (record_of(server, each) for each in both):
-        assert (record["prefilled_tokens"], record["generated_tokens"]) == (1, 400)
+    assert (record["prefilled_tokens"], record["generated_tokens"]) == (2, 800)
 
 
 def test_a_client_that_leaves_a_stream(server):

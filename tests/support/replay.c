@@ -17,9 +17,10 @@ static int play_result(struct answer *answer, int index, const struct reply_rule
     for (; *pieces; pieces++) {
         struct engine_candidate token = {*pieces, strlen(*pieces), -0.5F, 1};
         struct engine_logprob logprob = {token, &token, job->top_logprobs > 0};
-        struct engine_event text = {
-            ENGINE_EVENT_TEXT, index,
-            .text = {token.piece, token.piece_bytes, &logprob, job->top_logprobs >= 0}};
+        struct engine_event text = {ENGINE_EVENT_TEXT, index,
+                                    .text = {token.piece, token.piece_bytes, &logprob,
+                                             job->top_logprobs >= 0,
+                                             finish.finish.generated_tokens + 1}};
         if (answer_add(answer, &text, rules, events, fault) < 0)
             return -1;
         finish.finish.generated_tokens++;

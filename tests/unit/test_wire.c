@@ -42,7 +42,7 @@ static const struct engine_logprob logprob = {
     {"\xF0\x9F", 2, -0.5F, 7}, (struct engine_candidate[]){{"a", 1, -1, 8}, {"", 0, NAN, 9}}, 2};
 static const struct engine_event events[] = {
     {.kind = ENGINE_EVENT_ACCEPTED, .prompt_tokens = 12},
-    {.kind = ENGINE_EVENT_TEXT, .index = 2, .text = {"hi", 2, &logprob, 1}},
+    {.kind = ENGINE_EVENT_TEXT, .index = 2, .text = {"hi", 2, &logprob, 1, 7}},
     {.kind = ENGINE_EVENT_FINISH, .at_us = 15, .finish = {.reason = ENGINE_FINISH_STOP}},
     {.kind = ENGINE_EVENT_STARTED, .started = {9, 4, {ENGINE_KINSHIP_PARTS, 6, true}, 20}},
     {.kind = ENGINE_EVENT_PROGRESS, .progress = {ENGINE_ACTIVITY_ANSWERS, 5}},

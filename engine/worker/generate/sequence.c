@@ -69,7 +69,7 @@ void sequence_report_start(const struct sequence *sequence, struct engine_neares
         .kind = ENGINE_EVENT_STARTED,
         .index = sequence->index,
         .at_us = sequence->started_us,
-        .started = {sequence->prompt_count, sequence->cached_tokens, nearest},
+        .started = {sequence->prompt_count, sequence->cached_tokens, nearest, 0},
     };
     if (!sequence->index)
         event.started.shared_bytes = tokenizer_offset_bytes(sequence->vocab, sequence->run.tokens,

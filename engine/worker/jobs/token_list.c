@@ -21,7 +21,7 @@ void token_list_send(struct job *job, const struct vocab *vocab, struct event_wr
                 .chosen = {piece.bytes, piece.size_bytes, NAN, tokens[first + i]}};
         }
         outbox_put(job->outbox, &(struct engine_event){.kind = ENGINE_EVENT_TEXT,
-                                                       .text = {"", 0, entries, taken}});
+                                                       .text = {"", 0, entries, taken, 0}});
         event_writer_wake(writer);
         while (outbox_is_full(job->outbox) && !job_is_over(job))
             poll(NULL, 0, RETRY_MS);

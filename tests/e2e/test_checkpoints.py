@@ -67,6 +67,22 @@ def test_a_second_question_resumes_near_the_end_of_a_document(chat):
     assert chat.resumed([{"role": "user", "content": document + text(3, 60)}]) >= 1400 - 512
 
 
+@pytest.mark.parametrize(("question", "most_back"), [(700, 2048), (2300, 4096)])
+def test_a_second_question_resumes_after_a_long_first_one(chat, question, most_back):
+    chat.send([{"role": "user", "content": text(1, 2400) + text(2, question)}])
+    again = [{"role": "user", "content": text(1, 2400) + text(3, 60)}]
+    assert chat.resumed(again) >= 2400 + question - most_back
+
+
+@pytest.mark.parametrize("before", [[], [said("system", 4, 100)]])
+def test_a_second_chat_resumes_near_the_end_of_a_system_prompt_that_ends_otherwise(chat, before):
+    def opening(folder):
+        return [*before, {"role": "system", "content": text(1, 1400) + folder}, said("user", 2, 9)]
+
+    chat.send(opening("A"))
+    assert chat.resumed(opening("B")) >= 1400 - 512
+
+
 def test_an_edited_question_resumes_after_the_message_before_it(chat):
     history = [said("user", 1, 100)]
     chat.send(history)

@@ -35,6 +35,12 @@ static int32_t next_checkpoint(const struct cache *cache, const struct sequence 
     return point;
 }
 
+static bool is_anchor(const struct sequence *sequence, int32_t count)
+{
+    return count == sequence->branch_count ||
+           resume_points_is_anchor(&sequence->resume_points, count);
+}
+
 static void add_part(struct batch_plan *plan, const struct cache *cache,
                      const struct sequence *sequence, int32_t most_tokens)
 {
@@ -50,8 +56,7 @@ static void add_part(struct batch_plan *plan, const struct cache *cache,
                                 .tokens = end - held,
                                 .outputs = MAX(0, end - first_output),
                                 .checkpoint = checkpoint && end == checkpoint,
-                                .anchor = sequence->resume_points.anchors ||
-                                          end == sequence->branch_count};
+                                .anchor = is_anchor(sequence, end)};
     plan->tokens += part->tokens;
     plan->outputs += part->outputs;
 }
@@ -84,7 +89,7 @@ static bool add_whole_span(struct batch_plan *plan, const struct scheduler *sche
             .tokens = tokens,
             .outputs = plan->outputs,
             .checkpoint = next_checkpoint(cache, sequence, held) == held + tokens,
-            .anchor = sequence->resume_points.anchors || held + tokens == sequence->branch_count};
+            .anchor = is_anchor(sequence, held + tokens)};
         return true;
     }
     return false;

@@ -5,14 +5,18 @@
 /* All in tokens. A point costs a copy of the state, and ends a step early. On a MoE model that
  * takes as long as a few hundred tokens, so one must spare more than that, or be likely to. */
 enum {
-    MARKER_SPAN = 4,      /* control tokens this close together are one boundary */
-    ANSWER_OPENING = 32,  /* the most that a template writes after the last message */
-    TAIL_LEAST = 32,      /* of new tokens, for a point at the prompt's end */
-    NEAR_HELD = 16,       /* a boundary this soon after the held cells moves back to them */
-    LEAST_GAP = 64,       /* between points at boundaries */
-    HISTORY_GAP = 2048,   /* between points near the end of a long history */
-    DOCUMENT_LEAST = 512, /* a message this long may end in a question about the rest */
-    QUESTION_MOST = 512,
+    MARKER_SPAN = 4,       /* control tokens this close together are one boundary */
+    ANSWER_OPENING = 32,   /* the most that a template writes after the last message */
+    TAIL_LEAST = 32,       /* of new tokens, for a point at the prompt's end */
+    NEAR_HELD = 16,        /* a boundary this soon after the held cells moves back to them */
+    LEAST_GAP = 64,        /* between points at boundaries */
+    HISTORY_GAP = 2048,    /* between points near the end of a long history */
+    DOCUMENT_LEAST = 512,  /* a message this long may end in a question about the rest */
+    PREAMBLE_LEAST = 1024, /* and an earlier one this long, in a date or a folder */
+    ENDING_MOST = 512,     /* of such a question or line */
+    /* A multiple of every usual micro-batch, so that points this far apart add none. */
+    STRIDE = 2048,
+    KEPT_PLACES = 3, /* for the last message, its question and the tail */
 };
 
 struct search {
@@ -49,11 +53,34 @@ static int32_t last_boundary(const struct search *search, int32_t first, int32_t
     return 0;
 }
 
-static void add(struct search *search, int32_t count)
+static void add(struct search *search, int32_t count, bool anchor)
 {
     count = token_run_edge(search->run, count);
-    if (count > search->latest && count >= search->start.held)
-        search->latest = search->points.counts[search->points.count++] = count;
+    if (count <= search->latest || count < search->start.held)
+        return;
+    search->points.anchors[search->points.count] = anchor;
+    search->latest = search->points.counts[search->points.count++] = count;
+}
+
+/* For one more point within a message, the one just before its end, and that at its end. */
+static bool has_room(const struct search *search)
+{
+    return search->points.count + 3 + KEPT_PLACES <= RESUME_POINTS_MAX;
+}
+
+/* A message may end otherwise next time, so its points double their distance from its end. Only
+ * the nearest costs a micro-batch. That is for the last message, and for one that is most of the
+ * prompt so far, as a system prompt is. */
+static void add_within(struct search *search, int32_t first, int32_t end, bool is_last)
+{
+    int32_t length = end - MAX(first, search->start.held), back = STRIDE;
+    while (back < length / 2)
+        back *= 2;
+    for (; back >= STRIDE && has_room(search); back /= 2)
+        if (length - back >= DOCUMENT_LEAST)
+            add(search, end - back, false);
+    if (is_last ? length >= DOCUMENT_LEAST : length >= MAX(PREAMBLE_LEAST, end / 2))
+        add(search, end - MIN(ENDING_MOST, length / 2), true);
 }
 
 /* The last message may be edited. Before it, points thin out from both ends: early messages are
@@ -61,19 +88,20 @@ static void add(struct search *search, int32_t count)
 static void add_boundaries(struct search *search, int32_t tail)
 {
     int32_t held = search->start.held, last = last_boundary(search, held - MARKER_SPAN, tail);
+    int32_t previous = 0;
     for (int32_t i = MAX(held - MARKER_SPAN, 1); i <= last; i++) {
         if (!is_boundary(search, i))
             continue;
         int32_t count = held && i < held + NEAR_HELD ? held : i;
         int32_t gap = i < last ? MIN(search->latest, MAX(HISTORY_GAP, tail - i)) : 0;
-        /* The last message, its question and the tail keep their places. */
-        if (count - search->latest >= MAX(gap, LEAST_GAP) &&
-            (i == last || search->points.count < RESUME_POINTS_MAX - 3))
-            add(search, count);
+        if (count - search->latest >= MAX(gap, LEAST_GAP) && (i == last || has_room(search))) {
+            if (has_room(search))
+                add_within(search, previous, count, false);
+            add(search, count, true);
+        }
+        previous = i;
     }
-    int32_t message = tail - MAX(last, held);
-    if (message >= DOCUMENT_LEAST)
-        add(search, tail - MIN(QUESTION_MOST, message / 2));
+    add_within(search, last, tail, true);
 }
 
 /* Before the tokens that open the answer, which the next turn may write differently. Where it did
@@ -97,21 +125,24 @@ static void insert_media_end(struct search *search)
         points->count == RESUME_POINTS_MAX || resume_points_next(points, end - 1) == end)
         return;
     int32_t at = points->count++;
-    for (; at && points->counts[at - 1] > end; at--)
+    for (; at && points->counts[at - 1] > end; at--) {
         points->counts[at] = points->counts[at - 1];
+        points->anchors[at] = points->anchors[at - 1];
+    }
     points->counts[at] = end;
+    points->anchors[at] = search->start.kind == RESUME_OPENS;
 }
 
 struct resume_points resume_points_find(const struct token_run *run, const struct vocab *vocab,
                                         struct resume_start start)
 {
     bool opens = start.kind == RESUME_OPENS;
-    struct search search = {run, vocab, start, start.checkpoint, {.anchors = opens}};
+    struct search search = {run, vocab, start, start.checkpoint, {.count = 0}};
     int32_t tail = token_run_edge(run, find_tail(&search));
     if (opens)
         add_boundaries(&search, tail);
     if (tail - MAX(start.held, search.latest) >= TAIL_LEAST)
-        add(&search, tail);
+        add(&search, tail, opens);
     insert_media_end(&search);
     return search.points;
 }
@@ -122,4 +153,12 @@ int32_t resume_points_next(const struct resume_points *points, int32_t held)
         if (points->counts[i] > held)
             return points->counts[i];
     return 0;
+}
+
+bool resume_points_is_anchor(const struct resume_points *points, int32_t count)
+{
+    for (int32_t i = 0; i < points->count; i++)
+        if (points->counts[i] == count)
+            return points->anchors[i];
+    return false;
 }

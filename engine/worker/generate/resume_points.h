@@ -7,7 +7,7 @@
 #include "engine/worker/text/vocab.h"
 
 enum {
-    RESUME_POINTS_MAX = 24
+    RESUME_POINTS_MAX = 40
 };
 
 /* How a prompt follows the one that it has most in common with. */
@@ -26,13 +26,14 @@ struct resume_start {
 
 struct resume_points {
     int32_t counts[RESUME_POINTS_MAX]; /* ascending edges, from `held` on */
+    bool anchors[RESUME_POINTS_MAX];   /* as in struct checkpoint */
     int32_t count;
-    bool anchors; /* as in struct checkpoint */
 };
 
 struct resume_points resume_points_find(const struct token_run *run, const struct vocab *vocab,
                                         struct resume_start start);
 /* The first one after `held`, or 0. */
 int32_t resume_points_next(const struct resume_points *points, int32_t held);
+bool resume_points_is_anchor(const struct resume_points *points, int32_t count);
 
 #endif

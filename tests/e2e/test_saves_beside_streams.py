@@ -78,3 +78,47 @@ def test_a_long_idle_conversation_leaves_the_pool_that_others_use(roomd, models,
     assert len(files(server)) == 2
     assert cached(Pair("hybrid", server, plain).ask(short + "0")) >= 399
     assert cached(complete(server, "hybrid", long + "0", 1)) == len(long)
+
+
+def test_it_also_leaves_a_pool_that_never_rests(roomd, models, plain):
+    settings = SETTINGS | {"context": CONTEXT, "max_pause": "1m", "speculation": "off"}
+    server = roomd(*models, **settings)
+    long = text(1, 8200)
+    complete(server, "hybrid", long, 1)
+    # Noise and not rounding chooses the tokens, and their figures show the state.
+    noise = {"temperature": 100, "top_k": 26, "top_p": 1, "min_p": 0, "seed": 1, "logprobs": 0}
+    moved, unmoved = (
+        complete(each, "hybrid", text(2, 100), 2200, **noise)["choices"][0]["logprobs"]
+        for each in (server, plain)
+    )
+    server.wait_for_log(r"8200 tokens .* between steps(?s:.*)moved the conv(?s:.*)restored 2\d{3} ")
+    assert moved["tokens"] == unmoved["tokens"]
+    assert moved["token_logprobs"] == pytest.approx(unmoved["token_logprobs"], abs=0.02)
+    assert cached(complete(server, "hybrid", long + "0", 1)) == len(long)
+
+
+@pytest.mark.parametrize("kind", ["dense", "hybrid"])
+def test_a_saved_conversation_waits_for_room_to_come_back(roomd, models, kind):
+    """It fits beside the answer only by sharing their opening, which a restored one cannot."""
+    server = roomd(*models, **SETTINGS | {"context": 8192})
+    opening = text(0, 2000)
+    saved = opening + text(1, 2600)
+    complete(server, kind, saved, 1)
+    server.post(f"/models/{kind}/unload").expect()
+    complete(server, kind, opening, 1)
+    body = {"model": kind, "prompt": opening + text(2, 2600), "ignore_eos": True, "max_tokens": 150}
+    with server.stream("/v1/completions", body | {"logit_bias": {ord("A"): 100}}) as stream:
+        next(stream)
+        assert cached(complete(server, kind, saved + "0", 1)) == len(saved)
+
+
+def test_it_does_not_wait_for_long_and_says_so(roomd, models):
+    server = roomd(*models, **SETTINGS | {"context": 8192, "speculation": "off"})
+    opening = text(0, 4090)
+    complete(server, "dense", opening + text(1, 200), 1)
+    server.post("/models/dense/unload").expect()
+    body = {"model": "dense", "prompt": opening, "ignore_eos": True, "max_tokens": 3800}
+    with server.stream("/v1/completions", body | {"logit_bias": {ord("B"): 100}}) as stream:
+        next(stream)
+        assert cached(complete(server, "dense", opening + text(1, 200) + "0", 1)) == len(opening)
+    server.wait_for_log("computing a saved conversation of 4290 tokens again")

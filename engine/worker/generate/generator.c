@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/thread_pool.h"
 #include "engine/worker/generate/batch_plan.h"
+#include "engine/worker/generate/idle_cells.h"
 #include "engine/worker/generate/media_rows.h"
 #include "engine/worker/generate/saver.h"
 #include "engine/worker/generate/speculator.h"
@@ -31,6 +32,7 @@ struct generator {
     struct scheduler scheduler;
     struct batch_plan plan;
     struct prefill_size prefill;
+    struct idle_cells idle_cells;
     struct speculator *speculator;
     struct thread_pool *pool;
     struct sampler_scratch *scratches; /* by member of the pool */
@@ -87,6 +89,8 @@ struct generator *generator_create(const struct serve_setup *setup, const struct
                    setup->options, fault) ||
         scheduler_init(&generator->scheduler, &generator->cache, rules, fault) ||
         saver_attach(&generator->scheduler, &generator->prefill, setup, fault) ||
+        idle_cells_init(&generator->idle_cells, &generator->scheduler, setup->options->max_pause_ms,
+                        fault) ||
         init_sampling(generator, setup, rules->vocab->token_count, fault) ||
         init_speculation(generator, setup, fault)) {
         generator_free(generator);
@@ -110,6 +114,7 @@ void generator_free(struct generator *generator)
     free((void *)generator->rows);
     free(generator->harvests);
     free(generator->plan.parts);
+    idle_cells_free(&generator->idle_cells);
     saver_free(generator->scheduler.saver);
     scheduler_free(&generator->scheduler);
     cache_free(&generator->cache);
@@ -256,16 +261,19 @@ enum step_result generator_step(struct generator *generator, struct job_list *ar
     }
     scheduler_reap(scheduler);
     if (!scheduler->running_count && TAILQ_EMPTY(&scheduler->waiting)) {
+        idle_cells_rest(&generator->idle_cells);
         time_use_report();
         return STEP_IDLE;
     }
     time_use_begin(TIME_USE_SCHEDULING);
+    idle_cells_step(&generator->idle_cells);
     if (scheduler_admit(scheduler, fault))
         return STEP_FAILED;
     media_rows_prepare(scheduler, generator->prefill.ubatch_tokens);
     enum step_result result = compute(generator, fault);
     if (result == STEP_WORKED) {
         note_in_cache(generator);
+        idle_cells_note_step(&generator->idle_cells);
         time_use_begin(TIME_USE_SAMPLING);
         sample(generator);
         time_use_resume(TIME_USE_DRAFTING);

@@ -20,6 +20,7 @@ enum {
     CHUNK_TOKENS = 16,
     WIDE_CHUNK_TOKENS = 64, /* GPU kernels work in tiles */
     FIRST_TOKENS = 128,
+    UNTIMED_TOKEN_US = 1000, /* about that of a mixture of experts on Strix Halo */
     /* Only steps of different sizes tell the two costs apart, so now and then one is short. */
     SHORT_STEP_PART = 3,
     SHORT_STEP_EVERY = 16,
@@ -146,6 +147,13 @@ int32_t prefill_size_tokens(const struct prefill_size *prefill, struct prefill_s
                ? short_tokens
                : MIN(tokens >= 2 * CHUNK_TOKENS ? CHUNK_TOKENS : SHORT_STEP_PART * CHUNK_TOKENS,
                      prefill->batch_tokens - next.decoding);
+}
+
+double prefill_size_ms(const struct prefill_size *prefill, int32_t first, int32_t end)
+{
+    struct prefill_step step = {0, end - first, first};
+    return (prefill->sample_count ? cost_us(prefill, step) : work_of(step) * UNTIMED_TOKEN_US) /
+           1000;
 }
 
 int32_t prefill_size_pause_ms(const struct prefill_size *prefill)

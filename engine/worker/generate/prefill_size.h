@@ -41,6 +41,8 @@ struct prefill_size {
 /* The most prompt tokens for a step. `next.tokens` is the rest of the prompt that goes first if
  * all of that prompt's work would have fitted one micro-batch, and otherwise 0. */
 int32_t prefill_size_tokens(const struct prefill_size *prefill, struct prefill_step next);
+/* How long a prompt alone takes from cell `first` to cell `end`. */
+double prefill_size_ms(const struct prefill_size *prefill, int32_t first, int32_t end);
 /* The longest that running streams may be held up for other work. */
 int32_t prefill_size_pause_ms(const struct prefill_size *prefill);
 void prefill_size_note(struct prefill_size *prefill, struct prefill_step step, int64_t step_us);

@@ -23,16 +23,9 @@ enum {
     /* A save begins this many tokens of each answer before the pool is full, or this part of it. */
     AHEAD_TOKENS = 256,
     AHEAD_PART = 64,
-    /* Attention reads a cell about a hundred times as fast as a disk writes or reads it, so after
-     * this many steps an idle one has cost as much as its save and its restore. */
-    STALE_STEPS = 256,
-    STALE_LEAST_CELLS = 8192,
-    STAY_MS = 600000, /* after the disk had no room for all */
-    REST_MS = 250,    /* an agent's next turn often comes at once */
 };
 
 struct slot_note {
-    uint64_t busy_at_step;
     /* Each is the slot's `used_at` when this last happened to it. */
     uint64_t tried_at, warned_at;
 };
@@ -55,9 +48,6 @@ struct saver {
 
     struct save save;
     struct context_turns *turns; /* NULL unless that is under way, between steps */
-    uint64_t steps;
-    int64_t stepped_ms; /* 0 once the rest after it has been used */
-    int64_t stays_until_ms;
     struct slot_note notes[];
 };
 
@@ -220,11 +210,6 @@ bool saver_step(struct saver *saver)
 {
     if (!saver)
         return true;
-    saver->steps++;
-    saver->stepped_ms = clock_now_ms();
-    for (int32_t slot = 0; slot < saver->cache->slot_count; slot++)
-        if (saver->scheduler->running[slot])
-            saver->notes[slot].busy_at_step = saver->steps;
     if (!saver->scheduler->running_count) {
         finish_save(saver);
         return true;
@@ -311,7 +296,6 @@ int saver_prepare(struct saver *saver, const struct sequence *sequence, bool may
 {
     if (!saver)
         return 0;
-    saver->notes[placement->slot].busy_at_step = saver->steps;
     struct state_match found =
         state_store_find(&saver->store, &sequence->run,
                          may_restore ? sequence_first_output(sequence) : 0, placement->reused);
@@ -327,48 +311,50 @@ int saver_prepare(struct saver *saver, const struct sequence *sequence, bool may
     return result;
 }
 
-static int32_t stale_cells(const struct saver *saver)
+struct saved_offer saver_offer(const struct saver *saver, const struct sequence *sequence,
+                               int32_t held)
 {
-    int32_t cells = 0;
-    for (int32_t slot = 0; slot < saver->cache->slot_count; slot++)
-        if (saver->steps - saver->notes[slot].busy_at_step >= STALE_STEPS)
-            cells += reuse_own_cells(saver->cache, slot, 0);
-    return cells;
+    if (!saver)
+        return (struct saved_offer){0};
+    struct state_match found =
+        state_store_find(&saver->store, &sequence->run, sequence_first_output(sequence), held);
+    if (!found.resumed)
+        return (struct saved_offer){0};
+    struct saved_offer offer = {found.file.footer.token_count,
+                                prefill_size_ms(saver->prefill, held, found.resumed)};
+    state_file_close(&found.file);
+    return offer;
 }
 
-/* Attention runs up to the last cell in use, and libllama cannot move cells. So all must leave the
- * pool, and those that go on come back at its start. */
-static void empty_pool(struct saver *saver, int32_t stale)
+bool saver_lacks(const struct saver *saver, int32_t slot)
 {
-    struct cache *cache = saver->cache;
-    for (int32_t slot = 0; slot < cache->slot_count; slot++)
-        save_before_loss(saver, slot, 0);
-    for (int32_t slot = 0; slot < cache->slot_count; slot++) {
-        if (state_store_lacks(&saver->store, slot)) {
-            saver->stays_until_ms = clock_now_ms() + STAY_MS;
-            return;
-        }
-    }
-    for (int32_t slot = 0; slot < cache->slot_count; slot++)
-        cache_truncate(cache, slot, 0);
-    log_info(ENGINE_NOTICE
-             "moved the conversations to disk, since %d idle tokens slowed the others",
-             stale);
+    return state_store_lacks(&saver->store, slot);
+}
+
+bool saver_begin_save(struct saver *saver, int32_t slot)
+{
+    if (!saver->turns)
+        save_ahead(saver, slot, 0);
+    return saver->turns != NULL;
+}
+
+void saver_save_now(struct saver *saver, int32_t slot)
+{
+    save_before_loss(saver, slot, 0);
+}
+
+double saver_round_trip_ms(const struct saver *saver, int32_t slot)
+{
+    const struct token_run *run = &saver->cache->slots[slot].run;
+    return state_store_is_worth_a_file(run)
+               ? 2 * (double)state_file_size_bytes(saver->cache, slot) / saver->bytes_per_ms
+               : prefill_size_ms(saver->prefill, 0, run->count);
 }
 
 void saver_rest(struct saver *saver)
 {
-    if (!saver)
-        return;
-    finish_save(saver);
-    if (!saver->stepped_ms || clock_now_ms() - saver->stepped_ms < REST_MS)
-        return;
-    saver->stepped_ms = 0;
-    int32_t stale = saver->cache->pool_cells && clock_now_ms() >= saver->stays_until_ms
-                        ? stale_cells(saver)
-                        : 0;
-    if (stale >= MAX(STALE_LEAST_CELLS, saver->cache->used_cells / 2))
-        empty_pool(saver, stale);
+    if (saver)
+        finish_save(saver);
 }
 
 /* The slot that was used last, of those that hold anything; or -1. */

@@ -1,5 +1,6 @@
 /* Decides which conversations go to disk and which come back. Whatever fails here costs only a
- * prefill. For the engine thread only; every function accepts NULL, which keeps nothing. */
+ * prefill. For the engine thread only; those down to saver_save_all accept NULL, which keeps
+ * nothing. */
 #ifndef ENGINE_WORKER_GENERATE_SAVER_H
 #define ENGINE_WORKER_GENERATE_SAVER_H
 
@@ -18,8 +19,12 @@ bool saver_step(struct saver *saver);
 /* False if it has begun such a save, of what the sequence would displace. */
 bool saver_lets_start(struct saver *saver, const struct sequence *sequence,
                       const struct slot_choice *placement);
-/* While there is no work. Moves conversations out of a pool where idle ones slow the others. */
+/* While there is no work. */
 void saver_rest(struct saver *saver);
+
+/* What a file would give a sequence over the `held` tokens in memory. Zeros if none pays. */
+struct saved_offer saver_offer(const struct saver *saver, const struct sequence *sequence,
+                               int32_t held);
 
 /* Before a sequence takes its place: saves what the slot would lose. With `may_restore`, then
  * fills the slot from a file if that pays, and changes the placement to match. */
@@ -29,5 +34,14 @@ int saver_prepare(struct saver *saver, const struct sequence *sequence, bool may
 /* After the last step: saves every slot that is worth it, the latest first. `announce` is called
  * before each, and `flush` waits for the disk. Empties the cache. */
 void saver_save_all(struct saver *saver, bool flush, void (*announce)(void));
+
+/* Whether the slot is worth a file, and has none that is good enough. */
+bool saver_lacks(const struct saver *saver, int32_t slot);
+/* Tries once to save an idle slot between steps. Returns whether any such save is under way. */
+bool saver_begin_save(struct saver *saver, int32_t slot);
+/* Saves an idle slot if it lacks a file, or logs why not. */
+void saver_save_now(struct saver *saver, int32_t slot);
+/* How long the slot would take to leave memory and come back. */
+double saver_round_trip_ms(const struct saver *saver, int32_t slot);
 
 #endif

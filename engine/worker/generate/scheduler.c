@@ -4,12 +4,16 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "engine/protocol/model.h"
 #include "engine/worker/generate/saver.h"
 #include "engine/worker/kv/reuse.h"
 
 enum {
     STALL_GRACE_MS = 1000, /* how long a reader may be behind and still keep a wanted slot */
     SPARE_CELLS = 16,      /* for each sequence, so that a start is not followed by a pause */
+    /* A prefill holds up every running answer, so a sequence waits for the room to restore its file
+     * this many times as long as that prefill would take. */
+    WAIT_PER_PREFILL = 8,
 };
 
 int scheduler_init(struct scheduler *scheduler, struct cache *cache, const struct job_rules *rules,
@@ -190,16 +194,16 @@ static bool follows_another(struct scheduler *scheduler, const struct sequence *
     return false;
 }
 
-/* Whether the pool can hold this sequence beside all that the running ones are known to need. */
-static bool fits(const struct scheduler *scheduler, const struct sequence *sequence,
+/* Whether the pool can hold `count` cells beside all that the running ones are known to need. */
+static bool fits(const struct scheduler *scheduler, int32_t count,
                  const struct slot_choice *placement)
 {
     const struct cache *cache = scheduler->cache;
     if (!cache->pool_cells || !scheduler->running_count)
         return true;
-    int64_t cells = cache_busy_cells(cache) + sequence->run.count + SPARE_CELLS;
+    int64_t cells = cache_busy_cells(cache) + count + SPARE_CELLS;
     /* Windows are never shared, and their own pool is no larger. */
-    int64_t window_cells = MIN(sequence->run.count, cache->window_tokens) + SPARE_CELLS;
+    int64_t window_cells = MIN(count, cache->window_tokens) + SPARE_CELLS;
     int32_t shared = 0;
     for (int32_t slot = 0; slot < cache->slot_count; slot++) {
         if (!scheduler->running[slot])
@@ -210,6 +214,28 @@ static bool fits(const struct scheduler *scheduler, const struct sequence *seque
         shared = MAX(shared, MIN(placement->reused, cache_shared(cache, placement->source, slot)));
     }
     return MAX(cells - shared, window_cells) <= cache->pool_cells;
+}
+
+/* Restored cells are shared with nobody. */
+static bool fits_restored(const struct scheduler *scheduler, const struct sequence *sequence)
+{
+    return fits(scheduler, MAX(sequence->run.count, sequence->saved.cells),
+                &(struct slot_choice){0});
+}
+
+static bool waits_to_restore(const struct scheduler *scheduler, struct sequence *sequence,
+                             const struct slot_choice *placement)
+{
+    if (!scheduler->cache->pool_cells || !scheduler->running_count)
+        return false;
+    if (!sequence->restore_by_ms)
+        sequence->saved = saver_offer(scheduler->saver, sequence, placement->reused);
+    if (!sequence->saved.cells || fits_restored(scheduler, sequence))
+        return false;
+    if (!sequence->restore_by_ms)
+        sequence->restore_by_ms =
+            clock_now_ms() + (int64_t)(sequence->saved.spared_ms * WAIT_PER_PREFILL);
+    return clock_now_ms() < sequence->restore_by_ms;
 }
 
 static enum resume_kind kind_of_start(const struct cache *cache, const struct sequence *sequence,
@@ -241,8 +267,12 @@ static int seat(struct scheduler *scheduler, struct sequence *sequence,
                 struct slot_choice *placement, struct fault *fault)
 {
     struct cache *cache = scheduler->cache;
-    /* Restored cells are shared with nobody. */
-    bool may_restore = fits(scheduler, sequence, &(struct slot_choice){0});
+    bool may_restore = fits_restored(scheduler, sequence);
+    if (!may_restore && sequence->saved.cells)
+        log_warn(ENGINE_NOTICE "computing a saved conversation of %d tokens again: the running "
+                               "answers leave no room in the context to restore it",
+                 sequence->saved.cells);
+    sequence->restore_by_ms = 0;
     if (saver_prepare(scheduler->saver, sequence, may_restore, placement, fault))
         return -1;
     TAILQ_REMOVE(&scheduler->waiting, sequence, link);
@@ -294,7 +324,8 @@ int scheduler_admit(struct scheduler *scheduler, struct fault *fault)
                 passed = sequence;
                 continue;
             }
-            if (fits(scheduler, sequence, &placement)) {
+            if (fits(scheduler, sequence->run.count, &placement) &&
+                !waits_to_restore(scheduler, sequence, &placement)) {
                 if (!saver_lets_start(scheduler->saver, sequence, &placement))
                     return 0;
                 if (seat(scheduler, sequence, &placement, fault))

@@ -10,6 +10,11 @@
 #include "engine/worker/text/stop_filter.h"
 #include "engine/worker/text/token_run.h"
 
+struct saved_offer {
+    int32_t cells;    /* that the file fills */
+    double spared_ms; /* of prefill */
+};
+
 struct sequence {
     struct job *job;
     const struct vocab *vocab;
@@ -38,6 +43,8 @@ struct sequence {
     int32_t branch_count;     /* 0, or where its tokens part from those of another request */
     int64_t stalled_since_ms; /* 0 while its reader keeps up */
     int32_t charged_tokens;
+    struct saved_offer saved;
+    int64_t restore_by_ms; /* 0 unless it waits for the cells of that file */
     struct resume_points resume_points;
 };
 

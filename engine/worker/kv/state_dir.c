@@ -14,8 +14,10 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "engine/protocol/model.h"
 
 /* A temporary file lies in a locked folder, named for the size that it reserves. libllama must
  * create the file in it: ext4 writes out a file that was truncated as soon as it is closed, and
@@ -153,6 +155,10 @@ static int make_room(DIR *folder, int64_t quota_bytes, int64_t size_bytes)
            census.count + (size_bytes > 0) > STATE_DIR_FILES_MAX) {
         if (unlinkat(dirfd(folder), census.oldest, 0) < 0)
             return -errno;
+        log_info(ENGINE_NOTICE
+                 "removed the saved conversation that was used longest ago, to stay within %s",
+                 census.file_bytes > most_bytes ? "save_quota and the free disk space"
+                                                : "the limit on their number");
         census = take_census(folder);
     }
     return 0;

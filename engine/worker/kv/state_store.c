@@ -56,8 +56,7 @@ static bool pays(const struct file_search *search, const struct state_file *file
     if (search->least_resumed < 0)
         return true;
     return resumed - search->least_resumed >= state_store_least_gain(count) &&
-           count <= cache->slot_tokens &&
-           (!cache->pool_cells || cache_busy_cells(cache) + count <= cache->pool_cells);
+           count <= cache->slot_tokens;
 }
 
 static void consider(int dir_fd, const char *name, void *data)

@@ -23,8 +23,8 @@ struct state_match {
 bool state_store_is_worth_a_file(const struct token_run *run);
 /* The fewest tokens that a restore of a file this long must spare. */
 int32_t state_store_least_gain(int32_t file_tokens);
-/* The file that lets the first `count` cells of `run` resume latest, if it fits and pays to restore
- * it over the `held` that memory has. It then counts as used. */
+/* The file that lets the first `count` cells of `run` resume latest, if it fits a slot and pays to
+ * restore it over the `held` that memory has. It then counts as used. */
 struct state_match state_store_find(const struct state_store *store, const struct token_run *run,
                                     int32_t count, int32_t held);
 void state_store_discard(const struct state_store *store, const char *damaged_name);

@@ -81,7 +81,11 @@ def run_case(case, rounds, pattern):
 
 def summarize(title, samples):
     for metric, by_server in samples.items():
-        baseline = statistics.median(by_server.get(BASELINE, [0]))
+        peers = {
+            server: statistics.median(values)
+            for server, values in by_server.items()
+            if server.startswith(BASELINE)
+        }
         for server, values in by_server.items():
             median = statistics.median(values)
             yield {
@@ -89,7 +93,7 @@ def summarize(title, samples):
                 "metric": metric,
                 "server": server,
                 "median": median,
-                "ratio": median / baseline if baseline else None,
+                "ratios": {peer: median / theirs for peer, theirs in peers.items() if theirs},
                 "samples": values,
             }
 
@@ -98,12 +102,12 @@ def markdown(report):
     lines = [
         "{hardware}, {cores} cores, backend {backend}; llama.cpp {runtime}; "
         "medians of {rounds} rounds.\n".format(**report),
-        f"| Case | Metric | Server | Median | Lowest to highest | Against {BASELINE} |",
+        f"| Case | Metric | Server | Median | Lowest to highest | Against each {BASELINE} |",
         "|---|---|---|---:|---:|---:|",
     ]
     for row in report["results"]:
         spread = f"{min(row['samples']):,.1f} to {max(row['samples']):,.1f}"
-        ratio = "" if row["ratio"] is None else f"{row['ratio']:.2f}×"
+        ratio = ", ".join(f"{each:.2f}×" for each in row["ratios"].values())
         cells = [row["case"], row["metric"], row["server"], f"{row['median']:,.1f}", spread, ratio]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines) + "\n"
@@ -114,7 +118,7 @@ def main():
     backend, device, hardware = choose_device(options.backend)
     version = harness.run([harness.BUILD / "llama-server", "--version"])
     report = {
-        "format": 1,
+        "format": 2,
         "command": sys.argv[1:],
         "hardware": hardware,
         "cores": len(os.sched_getaffinity(0)),

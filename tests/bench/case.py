@@ -16,7 +16,8 @@ BASELINE = "llama-server"
 class Case:
     """`measure(server)` returns {metric: value}, for a server that was started just for it.
 
-    `servers` maps a name to a function that starts one. Ratios are taken against BASELINE.
+    `servers` maps a name to a function that starts one. Ratios are taken against each whose
+    name begins with BASELINE.
     """
 
     title: str

@@ -80,9 +80,9 @@ def test_a_long_idle_conversation_leaves_the_pool_that_others_use(roomd, models,
     assert cached(complete(server, "hybrid", long + "0", 1)) == len(long)
 
 
-def test_it_also_leaves_a_pool_that_never_rests(roomd, models, plain):
+def test_it_also_leaves_a_pool_that_never_rests(roomd, models):
     settings = SETTINGS | {"context": CONTEXT, "max_pause": "1m", "speculation": "off"}
-    server = roomd(*models, **settings)
+    server, plain = roomd(*models, **settings), roomd(*models, **settings)
     long = text(1, 8200)
     complete(server, "hybrid", long, 1)
     # Noise and not rounding chooses the tokens, and their figures show the state.

@@ -138,7 +138,7 @@ def cases(setup):
     else:
         models = [setup.shaped_model("tiny", kind="hybrid", context=CONTEXT_PER_AGENT)]
     for model in models:
-        for agents in setup.streams or [6]:
+        for agents in setup.streams or ([6, 8] if large else [6]):
             theirs = {
                 "chat_template_file": template,
                 "parallel": agents,
@@ -152,4 +152,5 @@ def cases(setup):
                 f"{BASELINE} with its RAM cache": setup.llama_server(model, **theirs),
             } | setup.roomds(model, chat_template=template, log_level="debug")
             scale = 1 if large else 0.1
-            yield Case(f"{model.stem}, {agents} agents", servers, partial(measure, agents, scale))
+            title = f"{model.stem}, {template.name}, {agents} agents"
+            yield Case(title, servers, partial(measure, agents, scale))

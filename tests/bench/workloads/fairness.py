@@ -1,4 +1,6 @@
-"""A 16K prompt arrives while 8 streams decode: their worst gap, and its prefill speed."""
+"""A 16K prompt arrives while 8 streams decode: their worst gap, and its prefill speed.
+
+A prompt as long is read alone afterwards."""
 
 import queue
 from concurrent.futures import ThreadPoolExecutor
@@ -25,9 +27,11 @@ def measure(tokens, server):
         prefill_s = first_tokens(server, [prompt(1, tokens)])
         answers, _ = streams.result()
     end_s = from_s + prefill_s
+    lone_s = first_tokens(server, [prompt(2, tokens)])
     return {
         "worst gap, ms": 1000 * max(max(each.gaps_s(from_s, end_s)) for each in answers),
         "prefill tok/s": tokens / prefill_s,
+        "% of its lone speed": 100 * lone_s / prefill_s,
     }
 
 

@@ -50,12 +50,20 @@ def cases(setup):
         setup.shaped_model("27b", **LARGE) if setup.device else setup.shaped_model("tiny", **SMALL)
     )
     counts = setup.streams or ([1, 4, 16] if setup.device else [1, 4])
-    theirs = {"parallel": max(counts), "ctx_size": CONTEXT_PER_STREAM * max(counts), "cache_ram": 0}
+    theirs = {
+        "parallel": max(counts),
+        "ctx_size": CONTEXT_PER_STREAM * max(counts),
+        "cache_ram": 0,
+        "backend_sampling": bool(setup.device) or None,
+    }
     servers = {
-        BASELINE: setup.llama_server(model, backend_sampling=bool(setup.device) or None, **theirs),
-        f"{BASELINE} --spec-type draft-mtp": setup.llama_server(
-            model, spec_type="draft-mtp", **theirs
-        ),
+        BASELINE: setup.llama_server(model, **theirs),
+        **{
+            f"{BASELINE} with {drafts} drafts": setup.llama_server(
+                model, spec_type="draft-mtp", spec_draft_n_max=drafts, **theirs
+            )
+            for drafts in (2, 3)
+        },
         **setup.roomds(model),
         "roomd --speculation off": setup.roomd(model, speculation="off"),
     }

@@ -1,6 +1,7 @@
 /* A reading of the text so far is a step to go on from, and a stack of the readings to return to. A
  * state is a set of readings. Both are lists of pairs that exist once each, so equal ones have the
- * same number, and the move from a state by a symbol is worked out once for a whole vocabulary. */
+ * same number. The move from a state is worked out once for a whole vocabulary, and for all the
+ * symbols that the state does not tell apart. */
 #include "engine/grammar/matcher.h"
 
 #include <stdlib.h>
@@ -11,20 +12,19 @@ enum {
     EDGES_MAX = 1 << 16,
     FANS_MAX = 1 << 14,
     NARROW_SYMBOLS = 16,
-    /* In units of about 10 ns: for one token, and for each in the long run. The model's other
+    FEW_READINGS = 8,
+    /* In units of about 5 ns: for one token, and for each in the long run. The model's other
      * streams wait for it. */
-    WORK_MAX = 5000000,
-    WORK_SHARE = 1000000,
+    WORK_MAX = 10000000,
+    WORK_SHARE = 2000000,
     SORT_WORK = 12, /* for each item */
     NIL = 0,        /* the empty stack, and the state without readings */
 };
 
-/* The top bits of a pair's head. */
+/* The top bit of a pair's head. */
 enum {
     READING = 0,     /* a step, and its stack. Value: the last fan that reached it */
     STATE = 1 << 28, /* a reading, and the state of the others. Value: its fan */
-    MOVE = 2 << 28,  /* a symbol, and the state before. Value: 1 + the state after */
-    KINDS = 3 << 28,
 };
 
 struct grammar_pair {
@@ -43,11 +43,17 @@ struct match_edge {
     uint32_t step, stack;
 };
 
+/* The symbols from `first` up to the next span's, which all have the same edges. */
+struct match_span {
+    uint32_t first;
+    uint32_t after; /* 1 + the state that they lead to; 0 until it is known */
+};
+
 /* All the edges of one state. The narrow ones come first, in order, so that they can be searched.
  */
 struct match_fan {
     uint32_t first, first_wide, end;
-    uint32_t alike_from; /* no edge tells the characters from this one on apart */
+    uint32_t span_count;
     bool may_end;
 };
 
@@ -55,12 +61,14 @@ struct grammar_matcher {
     const struct grammar_program *program;
     struct grammar_place *place;
     uint32_t start;
+    uint32_t witness; /* a state with one of the start's readings, if those are many; or NIL */
     int64_t work;
     bool full, failed;
     uint32_t node_count, edge_count, fan_count, listed_count;
     uint32_t buckets[1 << BUCKET_BITS];
     struct match_node nodes[NODES_MAX];
     struct match_edge edges[EDGES_MAX];
+    struct match_span spans[2 * EDGES_MAX]; /* a fan has the room of two for each of its edges */
     struct match_fan fans[FANS_MAX];
     uint32_t listed[NODES_MAX]; /* readings: yet to follow, or of the state that is being made */
 };
@@ -195,18 +203,39 @@ static int by_width_and_first(const void *left, const void *right)
     return (a->range.first > b->range.first) - (a->range.first < b->range.first);
 }
 
+/* Also of spans. */
+static int by_number(const void *left, const void *right)
+{
+    uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
+    return (a > b) - (a < b);
+}
+
+static struct match_span *spans_of(struct grammar_matcher *matcher, const struct match_fan *fan)
+{
+    return &matcher->spans[2 * (size_t)fan->first];
+}
+
 static void arrange(struct grammar_matcher *matcher, struct match_fan *fan)
 {
     qsort(matcher->edges + fan->first, fan->end - fan->first, sizeof *matcher->edges,
           by_width_and_first);
     fan->first_wide = fan->first;
+    struct match_span *spans = spans_of(matcher, fan);
+    uint32_t count = 0;
     for (uint32_t i = fan->first; i < fan->end; i++) {
         struct grammar_range range = matcher->edges[i].range;
         fan->first_wide += !is_wide(&matcher->edges[i]);
-        uint32_t border = range.last < GRAMMAR_LAST_CHARACTER ? range.last + 1 : range.first;
-        if (border <= GRAMMAR_LAST_CHARACTER)
-            fan->alike_from = MAX(fan->alike_from, border);
+        if (count && spans[count - 2].first == range.first &&
+            spans[count - 1].first == range.last + 1)
+            continue;
+        spans[count++] = (struct match_span){.first = range.first};
+        spans[count++] = (struct match_span){.first = range.last + 1};
     }
+    spend(matcher, (int64_t)SORT_WORK * count);
+    qsort(spans, count, sizeof *spans, by_number);
+    for (uint32_t i = 0; i < count; i++)
+        if (!i || spans[i].first != spans[i - 1].first)
+            spans[fan->span_count++] = spans[i];
 }
 
 /* Fan 0 has no edges. It is that of NIL, and of any state once a limit is reached. */
@@ -222,7 +251,7 @@ static const struct match_fan *fan_of(struct grammar_matcher *matcher, uint32_t 
     matcher->fan_count++;
     matcher->listed_count = 0;
     for (uint32_t rest = state; rest != NIL; rest = nodes[rest].pair.tail)
-        reach(matcher, nodes[rest].pair.head & ~(uint32_t)KINDS);
+        reach(matcher, nodes[rest].pair.head & ~(uint32_t)STATE);
     while (matcher->listed_count) {
         struct grammar_pair reading = nodes[matcher->listed[--matcher->listed_count]].pair;
         fan.may_end |= follow(matcher, reading.head, reading.tail);
@@ -258,12 +287,6 @@ static uint32_t next_edge(struct grammar_matcher *matcher, const struct match_fa
 
 /* ---- From a state to the next ---- */
 
-static int by_number(const void *left, const void *right)
-{
-    uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
-    return (a > b) - (a < b);
-}
-
 static uint32_t state_of_listed(struct grammar_matcher *matcher)
 {
     uint32_t *listed = matcher->listed, state = NIL;
@@ -279,20 +302,20 @@ static uint32_t state_of_listed(struct grammar_matcher *matcher)
 static uint32_t state_after(struct grammar_matcher *matcher, uint32_t state, uint32_t symbol)
 {
     const struct match_fan *fan = fan_of(matcher, state);
-    if (symbol <= GRAMMAR_LAST_CHARACTER)
-        symbol = MIN(symbol, fan->alike_from);
-    uint32_t move = node_of(matcher, MOVE | symbol, state);
-    if (move == NIL)
+    struct match_span *span = spans_of(matcher, fan);
+    if (!fan->span_count || symbol < span->first)
         return NIL;
-    if (!matcher->nodes[move].value) {
+    for (uint32_t count = fan->span_count; count > 1; count -= count / 2)
+        span += span[count / 2].first <= symbol ? count / 2 : 0;
+    if (!span->after) {
         struct grammar_range wanted = {symbol, symbol};
         matcher->listed_count = 0;
         for (uint32_t at = fan->first; (at = next_edge(matcher, fan, at, wanted)) < fan->end; at++)
             list_reading(matcher, node_of(matcher, READING | matcher->edges[at].step,
                                           matcher->edges[at].stack));
-        matcher->nodes[move].value = 1 + state_of_listed(matcher);
+        span->after = 1 + state_of_listed(matcher);
     }
-    return matcher->nodes[move].value - 1;
+    return span->after - 1;
 }
 
 /* The characters that `partial` can become; none if `first` is above `last`. */
@@ -322,10 +345,9 @@ static bool add_byte(struct partial_character *partial, uint8_t byte)
     return byte < 0x80 || (more && byte < 0xF8);
 }
 
-static uint32_t state_after_text(struct grammar_matcher *matcher, const char *piece,
+static uint32_t state_after_text(struct grammar_matcher *matcher, uint32_t state, const char *piece,
                                  size_t size_bytes, struct partial_character *partial)
 {
-    uint32_t state = matcher->start;
     struct grammar_range range = {0};
     for (size_t i = 0; i < size_bytes && state != NIL; i++) {
         if (!add_byte(partial, (uint8_t)piece[i]))
@@ -353,7 +375,7 @@ static uint32_t state_after_token(struct grammar_matcher *matcher, int32_t token
         matcher->program->has_tokens && !partial->missing_bytes
             ? state_after(matcher, matcher->start, GRAMMAR_FIRST_TOKEN + (uint32_t)token)
             : NIL;
-    uint32_t spelled = state_after_text(matcher, piece, size_bytes, partial);
+    uint32_t spelled = state_after_text(matcher, matcher->start, piece, size_bytes, partial);
     if (whole == NIL)
         return spelled;
     if (spelled == NIL || partial->missing_bytes) {
@@ -364,7 +386,7 @@ static uint32_t state_after_token(struct grammar_matcher *matcher, int32_t token
     matcher->listed_count = 0;
     for (size_t i = 0; i < COUNT_OF(both); i++)
         for (uint32_t rest = both[i]; rest != NIL; rest = matcher->nodes[rest].pair.tail)
-            list_reading(matcher, matcher->nodes[rest].pair.head & ~(uint32_t)KINDS);
+            list_reading(matcher, matcher->nodes[rest].pair.head & ~(uint32_t)STATE);
     return state_of_listed(matcher);
 }
 
@@ -385,6 +407,11 @@ static void load(struct grammar_matcher *matcher)
     }
     for (uint32_t i = 0; i < place->count; i++)
         matcher->start = node_of(matcher, place->pairs[i].head, place->pairs[i].tail);
+    uint32_t rest = matcher->start;
+    for (int i = 0; i < FEW_READINGS && rest != NIL; i++)
+        rest = matcher->nodes[rest].pair.tail;
+    matcher->witness =
+        rest == NIL ? NIL : node_of(matcher, matcher->nodes[matcher->start].pair.head, NIL);
 }
 
 /* Keeps the pairs that `state` is made of. Each points only to earlier ones. */
@@ -400,7 +427,7 @@ static int store(struct grammar_matcher *matcher, uint32_t state, struct fault *
         count++;
         numbers[nodes[node].pair.tail] = true;
         if (nodes[node].pair.head & STATE)
-            numbers[nodes[node].pair.head & ~(uint32_t)KINDS] = true;
+            numbers[nodes[node].pair.head & ~(uint32_t)STATE] = true;
     }
     matcher->failed |= !count || count > GRAMMAR_PLACE_MAX_BYTES / sizeof(struct grammar_pair);
     if (matcher->failed)
@@ -416,7 +443,7 @@ static int store(struct grammar_matcher *matcher, uint32_t state, struct fault *
             continue;
         uint32_t head = nodes[node].pair.head;
         if (head & STATE)
-            head = STATE | numbers[head & ~(uint32_t)KINDS];
+            head = STATE | numbers[head & ~(uint32_t)STATE];
         pairs[place->count++] = (struct grammar_pair){head, numbers[nodes[node].pair.tail]};
         numbers[node] = place->count;
     }
@@ -459,7 +486,11 @@ bool grammar_matcher_allows_end(struct grammar_matcher *matcher)
 bool grammar_matcher_allows(struct grammar_matcher *matcher, int32_t token, const char *piece,
                             size_t size_bytes)
 {
-    struct partial_character partial;
+    /* One reading that takes the text is enough, and in free text most readings take most texts. */
+    struct partial_character partial = matcher->place->partial;
+    if (matcher->witness != NIL && size_bytes && !matcher->failed &&
+        state_after_text(matcher, matcher->witness, piece, size_bytes, &partial) != NIL)
+        return true;
     return try_token(matcher, token, piece, size_bytes, &partial) != NIL;
 }
 

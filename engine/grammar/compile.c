@@ -11,6 +11,8 @@
 
 enum {
     UNBOUNDED = -1,
+    ALWAYS_COUNTED_TURNS = 2000, /* libllama counts no more */
+    LAST_TOKEN_ID = GRAMMAR_LAST_TOKEN - GRAMMAR_FIRST_TOKEN,
     SHOWN_BYTES = 24,
 };
 
@@ -20,7 +22,8 @@ struct grammar_reader {
     const struct grammar_tokens *tokens;
     struct grammar_program *program;
     struct buf rules;
-    struct buf class; /* the ranges of the one that is being read */
+    struct buf class;  /* the ranges of the one that is being read */
+    struct buf starts; /* of the alternatives that are being sorted */
     int depth;
     bool failed;
     struct fault *fault;
@@ -248,33 +251,42 @@ static int32_t read_number(struct grammar_reader *reader, int32_t most)
     return number;
 }
 
-/* <[id]> or <text>; after a "!", any other token. */
+static void add_tokens(struct grammar_reader *reader, const char *start, int32_t first,
+                       int32_t last)
+{
+    if (reader->failed)
+        return;
+    if (first < 0 || first > last || last > LAST_TOKEN_ID) {
+        reader->at = start;
+        refuse(reader, first > last ? "a range runs backwards" : "the model has no such token");
+        return;
+    }
+    add_range(&reader->class, GRAMMAR_FIRST_TOKEN + (uint32_t)first,
+              GRAMMAR_FIRST_TOKEN + (uint32_t)last);
+}
+
+/* <[id,id-id]> or <text>; after a "!", any other token. */
 static void read_token(struct grammar_reader *reader)
 {
-    const int32_t most = GRAMMAR_LAST_TOKEN - GRAMMAR_FIRST_TOKEN;
     bool negated = take(reader, "!");
     const char *start = reader->at;
-    int32_t token = 0;
     if (take(reader, "<[")) {
-        token = read_number(reader, most);
+        do {
+            int32_t first = read_number(reader, LAST_TOKEN_ID);
+            int32_t last = take(reader, "-") ? read_number(reader, LAST_TOKEN_ID) : first;
+            add_tokens(reader, start, first, last);
+        } while (take(reader, ","));
         expect(reader, "]>");
     } else {
         expect(reader, "<");
         reader->at += strcspn(reader->at, ">\n");
         expect(reader, ">");
+        int32_t token = 0;
         if (reader->tokens && !reader->failed)
             token =
                 reader->tokens->find(reader->tokens->owner, start, (size_t)(reader->at - start));
+        add_tokens(reader, start, token, token);
     }
-    if (reader->failed)
-        return;
-    if (token < 0 || token > most) {
-        reader->at = start;
-        refuse(reader, "the model has no such token");
-        return;
-    }
-    uint32_t symbol = GRAMMAR_FIRST_TOKEN + (uint32_t)token;
-    add_range(&reader->class, symbol, symbol);
     emit_class(reader, negated, (struct grammar_range){GRAMMAR_FIRST_TOKEN, GRAMMAR_LAST_TOKEN});
     reader->program->has_tokens = true;
 }
@@ -310,6 +322,9 @@ static void repeat(struct grammar_reader *reader, int32_t index, int32_t min, in
         return;
     struct grammar_step item = *step_at(reader, index);
     buf_truncate(&reader->program->steps, (size_t)index * sizeof item);
+    /* Programs write a type's largest number for "no limit". */
+    if (max > ALWAYS_COUNTED_TURNS && max > min && index + 2 * max > GRAMMAR_STEPS_MAX / 2)
+        max = UNBOUNDED;
     int32_t turns = max == UNBOUNDED ? min + 1 : max;
     int32_t end = index + min + 2 * (turns - min) + (max == UNBOUNDED);
     for (int32_t turn = 0; turn < turns && !reader->failed; turn++) {
@@ -344,6 +359,76 @@ static bool read_turns(struct grammar_reader *reader, int32_t *min, int32_t *max
         refuse(reader, "a repetition's limits run backwards");
     }
     return true;
+}
+
+/* -1 if the step at `index` takes no single symbol. */
+static int32_t symbol_at(const struct grammar_reader *reader, int32_t index)
+{
+    const struct grammar_step *step = step_at(reader, index);
+    return step->action == GRAMMAR_SYMBOL ? step->value : -1;
+}
+
+static bool take_the_same(const struct grammar_reader *reader, int32_t a, int32_t b)
+{
+    return symbol_at(reader, a) >= 0 && symbol_at(reader, a) == symbol_at(reader, b);
+}
+
+static int by_beginning(const void *left, const void *right, void *reader)
+{
+    int32_t a = *(const int32_t *)left, b = *(const int32_t *)right;
+    for (; take_the_same(reader, a, b); a++)
+        b++;
+    return symbol_at(reader, a) - symbol_at(reader, b);
+}
+
+/* Takes the symbols of the sorted alternatives at `starts`, from `depth` on, once for all that have
+ * them, and jumps into each where it stands alone. To recurse n deep takes n * n / 2 symbols. */
+static void emit_tree(struct grammar_reader *reader, const int32_t *starts, size_t count,
+                      int32_t depth)
+{
+    for (size_t first = 0, end = 1; first < count; first = end++) {
+        while (end < count && take_the_same(reader, starts[first] + depth, starts[end] + depth))
+            end++;
+        int32_t fork = end < count ? emit(reader, GRAMMAR_FORK, 0) : -1;
+        if (end - first == 1) {
+            emit(reader, GRAMMAR_JUMP, starts[first] + depth - step_count(reader));
+        } else {
+            int32_t shared = depth;
+            for (; take_the_same(reader, starts[first] + shared, starts[end - 1] + shared);
+                 shared++)
+                emit(reader, GRAMMAR_SYMBOL, symbol_at(reader, starts[first] + shared));
+            emit_tree(reader, starts + first, end - first, shared);
+        }
+        if (fork >= 0)
+            lead_here(reader, fork, GRAMMAR_FORK);
+    }
+}
+
+/* Lets the alternatives that were just read from `entry` on share the text that they begin with, so
+ * that a list of thousands is one reading. */
+static void share_beginnings(struct grammar_reader *reader, int32_t entry)
+{
+    if (reader->failed || step_at(reader, entry)->action != GRAMMAR_FORK)
+        return;
+    buf_truncate(&reader->starts, 0);
+    for (int32_t fork = entry;; fork += step_at(reader, fork)->value) {
+        buf_add(&reader->starts, &(int32_t){fork + 1}, sizeof(int32_t));
+        if (step_at(reader, fork)->action != GRAMMAR_FORK)
+            break;
+    }
+    if (reader->starts.failed) {
+        give_up(reader);
+        return;
+    }
+    int32_t *starts = (void *)reader->starts.data;
+    size_t count = reader->starts.size_bytes / sizeof *starts, at = 1;
+    qsort_r(starts, count, sizeof *starts, by_beginning, reader);
+    while (at < count && !take_the_same(reader, starts[at - 1], starts[at]))
+        at++;
+    if (at == count)
+        return;
+    lead_here(reader, entry, GRAMMAR_JUMP);
+    emit_tree(reader, starts, count, 0);
 }
 
 static void read_alternatives(struct grammar_reader *reader);
@@ -387,6 +472,7 @@ static int32_t read_item(struct grammar_reader *reader)
 
 static void read_alternatives(struct grammar_reader *reader)
 {
+    int32_t entry = step_count(reader);
     for (;;) {
         int32_t fork = emit(reader, GRAMMAR_JUMP, 1);
         reader->at = after_space(reader->at, true);
@@ -400,10 +486,11 @@ static void read_alternatives(struct grammar_reader *reader)
         emit(reader, GRAMMAR_RETURN, 0);
         const char *next = after_space(reader->at, true);
         if (*next != '|')
-            return;
+            break;
         reader->at = next + 1;
         lead_here(reader, fork, GRAMMAR_FORK);
     }
+    share_beginnings(reader, entry);
 }
 
 static void read_rule(struct grammar_reader *reader)
@@ -432,13 +519,14 @@ int grammar_compile(const char *text, const struct grammar_tokens *tokens,
     while (*(reader.at = after_space(reader.at, true)))
         read_rule(&reader);
     int result = -1;
-    if (reader.rules.failed || reader.class.failed || out->ranges.failed)
+    if (reader.rules.failed || reader.class.failed || reader.starts.failed || out->ranges.failed)
         fault_no_memory(fault);
     else if (!reader.failed)
         result = grammar_link(out, text, (void *)reader.rules.data,
                               reader.rules.size_bytes / sizeof(struct grammar_rule), fault);
     buf_free(&reader.rules);
     buf_free(&reader.class);
+    buf_free(&reader.starts);
     return result;
 }
 

@@ -9,7 +9,7 @@
 
 enum {
     GRAMMAR_STEPS_MAX = 2000000, /* once its repetitions are spelled out */
-    GRAMMAR_NESTING_MAX = 200,
+    GRAMMAR_NESTING_MAX = 256,
     GRAMMAR_LAST_CHARACTER = 0x10FFFF,
     /* A symbol is a character, or this plus the id of a whole token. */
     GRAMMAR_FIRST_TOKEN = 1 << 21,

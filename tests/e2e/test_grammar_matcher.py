@@ -1,12 +1,13 @@
 """roomd's grammar matcher against libllama's: check_reply aborts wherever the two differ."""
 
+import itertools
 import json
 import random
 import re
 
 import pytest
 
-from harness.answers import CHAT, chat
+from harness.answers import CHAT, COMPLETIONS, chat, completion
 from reply_checker import checker_fixture  # noqa: F401
 
 # Each in GBNF and as a regular expression.
@@ -68,3 +69,22 @@ def test_thousands_of_first_characters_can_be_open_at_once(roomd, tiny_model):
     choices = roomd(tiny_model).post(CHAT, body).expect()["choices"]
     said = {json.loads(choice["message"]["content"]) for choice in choices}
     assert len(said) > 1 and said <= set(words)
+
+
+def test_alternatives_that_begin_alike_read_alike(checker):
+    chance = random.Random(1)
+    ends = [("", ""), ('"b"+', "b+"), ("[ab]", "[ab]"), ('"a"?', "a?"), ('("é" | "éa")', "éa?")]
+    texts = ["".join(word) for size in range(5) for word in itertools.product("abé", repeat=size)]
+    for _ in range(10):
+        drawn = [(chance.choice(texts[:40]), chance.choice(ends)) for _ in range(12)]
+        grammar = "root ::= " + " | ".join(f'"{word}" {end[0]}' for word, end in drawn)
+        regex = "|".join(word + end[1] for word, end in drawn)
+        for answer in checker.judge(*texts, grammar=grammar):
+            assert answer.accepted == bool(re.fullmatch(regex, answer.text)), grammar
+
+
+def test_a_long_list_with_a_common_beginning_works_with_long_tokens(real_server, real_model):
+    words = [f"international organizations {number}" for number in range(10_000)]
+    grammar = "root ::= " + " | ".join(map(json.dumps, words))
+    body = completion(model=real_model.stem, grammar=grammar, max_tokens=40, seed=1)
+    assert real_server.post(COMPLETIONS, body).expect()["choices"][0]["text"] in words

@@ -45,6 +45,7 @@ def test_every_route_takes_both(tiny_server, path):
         ('!<[65]> "!"', "B!"),
         ('<[65]> "x" | "A" "B"', "AB"),
         ('"A" "x" | <[65]> "B"', "AB"),
+        ("<[67,66]> !<[1,60-65]> <[64-66]>", "BBA"),
         ('("" | "B"){3}* "x"{0} "A"', "A"),
     ],
 )
@@ -74,6 +75,7 @@ BAD = {
     'root = "a"': "`::=` is missing",
     'root ::= * "a"': "cannot go on in this way",
     'root ::= "a"{5,2}': "limits run backwards",
+    "root ::= <[7-5]>": "a range runs backwards",
     'start ::= "a"': "no rule named 'root'",
     "\nroot ::= nothing": "line 2 of the grammar: the rule 'nothing' is not defined",
     'root ::= root "a" | "b"': "'root' is left-recursive",
@@ -122,7 +124,7 @@ AMBIGUOUS = {
     "as it goes": 'root ::= "a" root "b" | "a" root "c"',
     "at the start": doubling('@ "a" | @ "b"', '"c"'),
     "without any text": doubling("@ @", '""'),
-    "a little at every token": "root ::= ((" + "|".join(['"a"'] * 28_000) + ') "" )* "\\x00"',
+    "a little at every token": "root ::= (" + "|".join(["[a]"] * 28_000) + ')* "\\x00"',
 }
 
 
@@ -143,3 +145,8 @@ def test_large_ones_that_other_programs_write_work(tiny_server):
     deep = f'root ::= r0\n{chain}r20000 ::= "b"'
     assert re.fullmatch("ba+", text_of(tiny_server, grammar=deep, max_tokens=3))
     assert re.fullmatch("a+", text_of(tiny_server, grammar='root ::= "a"{1,500000}', max_tokens=3))
+
+
+@pytest.mark.parametrize("body", ['"a"{1,9007199254740991}', '"a"{1,65535}' * 20], ids=len)
+def test_a_limit_too_large_to_count_is_none(tiny_server, body):
+    assert re.fullmatch("a+", text_of(tiny_server, grammar=f"root ::= {body}", max_tokens=3))

@@ -36,6 +36,7 @@ def ignored(server, path, fields):
         (COMPLETIONS, {"logprobs": True, "stop": ["x"], "n": 1}, None),
         (MESSAGES, {"system": "S", "stop_sequences": ["x"]}, None),
         (RESPONSES, {"instructions": "S", "text": {"format": {"type": "text"}}}, None),
+        (RESPONSES, {"truncation": "disabled"}, None),
         (
             CHAT,
             {"verbosity": "low", "skip_special_tokens": False},

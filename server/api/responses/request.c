@@ -147,6 +147,9 @@ void responses_parse(const struct fields *body, struct inference *request)
 {
     struct conversation *conversation = &request->conversation;
     refuse_unsupported(body);
+    /* No prompt is ever cut, so only another wish is named as ignored. */
+    if (strcmp(json_get_text(body->object, "truncation"), "disabled") == 0)
+        field_item(body, "truncation");
     read_input(body, request);
     responses_read_tools(body, request);
     read_format(body, conversation);

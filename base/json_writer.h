@@ -11,7 +11,7 @@ enum {
 
 /* Set the first members, and leave the rest zero. */
 struct json_writer {
-    cJSON *tree; /* an object, which the writer owns */
+    cJSON *tree; /* an object or an array, which the writer owns */
     /* Optional. Whenever `list`, an array in the tree, runs empty, `extend` may append to it. */
     const cJSON *list;
     void (*extend)(void *owner, cJSON *list);

@@ -73,6 +73,7 @@ struct model_settings {
     char *system_prompt;
     char *reasoning_effort; /* "auto": the request's or the template's */
     int32_t max_tokens;     /* 0: none */
+    int32_t seed;           /* -1: random */
     struct text_list stop;
     bool truncate;
     struct sampling sampling; /* NAN: the GGUF's own */

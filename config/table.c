@@ -191,6 +191,8 @@ const struct setting settings_table[] = {
      .help = "Default reasoning effort; none turns thinking off"},
     {"max_tokens", MODEL(max_tokens), INT(1, TOKENS_MAX), DEFAULT_WORD("none", 0),
      .help = "Limit on the answer to a request that sets none"},
+    {"seed", MODEL(seed), INT(0, INT32_MAX), DEFAULT_WORD("random", -1),
+     .help = "Seed of a request that sets none"},
     {"stop", MODEL(stop), TEXT(check_stop), DEFAULT(""), .list = LIST_LINES, .is_prompt_text = true,
      .help = "Texts that end an answer, besides the request's own"},
 #define PARAMETER(name, kind, least, most, stage, text, ...)                                       \

@@ -82,6 +82,14 @@ static void lay_breaker(struct codec *codec, void *message)
     codec_require(codec, *breaker && strlen(*breaker) <= ENGINE_BREAKER_MAX_BYTES);
 }
 
+static void lay_text_bias(struct codec *codec, void *message)
+{
+    struct engine_text_bias *entry = message;
+    codec_text(codec, &entry->text);
+    codec_require(codec, entry->text && strlen(entry->text) <= ENGINE_TEXT_BIAS_MAX_BYTES);
+    CODEC_PLAIN(codec, entry->bias);
+}
+
 static void lay_marker(struct codec *codec, const char **marker)
 {
     codec_optional_text(codec, marker);
@@ -123,6 +131,8 @@ static void lay_job(struct codec *codec, void *message)
     codec_int(codec, &job->least_indent, 0, INT32_MAX);
     codec_int(codec, &job->line_limit_ms, 0, INT32_MAX);
     CODEC_LIST(codec, job->biases, job->bias_count, SIZE_MAX, NULL);
+    CODEC_LIST(codec, job->text_biases, job->text_bias_count, ENGINE_TEXT_BIASES_MAX,
+               lay_text_bias);
     codec_optional_text(codec, &job->grammar);
     codec_optional_text(codec, &job->grammar_after);
     lay_reasoning(codec, &job->reasoning);

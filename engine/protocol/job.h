@@ -14,6 +14,8 @@ enum {
     ENGINE_PROMPTS_MAX = 2048, /* prompts of one job */
     ENGINE_CHOICES_MAX = 128,  /* prompts x choices of one generation */
     ENGINE_SOURCE_FILES_MAX = 1024,
+    ENGINE_TEXT_BIASES_MAX = 1024,
+    ENGINE_TEXT_BIAS_MAX_BYTES = 256,
     ENGINE_GRAMMAR_MAX_BYTES = 1 << 20,
     ENGINE_STOPS_MAX = 64,
     ENGINE_STOP_MAX_BYTES = 1024,
@@ -63,6 +65,12 @@ struct engine_prompt {
 struct engine_bias {
     int32_t token;
     float bias; /* -100 or less bans the token */
+};
+
+/* For each token of a text. */
+struct engine_text_bias {
+    const char *text;
+    float bias;
 };
 
 /* Of a chat's last message, which tells where later requests may return to. */
@@ -120,6 +128,8 @@ struct engine_job {
     int32_t line_limit_ms; /* 0, or how long after its first token a newline ends the answer */
     const struct engine_bias *biases;
     size_t bias_count;
+    const struct engine_text_bias *text_biases;
+    size_t text_bias_count;
     const char *grammar;       /* GBNF from the rule "root", or NULL */
     const char *grammar_after; /* NULL, or text after which the grammar starts to bind */
     struct engine_reasoning reasoning;

@@ -1,6 +1,7 @@
 #include "server/api/routes.h"
 
 #include "server/api/anthropic/messages.h"
+#include "server/api/llama/llama.h"
 #include "server/api/manage/manage.h"
 #include "server/api/ollama/ollama.h"
 #include "server/api/openai/openai.h"
@@ -28,6 +29,8 @@ static void handle_root(struct exchange *exchange)
         handle_page(exchange);
 }
 
+#define LLAMA(dialect) .handle = handle_inference, .detail = &(dialect), .envelope = llama_envelope
+
 const struct route API_ROUTES[] = {
     {"POST", "/v1/chat/completions", .handle = handle_inference, .detail = &OPENAI_CHAT},
     {"POST", "/v1/completions", .handle = handle_inference, .detail = &OPENAI_COMPLETIONS},
@@ -54,6 +57,27 @@ const struct route API_ROUTES[] = {
     {"GET", "/api/ps", .handle = handle_ollama_ps, .envelope = ollama_envelope},
     {"POST", "/api/show", .handle = handle_ollama_show, .envelope = ollama_envelope},
     {"POST", "/api/pull", .handle = handle_ollama_pull, .envelope = ollama_envelope},
+    {"POST", "/completion", LLAMA(LLAMA_COMPLETION)},
+    {"POST", "/completions", LLAMA(LLAMA_COMPLETION)},
+    {"POST", "/infill", LLAMA(LLAMA_INFILL)},
+    {"POST", "/tokenize", LLAMA(LLAMA_TOKENIZE)},
+    {"POST", "/detokenize", LLAMA(LLAMA_DETOKENIZE)},
+    {"POST", "/apply-template", LLAMA(LLAMA_APPLY_TEMPLATE)},
+    {"POST", "/chat/completions/input_tokens", LLAMA(LLAMA_INPUT_TOKENS)},
+    {"POST", "/v1/chat/completions/input_tokens", LLAMA(LLAMA_INPUT_TOKENS)},
+    {"POST", "/embedding", LLAMA(LLAMA_EMBEDDING)},
+    {"POST", "/embeddings", LLAMA(LLAMA_EMBEDDING)},
+    {"GET", "/props", .handle = handle_llama_props, .envelope = llama_envelope},
+    /* Other servers' paths for routes above and below. */
+    {"POST", "/chat/completions", LLAMA(OPENAI_CHAT)},
+    {"POST", "/responses", .handle = handle_inference, .detail = &RESPONSES,
+     .envelope = responses_envelope},
+    {"POST", "/rerank", .handle = handle_inference, .detail = &RERANK},
+    {"POST", "/reranking", .handle = handle_inference, .detail = &RERANK},
+    {"POST", "/v1/reranking", .handle = handle_inference, .detail = &RERANK},
+    {"POST", "/v2/rerank", .handle = handle_inference, .detail = &RERANK},
+    {"GET", "/models", .handle = handle_model_list},
+    {"GET", "/v1/health", .handle = handle_health, .public = true},
     {"GET", "/health", .handle = handle_health, .public = true},
     {"GET", "/budget", .handle = handle_budget},
     {"GET", "/budget/history", .handle = handle_history},
@@ -66,6 +90,8 @@ const struct route API_ROUTES[] = {
     {"GET", "/models/*/plan", .handle = handle_plan},
     {"POST", "/models/*/load", .handle = handle_load},
     {"POST", "/models/*/unload", .handle = handle_unload},
+    {"POST", "/models/load", .handle = handle_llama_load, .envelope = llama_envelope},
+    {"POST", "/models/unload", .handle = handle_llama_unload, .envelope = llama_envelope},
     {"GET", "/models/*/files", .handle = handle_model_files},
     {"POST", "/reload", .handle = handle_reload},
     {"GET", "/leases", .handle = handle_lease_list},
@@ -74,5 +100,6 @@ const struct route API_ROUTES[] = {
     {"PUT", "/leases/*", .handle = handle_lease_update, .vital = true},
     {"DELETE", "/leases/*", .handle = handle_lease_release, .vital = true},
     {"POST", "/v1/*", .handle = handle_foreign_route, .fallback = true},
+    {"POST", "/*", .handle = handle_foreign_route, .fallback = true},
     {0},
 };

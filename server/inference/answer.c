@@ -25,6 +25,7 @@ int answer_init(struct answer *answer, const struct dialect *dialect,
     *answer = (struct answer){
         .dialect = dialect,
         .request = request,
+        .envelope = problem_plain_envelope,
         .state = calloc(1, MAX(dialect->state_bytes, 1)),
         .created_s = time(NULL),
         .choices = account_calloc((size_t)MAX(count, 1), sizeof *answer->choices),
@@ -149,6 +150,8 @@ static void add_finish(struct choice *choice, const struct engine_event *event)
         reply_parser_finish(choice->parser, event->finish.reason != ENGINE_FINISH_END) < 0)
         answer->out_of_memory = true;
     choice->finish = event->finish.reason;
+    choice->prompt_tokens = event->finish.cached_tokens + event->finish.prefilled_tokens;
+    choice->generated_tokens = event->finish.generated_tokens;
     if (choice->finish == ENGINE_FINISH_STOP &&
         (size_t)event->finish.stop_index < job->stop_count - answer->request->profile_stop_count)
         choice->stop = job->stops[event->finish.stop_index];

@@ -3,6 +3,7 @@
 #define SERVER_INFERENCE_ANSWER_H
 
 #include "server/chat/reply/reply.h"
+#include "server/http/problem.h"
 #include "server/inference/request.h"
 
 enum {
@@ -36,8 +37,9 @@ struct choice {
     int call_count;
     /* Comma-separated JSON values. A streaming dialect empties the lists as it sends them. */
     struct buf logprobs[LOGPROB_LISTS_MAX];
-    int64_t logprob_characters; /* for the dialect's text offsets */
-    struct buf vector;          /* of float: an embedding, or one relevance score */
+    int32_t prompt_tokens, generated_tokens; /* once it has ended */
+    int64_t logprob_characters;              /* for the dialect's text offsets */
+    struct buf vector;                       /* of float: an embedding, or one relevance score */
     enum engine_finish finish;
     const char *stop; /* ENGINE_FINISH_STOP: the string that matched */
     struct reply_parser *parser;
@@ -55,12 +57,15 @@ struct answer {
     const struct dialect *dialect;
     const struct inference *request;
     void *state;
-    char id[25]; /* random hex, for the dialect to prefix */
+    problem_envelope *envelope; /* the route's, for a dialect that several APIs share */
+    char id[25];                /* random hex, for the dialect to prefix */
     int64_t created_s;
     struct choice *choices;
     int choice_count, finished_count, described_count;
     int64_t prompt_tokens, cached_tokens, prefilled_tokens, generated_tokens;
     int64_t drafted_tokens, accepted_tokens;
+    bool prompt_was_cut;
+    const struct engine_job *prepared; /* for request->only_renders */
     /* The first four add up to the last, which runs from the request's arrival. They are final in
      * a dialect's `whole` and `end`, and in its last `finish`. */
     double queue_ms, load_ms, prefill_ms, generate_ms, total_ms;

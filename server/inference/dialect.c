@@ -61,9 +61,12 @@ void dialect_open_whole(struct answer *answer, struct json_writer *out)
 {
     const struct dialect *dialect = answer->dialect;
     cJSON *body = dialect->whole(answer);
+    const char *name = dialect->list_name;
     *out = (struct json_writer){
         .tree = body,
-        .list = dialect->list_name ? json_get(body, dialect->list_name) : NULL,
+        .list = !name   ? NULL
+                : *name ? json_get(body, name)
+                        : body,
         .extend = describe_next,
         .owner = answer,
     };

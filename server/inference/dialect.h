@@ -17,7 +17,7 @@ struct dialect {
     /* The body of an unstreamed answer. */
     cJSON *(*whole)(const struct answer *answer);
     /* Optional, for a long list: `whole` leaves its array `list_name` empty, and this fills in one
-     * choice's entry when that is about to be sent. */
+     * choice's entry when that is about to be sent. "" names a body that is itself the array. */
     const char *list_name;
     void (*describe)(const struct choice *choice, cJSON *entry);
     cJSON *(*create_entry)(const struct choice *choice); /* in its place, if that is no object */

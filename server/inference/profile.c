@@ -73,6 +73,10 @@ int profile_apply(const struct model_settings *settings, struct inference *reque
         sampling_fill(&request->job.sampling, &settings->sampling);
         if (settings->max_tokens && !request->has_max_tokens)
             request->job.max_tokens = settings->max_tokens;
+        if (settings->seed >= 0 && !request->names_seed) {
+            request->job.has_seed = true;
+            request->job.seed = (uint64_t)settings->seed;
+        }
         if (add_stops(&settings->stop, request, fault) < 0)
             return -1;
     } else if (request->job.task != ENGINE_TASK_COUNT_TOKENS && !request->has_truncation) {

@@ -23,9 +23,12 @@ struct inference {
 
     /* What profile.c must know to let the request's own values win, and what it has added. */
     bool has_max_tokens, has_truncation;
+    bool names_seed;           /* even -1, which asks for a random one */
     bool effort_implied;       /* conversation.reasoning_effort is only the API's default */
     bool asks_to_think;        /* with or without an effort */
     size_t profile_stop_count; /* the last of job.stops, which the client does not know of */
+
+    bool only_renders; /* its answer is the conversation's prompt, so no engine is asked */
 
     size_t dimensions;     /* of each embedding; 0 for the model's own */
     int64_t keep_alive_ms; /* as in struct admission_request */

@@ -101,6 +101,7 @@ static void on_event(struct run *run, const struct engine_event *event, struct b
         submission_accepted(&run->job);
         attachments_free(&run->request.attachments);
         run->answer.prompt_tokens = event->prompt_tokens;
+        run->answer.prompt_was_cut = event->prompt_was_cut;
     } else if (event->kind == ENGINE_EVENT_DONE) {
         end(run, STAGE_DONE);
     } else if (event->kind == ENGINE_EVENT_FAILED) {
@@ -239,7 +240,7 @@ static int prepare_job(struct run *run, struct fault *fault)
     for (size_t i = 0; i < run->job.rendered.media_count; i++)
         run->hold.media_may_go &= run->job.rendered.media[i].settled;
     account_settle();
-    if (check_lengths(run, fault) < 0)
+    if (!request->only_renders && check_lengths(run, fault) < 0)
         return -1;
     if (request->wished_context &&
         request->wished_context >
@@ -258,7 +259,8 @@ static int prepare(struct run *run)
     RECORD_TEXT(record->model, json_get_string(body, "model"));
     if (!body || dialect_parse(run->dialect, body, &run->request, fault) < 0)
         return -1;
-    run->hold.only_tokenizes = run->request.job.task == ENGINE_TASK_COUNT_TOKENS;
+    run->hold.only_tokenizes =
+        run->request.job.task == ENGINE_TASK_COUNT_TOKENS || run->request.only_renders;
     run->hold.spec =
         find_model_for(run->hold.exchange, run->request.model, run->request.job.task, fault);
     if (run->hold.spec && !*run->request.model)
@@ -273,7 +275,18 @@ static int prepare(struct run *run)
         answer_init(&run->answer, run->dialect, &run->request, fault) < 0)
         return -1;
     COPY_TEXT(run->answer.id, record->id);
+    run->answer.envelope = run->hold.exchange->match.envelope;
     return prepare_job(run, fault);
+}
+
+static void begin(struct run *run)
+{
+    if (run->request.only_renders) {
+        run->answer.prepared = &run->job.work;
+        end(run, STAGE_DONE);
+    } else {
+        model_hold_open(&run->hold);
+    }
 }
 
 void run_inference(struct exchange *exchange)
@@ -287,7 +300,7 @@ void run_inference(struct exchange *exchange)
     run->progress.record = exchange->record;
     run->dialect = exchange->match.route->detail;
     if (prepare(run) == 0)
-        model_hold_open(&run->hold);
+        begin(run);
     else if (run->hold.problem.fault.kind == FAULT_CANCELLED)
         end(run, STAGE_ABANDONED);
     if (run->request.stream && await_stream(run)) {

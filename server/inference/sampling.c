@@ -36,24 +36,39 @@ static void read_seed(struct engine_job *job, const struct fields *fields)
         job->seed = seed < 0x1p64 ? (uint64_t)seed : UINT64_MAX;
 }
 
-/* A member "token": bias, or llama-server's pair [token, bias], where false bans the token. */
-static bool read_bias(const cJSON *entry, struct engine_bias *out)
+struct bias_lists {
+    struct engine_bias *by_token;
+    struct engine_text_bias *by_text;
+};
+
+/* A member "token": bias, or llama-server's pair [token, bias], where false bans the token. A text
+ * in the token's place stands for each of its tokens. */
+static bool read_bias(const cJSON *entry, struct bias_lists lists, struct engine_job *job)
 {
     int64_t token = -1;
+    const char *text = NULL;
     const cJSON *bias = entry;
     if (entry->string) {
         char *end = NULL;
         token = strtoll(entry->string, &end, 10);
-        if (end == entry->string || *end)
+        text = end == entry->string || *end ? entry->string : NULL;
+    } else if (cJSON_IsArray(entry) && cJSON_GetArraySize(entry) == 2) {
+        text = cJSON_GetStringValue(entry->child);
+        if (!text && !json_to_int(entry->child, &token))
             return false;
-    } else if (cJSON_IsArray(entry) && cJSON_GetArraySize(entry) == 2 &&
-               json_to_int(entry->child, &token)) {
         bias = entry->child->next;
     }
     double value = cJSON_IsFalse(bias) ? -100 : cJSON_GetNumberValue(bias);
-    if (token < 0 || token > INT32_MAX || !(fabs(value) <= 100))
+    if (!(fabs(value) <= 100))
         return false;
-    *out = (struct engine_bias){(int32_t)token, (float)value};
+    if (!text) {
+        lists.by_token[job->bias_count++] = (struct engine_bias){(int32_t)token, (float)value};
+        return token >= 0 && token <= INT32_MAX;
+    }
+    if (!*text || strlen(text) > ENGINE_TEXT_BIAS_MAX_BYTES ||
+        job->text_bias_count == ENGINE_TEXT_BIASES_MAX)
+        return false;
+    lists.by_text[job->text_bias_count++] = (struct engine_text_bias){text, (float)value};
     return true;
 }
 
@@ -64,14 +79,22 @@ static void read_biases(struct inference *request, const struct fields *fields)
         return;
     size_t count = (size_t)cJSON_GetArraySize(entries);
     bool valid = (cJSON_IsObject(entries) || cJSON_IsArray(entries)) && count <= BIASES_MAX;
-    struct engine_bias *biases =
-        valid ? inference_alloc(request, fields, count, sizeof *biases) : NULL;
-    request->job.biases = biases;
-    for (const cJSON *entry = entries->child; biases && valid && entry; entry = entry->next)
-        valid = read_bias(entry, &biases[request->job.bias_count++]);
+    struct bias_lists lists = {0};
+    if (valid) {
+        lists.by_token = inference_alloc(request, fields, count, sizeof *lists.by_token);
+        lists.by_text = inference_alloc(request, fields, MIN(count, (size_t)ENGINE_TEXT_BIASES_MAX),
+                                        sizeof *lists.by_text);
+    }
+    request->job.biases = lists.by_token;
+    request->job.text_biases = lists.by_text;
+    for (const cJSON *entry = entries->child; lists.by_token && lists.by_text && valid && entry;
+         entry = entry->next)
+        valid = read_bias(entry, lists, &request->job);
     if (!valid)
         fields_refuse(fields, "logit_bias",
-                      "must map up to %d token ids to numbers from -100 to 100", BIASES_MAX);
+                      "must map up to %d token ids, or %d texts of at most %d bytes, to numbers "
+                      "from -100 to 100",
+                      BIASES_MAX, ENGINE_TEXT_BIASES_MAX, ENGINE_TEXT_BIAS_MAX_BYTES);
 }
 
 /* NAN if it is absent. */
@@ -198,7 +221,11 @@ void inference_read_sampling(struct inference *request, const struct fields *fie
     own_grammar_read(request, fields);
     request->job.ignore_eos = field_bool(fields, "ignore_eos", false);
     read_seed(&request->job, fields);
+    request->names_seed = field_item(fields, "seed") != NULL;
     read_biases(request, fields);
+    /* The routes that have it read it before they come here. */
+    if (request->job.top_logprobs < 0)
+        inference_refuse_option(fields, "n_probs", 0);
 #define UNSUPPORTED(name, neutral) inference_refuse_option(fields, #name, neutral);
 #include "base/sampling.def"
 }

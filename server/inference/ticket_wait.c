@@ -51,7 +51,7 @@ void answer_ticket_with(struct exchange *exchange, const struct admission_reques
         ticket_open(exchange_setup(exchange)->admission, request, &problem.fault);
     enum ticket_state state = ticket ? await_ticket(exchange, ticket) : TICKET_FAILED;
     if (state == TICKET_DONE) {
-        send(exchange, status, ticket);
+        (send ? send : send_answer)(exchange, status, ticket);
     } else if (state == TICKET_FAILED) {
         if (ticket)
             explain_ticket(ticket, &problem);

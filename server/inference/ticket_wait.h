@@ -12,7 +12,7 @@ enum ticket_state await_ticket(struct exchange *exchange, struct ticket *ticket)
 /* Waits for admission's answer to `request`, and sends it with `status` or as an error. */
 void answer_ticket(struct exchange *exchange, const struct admission_request *request,
                    unsigned status);
-/* The same, but `send` answers for a ticket that is done. */
+/* The same, but `send`, unless it is NULL, answers for a ticket that is done. */
 void answer_ticket_with(struct exchange *exchange, const struct admission_request *request,
                         unsigned status,
                         void (*send)(struct exchange *, unsigned, struct ticket *));

@@ -35,7 +35,7 @@ def is_closed(client):
 
 def test_a_slip_in_the_base_url_is_named(tiny_server):
     for path, meant in {
-        "/chat/completions": "/v1/chat/completions",
+        "/messages": "/v1/messages",
         "/v1//chat/completions": "/v1/chat/completions",
         "/v1/v1/messages": "/v1/messages",
         "/v1/models/": "/v1/models",

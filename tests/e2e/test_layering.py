@@ -74,6 +74,7 @@ MAY_INCLUDE = {
     "server": ("server/api", *DIALECT, "admission/admission.h", "config", "systemd"),
     "server/api": (
         "server/api/anthropic",
+        "server/api/llama",
         "server/api/manage",
         "server/api/ollama",
         "server/api/openai",
@@ -83,6 +84,7 @@ MAY_INCLUDE = {
         *DIALECT,
     ),
     "server/api/anthropic": DIALECT,
+    "server/api/llama": ("server/api/manage", "server/api/openai", *DIALECT),
     "server/api/manage": (*DIALECT, "server/records", "admission/catalog/file_names.h"),
     "server/api/ollama": ("server/api/openai", *DIALECT),
     "server/api/openai": DIALECT,

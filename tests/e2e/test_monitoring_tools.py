@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness import DEPS, ROOT, run
+from harness.facts import with_infill
 from harness.room import ask, lease
 
 pytestmark = pytest.mark.monitoring
@@ -56,7 +57,8 @@ def pin_models(document, generator):
 def test_answers_match_the_document(
     roomd, make_model, embedding_model, rerank_model, tmp_path, room
 ):
-    generator = make_model("SmolLM2-135M-Instruct", context=256)  # the examples' name
+    path = tmp_path / "SmolLM2-135M-Instruct.gguf"  # the examples' name
+    generator = with_infill(make_model("plain", context=256), path)
     server = roomd(generator, embedding_model, rerank_model, memory_limit=room)
     document = server.get("/openapi.json").expect()
     pin_models(document, generator.stem)

@@ -62,7 +62,7 @@ def check_blamed(server, path, body, param):
     ("name", "values"),
     {
         "model": [1],
-        "prompt": [None, 1, {}, [], [[]], [1.5], [-1], [1, "a"], ["a", 1], ["a"] * 129],
+        "prompt": [None, 1, {}, [], [[]], [1.5], [-1], [1, None], ["a", 1.5], ["a"] * 129],
         "max_tokens": ["4", 1.5, -2, True],
         "temperature": ["hot", -1, 1e300],
         "top_p": [1.1],
@@ -74,7 +74,7 @@ def check_blamed(server, path, body, param):
         "stream_options": [True],
         "n": [0, 129],
         "stop": [1, [1], ["a"] * 65, "a" * 1025],
-        "logit_bias": [1, {"a": 1}, {"1": 101}, {"1": "1"}, [[1]]],
+        "logit_bias": [1, {"": 1}, {"a" * 257: 1}, {"-1": 1}, {"1": 101}, {"1": "1"}, [[1]]],
         "logprobs": [21],
         "suffix": ["end"],
         "best_of": [2],

@@ -26,7 +26,7 @@ static void require_json(const char *text)
 
 static void check_answer(char *rest)
 {
-    if (rest[0] == '{') {
+    if (rest[0] == '{' || rest[0] == '[') {
         while (rest && *rest)
             require_json(strsep(&rest, "\n"));
         return;

@@ -6,9 +6,9 @@ static int play_result(struct answer *answer, int index, const struct reply_rule
                        const char *const *pieces, struct buf *events, struct fault *fault)
 {
     const struct engine_job *job = &answer->request->job;
-    if (job->task == ENGINE_TASK_COUNT_TOKENS)
+    if (job->task == ENGINE_TASK_COUNT_TOKENS && !job->lists_tokens)
         return 0;
-    if (job->task != ENGINE_TASK_GENERATE) {
+    if (job->task == ENGINE_TASK_EMBED || job->task == ENGINE_TASK_RERANK) {
         static const float ONE = 1;
         struct engine_event vector = {ENGINE_EVENT_VECTOR, index, .vector = {&ONE, 1}};
         return answer_add(answer, &vector, rules, events, fault);
@@ -19,7 +19,7 @@ static int play_result(struct answer *answer, int index, const struct reply_rule
         struct engine_logprob logprob = {token, &token, job->top_logprobs > 0};
         struct engine_event text = {ENGINE_EVENT_TEXT, index,
                                     .text = {token.piece, token.piece_bytes, &logprob,
-                                             job->top_logprobs >= 0,
+                                             job->top_logprobs >= 0 || job->lists_tokens,
                                              finish.finish.generated_tokens + 1}};
         if (answer_add(answer, &text, rules, events, fault) < 0)
             return -1;
@@ -66,6 +66,9 @@ int replay(const struct dialect *dialect, const cJSON *body, const char *templat
     }
     if (result == 0)
         result = answer_init(&answer, dialect, &request, fault);
+    struct engine_job prepared = {.prompts = &(struct engine_prompt){.text = ""},
+                                  .prompt_count = 1};
+    answer.prepared = &prepared;
     if (result == 0)
         result = play(&answer, rules, pieces, out, fault);
     answer_free(&answer);

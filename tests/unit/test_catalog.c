@@ -526,6 +526,7 @@ static void every_setting_is_in_the_keys_that_it_should_be(void **state)
         {"system_prompt", "Be brief", CHANGES_NOTHING},
         {"reasoning_effort", "low", CHANGES_NOTHING},
         {"max_tokens", "9", CHANGES_NOTHING},
+        {"seed", "9", CHANGES_NOTHING},
         {"truncate", "true", CHANGES_NOTHING},
         {"stop", "END", CHANGES_NOTHING},
     };

@@ -22,10 +22,20 @@ static const struct engine_prompt prompts[] = {
      .literals = (struct text_span[]){{0, 1}, {4, 7}},
      .literal_count = 2},
     {.tokens = (int32_t[]){5, 6, 7}, .token_count = 3},
+    {.text = "ab",
+     .text_bytes = 2,
+     .tokens = (int32_t[]){5, 6},
+     .token_count = 2,
+     .token_places = (uint32_t[]){0, 2},
+     .frame = ENGINE_FRAME_NONE},
+    {.text = "",
+     .suffix = "}",
+     .files = &(struct engine_source_file){"a.c", "int a;"},
+     .file_count = 1},
 };
 static const struct engine_job job = {
     .prompts = prompts,
-    .prompt_count = 2,
+    .prompt_count = COUNT_OF(prompts),
     .choices = 3,
     .max_tokens = -1,
     .sampling = {.temperature = NAN, .top_p = 0.5},
@@ -176,6 +186,7 @@ static void test_a_large_job_goes_out_and_events_come_back(void **state)
                                     prompts[1]};
     struct engine_job sent = job;
     sent.prompts = large;
+    sent.prompt_count = COUNT_OF(large);
     int submit_fds[2];
     int fd = -1;
     struct engine_stream *stream = open_stream(submit_fds, &sent);

@@ -9,6 +9,13 @@
 enum {
     GAP_MAX_SLOTS = 8,
     FILLER_SLACK_TOKENS = 256,
+    /* Someone waits for an editor's completion between two keystrokes, and each of its tokens would
+     * wait for a chunk of another prompt. So long prompts stand still, but not for a completion
+     * that is itself long. */
+    LONG_PREFILL_TOKENS = 256,
+    URGENT_PROMPT_TOKENS = 4096, /* that are not cached */
+    URGENT_ANSWER_TOKENS = 128,  /* llama.vim's limit */
+    HELD_STEPS_MAX = 160,        /* more than one such completion takes */
 };
 
 static bool can_run(struct sequence *sequence)
@@ -95,6 +102,30 @@ static bool add_whole_span(struct batch_plan *plan, const struct scheduler *sche
     return false;
 }
 
+static bool is_urgent(const struct sequence *sequence)
+{
+    return sequence && job_is_autocomplete(sequence->job) && !sequence->stalled_since_ms &&
+           !sequence->failure.kind &&
+           sequence->prompt_count - sequence->cached_tokens <= URGENT_PROMPT_TOKENS &&
+           sequence->run.count - sequence->prompt_count < URGENT_ANSWER_TOKENS;
+}
+
+static bool must_wait(const struct cache *cache, const struct sequence *sequence)
+{
+    return sequence && !is_urgent(sequence) && left_tokens(cache, sequence) > LONG_PREFILL_TOKENS;
+}
+
+static void decide_to_hold_back(struct batch_plan *plan, const struct scheduler *scheduler)
+{
+    bool has_urgent = false, has_long = false;
+    for (int32_t slot = 0; slot < scheduler->cache->slot_count; slot++) {
+        has_urgent |= is_urgent(scheduler->running[slot]);
+        has_long |= must_wait(scheduler->cache, scheduler->running[slot]);
+    }
+    plan->holds_back = has_urgent && has_long && plan->held_steps < HELD_STEPS_MAX;
+    plan->held_steps = plan->holds_back ? plan->held_steps + 1 : 0;
+}
+
 /* Steps favour the oldest prompt and the shortest in turn, so that neither kind starves. */
 static struct sequence *next_prompt(const struct batch_plan *plan,
                                     const struct scheduler *scheduler)
@@ -104,7 +135,8 @@ static struct sequence *next_prompt(const struct batch_plan *plan,
     for (int32_t slot = 0; slot < cache->slot_count; slot++) {
         struct sequence *sequence = scheduler->running[slot];
         if (!sequence || plan->parts[slot].tokens || sequence->stalled_since_ms ||
-            sequence->failure.kind || waits_for_rows(cache, sequence))
+            sequence->failure.kind || waits_for_rows(cache, sequence) ||
+            (plan->holds_back && must_wait(cache, sequence)))
             continue;
         if (!best || (plan->turn % 2 ? sequence->order < best->order
                                      : left_tokens(cache, sequence) < left_tokens(cache, best)))
@@ -219,9 +251,11 @@ void batch_plan_make(struct batch_plan *plan, struct scheduler *scheduler,
                      const struct prefill_size *prefill)
 {
     plan->turn++;
+    decide_to_hold_back(plan, scheduler);
     add_sequences(plan, scheduler, prefill);
     while (!reuse_free_cells(scheduler->cache, plan->tokens)) {
         scheduler_pause_one(scheduler);
+        plan->holds_back = false; /* the completion may be the one that was paused */
         add_sequences(plan, scheduler, prefill);
     }
     if (scheduler->cache->split)

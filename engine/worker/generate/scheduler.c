@@ -28,11 +28,24 @@ int scheduler_init(struct scheduler *scheduler, struct cache *cache, const struc
     return scheduler->running ? 0 : fault_no_memory(fault);
 }
 
+/* One request for an editor's completion passes the others, but its further results do not. */
+static bool skips_the_queue(const struct sequence *sequence)
+{
+    return job_is_autocomplete(sequence->job) && !sequence->index && !sequence->own_tokens;
+}
+
+static bool goes_before(const struct sequence *one, const struct sequence *other)
+{
+    if (skips_the_queue(one) != skips_the_queue(other))
+        return skips_the_queue(one);
+    return one->order < other->order;
+}
+
 static void enqueue(struct scheduler *scheduler, struct sequence *sequence)
 {
     struct sequence *later = NULL;
     TAILQ_FOREACH (later, &scheduler->waiting, link)
-        if (later->order > sequence->order)
+        if (goes_before(sequence, later))
             break;
     if (later)
         TAILQ_INSERT_BEFORE(later, sequence, link);

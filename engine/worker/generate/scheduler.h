@@ -1,4 +1,5 @@
-/* Which sequences hold a slot: starts them in order of arrival, pauses and resumes them. */
+/* Which sequences hold a slot: starts them in order of arrival, editors' completions first, and
+ * pauses and resumes them. */
 #ifndef ENGINE_WORKER_GENERATE_SCHEDULER_H
 #define ENGINE_WORKER_GENERATE_SCHEDULER_H
 

@@ -11,6 +11,7 @@
 #include "engine/worker/llama/sizes.h"
 #include "engine/worker/sample/defaults.h"
 #include "engine/worker/sample/grammar.h"
+#include "engine/worker/text/tokenizer.h"
 
 enum {
     STOP_FACTOR = 3, /* a stop string, and the two bytes that its search keeps for each byte */
@@ -41,6 +42,39 @@ static int take_biases(struct job *job, const struct engine_job *request, const 
     if (request->ignore_eos)
         ban(job, vocab->endings, vocab->ending_count, vocab->token_count);
     return 0;
+}
+
+static int add_text_bias(struct job *job, const struct engine_text_bias *entry,
+                         const struct vocab *vocab, struct buf *tokens, struct fault *fault)
+{
+    struct engine_prompt text = {
+        .text = entry->text, .text_bytes = strlen(entry->text), .plain = true};
+    struct token_sink sink = {.tokens = tokens, .keep_max = INT64_MAX, .count_max = INT64_MAX};
+    buf_truncate(tokens, 0);
+    if (tokenizer_add_text(vocab, &text, &sink, fault))
+        return -1;
+    struct engine_bias *biases =
+        tokens->failed
+            ? NULL
+            : realloc(job->biases, (job->bias_count + (size_t)sink.count + 1) * sizeof *biases);
+    if (!biases)
+        return fault_no_memory(fault);
+    job->biases = biases;
+    for (int64_t i = 0; i < sink.count; i++)
+        biases[job->bias_count++] =
+            (struct engine_bias){((const llama_token *)(void *)tokens->data)[i], entry->bias};
+    return 0;
+}
+
+static int take_text_biases(struct job *job, const struct engine_job *request,
+                            const struct vocab *vocab, struct fault *fault)
+{
+    struct buf tokens = {0};
+    int result = 0;
+    for (size_t i = 0; i < request->text_bias_count && !result; i++)
+        result = add_text_bias(job, &request->text_biases[i], vocab, &tokens, fault);
+    buf_free(&tokens);
+    return result;
 }
 
 static int take_substring(struct substring *substring, const char *text, const char *param,
@@ -101,6 +135,7 @@ static int take_generation(struct job *job, const struct engine_job *request,
         if (take_substring(&job->stops[job->stop_count++], request->stops[i], "stop", fault))
             return -1;
     if (take_biases(job, request, rules->vocab, fault) ||
+        take_text_biases(job, request, rules->vocab, fault) ||
         reasoning_marks_init(&job->reasoning, &request->reasoning, rules->vocab, fault))
         return -1;
     return take_grammar(job, request, rules->vocab, fault);

@@ -85,6 +85,12 @@ enum step_result {
 int job_prepare(struct job *job, const struct engine_job *request, const struct job_rules *rules,
                 struct fault *fault);
 
+/* An editor's completion, as opposed to its request for no tokens, which warms the cache. */
+static inline bool job_is_autocomplete(const struct job *job)
+{
+    return job->fills_gap && job->max_tokens > 0;
+}
+
 /* Sets its share of the ceiling on queued jobs. */
 void job_charge(struct job *job, int64_t size_bytes);
 /* Failed, or cancelled: no more work is wanted. */

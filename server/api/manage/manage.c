@@ -60,16 +60,17 @@ static bool is_known_to_admission(struct exchange *exchange, const char *id)
     return known;
 }
 
-static void ask_about_model(struct exchange *exchange, enum request_kind kind)
+void manage_model(struct exchange *exchange, enum request_kind kind, const char *name,
+                  void (*send)(struct exchange *, unsigned, struct ticket *))
 {
     struct problem problem = {0};
-    struct admission_request request = {
-        .kind = kind, .spec = find_model(exchange, exchange->match.id, &problem.fault)};
-    COPY_TEXT(request.model_id, exchange->match.id);
+    struct admission_request request = {.kind = kind,
+                                        .spec = find_model(exchange, name, &problem.fault)};
+    COPY_TEXT(request.model_id, name);
     text_scrub(request.model_id);
     if (request.spec ||
         (kind == REQUEST_UNLOAD && is_known_to_admission(exchange, request.model_id)))
-        answer_ticket(exchange, &request, 200);
+        answer_ticket_with(exchange, &request, 200, send);
     else
         exchange_fail(exchange, &problem);
     model_spec_unref(request.spec);
@@ -97,10 +98,10 @@ void handle_plan(struct exchange *exchange)
 
 void handle_load(struct exchange *exchange)
 {
-    ask_about_model(exchange, REQUEST_LOAD);
+    manage_model(exchange, REQUEST_LOAD, exchange->match.id, NULL);
 }
 
 void handle_unload(struct exchange *exchange)
 {
-    ask_about_model(exchange, REQUEST_UNLOAD);
+    manage_model(exchange, REQUEST_UNLOAD, exchange->match.id, NULL);
 }

@@ -2,7 +2,7 @@
 #ifndef SERVER_API_MANAGE_MANAGE_H
 #define SERVER_API_MANAGE_MANAGE_H
 
-#include "server/http/exchange.h"
+#include "server/inference/ticket_wait.h"
 
 void handle_health(struct exchange *exchange);
 void handle_budget(struct exchange *exchange);
@@ -15,6 +15,9 @@ void handle_load(struct exchange *exchange);
 void handle_unload(struct exchange *exchange);
 void handle_model_files(struct exchange *exchange);
 void handle_reload(struct exchange *exchange);
+/* REQUEST_LOAD or REQUEST_UNLOAD, for any API. `send` answers a success; NULL is roomd's way. */
+void manage_model(struct exchange *exchange, enum request_kind kind, const char *name,
+                  void (*send)(struct exchange *, unsigned, struct ticket *));
 
 void handle_lease_list(struct exchange *exchange);
 void handle_lease_create(struct exchange *exchange);

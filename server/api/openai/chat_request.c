@@ -122,7 +122,9 @@ static void read_format(const struct fields *body, struct conversation *conversa
         return;
     /* llama-server's clients put the schema beside the type. */
     conversation->schema = fields_child(&format, "schema").object;
-    if (conversation->schema) {
+    bool is_wrapped = conversation->format == ANSWER_JSON_SCHEMA &&
+                      json_get(json_get(format.object, "json_schema"), "schema");
+    if (conversation->schema && !is_wrapped) {
         conversation->format = ANSWER_JSON_SCHEMA;
     } else if (conversation->format == ANSWER_JSON_SCHEMA) {
         struct fields named = fields_child(&format, field_required(&format, "json_schema"));
@@ -169,7 +171,8 @@ void openai_chat_parse(const struct fields *body, struct inference *request)
     if (conversation->continue_last && strcmp(last_role, "assistant") != 0)
         fields_refuse(body, "continue_final_message",
                       "needs the last message to be an assistant's");
-    if (!field_bool(body, "add_generation_prompt", true) && !conversation->continue_last)
+    conversation->no_cue = !field_bool(body, "add_generation_prompt", true);
+    if (conversation->no_cue && !conversation->continue_last && !request->only_renders)
         fields_refuse(body, "add_generation_prompt",
                       "can be false only with 'continue_final_message'");
     refuse_unsupported(body);

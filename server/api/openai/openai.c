@@ -84,7 +84,7 @@ static void add_phase(cJSON *timings, const char *phase, int64_t tokens, double 
 }
 
 /* As llama-server names them, which is where chat UIs look for the speed. */
-static void add_timings(cJSON *body, const struct answer *answer)
+void openai_add_timings(cJSON *body, const struct answer *answer)
 {
     cJSON *timings = cJSON_AddObjectToObject(body, "timings");
     cJSON_AddNumberToObject(timings, "queue_ms", answer->queue_ms);
@@ -118,7 +118,7 @@ cJSON *openai_whole(const struct answer *answer, const struct openai_names *name
         label_choice(entry, &answer->choices[i], true);
     }
     add_usage(body, answer);
-    add_timings(body, answer);
+    openai_add_timings(body, answer);
     return body;
 }
 
@@ -131,7 +131,7 @@ void openai_send_chunk(struct choice *choice, const struct openai_names *names, 
     json_attach(cJSON_AddArrayToObject(chunk, "choices"), NULL, entry);
     if (finishes && answer->finished_count == answer->choice_count &&
         !answer->request->stream_usage)
-        add_timings(chunk, answer);
+        openai_add_timings(chunk, answer);
     event_write(out, NULL, chunk);
     for (size_t i = 0; i < LOGPROB_LISTS_MAX; i++)
         buf_truncate(&choice->logprobs[i], 0);
@@ -143,7 +143,7 @@ void openai_end(const struct answer *answer, const struct openai_names *names, s
         cJSON *chunk = create_head(answer, names->id_prefix, names->chunk);
         cJSON_AddArrayToObject(chunk, "choices");
         add_usage(chunk, answer);
-        add_timings(chunk, answer);
+        openai_add_timings(chunk, answer);
         event_write(out, NULL, chunk);
     }
     buf_puts(out, "data: [DONE]\n\n");
@@ -158,6 +158,5 @@ void openai_heartbeat(struct answer *answer, struct buf *out)
 
 void openai_fail(struct answer *answer, const struct problem *problem, struct buf *out)
 {
-    (void)answer;
-    event_write(out, NULL, problem_plain_envelope(problem));
+    event_write(out, NULL, answer->envelope(problem));
 }

@@ -29,6 +29,9 @@ void openai_read_truncation(const struct fields *body, struct inference *request
 /* A choice's embedding, as an array of numbers or as base64. */
 cJSON *openai_vector(const struct choice *choice, bool base64);
 
+/* llama-server's `timings`. */
+void openai_add_timings(cJSON *body, const struct answer *answer);
+
 /* What one route calls its answers. */
 struct openai_names {
     const char *id_prefix, *whole, *chunk;

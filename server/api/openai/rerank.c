@@ -1,4 +1,5 @@
-/* POST /v1/rerank, in the shape that Cohere, Jina and llama-server share. */
+/* POST /v1/rerank, in the shape that Cohere, Jina and llama-server share, or in that of
+ * Text Embeddings Inference, whose documents are `texts`. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,7 +11,7 @@ enum {
 
 struct ranking {
     size_t top_count;
-    bool return_documents;
+    bool return_documents, as_texts;
     struct text_span literals[]; /* one for each prompt */
 };
 
@@ -27,11 +28,12 @@ static void parse(const struct fields *body, struct inference *request)
 {
     request->job.task = ENGINE_TASK_RERANK;
     const char *query = field_name(body, "query");
-    const cJSON *documents = field_array(body, field_required(body, "documents"));
+    bool as_texts = !field_item(body, "documents") && field_item(body, "texts");
+    const char *name = as_texts ? "texts" : "documents";
+    const cJSON *documents = field_array(body, field_required(body, name));
     size_t count = (size_t)cJSON_GetArraySize(documents);
     if (count < 1 || count > DOCUMENTS_MAX) {
-        fields_refuse(body, "documents", "must hold 1 to %d documents, not %zu", DOCUMENTS_MAX,
-                      count);
+        fields_refuse(body, name, "must hold 1 to %d documents, not %zu", DOCUMENTS_MAX, count);
         return;
     }
     struct engine_prompt *prompts = inference_alloc(request, body, count + 1, sizeof *prompts);
@@ -40,7 +42,9 @@ static void parse(const struct fields *body, struct inference *request)
     if (!prompts || !ranking)
         return;
     ranking->top_count = (size_t)field_int(body, "top_n", 1, INT32_MAX, INT32_MAX);
-    ranking->return_documents = field_bool(body, "return_documents", false);
+    ranking->return_documents =
+        field_bool(body, as_texts ? "return_text" : "return_documents", false);
+    ranking->as_texts = as_texts;
     openai_read_truncation(body, request);
     struct engine_truncation *truncation = &request->job.truncation;
     truncation->document_tokens = (int32_t)field_int(body, "max_tokens_per_doc", 0, INT32_MAX, 0);
@@ -55,9 +59,8 @@ static void parse(const struct fields *body, struct inference *request)
                 ? document->valuestring
                 : cJSON_GetStringValue(field_item(&(struct fields){.object = document}, "text"));
         if (!text) {
-            fields_refuse(
-                &(struct fields){NULL, body->fault, body, "documents", (int)next - 1, NULL}, NULL,
-                "must be a string, or an object with a string 'text'");
+            fields_refuse(&(struct fields){NULL, body->fault, body, name, (int)next - 1, NULL},
+                          NULL, "must be a string, or an object with a string 'text'");
             return;
         }
         prompts[next] = literal_prompt(text, &ranking->literals[next]);
@@ -93,14 +96,15 @@ static cJSON *whole(const struct answer *answer)
             results[count++] = (struct result){*(const float *)vector->data, i};
     }
     qsort(results, count, sizeof *results, compare_results);
-    cJSON *body = openai_vector_list(answer);
-    cJSON *entries = cJSON_AddArrayToObject(body, "results");
+    bool bare = ranking->as_texts;
+    cJSON *body = bare ? cJSON_CreateArray() : openai_vector_list(answer);
+    cJSON *entries = bare ? body : cJSON_AddArrayToObject(body, "results");
     for (size_t i = 0; i < MIN(count, ranking->top_count); i++) {
         cJSON *entry = json_append_object(entries);
         json_add_int(entry, "index", results[i].index);
-        cJSON_AddNumberToObject(entry, "relevance_score", results[i].score);
+        cJSON_AddNumberToObject(entry, bare ? "score" : "relevance_score", results[i].score);
         if (ranking->return_documents)
-            json_add_text(cJSON_AddObjectToObject(entry, "document"), "text",
+            json_add_text(bare ? entry : cJSON_AddObjectToObject(entry, "document"), "text",
                           answer->request->job.prompts[results[i].index + 1].text);
     }
     return body;

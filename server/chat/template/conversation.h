@@ -42,6 +42,7 @@ struct conversation {
     int32_t thinking_tokens;
     const char *system_command; /* NULL, or a template's own word, to end the system message */
     bool continue_last;         /* the answer continues the last, assistant, message */
+    bool no_cue; /* the prompt ends before the assistant's turn opens; only to be shown */
 };
 
 #endif

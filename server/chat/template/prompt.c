@@ -31,7 +31,8 @@ static int render_as(const struct known_template *known, unsigned quirks,
     struct conversation restated = *conversation;
     cJSON *kwargs = controls_apply(&known->controls, &restated);
     cJSON *variables =
-        kwargs ? variables_build(template, &restated, quirks, !messages_continued(conversation))
+        kwargs ? variables_build(template, &restated, quirks,
+                                 !messages_continued(conversation) && !conversation->no_cue)
                : NULL;
     int result = variables
                      ? jinja_render_watched(known->parsed, variables, template->watch, out, fault)

@@ -55,14 +55,21 @@ static void add_functions_text(struct tree *tree, cJSON *variables, const cJSON 
     if (tools)
         tree_print(tools, &text);
     tree_put_buf(tree, variables, "functions", &text);
+}
 
-    /* Only the day: a time would change the prompt's start with every request. */
+/* Only the day: a time would change the prompt's start with every request. */
+static void add_dates(struct tree *tree, cJSON *variables, bool with_datetime)
+{
     char date[32] = "";
     time_t now = time(NULL);
     struct tm local;
-    if (localtime_r(&now, &local))
-        strftime(date, sizeof date, "%b %d %Y", &local);
-    if (!json_get(variables, "datetime"))
+    if (!localtime_r(&now, &local))
+        return;
+    /* Without it, Llama 3's templates say that today is a day in 2024. */
+    if (!json_get(variables, "date_string") && strftime(date, sizeof date, "%d %b %Y", &local))
+        tree_put(tree, variables, "date_string", cJSON_CreateString(date));
+    if (with_datetime && !json_get(variables, "datetime") &&
+        strftime(date, sizeof date, "%b %d %Y", &local))
         tree_put(tree, variables, "datetime", cJSON_CreateString(date));
 }
 
@@ -79,6 +86,7 @@ cJSON *variables_build(const struct prompt_template *template,
     add_tools(&tree, variables, as_text ? NULL : tools, quirks);
     if (quirks & QUIRK_FUNCTIONS_TEXT)
         add_functions_text(&tree, variables, as_text ? NULL : tools);
+    add_dates(&tree, variables, quirks & QUIRK_FUNCTIONS_TEXT);
     messages_build(&tree, tree_put(&tree, variables, "messages", cJSON_CreateArray()), conversation,
                    tools, quirks);
     tree_borrow_word(&tree, variables, "bos_token", template->bos_token ? template->bos_token : "");

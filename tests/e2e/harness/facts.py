@@ -48,3 +48,9 @@ def vary(source, path, keys=None, texts=None):
     count = struct.unpack_from("<Q", original, 16)[0] + len(added)
     path.write_bytes(b"".join([original[:16], struct.pack("<Q", count), *added, rest]))
     return path
+
+
+def with_infill(source, path, marks=("pre", "suf", "mid")):
+    """Copies a random-weight model, making its tokens from 259 on these fill-in-the-middle marks."""
+    ids = {f"tokenizer.ggml.fim_{mark}_token_id": 259 + i for i, mark in enumerate(marks)}
+    return vary(source, path, ids)

@@ -1,0 +1,21 @@
+/* llama-server's own routes. */
+#ifndef SERVER_API_LLAMA_LLAMA_H
+#define SERVER_API_LLAMA_LLAMA_H
+
+#include "server/inference/dialect.h"
+
+extern const struct dialect LLAMA_COMPLETION;
+extern const struct dialect LLAMA_INFILL;
+extern const struct dialect LLAMA_TOKENIZE;
+extern const struct dialect LLAMA_DETOKENIZE;
+extern const struct dialect LLAMA_APPLY_TEMPLATE;
+extern const struct dialect LLAMA_INPUT_TOKENS;
+extern const struct dialect LLAMA_EMBEDDING;
+
+problem_envelope llama_envelope;
+
+void handle_llama_props(struct exchange *exchange);
+void handle_llama_load(struct exchange *exchange);
+void handle_llama_unload(struct exchange *exchange);
+
+#endif

@@ -150,7 +150,6 @@ static void add_finish(struct choice *choice, const struct engine_event *event)
         reply_parser_finish(choice->parser, event->finish.reason != ENGINE_FINISH_END) < 0)
         answer->out_of_memory = true;
     choice->finish = event->finish.reason;
-    choice->prompt_tokens = event->finish.cached_tokens + event->finish.prefilled_tokens;
     choice->generated_tokens = event->finish.generated_tokens;
     if (choice->finish == ENGINE_FINISH_STOP &&
         (size_t)event->finish.stop_index < job->stop_count - answer->request->profile_stop_count)
@@ -213,6 +212,27 @@ int answer_add(struct answer *answer, const struct engine_event *event,
                          "choices or log-probabilities",
                          ANSWER_MAX_BYTES >> 20);
     return 0;
+}
+
+void answer_note_progress(struct answer *answer, const struct engine_event *event, struct buf *out)
+{
+    if (event->index < 0 || event->index >= answer->choice_count ||
+        answer->request->job.task != ENGINE_TASK_GENERATE)
+        return;
+    struct choice *choice = &answer->choices[event->index];
+    if (event->kind == ENGINE_EVENT_STARTED) {
+        choice->prompt.tokens = event->started.prompt_tokens;
+        choice->prompt.read_tokens = choice->prompt.cached_tokens = event->started.cached_tokens;
+        choice->prompt.started_us = event->at_us;
+    } else {
+        int32_t read_tokens = choice->prompt.cached_tokens + event->progress.prefilled_tokens;
+        if (read_tokens <= choice->prompt.read_tokens)
+            return;
+        choice->prompt.read_tokens = read_tokens;
+    }
+    choice->prompt.read_us = event->at_us;
+    if (out && answer->request->shows_progress)
+        answer->dialect->progress(choice, out);
 }
 
 cJSON *choice_text(const struct choice *choice, enum segment_kind kind)

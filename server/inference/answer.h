@@ -37,9 +37,13 @@ struct choice {
     int call_count;
     /* Comma-separated JSON values. A streaming dialect empties the lists as it sends them. */
     struct buf logprobs[LOGPROB_LISTS_MAX];
-    int32_t prompt_tokens, generated_tokens; /* once it has ended */
-    int64_t logprob_characters;              /* for the dialect's text offsets */
-    struct buf vector;                       /* of float: an embedding, or one relevance score */
+    struct {
+        int32_t tokens, cached_tokens, read_tokens; /* the last includes the cached ones */
+        int64_t started_us, read_us;
+    } prompt;                   /* once it has its slot */
+    int32_t generated_tokens;   /* once it has ended */
+    int64_t logprob_characters; /* for the dialect's text offsets */
+    struct buf vector;          /* of float: an embedding, or one relevance score */
     enum engine_finish finish;
     const char *stop; /* ENGINE_FINISH_STOP: the string that matched */
     struct reply_parser *parser;
@@ -86,6 +90,9 @@ void answer_free(struct answer *answer);
  * they are NULL for plain text. A stream's events go to `out`, which is otherwise NULL. */
 int answer_add(struct answer *answer, const struct engine_event *event,
                const struct reply_rules *rules, struct buf *out, struct fault *fault);
+
+/* Takes a STARTED or PROGRESS event. `out` is as above. */
+void answer_note_progress(struct answer *answer, const struct engine_event *event, struct buf *out);
 
 /* The choice's segments of one kind, joined, as a JSON string; NULL if it has none. */
 cJSON *choice_text(const struct choice *choice, enum segment_kind kind);

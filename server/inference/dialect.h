@@ -26,10 +26,12 @@ struct dialect {
     void (*logprob)(struct choice *choice, const struct engine_logprob *logprob);
 
     /* Needed if `parse` can set request->stream. Each appends whole events, or lines. A stream
-     * is `begin`, any of the next three, then `end` or `fail`. */
+     * is `begin`, any of the next four, then `end` or `fail`. */
 
     /* May be NULL. After a long wait it comes before answer->prompt_tokens is known. */
     void (*begin)(struct answer *answer, struct buf *out);
+    /* Needed if `parse` can set request->shows_progress. */
+    void (*progress)(struct choice *choice, struct buf *out);
     void (*part)(struct answer *answer, const struct part *part, struct buf *out);
     void (*finish)(struct answer *answer, struct choice *choice, struct buf *out);
     void (*heartbeat)(struct answer *answer, struct buf *out);

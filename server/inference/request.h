@@ -14,7 +14,8 @@ struct inference {
     const cJSON *body;
     const char *model; /* "" until one is found for a request that names none */
     bool stream;
-    bool stream_usage; /* a stream ends with the token counts */
+    bool shows_progress; /* a stream tells how much of the prompt has been read */
+    bool stream_usage;   /* a stream ends with the token counts */
     /* With `conversation.messages`, the prompt and its grammar are made once the model is there.
      * Otherwise `job.prompts` holds the prompts. */
     struct conversation conversation;

@@ -91,8 +91,10 @@ static void on_job_failed(struct run *run, const struct engine_event *event)
 static void on_event(struct run *run, const struct engine_event *event, struct buf *out)
 {
     job_progress_note(&run->progress, event, &run->answer);
-    if (event->kind == ENGINE_EVENT_STARTED || event->kind == ENGINE_EVENT_PROGRESS)
+    if (event->kind == ENGINE_EVENT_STARTED || event->kind == ENGINE_EVENT_PROGRESS) {
+        answer_note_progress(&run->answer, event, out);
         return;
+    }
     if (event->kind == ENGINE_EVENT_TEXT)
         model_hold_note_output(&run->hold);
     if (event->kind == ENGINE_EVENT_ACCEPTED) {

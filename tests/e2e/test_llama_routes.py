@@ -63,6 +63,27 @@ def test_a_stream_adds_up_to_the_whole_and_has_no_done(server):
         assert (len(odds["top_logprobs"]), bytes(odds["bytes"]).decode()) == (3, odds["token"])
 
 
+@pytest.mark.parametrize("path", ["/completion", "/v1/completions", "/v1/chat/completions"])
+def test_a_stream_tells_how_far_its_prompt_is_read(roomd, tiny_model, path):
+    server = roomd(tiny_model, batch_size=32)
+    text = "1" * 200
+    body = {"messages": [{"role": "user", "content": text}]} if "chat" in path else {"prompt": text}
+
+    def reports(**fields):
+        chunks = server.stream(path, body | {"stream": True, "max_tokens": 2} | fields).chunks()
+        return [chunk["prompt_progress"] for chunk in chunks if "prompt_progress" in chunk]
+
+    cold, warm = reports(return_progress=True), reports(return_progress=True)
+    total = cold[0]["total"]
+    read = [report["processed"] for report in cold]
+    assert read == sorted(set(read)) and len(read) > 6 and (read[0], read[-1]) == (0, total)
+    assert [(report["cache"], report["processed"]) for report in warm] == [
+        (total - 1, total - 1),
+        (total - 1, total),
+    ]
+    assert reports() == []
+
+
 def test_it_says_why_it_stopped(server):
     assert result(server, logit_bias=[[END_OF_TURN, 100]])["stop_type"] == "eos"
     word = result(server, logit_bias=[[65, 100]], stop=["Z", "AA"])

@@ -109,10 +109,10 @@ static cJSON *describe_end(const struct choice *choice)
     json_add_text(result, "model", request->model);
     json_attach(result, "prompt", cJSON_CreateStringReference(prompt->text ? prompt->text : ""));
     json_add_int(result, "tokens_predicted", choice->generated_tokens);
-    json_add_int(result, "tokens_evaluated", choice->prompt_tokens);
+    json_add_int(result, "tokens_evaluated", choice->prompt.tokens);
     /* The last token is drawn, but never fed to the model. */
     json_add_int(result, "tokens_cached",
-                 choice->prompt_tokens + MAX(choice->generated_tokens - 1, 0));
+                 choice->prompt.tokens + MAX(choice->generated_tokens - 1, 0));
     cJSON_AddBoolToObject(result, "has_new_line", strchr(text, '\n') != NULL);
     cJSON_AddBoolToObject(result, "truncated", answer->prompt_was_cut);
     json_add_text(result, "stop_type", STOP_TYPES[choice->finish]);
@@ -132,18 +132,28 @@ static cJSON *whole(const struct answer *answer)
     return results;
 }
 
-static void send_part(struct answer *answer, const struct part *part, struct buf *out)
+static cJSON *create_part(struct choice *choice, const char *text)
 {
-    struct choice *choice = part->choice;
-    const struct streamed *streamed = answer->state;
-    cJSON *result = create_result(choice, part->text, false);
+    const struct streamed *streamed = choice->answer->state;
+    cJSON *result = create_result(choice, text, false);
     json_add_int(result, "tokens_predicted", streamed->tokens[choice->index]);
-    /* Until a result ends, only the sum over all prompts is known. */
-    if (answer->request->job.prompt_count == 1)
-        json_add_int(result, "tokens_evaluated", answer->prompt_tokens);
-    event_write(out, NULL, result);
+    json_add_int(result, "tokens_evaluated", choice->prompt.tokens);
     buf_truncate(&choice->logprobs[LIST_TOKENS], 0);
     buf_truncate(&choice->logprobs[LIST_ODDS], 0);
+    return result;
+}
+
+static void send_progress(struct choice *choice, struct buf *out)
+{
+    cJSON *result = create_part(choice, "");
+    openai_add_progress(result, choice);
+    event_write(out, NULL, result);
+}
+
+static void send_part(struct answer *answer, const struct part *part, struct buf *out)
+{
+    (void)answer;
+    event_write(out, NULL, create_part(part->choice, part->text));
 }
 
 static void send_finish(struct answer *answer, struct choice *choice, struct buf *out)
@@ -165,8 +175,9 @@ static void send_error(cJSON *envelope, struct buf *out)
 
 #define ANSWERS                                                                                    \
     .state_bytes = sizeof(struct streamed), .whole = whole, .logprob = add_token,                  \
-    .part = send_part, .finish = send_finish, .heartbeat = openai_heartbeat, .end = send_end,      \
-    .fail = openai_fail, .fail_relayed = send_error
+    .progress = send_progress, .part = send_part, .finish = send_finish,                           \
+    .heartbeat = openai_heartbeat, .end = send_end, .fail = openai_fail,                           \
+    .fail_relayed = send_error
 
 const struct dialect LLAMA_COMPLETION = {.parse = llama_parse_completion, ANSWERS};
 const struct dialect LLAMA_INFILL = {.parse = llama_parse_infill, ANSWERS};

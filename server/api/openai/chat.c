@@ -80,6 +80,11 @@ static void send_finish(struct answer *answer, struct choice *choice, struct buf
     send_delta(choice, cJSON_CreateObject(), true, out);
 }
 
+static void send_progress(struct choice *choice, struct buf *out)
+{
+    openai_send_progress(choice, &NAMES, out);
+}
+
 static void send_end(struct answer *answer, struct buf *out)
 {
     openai_end(answer, &NAMES, out);
@@ -90,6 +95,7 @@ const struct dialect OPENAI_CHAT = {
     .whole = whole,
     .logprob = logprobs_add_chat,
     .begin = send_begin,
+    .progress = send_progress,
     .part = send_part,
     .finish = send_finish,
     .heartbeat = openai_heartbeat,

@@ -59,6 +59,11 @@ static void send_finish(struct answer *answer, struct choice *choice, struct buf
     send_text(choice, "", true, out);
 }
 
+static void send_progress(struct choice *choice, struct buf *out)
+{
+    openai_send_progress(choice, &NAMES, out);
+}
+
 static void send_end(struct answer *answer, struct buf *out)
 {
     openai_end(answer, &NAMES, out);
@@ -68,6 +73,7 @@ const struct dialect OPENAI_COMPLETIONS = {
     .parse = parse,
     .whole = whole,
     .logprob = logprobs_add_completion,
+    .progress = send_progress,
     .part = send_part,
     .finish = send_finish,
     .heartbeat = openai_heartbeat,

@@ -32,6 +32,7 @@ cJSON *openai_vector_list(const struct answer *answer)
 void openai_read_options(const struct fields *body, struct inference *request)
 {
     request->stream = field_bool(body, "stream", false);
+    request->shows_progress = field_bool(body, "return_progress", false);
     struct fields options = fields_child(body, "stream_options");
     request->stream_usage = field_bool(&options, "include_usage", false);
     request->job.choices = (int32_t)field_int(body, "n", 1, ENGINE_CHOICES_MAX, 1);
@@ -135,6 +136,24 @@ void openai_send_chunk(struct choice *choice, const struct openai_names *names, 
     event_write(out, NULL, chunk);
     for (size_t i = 0; i < LOGPROB_LISTS_MAX; i++)
         buf_truncate(&choice->logprobs[i], 0);
+}
+
+void openai_add_progress(cJSON *body, const struct choice *choice)
+{
+    cJSON *progress = cJSON_AddObjectToObject(body, "prompt_progress");
+    json_add_int(progress, "total", choice->prompt.tokens);
+    json_add_int(progress, "cache", choice->prompt.cached_tokens);
+    json_add_int(progress, "processed", choice->prompt.read_tokens);
+    json_add_int(progress, "time_ms", (choice->prompt.read_us - choice->prompt.started_us) / 1000);
+}
+
+void openai_send_progress(const struct choice *choice, const struct openai_names *names,
+                          struct buf *out)
+{
+    cJSON *chunk = create_head(choice->answer, names->id_prefix, names->chunk);
+    cJSON_AddArrayToObject(chunk, "choices");
+    openai_add_progress(chunk, choice);
+    event_write(out, NULL, chunk);
 }
 
 void openai_end(const struct answer *answer, const struct openai_names *names, struct buf *out)

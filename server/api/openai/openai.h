@@ -32,6 +32,9 @@ cJSON *openai_vector(const struct choice *choice, bool base64);
 /* llama-server's `timings`. */
 void openai_add_timings(cJSON *body, const struct answer *answer);
 
+/* llama-server's `prompt_progress`. */
+void openai_add_progress(cJSON *body, const struct choice *choice);
+
 /* What one route calls its answers. */
 struct openai_names {
     const char *id_prefix, *whole, *chunk;
@@ -45,6 +48,9 @@ cJSON *openai_whole(const struct answer *answer, const struct openai_names *name
 void openai_send_chunk(struct choice *choice, const struct openai_names *names, cJSON *entry,
                        bool finishes, struct buf *out);
 
+/* Sends `prompt_progress` in a chunk with no choices, which clients know from the usage. */
+void openai_send_progress(const struct choice *choice, const struct openai_names *names,
+                          struct buf *out);
 void openai_end(const struct answer *answer, const struct openai_names *names, struct buf *out);
 void openai_heartbeat(struct answer *answer, struct buf *out);
 void openai_fail(struct answer *answer, const struct problem *problem, struct buf *out);

@@ -51,6 +51,6 @@ def vary(source, path, keys=None, texts=None):
 
 
 def with_infill(source, path, marks=("pre", "suf", "mid")):
-    """Copies a random-weight model, making its tokens from 259 on these fill-in-the-middle marks."""
+    """Copies a random-weight model, with its tokens from 259 on as fill-in-the-middle marks."""
     ids = {f"tokenizer.ggml.fim_{mark}_token_id": 259 + i for i, mark in enumerate(marks)}
     return vary(source, path, ids)

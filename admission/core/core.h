@@ -102,6 +102,8 @@ struct shape_forecast {
     size_t step;
     size_t first_step; /* that it takes when there is room */
     int64_t extra_bytes;
+    size_t roomiest_step; /* that has room now in the place of `step`, or else that one */
+    bool was_refused;     /* a larger one, by the allocator */
 };
 
 /* One decision, whole. Everything that shows a refusal or a plan prints this. */

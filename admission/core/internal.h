@@ -98,6 +98,7 @@ int64_t engine_failure_pause_left_ms(const struct core *core);
 /* ---- requests.c: a request's states ---- */
 
 /* Whether it would have its model loaded. */
+bool request_misses_context(const struct request *request, const struct holder *holder);
 bool request_loads(const struct request *request);
 /* Those of the name that it asked for, as they are now. */
 const struct model_settings *request_settings(const struct request *request);
@@ -195,6 +196,12 @@ void reshape_begin(struct core *core, struct holder *holder, size_t step);
 void reshape_end(struct model *model, struct set_aside *aside);
 /* The room that is kept for all such models. */
 struct charge reshape_kept(const struct core *core);
+/* The largest shape that has room in the place of a ready engine's own, or else its own. */
+size_t reshape_roomiest_step(const struct core *core, const struct holder *holder,
+                             const struct set_aside *aside);
+/* For a request that misses context. True if it must wait, because the engine is to take a shape
+ * that holds its prompt. */
+bool reshape_grow_for(struct core *core, struct request *request, struct set_aside *aside);
 /* Gives idle models the larger shapes that have had room for a while. */
 void reshape_regrow(struct core *core);
 /* Gives each idle model that can save no conversations a new engine, if that has room. */

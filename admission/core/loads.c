@@ -88,8 +88,8 @@ static void forecast_step(const struct core *core, struct request *request, size
     const struct engine_plan *plan = &model->plan.dry_run;
     room_forecast(core, asker, out);
     out->step = plan->steps[step];
-    out->shape =
-        (struct shape_forecast){step, model_first_step(model), model_extra_bytes(model, step)};
+    out->shape = (struct shape_forecast){step, model_first_step(model),
+                                         model_extra_bytes(model, step), .roomiest_step = step};
     out->raise = model->plan.raise;
     out->is_estimate = out->verdict.bound_by == TERM_ALLOCATOR;
     if (out->verdict.outcome != OUTCOME_NO_ROOM || request->ask.needs_projector)
@@ -272,6 +272,14 @@ static void step_for_projector(struct core *core, struct request *request,
     }
 }
 
+static void step_loaded(struct core *core, struct request *request, struct set_aside *aside)
+{
+    bool grows = request_misses_context(request, request->model->holder) &&
+                 reshape_grow_for(core, request, aside);
+    if (request->model->holder && (grows || !request_join(core, request)))
+        wait_behind_drain(core, request, aside);
+}
+
 static bool is_memory_returning(const struct core *core)
 {
     for (size_t i = 0; i < core->holder_count; i++)
@@ -313,8 +321,8 @@ void loads_step(struct core *core, struct request *request, struct set_aside *as
         else if (request->ask.needs_projector &&
                  model_spec_lacks_projector(model->spec, model->holder->run.step))
             step_for_projector(core, request, aside);
-        else if (!request_join(core, request))
-            wait_behind_drain(core, request, aside);
+        else
+            step_loaded(core, request, aside);
         return;
     }
     if (is_held_off(core, request))
@@ -385,6 +393,10 @@ void loads_step_plan(struct core *core, struct request *request, const struct se
     if (holder)
         asker.demand.owned = own_charge(core, holder);
     forecast_step(core, request, step, &asker);
+    if (holder && holder_is_in(holder, RUN_READY)) {
+        request->forecast.shape.roomiest_step = reshape_roomiest_step(core, holder, aside);
+        request->forecast.shape.was_refused = holder->run.shape_was_refused;
+    }
     if (request->forecast.verdict.outcome == OUTCOME_LATE)
         refusal_send(core, request, asker.name);
     else

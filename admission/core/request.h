@@ -53,6 +53,9 @@ struct admission_request {
     char model_id[MODEL_ID_BYTES];
     enum prompt_doubt doubt;
     bool needs_projector; /* REQUEST_USE: its prompt has a picture or a sound */
+    /* REQUEST_USE: 0, or what its prompt needs. An engine with less is replaced if there is room,
+     * and is granted as it is otherwise. */
+    int32_t least_context;
     /* REQUEST_USE, REQUEST_LOAD: 0, or what stands in for idle_ttl until the model is unloaded.
      * CLOCK_NEVER is for ever. */
     int64_t keep_alive_ms;

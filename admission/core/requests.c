@@ -68,6 +68,11 @@ static bool request_misses_projector(const struct request *request, const struct
            model_spec_lacks_projector(holder->run.launched, holder->run.step);
 }
 
+bool request_misses_context(const struct request *request, const struct holder *holder)
+{
+    return holder->run.context > 0 && holder->run.context < request->ask.least_context;
+}
+
 /* One client's short keep_alive must not cost another, which asks for none, its model. */
 static void take_keep_alive(struct model *model, int64_t keep_alive_ms)
 {
@@ -84,7 +89,8 @@ bool request_join(struct core *core, struct request *request)
     if (!holder || holder->run.state == RUN_PLANNED ||
         (!loads && (holder->run.state != RUN_PLANNING || holder->run.split)))
         return false;
-    if (holder_is_closed(holder) || request_misses_projector(request, holder))
+    if (holder_is_closed(holder) || request_misses_projector(request, holder) ||
+        request_misses_context(request, holder))
         return false;
     /* A load takes far longer than opening a vocabulary. */
     if (request->ask.kind == REQUEST_TOKENIZE && holder->run.state != RUN_READY &&

@@ -61,21 +61,21 @@ static bool is_anyone_waiting(const struct core *core)
     return false;
 }
 
-static bool fits_in_its_place(const struct core *core, const struct holder *holder, size_t step)
+static bool fits_in_its_place(const struct core *core, const struct holder *holder, size_t step, const struct set_aside *aside)
 {
     const struct model *model = holder->run.model;
     struct budget budget = core_budget(core, false);
-    struct set_aside aside = {.promised = reshape_kept(core)};
     struct asker asker = loads_engine_asker(model, model_need(model, step));
     asker.demand.owned = ledger_refund(&budget, holder);
-    return room_as_is(core, &asker, &aside).outcome == OUTCOME_FITS;
+    return room_as_is(core, &asker, aside).outcome == OUTCOME_FITS;
 }
 
-/* The largest shape that has room in the place of its own, or else its own. */
-static size_t roomiest_step(const struct core *core, const struct holder *holder)
+size_t reshape_roomiest_step(const struct core *core, const struct holder *holder, const struct set_aside *aside)
 {
+    if (holder->run.model->superseded || holder_is_split(holder) || holder->run.shape_was_refused)
+        return holder->run.step;
     for (size_t step = model_first_step(holder->run.model); step < holder->run.step; step++)
-        if (fits_in_its_place(core, holder, step))
+        if (fits_in_its_place(core, holder, step, aside))
             return step;
     return holder->run.step;
 }
@@ -89,7 +89,8 @@ void reshape_replace_cut_off(struct core *core)
             continue;
         /* No room can be kept on a peer, so a split waits for its next request. */
         bool split = holder_is_split(holder);
-        if (!split && !fits_in_its_place(core, holder, holder->run.step))
+        struct set_aside aside = {.promised = reshape_kept(core)};
+        if (!split && !fits_in_its_place(core, holder, holder->run.step, &aside))
             continue;
         note(core, EVENT_UNLOADING, holder_name(holder),
              "%s '%s': its folder of saved conversations is gone, and its sandbox allows no other",
@@ -101,15 +102,40 @@ void reshape_replace_cut_off(struct core *core)
     }
 }
 
+bool reshape_grow_for(struct core *core, struct request *request, struct set_aside *aside)
+{
+    struct model *model = request->model;
+    struct holder *holder = model->holder;
+    if (holder->run.state != RUN_READY || holder->run.borrower)
+        return true;
+    size_t step = reshape_roomiest_step(core, holder, aside);
+    int32_t context = model->plan.dry_run.steps[step].context;
+    bool grows = step < holder->run.step && context >= request->ask.least_context;
+    if (grows && holder->run.grants) {
+        holder->run.draining = true;
+        holder->run.serves_meanwhile = false;
+        return true;
+    }
+    request->ask.least_context = 0; /* one reload at most, whatever comes of it */
+    if (!grows)
+        return false;
+    note(core, EVENT_UNLOADING, holder_name(holder),
+         "reloading '%s': a prompt needs its shape with context %d, which has room again",
+         holder_name(holder), context);
+    reshape_begin(core, holder, step);
+    charge_add(&aside->promised, &model->reshape.kept, 1);
+    return true;
+}
+
 void reshape_regrow(struct core *core)
 {
     for (size_t i = 0; i < core->holder_count; i++) {
         struct holder *holder = core->holders[i];
-        if (!holder_is_in(holder, RUN_READY) || holder->run.model->superseded ||
-            holder_is_split(holder) || holder->run.step > model_text_step(holder->run.model))
+        if (!holder_is_in(holder, RUN_READY) || holder->run.step > model_text_step(holder->run.model))
             continue;
-        size_t step = holder->run.step ? roomiest_step(core, holder) : 0;
-        if (step == holder->run.step || holder->run.shape_was_refused)
+        struct set_aside aside = {.promised = reshape_kept(core)};
+        size_t step = reshape_roomiest_step(core, holder, &aside);
+        if (step == holder->run.step)
             holder->run.cramped_ms = core->now_ms;
         int64_t calm_ms = core->now_ms - MAX(holder->run.cramped_ms, holder->run.last_used_ms);
         if (calm_ms < REGROW_AFTER_MS || holder->run.grants || holder->run.borrower ||

@@ -28,6 +28,15 @@ static void explain_step(struct buf *out, const struct model_spec *spec,
         buf_puts(out, " The dry run ruled out a larger one.");
     if (shape->step <= shape->first_step)
         return;
+    if (shape->roomiest_step < shape->step) {
+        struct engine_shape next = engine_options_shape(&spec->options, shape->roomiest_step);
+        buf_printf(out, " There is room again for context %d and parallel %d, so a prompt that needs more context reloads it.", next.context, next.parallel);
+        return;
+    }
+    if (shape->was_refused) {
+        buf_puts(out, " The allocator refused a larger one, which is tried again after an unload.");
+        return;
+    }
     if (model_spec_lacks_projector(spec, shape->step)) {
         buf_puts(out, " Its projector has no room, so it takes only text.");
         return;

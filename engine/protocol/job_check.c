@@ -73,7 +73,7 @@ int engine_job_check_length(const struct engine_job *job, size_t index, int64_t 
     /* LangChain looks for the first four words, and LiteLLM for "this model's ... is". */
     fault_set(fault, FAULT_TOO_LONG,
               "prompt is too long: it has %s%" PRId64 " tokens, and this model's maximum context "
-              "length is %d tokens%s; see the model's `context` setting",
+              "length is %d tokens%s; " ENGINE_CONTEXT_ADVICE,
               estimated ? "about " : "", tokens, context,
               tokens == context ? ", answer included" : "");
     if (job->task != ENGINE_TASK_GENERATE)

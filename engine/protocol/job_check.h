@@ -5,6 +5,9 @@
 
 #include "engine/protocol/job.h"
 
+/* In the message of FAULT_TOO_LONG, after its first semicolon. */
+#define ENGINE_CONTEXT_ADVICE "see the model's `context` setting"
+
 struct job_target {
     const char *name;
     enum engine_task task;

@@ -18,6 +18,7 @@ void model_hold_open(struct model_hold *hold)
     struct admission_request use = {.kind = hold->only_tokenizes ? REQUEST_TOKENIZE : REQUEST_USE,
                                     .spec = hold->spec,
                                     .keep_alive_ms = hold->keep_alive_ms,
+                                    .least_context = hold->least_context,
                                     .needs_projector = hold->has_media && !hold->only_tokenizes};
     hold->ticket =
         ticket_open(exchange_setup(hold->exchange)->admission, &use, &hold->problem.fault);
@@ -80,6 +81,13 @@ bool model_hold_fail_or_retry(struct model_hold *hold, bool unheard)
     problem_clear(&hold->problem);
     model_hold_open(hold);
     return true;
+}
+
+void model_hold_ask_for_context(struct model_hold *hold, int32_t least_context)
+{
+    ticket_close(hold->ticket);
+    hold->least_context = least_context;
+    model_hold_open(hold);
 }
 
 void model_hold_free(struct model_hold *hold)

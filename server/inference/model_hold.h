@@ -22,6 +22,7 @@ struct model_hold {
     bool has_media;
     bool media_may_go;     /* none is in the newest user message */
     int64_t keep_alive_ms; /* as in struct admission_request */
+    int32_t least_context; /* likewise */
     struct ticket *ticket;
     struct problem problem;
     enum stage stage;
@@ -51,6 +52,9 @@ void model_hold_end(struct model_hold *hold, enum stage stage);
  * one can still serve it, so the hold opens again, once, and this returns true. So it does, for
  * text alone, if media that may go have no room even after a wait. */
 bool model_hold_fail_or_retry(struct model_hold *hold, bool unheard);
+/* After the engine found the prompt too long: opens the hold again, for a shape with this context.
+ * It is granted even if none has room. */
+void model_hold_ask_for_context(struct model_hold *hold, int32_t least_context);
 void model_hold_free(struct model_hold *hold);
 
 /* What /metrics counts of it, once it has ended. Needs `spec`. */

@@ -75,8 +75,7 @@ static enum prompt_doubt doubt_of(const struct engine_prompt *prompt, size_t con
     return size_bytes + ADDED_TOKENS_MAX > context ? PROMPT_DOUBT_SLIGHT : PROMPT_DOUBT_NONE;
 }
 
-/* The most that the model can be loaded with. */
-static int32_t largest_context(const struct model_spec *spec)
+int32_t prompt_length_most(const struct model_spec *spec)
 {
     const struct model_info *info = &spec->info;
     bool ends_as_trained = info->is_encoder && info->trained_context;
@@ -88,7 +87,7 @@ int prompt_length_check(struct exchange *exchange, struct model_spec *spec,
                         const struct engine_job *job, struct prompt_overflow *out,
                         struct fault *fault)
 {
-    out->context = largest_context(spec);
+    out->context = prompt_length_most(spec);
     /* A reranker's documents follow its query, and each alone is the least that its pair has. */
     size_t first = job->task == ENGINE_TASK_RERANK;
     bool may_count = true;

@@ -10,6 +10,9 @@ struct prompt_overflow {
     int32_t context;
 };
 
+/* The largest context that the model can be loaded with. */
+int32_t prompt_length_most(const struct model_spec *spec);
+
 /* May block, while the model's vocabulary counts doubtful text. Returns 0 if the job is to ask for
  * its model, also when nothing could count. Otherwise the fault is the one that the engine would
  * give, and FAULT_TOO_LONG fills *out; or it is FAULT_CANCELLED, because the client left. */

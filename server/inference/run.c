@@ -1,6 +1,7 @@
 #include "server/inference/run.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/account.h"
 #include "base/clock.h"
@@ -80,9 +81,32 @@ static void explain_overflow(struct run *run, int64_t prompt_tokens, int32_t con
     cJSON_AddNumberToObject(problem->figures, "context_length", context);
 }
 
+/* The setting is not the cause where a larger shape would hold the prompt. */
+static void blame_memory(struct fault *fault, const struct engine_event *event, int32_t most)
+{
+    const char *message = event->failed.message, *advice = strstr(message, ENGINE_CONTEXT_ADVICE);
+    if (!advice)
+        return;
+    fault_set(fault, FAULT_TOO_LONG,
+              "%.*sit would be %d, but there is no memory for that now: see `roomctl plan`%s",
+              (int)(advice - message), message, most, advice + strlen(ENGINE_CONTEXT_ADVICE));
+    COPY_TEXT(fault->param, event->failed.param);
+}
+
 static void on_job_failed(struct run *run, const struct engine_event *event)
 {
+    int32_t most = prompt_length_most(run->hold.spec);
+    int64_t needed = (int64_t)event->prompt_tokens + (run->job.work.task == ENGINE_TASK_GENERATE);
+    bool cramped = event->failed.kind == FAULT_TOO_LONG && !run->accepted && needed <= most &&
+                   needed > ticket_model(run->hold.ticket)->context;
+    if (cramped && needed > run->hold.least_context) {
+        submission_hang_up(&run->job);
+        model_hold_ask_for_context(&run->hold, (int32_t)needed);
+        return;
+    }
     run->hold.problem.fault = event->failed;
+    if (cramped)
+        blame_memory(&run->hold.problem.fault, event, most);
     if (event->failed.kind == FAULT_TOO_LONG)
         explain_overflow(run, event->prompt_tokens, ticket_model(run->hold.ticket)->context);
     end(run, STAGE_FAILED);

@@ -3,6 +3,7 @@
 import os
 import resource
 import shutil
+from contextlib import ExitStack
 
 import pytest
 
@@ -81,6 +82,38 @@ def test_a_model_takes_a_smaller_shape_and_evicts_nobody_for_its_extra(box, larg
     assert listed_context(server, "one") == model(server, "one")["context"] == 32768
     error = ask(server, "one", prompt="1" * 40000).read().expect(400)["error"]
     assert error["context_length"] == 32768
+    assert f"it would be {TRAINED}, but there is no memory" in error["message"]
+    body = {"model": "one", "max_tokens": 1, "messages": [{"role": "user", "content": "1" * 40000}]}
+    assert "there is no memory" in server.post("/v1/messages", body).expect(400)["error"]["message"]
+    assert loaded(server) == {"tiny", "one"} and not events(server, "unloading")
+
+
+@pytest.mark.parametrize("busy", [False, True])
+def test_a_prompt_that_needs_a_larger_shape_gets_it_once_that_has_room(box, large, busy):
+    server = box(large[0])
+    held = lease(server, host=LIMIT - basic_bytes(server, "one")).expect(201)
+    ask(server, "one").read().expect()
+    server.request("DELETE", f"/leases/{held['id']}").expect()
+    assert f"room again for context {TRAINED}" in plan(server, "one")["shape"]["reason"]
+    ask(server, "one").read().expect()
+    assert listed_context(server, "one") == 32768
+    body = {"model": "one", "prompt": "a", "max_tokens": 30000, "ignore_eos": True}
+
+    with ExitStack() as stack:
+        if busy:
+            next(iter(stack.enter_context(server.stream("/v1/completions", body))))
+        # Reading all of the prompt would take minutes, so it is only seen to begin.
+        long = ask(server, "one", prompt="1" * 40000)
+        if busy:
+            wait_until(lambda: model(server, "one")["state"] == "draining", "the answer's end")
+
+    def is_served():
+        entry = model(server, "one")
+        return (entry["state"], entry.get("context"), entry.get("requests")) == ("ready", TRAINED, 1)
+
+    wait_until(is_served, "the larger shape")
+    server.wait_for_log("a prompt needs its shape")
+    long.close()
 
 
 @pytest.mark.parametrize("pinned", [False, True])

@@ -45,7 +45,10 @@ static void ask_for_model(struct client *client)
         kind = (enum request_kind)pick(REQUEST_LOAD, REQUEST_PLAN);
     else if (chance(12))
         kind = REQUEST_TOKENIZE;
-    submit(client, (struct admission_request){.kind = kind, .spec = &model->spec});
+    struct admission_request ask = {.kind = kind, .spec = &model->spec};
+    if (kind == REQUEST_USE && chance(10))
+        ask.least_context = 4096 << pick(0, 6);
+    submit(client, ask);
 }
 
 static void move_lease_memory(struct client *client, struct need actual)

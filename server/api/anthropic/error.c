@@ -1,6 +1,8 @@
 /* Failures, as Anthropic's clients expect them. */
 #include "server/api/anthropic/messages.h"
 
+#include <string.h>
+
 static const char *error_type(const struct problem *problem)
 {
     static const struct {
@@ -26,14 +28,15 @@ cJSON *messages_envelope(const struct problem *problem)
     worded.type = error_type(problem);
     int64_t tokens = 0;
     int64_t context = 0;
+    const char *advice = problem->fault.message + strcspn(problem->fault.message, ";");
     /* Claude Code compacts its conversation on the words up to "maximum". A prompt that just fills
      * the context leaves no room for the answer, so the maximum is then one less. */
     if (json_to_int(json_get(problem->figures, "prompt_tokens"), &tokens) &&
         json_to_int(json_get(problem->figures, "context_length"), &context))
         fault_set(&worded.fault, FAULT_TOO_LONG,
                   "prompt is too long: %lld tokens > %lld maximum; this model's maximum context "
-                  "length is %lld tokens; see the model's `context` setting",
-                  (long long)tokens, (long long)MIN(context, tokens - 1), (long long)context);
+                  "length is %lld tokens%s",
+                  (long long)tokens, (long long)MIN(context, tokens - 1), (long long)context, advice);
     COPY_TEXT(worded.fault.param, problem->fault.param);
     cJSON *body = cJSON_CreateObject();
     json_add_text(body, "type", "error");

@@ -19,12 +19,14 @@ enum {
     AGENT_CONTEXT = 131072,
     CONTEXT_MAX = 262144,
     MEMORY_PER_EXTRA_BYTE = 10,
+    MEMORY_PER_STRETCHED_BYTE = 7, /* where only that gives agents their context and slots */
     EXTRA_PER_WEIGHT_BYTE = 4,
     /* These are fitted to the plans of hybrid, sliding-window and dense models. */
     ACTIVATION_BYTES_PER_WIDTH = 96, /* for each token of a micro-batch */
     MASK_BYTES = 3,                  /* for each cell and such token, on each side */
     RECORD_BYTES_PER_CELL = 320,
-    STATES_PER_SLOT = 2, /* its own, and checkpoints */
+    CHECKPOINTS_PER_SLOT = 3, /* past the basic slots */
+    WEIGHTS_PER_CHECKPOINT_BYTE = 4,
 };
 
 struct chooser {
@@ -32,6 +34,7 @@ struct chooser {
     const struct model_info *info;
     const struct engine_device *device;
     struct engine_shape basic; /* with what drafting takes */
+    double usual_bytes;        /* of a tenth of the memory, what that leaves */
 };
 
 static bool is_large(const struct chooser *chooser)
@@ -114,28 +117,41 @@ static double value_bytes(const char *kv_type)
     return (kv_type[strcspn(kv_type, "458")] - '0' + 1) / 8.0;
 }
 
+static double weights_bytes(const struct model_info *info)
+{
+    return (double)(info->file_bytes - info->table_bytes);
+}
+
+/* The slots' windows and recurrent states, and the checkpoints of those. */
+static double states_bytes(const struct chooser *chooser, struct engine_shape shape)
+{
+    const struct model_info *info = chooser->info;
+    double recurrent_bytes = (double)info->state_values * sizeof(float);
+    double one_bytes = recurrent_bytes + (double)info->window_tokens * (double)info->window_values *
+                                             value_bytes(chooser->settings->kv_type);
+    double checkpoint_bytes = one_bytes * CHECKPOINTS_PER_SLOT * MAX(shape.parallel - BASIC_SLOTS, 0);
+    return (one_bytes + recurrent_bytes * shape.rollback_tokens) * shape.parallel +
+           MIN(checkpoint_bytes, weights_bytes(info) / WEIGHTS_PER_CHECKPOINT_BYTE);
+}
+
 /* The part of a need that depends on the shape, from the header alone. */
 static double estimate_bytes(const struct chooser *chooser, struct engine_shape shape)
 {
     const struct model_info *info = chooser->info;
     bool attends = info->lasting_values || info->window_values;
     double cells = attends ? (double)engine_shape_cells(shape) : 0;
-    double window_cells = (double)info->window_tokens * shape.parallel * STATES_PER_SLOT;
-    double values =
-        cells * (double)info->lasting_values + window_cells * (double)info->window_values;
+    double values = cells * (double)info->lasting_values;
     /* A head is one more layer that attends. */
     if (shape.head && !info->window_tokens)
         values +=
             cells * (double)info->lasting_values / MAX(info->layers - info->recurrent_layers, 1);
-    double state_bytes =
-        (double)info->state_values * sizeof(float) * (STATES_PER_SLOT + shape.rollback_tokens);
     int sides = chooser->device->backend == ENGINE_BACKEND_CPU ? 1 : 2;
     /* The plan of a model with a recurrent state allows for a graph for each two slots. */
     double graphs = info->recurrent_layers ? MAX(shape.parallel / 2, 1) : 1;
     double activation_bytes = (double)info->embedding_width * ACTIVATION_BYTES_PER_WIDTH * graphs;
     double mask_bytes = attends ? (double)shape.context * MASK_BYTES * sides : 0;
     return values * value_bytes(chooser->settings->kv_type) + cells * RECORD_BYTES_PER_CELL +
-           state_bytes * shape.parallel + MAX(activation_bytes, mask_bytes) * shape.ubatch_size +
+           states_bytes(chooser, shape) + MAX(activation_bytes, mask_bytes) * shape.ubatch_size +
            (shape.head ? mask_bytes * BASIC_UBATCH : 0);
 }
 
@@ -181,6 +197,21 @@ static void grow_context(struct growth *growth, int32_t most)
         context = (context - 1) / BASIC_CONTEXT_MAX * BASIC_CONTEXT_MAX;
 }
 
+static int32_t agent_context(const struct chooser *chooser)
+{
+    return MIN(AGENT_CONTEXT, chooser->info->trained_context);
+}
+
+/* All of it goes before further slots, whose conversations can wait on disk. A part does not. */
+static void grow_for_agents(struct growth *growth)
+{
+    int32_t context = agent_context(growth->chooser);
+    if (!growth->chooser->settings->context && context > growth->shape.context)
+        try_value(growth, &growth->shape.context, context);
+    grow_slots(growth);
+    grow_context(growth, AGENT_CONTEXT);
+}
+
 static void grow_ubatch(struct growth *growth)
 {
     const struct model_settings *settings = growth->chooser->settings;
@@ -196,9 +227,8 @@ static void grow_ubatch(struct growth *growth)
 static void split_if_affordable(struct growth *growth)
 {
     const struct model_settings *settings = growth->chooser->settings;
-    int32_t wanted = MIN(AGENT_CONTEXT, growth->chooser->info->trained_context);
     if (settings->context || strcmp(settings->kv_layout, "auto") != 0 ||
-        growth->shape.context < wanted || growth->shape.parallel == 1 ||
+        growth->shape.context < agent_context(growth->chooser) || growth->shape.parallel == 1 ||
         growth->chooser->info->recurrent_layers)
         return;
     growth->shape.kv_per_slot = true;
@@ -209,9 +239,10 @@ static void split_if_affordable(struct growth *growth)
 static struct engine_shape largest_shape(const struct chooser *chooser, double allowance_bytes)
 {
     struct growth growth = {chooser, allowance_bytes, chooser->basic};
-    grow_slots(&growth);
-    grow_context(&growth, AGENT_CONTEXT);
+    grow_for_agents(&growth);
     grow_ubatch(&growth);
+    /* The rest gets neither a stretched allowance, nor what drafting has taken of a usual one. */
+    growth.allowance_bytes = MIN(allowance_bytes, chooser->usual_bytes);
     split_if_affordable(&growth);
     grow_context(&growth, CONTEXT_MAX);
     return growth.shape;
@@ -223,7 +254,7 @@ static void lower(struct allowance *allowance, double bytes, const char *cause)
         *allowance = (struct allowance){(int64_t)MAX(bytes, 0), cause};
 }
 
-static struct allowance allow(const struct chooser *chooser, int64_t memory_bytes)
+static struct allowance allow(const struct chooser *chooser, int64_t memory_bytes, struct allowance allowance)
 {
     if (!converses(chooser))
         return (struct allowance){0, "the model keeps no conversations"};
@@ -231,24 +262,45 @@ static struct allowance allow(const struct chooser *chooser, int64_t memory_byte
         return (struct allowance){0, "the model is smaller than 256 MiB"};
     if (!memory_bytes)
         return (struct allowance){0, "the size of the memory is unknown"};
-    struct allowance allowance = {memory_bytes / MEMORY_PER_EXTRA_BYTE,
-                                  "a tenth of the memory that models can have"};
-    double weights_bytes = (double)(chooser->info->file_bytes - chooser->info->table_bytes);
-    lower(&allowance, weights_bytes * EXTRA_PER_WEIGHT_BYTE, "four times the model's weights");
+    lower(&allowance, weights_bytes(chooser->info) * EXTRA_PER_WEIGHT_BYTE, "four times the model's weights");
     lower(&allowance,
-          (double)(memory_bytes - UNCOUNTED_BYTES) - weights_bytes -
+          (double)(memory_bytes - UNCOUNTED_BYTES) - weights_bytes(chooser->info) -
               estimate_bytes(chooser, chooser->basic),
           "the model leaves no more of the memory");
     return allowance;
 }
 
+/* 0 without an agent's context, 1 with it, and 2 with slots for eight agents too. */
+static int promises_kept(const struct chooser *chooser, struct allowance allowance)
+{
+    struct growth growth = {chooser, (double)allowance.bytes, chooser->basic};
+    grow_for_agents(&growth);
+    if (growth.shape.context < agent_context(chooser))
+        return 0;
+    return growth.shape.parallel < AGENT_SLOTS ? 1 : 2;
+}
+
+static struct allowance choose_allowance(const struct chooser *chooser, int64_t memory_bytes)
+{
+    struct allowance usual = {memory_bytes / MEMORY_PER_EXTRA_BYTE,
+                              "a tenth of the memory that models can have"};
+    struct allowance stretched = {memory_bytes / MEMORY_PER_STRETCHED_BYTE,
+                                  "a seventh of the memory that models can have, since a tenth is "
+                                  "too little for agents' context and slots"};
+    usual = allow(chooser, memory_bytes, usual);
+    stretched = allow(chooser, memory_bytes, stretched);
+    return promises_kept(chooser, stretched) > promises_kept(chooser, usual) ? stretched : usual;
+}
+
 struct shapes shapes_choose(const struct model_settings *settings, const struct model_info *info,
                             const struct engine_device *device, int64_t memory_bytes)
 {
-    struct chooser chooser = {settings, info, device, {0}};
+    struct chooser chooser = {settings, info, device, {0}, 0};
     struct engine_shape basic = basic_shape(&chooser);
     chooser.basic = with_drafts(&chooser, basic);
-    struct shapes shapes = {.allowance = allow(&chooser, memory_bytes),
+    double drafting_bytes = estimate_bytes(&chooser, chooser.basic) - estimate_bytes(&chooser, basic);
+    chooser.usual_bytes = (double)memory_bytes / MEMORY_PER_EXTRA_BYTE - drafting_bytes;
+    struct shapes shapes = {.allowance = choose_allowance(&chooser, memory_bytes),
                             .drafts = !engine_shape_equals(chooser.basic, basic)};
     /* Each has at most half of the extra of the one before. */
     double left_bytes = (double)shapes.allowance.bytes;

@@ -87,7 +87,12 @@ static int parse_number(const struct setting *setting, const char *text, double 
         if ((setting->type == SETTING_SIZE ? size_parse : duration_parse)(text, &amount, fault) < 0)
             return -1;
         *out = (double)amount;
-        return *out < setting->min ? fault_set(fault, FAULT_INVALID, "it must be more than 0") : 0;
+        if (*out >= setting->min)
+            return 0;
+        if (setting->min <= 1)
+            return fault_set(fault, FAULT_INVALID, "it must be more than 0");
+        return fault_set(fault, FAULT_INVALID, "it must be at least %.15g%s", setting->min,
+                         setting->type == SETTING_DURATION ? "ms" : " bytes");
     }
     if (parse_plain_number(setting, text, out, fault) < 0)
         return -1;

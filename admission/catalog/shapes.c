@@ -129,7 +129,8 @@ static double states_bytes(const struct chooser *chooser, struct engine_shape sh
     double recurrent_bytes = (double)info->state_values * sizeof(float);
     double one_bytes = recurrent_bytes + (double)info->window_tokens * (double)info->window_values *
                                              value_bytes(chooser->settings->kv_type);
-    double checkpoint_bytes = one_bytes * CHECKPOINTS_PER_SLOT * MAX(shape.parallel - BASIC_SLOTS, 0);
+    double checkpoint_bytes =
+        one_bytes * CHECKPOINTS_PER_SLOT * MAX(shape.parallel - BASIC_SLOTS, 0);
     return (one_bytes + recurrent_bytes * shape.rollback_tokens) * shape.parallel +
            MIN(checkpoint_bytes, weights_bytes(info) / WEIGHTS_PER_CHECKPOINT_BYTE);
 }
@@ -254,7 +255,8 @@ static void lower(struct allowance *allowance, double bytes, const char *cause)
         *allowance = (struct allowance){(int64_t)MAX(bytes, 0), cause};
 }
 
-static struct allowance allow(const struct chooser *chooser, int64_t memory_bytes, struct allowance allowance)
+static struct allowance allow(const struct chooser *chooser, int64_t memory_bytes,
+                              struct allowance allowance)
 {
     if (!converses(chooser))
         return (struct allowance){0, "the model keeps no conversations"};
@@ -262,7 +264,8 @@ static struct allowance allow(const struct chooser *chooser, int64_t memory_byte
         return (struct allowance){0, "the model is smaller than 256 MiB"};
     if (!memory_bytes)
         return (struct allowance){0, "the size of the memory is unknown"};
-    lower(&allowance, weights_bytes(chooser->info) * EXTRA_PER_WEIGHT_BYTE, "four times the model's weights");
+    lower(&allowance, weights_bytes(chooser->info) * EXTRA_PER_WEIGHT_BYTE,
+          "four times the model's weights");
     lower(&allowance,
           (double)(memory_bytes - UNCOUNTED_BYTES) - weights_bytes(chooser->info) -
               estimate_bytes(chooser, chooser->basic),
@@ -298,7 +301,8 @@ struct shapes shapes_choose(const struct model_settings *settings, const struct 
     struct chooser chooser = {settings, info, device, {0}, 0};
     struct engine_shape basic = basic_shape(&chooser);
     chooser.basic = with_drafts(&chooser, basic);
-    double drafting_bytes = estimate_bytes(&chooser, chooser.basic) - estimate_bytes(&chooser, basic);
+    double drafting_bytes =
+        estimate_bytes(&chooser, chooser.basic) - estimate_bytes(&chooser, basic);
     chooser.usual_bytes = (double)memory_bytes / MEMORY_PER_EXTRA_BYTE - drafting_bytes;
     struct shapes shapes = {.allowance = choose_allowance(&chooser, memory_bytes),
                             .drafts = !engine_shape_equals(chooser.basic, basic)};

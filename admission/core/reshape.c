@@ -61,7 +61,8 @@ static bool is_anyone_waiting(const struct core *core)
     return false;
 }
 
-static bool fits_in_its_place(const struct core *core, const struct holder *holder, size_t step, const struct set_aside *aside)
+static bool fits_in_its_place(const struct core *core, const struct holder *holder, size_t step,
+                              const struct set_aside *aside)
 {
     const struct model *model = holder->run.model;
     struct budget budget = core_budget(core, false);
@@ -70,7 +71,8 @@ static bool fits_in_its_place(const struct core *core, const struct holder *hold
     return room_as_is(core, &asker, aside).outcome == OUTCOME_FITS;
 }
 
-size_t reshape_roomiest_step(const struct core *core, const struct holder *holder, const struct set_aside *aside)
+size_t reshape_roomiest_step(const struct core *core, const struct holder *holder,
+                             const struct set_aside *aside)
 {
     if (holder->run.model->superseded || holder_is_split(holder) || holder->run.shape_was_refused)
         return holder->run.step;
@@ -131,7 +133,8 @@ void reshape_regrow(struct core *core)
 {
     for (size_t i = 0; i < core->holder_count; i++) {
         struct holder *holder = core->holders[i];
-        if (!holder_is_in(holder, RUN_READY) || holder->run.step > model_text_step(holder->run.model))
+        if (!holder_is_in(holder, RUN_READY) ||
+            holder->run.step > model_text_step(holder->run.model))
             continue;
         struct set_aside aside = {.promised = reshape_kept(core)};
         size_t step = reshape_roomiest_step(core, holder, &aside);

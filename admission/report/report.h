@@ -40,6 +40,7 @@ void report_lending(cJSON *object, const struct admission_snapshot *snapshot);
 /* The parts of a split engine's model that its peers hold. */
 void report_shares(cJSON *object, const struct engine_status *engine);
 void report_plan(cJSON *object, const struct forecast *forecast);
+void report_lookup_table(cJSON *object, const struct model_spec *spec);
 void report_shape(cJSON *object, const struct model_spec *spec, const struct forecast *forecast);
 /* Adds null unless `known`. */
 void report_int_or_null(cJSON *object, const char *name, bool known, int64_t value);

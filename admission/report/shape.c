@@ -1,4 +1,4 @@
-/* The shape that a plan is for, and why it is that one. */
+/* The shape that a plan is for, why it is that one, and what it leaves on disk. */
 #include "admission/report/report.h"
 
 #include "base/units.h"
@@ -30,7 +30,10 @@ static void explain_step(struct buf *out, const struct model_spec *spec,
         return;
     if (shape->roomiest_step < shape->step) {
         struct engine_shape next = engine_options_shape(&spec->options, shape->roomiest_step);
-        buf_printf(out, " There is room again for context %d and parallel %d, so a prompt that needs more context reloads it.", next.context, next.parallel);
+        buf_printf(out,
+                   " There is room again for context %d and parallel %d, so a prompt that needs "
+                   "more context reloads it.",
+                   next.context, next.parallel);
         return;
     }
     if (shape->was_refused) {
@@ -45,6 +48,17 @@ static void explain_step(struct buf *out, const struct model_spec *spec,
     bool lacks_head = largest.head && !engine_options_shape(&spec->options, shape->step).head;
     buf_printf(out, " With more room, it would take context %d and parallel %d%s.", largest.context,
                largest.parallel, lacks_head ? ", and its prediction head" : "");
+}
+
+void report_lookup_table(cJSON *object, const struct model_spec *spec)
+{
+    if (spec->command || !spec->info.table_bytes) {
+        cJSON_AddNullToObject(object, "lookup_table");
+        return;
+    }
+    cJSON *table = cJSON_AddObjectToObject(object, "lookup_table");
+    json_add_int(table, "disk_bytes", spec->info.table_bytes);
+    json_add_int(table, "cache_bytes", spec->info.table_bytes / ENGINE_CACHED_SHARE_OF_TABLE);
 }
 
 void report_shape(cJSON *object, const struct model_spec *spec, const struct forecast *forecast)

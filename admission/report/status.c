@@ -211,6 +211,7 @@ cJSON *report_answer(const struct request *request, const struct admission_snaps
         json_add_text(object, "id", ask->spec->id);
         json_add_text(object, "backend", engine_backend_name(snapshot->device->backend));
         report_plan(object, &request->forecast);
+        report_lookup_table(object, ask->spec);
         report_shape(object, ask->spec, &request->forecast);
         cJSON_AddBoolToObject(object, "may_split", ask->spec->settings->peers.count > 0);
         break;

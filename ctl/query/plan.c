@@ -87,6 +87,17 @@ static void print_shape(struct screen *screen, const cJSON *shape)
     screen_end_line(screen);
 }
 
+static void print_lookup_table(struct screen *screen, const cJSON *table)
+{
+    if (!table)
+        return;
+    screen_words(screen, STYLE_PLAIN,
+                 "Its lookup table of %s stays on disk. The overhead includes %s of page cache for "
+                 "the rows in use.",
+                 size_of(table, "disk_bytes").text, size_of(table, "cache_bytes").text);
+    screen_end_line(screen);
+}
+
 static int print_plan(struct query *query, const cJSON *plan, bool fits)
 {
     struct screen *screen = &query->screen;
@@ -98,6 +109,7 @@ static int print_plan(struct query *query, const cJSON *plan, bool fits)
     screen_end_line(screen);
     int code = print_breakdown(query, plan);
     screen_end_line(screen);
+    print_lookup_table(screen, json_get(plan, "lookup_table"));
     print_shape(screen, json_get(plan, "shape"));
     print_verdict(screen, plan, fits);
     return code;

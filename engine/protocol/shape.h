@@ -10,6 +10,8 @@ enum {
     ENGINE_SMALLER_SHAPES_MAX = 3,
     /* Each costs a slot one more recurrent state, and a head's fourth guess is seldom kept. */
     ENGINE_ROLLBACK_TOKENS = 3,
+    /* The page cache that is left for the rows of a lazy table that are in use. An estimate. */
+    ENGINE_CACHED_SHARE_OF_TABLE = 8,
 };
 
 /* Each is a row of options.def whose value is `shape.name`, and is chosen in

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import BUILD
 from harness.driver import FORKED, Driver
 from harness.machine import GIB, MIB
 from harness.models import write_architectures
@@ -72,6 +73,8 @@ def test_a_lookup_table_stays_on_disk_and_out_of_the_plan(roomd, small_table, tm
     breakdown = plan(server, "large")["breakdown"]
     assert 0.9 < breakdown["weights"]["host_bytes"] / os.path.getsize(small_table) < 1.1
     assert breakdown["overhead"]["host_bytes"] > 4 * GIB / 16, "no page cache is left for it"
+    shown = " ".join(run([BUILD / "roomctl", "--url", server.url, "plan", "large"]).stdout.split())
+    assert "lookup table of 4.00 GiB stays on disk. The overhead includes 512.0 MiB" in shown
     entry = model(server, "large")
     assert str(large) in Path(f"/proc/{entry['pid']}/maps").read_text()
     assert entry["peak_host_bytes"] < 128 * MIB

@@ -109,7 +109,11 @@ def test_a_prompt_that_needs_a_larger_shape_gets_it_once_that_has_room(box, larg
 
     def is_served():
         entry = model(server, "one")
-        return (entry["state"], entry.get("context"), entry.get("requests")) == ("ready", TRAINED, 1)
+        return (entry["state"], entry.get("context"), entry.get("requests")) == (
+            "ready",
+            TRAINED,
+            1,
+        )
 
     wait_until(is_served, "the larger shape")
     server.wait_for_log("a prompt needs its shape")

@@ -78,6 +78,8 @@ static void print_values(const struct setting *row)
         printf("list%s", row->type == SETTING_PATH ? " of paths" : "");
     else if (row->choices)
         print_choices(row->choices);
+    else if (row->type == SETTING_DURATION && row->min > 1)
+        printf("time, from `%.15gms`", row->min);
     else if (row->type < COUNT_OF(kinds) && kinds[row->type])
         printf("%s", kinds[row->type]);
     else

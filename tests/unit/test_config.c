@@ -210,6 +210,8 @@ static void mistakes_name_file_line_and_key(void **state)
         {"context =", "1: context: it has no value"},
         {"listen = ,", "1: listen: it has no value"},
         {"heartbeat = 0", "1: heartbeat: it must be more than 0"},
+        {"max_pause = 1ms", "1: max_pause: it must be at least 10ms"},
+        {"peer_timeout = 500ms", "1: peer_timeout: it must be at least 1000ms"},
         {"pinned = maybe", "1: pinned: 'maybe' is not true or false"},
         {"pinned", "1: 'pinned' is not 'key = value'"},
         {"backend = rocm", "1: backend: 'rocm' is not one of auto, hip"},

@@ -79,8 +79,10 @@ static void a_tenth_is_stretched_only_as_far_as_agents_need(void **state)
     (void)state;
     assert_shape(largest(&wide_windows, &hip, 120), 131072, 8, 512, false);
     assert_shape(largest(&large_dense, &hip, 120), 131072, 32, 512, false);
-    assert_int_equal(shapes_choose(&defaults, &large_dense, &hip, 120 * GIB).allowance.bytes, 120 * GIB / 7);
-    assert_int_equal(shapes_choose(&defaults, &hybrid_moe, &hip, 120 * GIB).allowance.bytes, 12 * GIB);
+    assert_int_equal(shapes_choose(&defaults, &large_dense, &hip, 120 * GIB).allowance.bytes,
+                     120 * GIB / 7);
+    assert_int_equal(shapes_choose(&defaults, &hybrid_moe, &hip, 120 * GIB).allowance.bytes,
+                     12 * GIB);
     /* A seventh would not reach it either. */
     struct shapes shapes = shapes_choose(&defaults, &large_dense, &hip, 80 * GIB);
     assert_int_equal(shapes.allowance.bytes, 8 * GIB);
@@ -133,7 +135,8 @@ static void what_is_set_is_kept_in_every_shape(void **state)
 static void on_any_machine_the_last_shape_is_the_basic_one(void **state)
 {
     (void)state;
-    const struct model_info *infos[] = {&hybrid_moe, &windowed_moe, &dense, &wide_windows, &large_dense};
+    const struct model_info *infos[] = {&hybrid_moe, &windowed_moe, &dense, &wide_windows,
+                                        &large_dense};
     for (int64_t memory_gib = 0; memory_gib <= 512; memory_gib++) {
         for (size_t i = 0; i < COUNT_OF(infos); i++) {
             struct shapes shapes = shapes_choose(&defaults, infos[i], &hip, memory_gib * GIB);

@@ -26,8 +26,6 @@ enum {
     /* minimax-01's real compute buffers exceed those of its dry run by 27%. */
     SCRATCH_SHARE_OF_COMPUTE = 3,
     SCRATCH_SHARE_OF_BUFFERS = 64,
-    /* The page cache that is left for the rows of a lazy table that are in use. An estimate. */
-    CACHED_SHARE_OF_TABLE = 8,
 };
 
 /* What a GPU's runtime takes before any model. CUDA's figures are measured, by the `memory`
@@ -202,8 +200,8 @@ static struct need overhead(const struct load *load, const struct llama_model *m
     int64_t staging_excess_bytes =
         staging_bytes(load, model) - step->kv.host_bytes - step->compute.host_bytes;
     need.host_bytes = MAX(need.host_bytes, staging_excess_bytes);
-    need.host_bytes +=
-        PROCESS_BYTES + vocabulary_bytes(model) + guard_lazy_bytes(model) / CACHED_SHARE_OF_TABLE;
+    need.host_bytes += PROCESS_BYTES + vocabulary_bytes(model) +
+                       guard_lazy_bytes(model) / ENGINE_CACHED_SHARE_OF_TABLE;
     if (load->gpu)
         need.device_bytes += gpu_scratch_bytes(step->weights.device_bytes + step->kv.device_bytes,
                                                step->compute.device_bytes);

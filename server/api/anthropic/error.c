@@ -36,7 +36,8 @@ cJSON *messages_envelope(const struct problem *problem)
         fault_set(&worded.fault, FAULT_TOO_LONG,
                   "prompt is too long: %lld tokens > %lld maximum; this model's maximum context "
                   "length is %lld tokens%s",
-                  (long long)tokens, (long long)MIN(context, tokens - 1), (long long)context, advice);
+                  (long long)tokens, (long long)MIN(context, tokens - 1), (long long)context,
+                  advice);
     COPY_TEXT(worded.fault.param, problem->fault.param);
     cJSON *body = cJSON_CreateObject();
     json_add_text(body, "type", "error");

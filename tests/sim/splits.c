@@ -63,7 +63,7 @@ static void plan(struct engine *engine)
     int64_t there_bytes = layers_room_bytes(engine->loan->offer, FIRST_LOAN);
     if (here_bytes + there_bytes > all_bytes)
         here_bytes =
-            here_bytes / MIB * (all_bytes / MIB) / ((here_bytes + there_bytes) / MIB) * MIB;
+            here_bytes / MIB * (all_bytes / MIB) / MAX((here_bytes + there_bytes) / MIB, 1) * MIB;
     step.total.device_bytes = MIN(MAX(here_bytes, 2 * GIB), all_bytes - 2 * GIB);
     step.shares[0].total =
         (struct need){all_bytes - step.total.device_bytes, FIRST_LOAN.host_bytes};

@@ -3,11 +3,13 @@
 import contextlib
 import json
 import random
+import select
+from pathlib import Path
 
 import pytest
 
 from harness import room, wait_until
-from harness.answers import engine_pid
+from harness.answers import COMPLETIONS, chat, completion, engine_pid
 
 
 @pytest.mark.slow
@@ -38,3 +40,22 @@ def test_many_choices_under_a_large_grammar_are_within_the_plan(roomd, tiny_mode
         peak_kib = next(int(line.split()[1]) for line in status if line.startswith("VmHWM"))
     assert peak_kib * 1024 < room.model(server, "tiny")["required_bytes"]
     assert not room.events(server, "plan_raised")
+
+
+def test_two_huge_prompts_leave_a_reader_for_a_short_one(roomd, tiny_model):
+    server = roomd(tiny_model)
+    stat = Path(f"/proc/{engine_pid(server)}/stat")
+
+    def cpu_ticks():
+        return int(stat.read_text().rpartition(")")[2].split()[11])
+
+    huge = chat(messages=[{"role": "user", "content": "some words " * 400_000}])
+    with contextlib.ExitStack() as stack:
+        counts = [server.send("POST", "/v1/messages/count_tokens", huge) for _ in range(2)]
+        sockets = [stack.enter_context(count).connection.sock for count in counts]
+        wait_until(lambda: room.model(server, "tiny")["requests"] == 2)
+        before = cpu_ticks()
+        wait_until(lambda: cpu_ticks() > before + 5, "the tokenizing")
+        server.post(COMPLETIONS, completion()).expect()
+        assert not select.select(sockets, [], [], 0)[0]
+        assert [count.status for count in counts] == [200, 200]

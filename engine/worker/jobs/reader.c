@@ -14,7 +14,7 @@
 #include "engine/worker/jobs/token_list.h"
 
 enum {
-    READERS = 2, /* so that one huge prompt holds up no other job */
+    READERS = 2, /* of which large jobs take one, so that they hold up no small job */
     /* Some vocabularies split text with a regular expression that recurses for each character. */
     READER_STACK_BYTES = 32 << 20,
     FRAME_MAX_BYTES = 40 << 20,
@@ -54,6 +54,7 @@ struct job_reader {
     struct job_list accepted;
     TAILQ_HEAD(, arrival) waiting; /* for room, oldest first */
     int64_t waiting_bytes;         /* what those are charged */
+    const struct arrival *large;   /* the one that a reader has in hand, or NULL */
     pthread_t readers[READERS];
     size_t reader_count;
 };
@@ -72,6 +73,8 @@ static bool reserve(struct job_reader *reader, struct arrival *arrival)
 {
     const struct arrival *oldest = TAILQ_FIRST(&reader->waiting);
     bool small = arrival->need_bytes <= SMALL_JOB_BYTES;
+    if (!small && reader->large && reader->large != arrival)
+        return false;
     if (!small && oldest && oldest->arrived_ms < arrival->arrived_ms &&
         clock_now_ms() - oldest->arrived_ms > PATIENCE_MS)
         return false;
@@ -84,7 +87,16 @@ static bool reserve(struct job_reader *reader, struct arrival *arrival)
     if (total_bytes > ceiling_bytes - (small ? 0 : SMALL_SHARE_BYTES) && !is_stuck)
         return false;
     job_charge(arrival->job, arrival->need_bytes);
+    if (!small)
+        reader->large = arrival;
     return true;
+}
+
+/* Under `lock`. */
+static void put_down(struct job_reader *reader, const struct arrival *arrival)
+{
+    if (reader->large == arrival)
+        reader->large = NULL;
 }
 
 /* False if the job has to wait, in which case it is no longer the caller's. */
@@ -93,6 +105,7 @@ static bool reserve_or_wait(struct job_reader *reader, struct arrival *arrival)
     pthread_mutex_lock(&reader->lock);
     bool fits = reserve(reader, arrival);
     if (!fits) {
+        put_down(reader, arrival);
         struct arrival *later = TAILQ_FIRST(&reader->waiting);
         while (later && later->arrived_ms <= arrival->arrived_ms)
             later = TAILQ_NEXT(later, link);
@@ -251,6 +264,9 @@ static void take_job(struct job_reader *reader, struct arrival *arrival)
     struct job *job = arrival->job;
     struct outbox *outbox = job->outbox;
     bool large = arrival->wire.input.size_bytes > LARGE_FRAME_BYTES;
+    pthread_mutex_lock(&reader->lock);
+    put_down(reader, arrival);
+    pthread_mutex_unlock(&reader->lock);
     wire_reader_free(&arrival->wire);
     free(arrival);
     reader->arriving--;

@@ -28,6 +28,7 @@ def parse_options():
     parser.add_argument("--model", help="a GGUF file, or a shape: 8b, 27b, 35b-a3b, oss-20b, ...")
     parser.add_argument("--template", type=Path, help="a chat template, for the chat workloads")
     parser.add_argument("--servers", default="", help="run only the servers whose names match this")
+    parser.add_argument("--cases", default="", help="run only the cases whose titles match this")
     parser.add_argument(
         "--tuned",
         action="append",
@@ -148,6 +149,8 @@ def main():
             )
         for name in options.names or WORKLOADS:
             for case in importlib.import_module(f"bench.workloads.{name}").cases(setup):
+                if not re.search(options.cases, case.title):
+                    continue
                 report["results"] += summarize(
                     case.title, run_case(case, options.rounds, options.servers)
                 )

@@ -18,7 +18,8 @@
 #define ENDED_MARK ".ended-"
 
 enum {
-    LEASE_FORMAT_VERSION = 1
+    LEASE_FORMAT_VERSION = 1,
+    MARK_PATH_BYTES = PATH_MAX + sizeof ENDED_MARK + 16,
 };
 
 static void lease_path(const struct store *store, const char *suffix, char out[PATH_MAX])
@@ -26,15 +27,15 @@ static void lease_path(const struct store *store, const char *suffix, char out[P
     (void)snprintf(out, PATH_MAX, "%s/" LEASE_FILE "%s", store->folder, suffix);
 }
 
-static void mark_path(const char *path, const char *id, char out[PATH_MAX])
+static void mark_path(const char *path, const char *id, char out[MARK_PATH_BYTES])
 {
-    (void)snprintf(out, PATH_MAX, "%s" ENDED_MARK "%016" PRIx64, path,
+    (void)snprintf(out, MARK_PATH_BYTES, "%s" ENDED_MARK "%016" PRIx64, path,
                    (uint64_t)XXH3_64bits(id, strlen(id)));
 }
 
 static bool has_ended(const char *path, const char *id)
 {
-    char mark[PATH_MAX];
+    char mark[MARK_PATH_BYTES];
     mark_path(path, id, mark);
     return access(mark, F_OK) == 0;
 }
@@ -62,7 +63,7 @@ static void mark_ended(const char *path, const struct buf *unwritten)
         const char *id = json_get_string(lease, "id");
         if (!id || lists(current, id))
             continue;
-        char mark[PATH_MAX];
+        char mark[MARK_PATH_BYTES];
         mark_path(path, id, mark);
         int fd = open(mark, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
         if (fd >= 0)

@@ -16,6 +16,8 @@ enum {
     URGENT_PROMPT_TOKENS = 4096, /* that are not cached */
     URGENT_ANSWER_TOKENS = 128,  /* llama.vim's limit */
     HELD_STEPS_MAX = 160,        /* more than one such completion takes */
+    /* They also stand still for a small request, until it has this many tokens. */
+    SMALL_ANSWER_TOKENS = 32,
 };
 
 static bool can_run(struct sequence *sequence)
@@ -102,25 +104,32 @@ static bool add_whole_span(struct batch_plan *plan, const struct scheduler *sche
     return false;
 }
 
-static bool is_urgent(const struct sequence *sequence)
+static bool is_urgent(const struct sequence *sequence, const struct prefill_size *prefill)
 {
-    return sequence && job_is_autocomplete(sequence->job) && !sequence->stalled_since_ms &&
-           !sequence->failure.kind &&
-           sequence->prompt_count - sequence->cached_tokens <= URGENT_PROMPT_TOKENS &&
-           sequence->run.count - sequence->prompt_count < URGENT_ANSWER_TOKENS;
+    if (!sequence || sequence->stalled_since_ms || sequence->failure.kind)
+        return false;
+    int32_t uncached = sequence->prompt_count - sequence->cached_tokens;
+    int32_t answered = sequence->run.count - sequence->prompt_count;
+    if (job_is_autocomplete(sequence->job))
+        return uncached <= URGENT_PROMPT_TOKENS && answered < URGENT_ANSWER_TOKENS;
+    return sequence->job->max_tokens && uncached <= LONG_PREFILL_TOKENS &&
+           answered < SMALL_ANSWER_TOKENS && prefill_size_may_hold(prefill);
 }
 
-static bool must_wait(const struct cache *cache, const struct sequence *sequence)
+static bool must_wait(const struct cache *cache, const struct sequence *sequence,
+                      const struct prefill_size *prefill)
 {
-    return sequence && !is_urgent(sequence) && left_tokens(cache, sequence) > LONG_PREFILL_TOKENS;
+    return sequence && !is_urgent(sequence, prefill) &&
+           left_tokens(cache, sequence) > LONG_PREFILL_TOKENS;
 }
 
-static void decide_to_hold_back(struct batch_plan *plan, const struct scheduler *scheduler)
+static void decide_to_hold_back(struct batch_plan *plan, const struct scheduler *scheduler,
+                                const struct prefill_size *prefill)
 {
     bool has_urgent = false, has_long = false;
     for (int32_t slot = 0; slot < scheduler->cache->slot_count; slot++) {
-        has_urgent |= is_urgent(scheduler->running[slot]);
-        has_long |= must_wait(scheduler->cache, scheduler->running[slot]);
+        has_urgent |= is_urgent(scheduler->running[slot], prefill);
+        has_long |= must_wait(scheduler->cache, scheduler->running[slot], prefill);
     }
     plan->holds_back = has_urgent && has_long && plan->held_steps < HELD_STEPS_MAX;
     plan->held_steps = plan->holds_back ? plan->held_steps + 1 : 0;
@@ -128,7 +137,8 @@ static void decide_to_hold_back(struct batch_plan *plan, const struct scheduler 
 
 /* Steps favour the oldest prompt and the shortest in turn, so that neither kind starves. */
 static struct sequence *next_prompt(const struct batch_plan *plan,
-                                    const struct scheduler *scheduler)
+                                    const struct scheduler *scheduler,
+                                    const struct prefill_size *prefill)
 {
     const struct cache *cache = scheduler->cache;
     struct sequence *best = NULL;
@@ -136,7 +146,7 @@ static struct sequence *next_prompt(const struct batch_plan *plan,
         struct sequence *sequence = scheduler->running[slot];
         if (!sequence || plan->parts[slot].tokens || sequence->stalled_since_ms ||
             sequence->failure.kind || waits_for_rows(cache, sequence) ||
-            (plan->holds_back && must_wait(cache, sequence)))
+            (plan->holds_back && must_wait(cache, sequence, prefill)))
             continue;
         if (!best || (plan->turn % 2 ? sequence->order < best->order
                                      : left_tokens(cache, sequence) < left_tokens(cache, best)))
@@ -148,7 +158,7 @@ static struct sequence *next_prompt(const struct batch_plan *plan,
 static int32_t most_prompt_tokens(const struct batch_plan *plan, const struct scheduler *scheduler,
                                   const struct prefill_size *prefill)
 {
-    const struct sequence *first = next_prompt(plan, scheduler);
+    const struct sequence *first = next_prompt(plan, scheduler, prefill);
     if (!first)
         return 0;
     int32_t left = left_tokens(scheduler->cache, first);
@@ -191,7 +201,7 @@ static void add_sequences(struct batch_plan *plan, struct scheduler *scheduler,
         most_tokens = MIN(most_tokens, MAX(prefill->ubatch_tokens, decoding + 1));
     bool one_prompt = cache->window_tokens && (cache->split || !cache->rewinds);
     while (plan->tokens < most_tokens && plan->outputs < plan->outputs_max) {
-        const struct sequence *sequence = next_prompt(plan, scheduler);
+        const struct sequence *sequence = next_prompt(plan, scheduler, prefill);
         if (!sequence ||
             (plan->tokens > decoding && costs_a_pass(plan, cache, sequence, prefill, most_tokens)))
             break;
@@ -251,11 +261,11 @@ void batch_plan_make(struct batch_plan *plan, struct scheduler *scheduler,
                      const struct prefill_size *prefill)
 {
     plan->turn++;
-    decide_to_hold_back(plan, scheduler);
+    decide_to_hold_back(plan, scheduler, prefill);
     add_sequences(plan, scheduler, prefill);
     while (!reuse_free_cells(scheduler->cache, plan->tokens)) {
         scheduler_pause_one(scheduler);
-        plan->holds_back = false; /* the completion may be the one that was paused */
+        plan->holds_back = false; /* the urgent one may be the one that was paused */
         add_sequences(plan, scheduler, prefill);
     }
     if (scheduler->cache->split)

@@ -22,7 +22,7 @@ struct batch_plan {
     int32_t tokens_max, outputs_max; /* tokens_max is more than the slots */
     bool whole;                      /* it is one media span, whose cells all see each other */
     uint64_t turn;
-    bool holds_back;    /* long prompts get no tokens, for the sake of an editor's completion */
+    bool holds_back;    /* long prompts get no tokens, for the sake of an urgent request */
     int32_t held_steps; /* since a step that did not hold them back */
 };
 

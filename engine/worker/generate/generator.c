@@ -240,10 +240,12 @@ static enum step_result compute(struct generator *generator, struct fault *fault
         if (generator->plan.whole)
             llama_set_causal_attn(generator->context, true);
         if (result == BATCH_DONE) {
+            int64_t step_us = clock_now_us() - start_us;
+            prefill_size_note_hold(&generator->prefill, generator->plan.holds_back, step_us);
             if (!drafts)
                 prefill_size_note(&generator->prefill,
                                   batch_plan_step(&generator->plan, generator->cache.slot_count),
-                                  clock_now_us() - start_us);
+                                  step_us);
             return STEP_WORKED;
         }
         if (result == BATCH_FAILED || (!drafts && !ease_memory(generator)))

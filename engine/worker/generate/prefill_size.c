@@ -31,6 +31,10 @@ enum {
     PAUSE_STEPS = 8,
     PAUSE_LEAST_MS = 20,
     PAUSE_MOST_MS = 500,
+    /* Small requests may stop long prompts for this long, and after that for this part of the time.
+     */
+    HOLD_MOST_US = 2000000,
+    HOLD_PART = 10,
 };
 
 static double work_of(struct prefill_step step)
@@ -222,4 +226,14 @@ void prefill_size_note(struct prefill_size *prefill, struct prefill_step step, i
         note_pair(prefill, prefill->samples[(index - 1) % PREFILL_SAMPLES], sample);
     prefill->samples[index % PREFILL_SAMPLES] = sample;
     estimate(prefill);
+}
+
+bool prefill_size_may_hold(const struct prefill_size *prefill)
+{
+    return prefill->held_us < HOLD_MOST_US;
+}
+
+void prefill_size_note_hold(struct prefill_size *prefill, bool held, int64_t step_us)
+{
+    prefill->held_us = MAX(prefill->held_us + (held ? step_us : -step_us / (HOLD_PART - 1)), 0);
 }

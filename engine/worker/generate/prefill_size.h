@@ -36,6 +36,7 @@ struct prefill_size {
     double fixed_samples_us[PREFILL_SAMPLES];
     uint64_t sample_count, fixed_count;
     uint64_t fixed_at; /* by `sample_count` */
+    int64_t held_us;   /* that long prompts stood still, and later steps have not made up for */
 };
 
 /* The most prompt tokens for a step. `next.tokens` is the rest of the prompt that goes first if
@@ -46,5 +47,9 @@ double prefill_size_ms(const struct prefill_size *prefill, int32_t first, int32_
 /* The longest that running streams may be held up for other work. */
 int32_t prefill_size_pause_ms(const struct prefill_size *prefill);
 void prefill_size_note(struct prefill_size *prefill, struct prefill_step step, int64_t step_us);
+
+/* Whether long prompts can afford to stand still for a small request. */
+bool prefill_size_may_hold(const struct prefill_size *prefill);
+void prefill_size_note_hold(struct prefill_size *prefill, bool held, int64_t step_us);
 
 #endif

@@ -194,9 +194,25 @@ static void a_lone_prompt_takes_whole_micro_batches(void **state)
     assert_int_equal(prefill_size_tokens(&slow.prefill, (struct prefill_step){0}), 512);
 }
 
+static void endless_small_requests_take_a_tenth_of_the_time(void **state)
+{
+    (void)state;
+    struct prefill_size prefill = {0};
+    int64_t held_us = 0, all_us = 0;
+    while (all_us < 200000000) {
+        bool held = prefill_size_may_hold(&prefill);
+        int64_t step_us = held ? 25000 : 900000;
+        prefill_size_note_hold(&prefill, held, step_us);
+        held_us += held * step_us;
+        all_us += step_us;
+    }
+    assert_in_range(held_us, all_us / 10, all_us / 10 + 2000000);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(endless_small_requests_take_a_tenth_of_the_time),
         cmocka_unit_test(a_prompt_keeps_its_speed_within_the_pause),
         cmocka_unit_test(a_dense_model_pauses_no_longer_than_that_takes),
         cmocka_unit_test(the_pause_comes_first),

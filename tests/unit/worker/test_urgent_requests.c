@@ -1,4 +1,4 @@
-/* How an editor's completion shares the generator's steps with long prompts. */
+/* How an editor's completion and a small request share the generator's steps with long prompts. */
 #include "tests/unit/worker/tiny_model.h"
 
 #include <sys/socket.h>
@@ -125,10 +125,16 @@ static void a_long_prompt_stands_still_for_a_completion(void **state)
     assert_true(tokens_read_beside("}", 20, 30) > 0);
 }
 
-static void it_does_not_for_other_requests(void **state)
+static void it_does_for_the_first_tokens_of_a_small_request(void **state)
 {
     (void)state;
-    assert_true(tokens_read_beside(NULL, 20, 2) > 0);
+    assert_int_equal(tokens_read_beside(NULL, 100, 6), 0);
+    assert_true(tokens_read_beside(NULL, 100, 40) > 0);
+}
+
+static void it_does_not_for_one_that_only_warms_the_cache(void **state)
+{
+    (void)state;
     assert_true(tokens_read_beside("}", 0, 2) > 0);
 }
 
@@ -172,7 +178,8 @@ int main(int argc, char **argv)
     tiny_init(argv[0]);
     const struct CMUnitTest tests[] = {
         sandbox_test(a_long_prompt_stands_still_for_a_completion),
-        sandbox_test(it_does_not_for_other_requests),
+        sandbox_test(it_does_for_the_first_tokens_of_a_small_request),
+        sandbox_test(it_does_not_for_one_that_only_warms_the_cache),
         sandbox_test(a_long_completion_stops_being_urgent),
         sandbox_test(overlapping_completions_do_not_starve_a_long_prompt),
         sandbox_test(a_completion_takes_the_next_free_slot),

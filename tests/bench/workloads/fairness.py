@@ -1,6 +1,6 @@
 """A 16K prompt arrives while 8 streams decode: their worst gap, and its prefill speed.
 
-A prompt as long is read alone afterwards."""
+A fresh server then reads the same prompt alone."""
 
 import queue
 from concurrent.futures import ThreadPoolExecutor
@@ -27,12 +27,15 @@ def measure(tokens, server):
         prefill_s = first_tokens(server, [prompt(1, tokens)])
         answers, _ = streams.result()
     end_s = from_s + prefill_s
-    lone_s = first_tokens(server, [prompt(2, tokens)])
     return {
         "worst gap, ms": 1000 * max(max(each.gaps_s(from_s, end_s)) for each in answers),
         "prefill tok/s": tokens / prefill_s,
-        "% of its lone speed": 100 * lone_s / prefill_s,
     }
+
+
+def measure_alone(tokens, server):
+    first_tokens(server, [prompt(0, tokens // 16)])
+    return {"prefill tok/s": tokens / first_tokens(server, [prompt(1, tokens)])}
 
 
 def cases(setup):
@@ -43,3 +46,4 @@ def cases(setup):
         BASELINE: setup.llama_server(model, parallel=slots, ctx_size=slots * context),
     } | setup.roomds(model)
     yield Case(f"{tokens} among {STREAMS} streams", servers, partial(measure, tokens))
+    yield Case(f"{tokens} alone", servers, partial(measure_alone, tokens))

@@ -66,7 +66,9 @@ static void take_list(struct translation *work, const struct given_flag *flag)
 static void take_reasoning(struct translation *work, const struct given_flag *flag)
 {
     bool is_budget = is(flag, "--reasoning-budget", "");
-    if (says(flag, "auto") || says(flag, "default") || says(flag, "-1"))
+    /* To llama-server, `--reasoning auto` turns a template's switch on, as `on` does. */
+    if ((says(flag, "auto") && (is_budget || is(flag, "--reasoning-effort", ""))) ||
+        says(flag, "default") || says(flag, "-1"))
         section_skip(work->model, flag->origin);
     else if (says(flag, "off") || says(flag, "0") || says(flag, "false"))
         section_set(work->model, flag->origin, "reasoning_effort", "none");

@@ -59,6 +59,7 @@ def imported(tmp_path, monkeypatch):
         ("-c 1024 --fit-ctx 4096", "context=1024", []),
         ("--rope-scaling yarn --rope-scale 4", "rope_scaling=yarn rope_freq_scale=0.25", []),
         ("--reranking --sleep-idle-seconds 90", "pooling=rank idle_ttl=90", []),
+        ("--reasoning auto", 'chat_template_kwargs={"enable_thinking":true}', []),
         ("--reasoning-budget 0", "reasoning_effort=none", []),
         ("--reasoning-budget 500", "", ["--reasoning-budget 500"]),
         (

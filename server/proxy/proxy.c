@@ -226,6 +226,26 @@ static void await_head(struct proxy *proxy, bool stream)
     }
 }
 
+/* Ollama's clients find every model in /api/tags, though few engines have its routes. Their bare
+ * 404 would read as "no such model". Ollama's own has a text in `error`. */
+static void explain_missing_route(struct proxy *proxy)
+{
+    const struct exchange *exchange = proxy->hold.exchange;
+    if (proxy->answer.status != 404 || exchange->match.route->fallback ||
+        strncmp(exchange->path, "/api/", strlen("/api/")) != 0)
+        return;
+    struct fault flaw;
+    cJSON *tree = json_parse(buf_text(&proxy->answer.body), proxy->answer.body.size_bytes, &flaw);
+    if (!json_get_string(tree, "error")) {
+        fault_invalid(&proxy->hold.problem.fault, "model",
+                      "'%s' runs on an external engine that lacks Ollama's %s: for this model, "
+                      "give your client an OpenAI connection to roomd's address with /v1",
+                      proxy->hold.spec->id, exchange->path);
+        end(proxy, STAGE_FAILED);
+    }
+    cJSON_Delete(tree);
+}
+
 static void answer(struct proxy *proxy)
 {
     struct exchange *exchange = proxy->hold.exchange;
@@ -305,6 +325,7 @@ bool proxy_take(struct exchange *exchange)
         model_hold_open(&proxy->hold);
     /* Heartbeats and late failures are events, which a reader of lines cannot take. */
     await_head(proxy, field.stream && !exchange->match.route->streams_lines);
+    explain_missing_route(proxy);
     answer(proxy);
     return true;
 }

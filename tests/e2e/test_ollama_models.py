@@ -231,3 +231,13 @@ def test_an_external_engine_gets_requests_as_they_came_but_no_loads(server):
     assert (seen["path"], json.loads(seen["body"])) == ("/api/chat", body | {"model": "ext"})
     lines = {"send": '{"done":true}\n', "type": "application/x-ndjson", "stream": True}
     assert server.post("/api/chat", body | lines).text == lines["send"]
+
+
+@pytest.mark.parametrize("path", ["/api/chat", "/api/generate", "/api/embed"])
+def test_an_external_engine_without_ollamas_routes_is_explained(server, path):
+    body = {"model": "ext", "messages": HI, "prompt": "Hi", "input": "Hi", "status": 404}
+    for reply in ({"error": {"message": "File Not Found"}}, {"detail": "Not Found"}):
+        message = server.post(path, body | {"reply": reply}).expect(400)["error"]
+        assert all(words in message for words in ("'ext'", path, "/v1"))
+    its_own = {"error": "model 'ext' not found"}
+    assert server.post(path, body | {"reply": its_own}).expect(404) == its_own

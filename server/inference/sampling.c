@@ -211,6 +211,20 @@ static void read_breakers(struct inference *request, const struct fields *fields
                       ENGINE_BREAKERS_MAX, ENGINE_BREAKER_MAX_BYTES);
 }
 
+/* Chat UIs send every knob that they have. One that is at rest is not worth naming as ignored. */
+static void pass_idle_options(const struct fields *fields)
+{
+    /* `mirostat` itself is refused unless it is off. */
+    field_item(fields, "mirostat_tau");
+    field_item(fields, "mirostat_eta");
+    static const char *const OFF_AT_ZERO[] = {"min_keep", "n_keep", "timings_per_token"};
+    for (size_t i = 0; i < COUNT_OF(OFF_AT_ZERO); i++) {
+        const cJSON *item = json_get(fields->object, OFF_AT_ZERO[i]);
+        if (cJSON_IsFalse(item) || cJSON_GetNumberValue(item) == 0)
+            field_item(fields, OFF_AT_ZERO[i]);
+    }
+}
+
 void inference_read_sampling(struct inference *request, const struct fields *fields)
 {
     for (size_t i = 0; i < sampling_parameter_count; i++)
@@ -223,6 +237,7 @@ void inference_read_sampling(struct inference *request, const struct fields *fie
     read_seed(&request->job, fields);
     request->names_seed = field_item(fields, "seed") != NULL;
     read_biases(request, fields);
+    pass_idle_options(fields);
     /* The routes that have it read it before they come here. */
     if (request->job.top_logprobs < 0)
         inference_refuse_option(fields, "n_probs", 0);

@@ -95,3 +95,17 @@ def test_every_neutral_value_at_once_changes_nothing(tiny_server):
 @pytest.mark.parametrize("samplers", [["temperature", "top_k"], ["top_k", "infill"], "kpt", [1]])
 def test_a_list_of_samplers_that_cannot_be_followed_is_named(tiny_server, samplers):
     assert tiny_server.post(CHAT, chat(samplers=samplers)).headers[HEADER] == "samplers"
+
+
+def test_knobs_at_rest_are_not_named(tiny_server):
+    idle = {"mirostat": 0, "mirostat_tau": 5, "mirostat_eta": 0.1, "min_keep": 0, "n_keep": 0}
+    body = {"model": "tiny", "prompt": "Hi", "stream": False}
+
+    def named(path, fields):
+        answer = tiny_server.post(path, body | fields)
+        answer.expect()
+        return answer.headers.get(HEADER)
+
+    assert named("/api/generate", {"options": idle | {"num_predict": 1}}) is None
+    assert named("/completion", idle | {"n_predict": 1, "timings_per_token": False}) is None
+    assert named("/completion", idle | {"n_predict": 1, "min_keep": 5}) == "min_keep"

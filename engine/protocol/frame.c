@@ -127,6 +127,7 @@ static void lay_job(struct codec *codec, void *message)
     codec_bool(codec, &job->show_control);
     codec_bool(codec, &job->echo);
     codec_int(codec, &job->top_logprobs, -1, ENGINE_TOP_LOGPROBS_MAX);
+    codec_bool(codec, &job->scores_draw);
     CODEC_LIST(codec, job->stops, job->stop_count, ENGINE_STOPS_MAX, lay_stop);
     codec_int(codec, &job->least_indent, 0, INT32_MAX);
     codec_int(codec, &job->line_limit_ms, 0, INT32_MAX);

@@ -122,6 +122,7 @@ struct engine_job {
     bool show_control; /* control tokens appear as their text; the one that ends never does */
     bool echo;         /* the prompt comes first, with log-probabilities if those are asked for */
     int32_t top_logprobs; /* -1: no log-probabilities */
+    bool scores_draw;     /* the answer's are those that the samplers leave, not the model's own */
     const char *const *stops;
     size_t stop_count;
     int32_t least_indent;  /* a later line with fewer leading blanks ends the answer */

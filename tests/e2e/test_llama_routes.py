@@ -1,12 +1,15 @@
 """llama-server's routes, beside the OpenAI routes and a real llama-server."""
 
 import json
+import math
 import time
 
 import pytest
 
 from harness import media, room
+from harness.answers import CHAT
 from harness.models import END_OF_TURN
+from harness.tool_use import TEMPLATE
 from test_external import section
 from test_images import write_pair
 
@@ -129,6 +132,21 @@ def test_a_template_is_told_the_date_and_its_open_thought_is_closed(
     assert brief.endswith("<think>\n</think>")
 
 
+def test_the_date_spoils_neither_the_cache_nor_what_is_learnt(roomd, make_model, template_file):
+    dated = template_file("Today is {{ date_string }}.\n" + TEMPLATE)
+    server = roomd(make_model("dated", template=dated, ascii=True))
+    assert server.get("/props").expect()["chat_template_caps"]["supports_tool_calls"]
+
+    def counts():
+        day = time.strftime("%d")
+        for _ in range(2):
+            usage = server.post(CHAT, {"messages": HI, "max_tokens": 1}).expect()["usage"]
+        return usage if day == time.strftime("%d") else counts()
+
+    usage = counts()
+    assert usage["prompt_tokens_details"]["cached_tokens"] == usage["prompt_tokens"] - 1
+
+
 def test_a_wrapped_schema_wins_over_one_beside_the_type(server):
     wanted = {
         "type": "json_schema",
@@ -176,7 +194,7 @@ def test_a_late_newline_ends_it(roomd, tiny_model):
         {"prompt": [1, "a", 512]},
         {"prompt": {"prompt_string": "a", "multimodal_data": ["AAAA"]}},
         {"n_probs": 21},
-        {"post_sampling_probs": True, "n_probs": 1},
+        {"post_sampling_probs": 1, "n_probs": 1},
         {"response_fields": [1]},
         {"n_indent": -1},
     ],
@@ -296,6 +314,25 @@ def test_embeddings_come_as_a_bare_list(server):
             {"index": entry["index"], "embedding": [pytest.approx(entry["embedding"], abs=1e-4)]}
             for entry in usual
         ]
+
+
+def test_probabilities_after_sampling(server):
+    def first(**fields):
+        return result(server, n_probs=20, n_predict=1, seed=1, **fields)[
+            "completion_probabilities"
+        ][0]
+
+    own = first()["top_logprobs"][:3]
+    weights = [math.exp(each["logprob"] / 0.5) for each in own]
+    wanted = {each["id"]: weight / sum(weights) for each, weight in zip(own, weights, strict=True)}
+    sampling = {"temperature": 0.5, "top_k": 3, "top_p": 1, "min_p": 0}
+    drawn = first(post_sampling_probs=True, **sampling)
+    odds = {each["id"]: each["prob"] for each in drawn["top_probs"]}
+    assert odds == pytest.approx(wanted, abs=0.01) and drawn["prob"] == odds[drawn["id"]]
+    assert drawn["id"] == first(**sampling)["id"]
+    for fields, token in (({}, own[0]["token"]), (sampling | {"grammar": 'root ::= "~"'}, "~")):
+        certain = first(post_sampling_probs=True, **fields)["top_probs"]
+        assert [(each["token"], each["prob"]) for each in certain] == [(token, 1)]
 
 
 def test_other_paths_of_the_same_routes(server):

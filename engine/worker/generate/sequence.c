@@ -12,7 +12,7 @@ enum {
     ECHO_EVENT_TOKENS = 256
 };
 
-/* The model's own distribution at one position, before any bias or sampling setting. */
+/* A distribution at one position: the model's own, or for `scores_draw` that of the draw. */
 struct scores {
     const float *logits;
     float log_mass;
@@ -230,6 +230,8 @@ static int choose(struct sequence *sequence, float *logits, struct sampler_scrat
                                           : grammar_offer(&sequence->constraint, sequence->vocab,
                                                           *out, scratch, &sequence->failure);
     reasoning_count(&sequence->reasoning, forced > 0);
+    if (forced > 0)
+        sampler_take(scratch, *out);
     if (forced)
         return MIN(forced, 0);
     uint64_t key = prepare_draw(sequence, sequence->run.count, logits, scratch);
@@ -274,6 +276,10 @@ static void generate(struct sequence *sequence, float *logits, struct scores *sc
     if (llama_vocab_is_eog(sequence->vocab->llama, token)) {
         finish(sequence, ENGINE_FINISH_END);
         return;
+    }
+    if (scores && job->scores_draw) {
+        sampler_drawn_row(scratch, scratch->row);
+        score(scores, sequence, scratch->row);
     }
     send_token(sequence, token, vocab_piece(sequence->vocab, token, job->show_control),
                !scores && job->lists_tokens ? &(struct scores){0} : scores);

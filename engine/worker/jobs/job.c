@@ -115,6 +115,7 @@ static int take_generation(struct job *job, const struct engine_job *request,
                              ENGINE_CHOICES_MAX);
     job->max_tokens = request->max_tokens < 0 ? INT32_MAX : request->max_tokens;
     job->top_logprobs = request->top_logprobs;
+    job->scores_draw = request->scores_draw;
     job->ignore_eos = request->ignore_eos;
     job->show_control = request->show_control;
     job->last_speaker = request->last_speaker;

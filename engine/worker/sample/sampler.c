@@ -87,6 +87,13 @@ size_t sampler_top_count(const struct sampling *sampling, int32_t vocabulary)
     return sampling->top_k >= 1 && sampling->top_k < vocabulary ? (size_t)sampling->top_k : 0;
 }
 
+llama_token sampler_take(struct sampler_scratch *scratch, llama_token token)
+{
+    scratch->candidates[0] = (llama_token_data){.id = token};
+    scratch->drawn = (struct sampler_drawn){.count = 1, .temperature = 1};
+    return token;
+}
+
 llama_token sampler_draw(const float *logits, const struct sampling *sampling, uint64_t key,
                          struct sampler_scratch *scratch)
 {
@@ -100,7 +107,7 @@ llama_token sampler_draw(const float *logits, const struct sampling *sampling, u
         if (candidates[i].logit > best.logit)
             best = candidates[i];
     if (top_count == 1 || isinf(best.logit))
-        return best.id;
+        return sampler_take(scratch, best.id);
     struct draw draw = {.logits = logits,
                         .vocabulary = scratch->vocabulary,
                         .largest = best.logit,
@@ -112,5 +119,20 @@ llama_token sampler_draw(const float *logits, const struct sampling *sampling, u
                         .candidates = candidates,
                         .count = count};
     stages_filter(&draw);
-    return race(candidates, draw.count, draw.largest, fmax(draw.temperature, FLT_MIN), draw.key);
+    scratch->drawn =
+        (struct sampler_drawn){draw.count, draw.largest, fmax(draw.temperature, FLT_MIN)};
+    return race(candidates, draw.count, draw.largest, scratch->drawn.temperature, draw.key);
+}
+
+void sampler_drawn_row(const struct sampler_scratch *scratch, float *out)
+{
+    const double hopeless = -64; /* no noise of a race makes up for this gap */
+    for (int32_t i = 0; i < scratch->vocabulary; i++)
+        out[i] = -INFINITY;
+    for (size_t i = 0; i < scratch->drawn.count; i++) {
+        llama_token_data candidate = scratch->candidates[i];
+        double gap = (candidate.logit - scratch->drawn.largest) / scratch->drawn.temperature;
+        if (gap > hopeless)
+            out[candidate.id] = (float)gap;
+    }
 }

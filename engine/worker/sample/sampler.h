@@ -14,6 +14,13 @@ enum {
     SAMPLER_LOGITS_PER_HELPER = 200000 /* scanning fewer takes less time than waking a thread */
 };
 
+/* The latest draw, which was among the first `count` candidates. */
+struct sampler_drawn {
+    size_t count;
+    float largest;
+    double temperature;
+};
+
 /* Working memory for one thread. */
 struct sampler_scratch {
     int32_t vocabulary;
@@ -21,6 +28,7 @@ struct sampler_scratch {
     float *row;
     int32_t *counts; /* all 0 between calls */
     struct grammar_matcher *matcher;
+    struct sampler_drawn drawn;
 };
 
 int64_t sampler_scratch_bytes(int32_t vocabulary);
@@ -43,5 +51,10 @@ size_t sampler_top_count(const struct sampling *sampling, int32_t vocabulary);
 /* LLAMA_TOKEN_NULL if every token is banned. */
 llama_token sampler_draw(const float *logits, const struct sampling *sampling, uint64_t key,
                          struct sampler_scratch *scratch);
+/* A draw that can only give `token`, which it returns. */
+llama_token sampler_take(struct sampler_scratch *scratch, llama_token token);
+/* Writes the logits whose softmax the latest draw followed, with -INFINITY where it had no chance.
+ * That draw gave a token, and the candidates are as it left them. */
+void sampler_drawn_row(const struct sampler_scratch *scratch, float *out);
 
 #endif

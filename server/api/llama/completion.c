@@ -29,7 +29,7 @@ static void add_token(struct choice *choice, const struct engine_logprob *logpro
     if (job->lists_tokens)
         buf_printf(pieces_next(&choice->logprobs[LIST_TOKENS]), "%d", logprob->chosen.token);
     if (job->top_logprobs >= 0)
-        pieces_write_odds(pieces_next(&choice->logprobs[LIST_ODDS]), logprob);
+        pieces_write_odds(pieces_next(&choice->logprobs[LIST_ODDS]), logprob, job->scores_draw);
 }
 
 static cJSON *create_result(const struct choice *choice, const char *text, bool last)
@@ -55,6 +55,7 @@ static void add_settings(cJSON *result, const struct inference *request)
     cJSON_AddBoolToObject(settings, "ignore_eos", job->ignore_eos);
     cJSON_AddBoolToObject(settings, "stream", request->stream);
     json_add_int(settings, "n_probs", MAX(job->top_logprobs, 0));
+    cJSON_AddBoolToObject(settings, "post_sampling_probs", job->scores_draw);
     cJSON *stops = cJSON_AddArrayToObject(settings, "stop");
     for (size_t i = 0; i < job->stop_count - request->profile_stop_count; i++)
         json_add_text(stops, NULL, job->stops[i]);

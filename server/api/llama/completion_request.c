@@ -28,8 +28,7 @@ static void read_options(const struct fields *body, struct inference *request)
     struct engine_job *job = &request->job;
     int32_t top_count = (int32_t)field_int(body, "n_probs", 0, ENGINE_TOP_LOGPROBS_MAX, 0);
     job->top_logprobs = top_count ? top_count : -1;
-    if (field_bool(body, "post_sampling_probs", false) && top_count)
-        inference_refuse_option(body, "post_sampling_probs", NAN);
+    job->scores_draw = field_bool(body, "post_sampling_probs", false);
     openai_read_options(body, request);
     job->has_seed = job->has_seed && job->seed != LLAMA_RANDOM_SEED;
     job->choices = (int32_t)field_int(body, "n_cmpl", 1, ENGINE_CHOICES_MAX, job->choices);

@@ -55,22 +55,23 @@ void pieces_write_token(struct buf *out, const struct engine_candidate *token)
 }
 
 /* Leaves the object open. JSON has no infinity for an impossible token. */
-static void write_candidate(struct buf *out, const struct engine_candidate *token)
+static void write_candidate(struct buf *out, const struct engine_candidate *token, bool plain)
 {
-    buf_printf(out, "{\"id\":%d,\"logprob\":%.8g,\"token\":", token->token,
-               fmin(fmax(token->logprob, -9999), 0));
+    double logprob = fmin(fmax(token->logprob, -9999), 0);
+    buf_printf(out, "{\"id\":%d,\"%s\":%.8g,\"token\":", token->token, plain ? "prob" : "logprob",
+               plain ? exp(logprob) : logprob);
     pieces_write_text(out, token->piece, token->piece_bytes);
     buf_puts(out, ",\"bytes\":");
     write_bytes(out, token);
 }
 
-void pieces_write_odds(struct buf *out, const struct engine_logprob *logprob)
+void pieces_write_odds(struct buf *out, const struct engine_logprob *logprob, bool plain)
 {
-    write_candidate(out, &logprob->chosen);
-    buf_puts(out, ",\"top_logprobs\":[");
+    write_candidate(out, &logprob->chosen, plain);
+    buf_puts(out, plain ? ",\"top_probs\":[" : ",\"top_logprobs\":[");
     for (size_t i = 0; i < logprob->top_count; i++) {
         buf_puts(out, i ? "," : "");
-        write_candidate(out, &logprob->top[i]);
+        write_candidate(out, &logprob->top[i], plain);
         buf_putc(out, '}');
     }
     buf_puts(out, "]}");

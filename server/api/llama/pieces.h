@@ -13,7 +13,7 @@ void pieces_attach(cJSON *object, const char *name, const struct buf *list);
 void pieces_write_text(struct buf *out, const char *bytes, size_t size_bytes);
 /* {"id", "piece"}, where a piece that is not whole characters is an array of bytes. */
 void pieces_write_token(struct buf *out, const struct engine_candidate *token);
-/* An entry of completion_probabilities. */
-void pieces_write_odds(struct buf *out, const struct engine_logprob *logprob);
+/* An entry of completion_probabilities, with probabilities if `plain` and else their logarithms. */
+void pieces_write_odds(struct buf *out, const struct engine_logprob *logprob, bool plain);
 
 #endif

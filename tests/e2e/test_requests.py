@@ -25,6 +25,9 @@ BODIES = {
     "/v1/responses": {"model": "tiny", "input": SECRET, "max_output_tokens": 4},
     "/api/chat": {"messages": SAID, "options": {"num_predict": 4}},
     "/api/generate": {"prompt": SECRET, "options": {"num_predict": 4}},
+    "/chat/completions": chat(messages=SAID),
+    "/completion": {"prompt": SECRET, "n_predict": 4},
+    "/responses": {"input": SECRET, "max_output_tokens": 4},
 }
 PARTS = ("queue_ms", "load_ms", "prompt_ms", "predicted_ms")
 
@@ -61,7 +64,7 @@ def test_each_dialect_leaves_one_line_and_a_record(server, path, stream):
     response = server.post(path, body, headers={"User-Agent": "agent/1.0"})
     record = record_of(server, response)
     line = line_of(server, record["id"])
-    assert record["id"] in response.text or path.startswith("/api/")
+    assert record["id"] in response.text or path in ("/api/chat", "/api/generate", "/completion")
     assert (record["state"], record["cause"], record["finish"]) == ("done", None, "length")
     assert record["client"] == {"address": "127.0.0.1", "agent": "agent/1.0", "key": None}
     assert record["prompt_tokens"] == record["cached_tokens"] + record["prefilled_tokens"] > 0

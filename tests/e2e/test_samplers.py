@@ -30,6 +30,19 @@ def test_each_changes_the_text_in_the_same_way_for_a_seed(tiny_server, sampler):
     assert text_of(tiny_server, samplers=others, **ACTIVE[sampler]) == text_of(tiny_server)
 
 
+@pytest.mark.parametrize("sampler", [*ACTIVE.values(), {"top_n_sigma": 0.01}], ids=str)
+def test_ollamas_options_and_completion_take_them_too(tiny_server, sampler):
+    fields = {"seed": 1, "temperature": 1} | FEW | sampler
+    start = {"model": "tiny", "prompt": completion()["prompt"], "stream": False}
+    options = fields | {"num_predict": 40}
+    generated = tiny_server.post("/api/generate", start | {"raw": True, "options": options})
+    completed = tiny_server.post("/completion", start | fields | {"n_predict": 40})
+    text = text_of(tiny_server, **sampler)
+    assert generated.expect()["response"] == completed.expect()["content"] == text
+    assert text != text_of(tiny_server)
+    assert HEADER not in generated.headers and HEADER not in completed.headers
+
+
 def test_greedy_texts_are_llama_servers(roomd, llama_server, tiny_model):
     ours = roomd(tiny_model, kv_type="f32", flash_attention="off")
     theirs = llama_server(tiny_model, cache_type_k="f32", cache_type_v="f32", flash_attn="off")

@@ -61,7 +61,7 @@ struct model_settings {
     struct text_list lora; /* "SCALE /path" */
     char *mmproj;          /* auto, none, or an absolute path */
     int32_t max_image_tokens, max_image_pixels;
-    char *pooling;                /* auto, mean, cls, last, rank */
+    char *pooling;                /* auto, mean, cls, last, rank, none */
     struct text_list environment; /* NAME=value */
     struct text_list peers;       /* "http://host:port" */
     char *peer_key_file;

@@ -75,7 +75,7 @@ struct model_info {
 };
 
 /* The one rule for what a model is for. From the `pooling` setting, it returns the engine's
- * option: "none" for a model that generates, else "mean", "cls", "last" or "rank". */
+ * option: "none" for a model that generates, else "mean", "cls", "last", "rank" or "tokens". */
 const char *model_info_pooling(const struct model_info *info, const char *setting);
 
 /* Whether it has the tokens to fill the gap between a prefix and a suffix. */

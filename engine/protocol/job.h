@@ -179,9 +179,9 @@ enum engine_activity {
     ENGINE_ACTIVITY_COUNT
 };
 
-/* A job's events: ACCEPTED, then TEXT and one FINISH for each result (or one VECTOR), then DONE.
- * STARTED and PROGRESS come in between, and only tell how far it is. FAILED ends it at any point.
- */
+/* A job's events: ACCEPTED, then TEXT and one FINISH for each result (or one VECTOR; without
+ * pooling, one for each token), then DONE. STARTED and PROGRESS come in between, and only tell how
+ * far it is. FAILED ends it at any point. */
 enum engine_event_kind {
     ENGINE_EVENT_ACCEPTED, /* every prompt is tokenized and fits */
     ENGINE_EVENT_TEXT,
@@ -224,7 +224,7 @@ struct engine_event {
             int32_t prefilled_tokens; /* so far */
         } progress;
         struct {
-            const float *values; /* a unit-length embedding, or one relevance score */
+            const float *values; /* an embedding, of unit length if pooled; or one score */
             size_t count;
         } vector;
         struct sampling sampling; /* ACCEPTED: a generation's, with the model's defaults */

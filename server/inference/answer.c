@@ -201,6 +201,7 @@ int answer_add(struct answer *answer, const struct engine_event *event,
     else
         hold(answer, &choice->vector, event->vector.values,
              (dimensions ? dimensions : event->vector.count) * sizeof(float));
+    choice->vector_rows += event->kind == ENGINE_EVENT_VECTOR;
     answer->held_bytes += measure_logprobs(choice);
     if (answer->out_of_memory)
         return fault_no_memory(fault);

@@ -44,6 +44,7 @@ struct choice {
     int32_t generated_tokens;   /* once it has ended */
     int64_t logprob_characters; /* for the dialect's text offsets */
     struct buf vector;          /* of float: an embedding, or one relevance score */
+    size_t vector_rows;         /* 1, or without pooling one for each token */
     enum engine_finish finish;
     const char *stop; /* ENGINE_FINISH_STOP: the string that matched */
     struct reply_parser *parser;

@@ -31,6 +31,7 @@ struct inference {
 
     bool only_renders; /* its answer is the conversation's prompt, so no engine is asked */
 
+    bool takes_rows;       /* its answer can hold an embedding for each token */
     size_t dimensions;     /* of each embedding; 0 for the model's own */
     int64_t keep_alive_ms; /* as in struct admission_request */
     /* A context that the client would like, and the field that says so. No load depends on it. */

@@ -149,6 +149,12 @@ int submission_prepare(struct submission *job, struct inference *request,
                              "'%s' cannot complete text before a suffix: it has no "
                              "fill-in-the-middle tokens",
                              spec->id);
+    if (job->work.task == ENGINE_TASK_EMBED && !request->takes_rows &&
+        strcmp(spec->options.pooling, ENGINE_POOLING_TOKENS) == 0)
+        return fault_invalid(fault, "model",
+                             "'%s' has 'pooling = none', so it gives a vector for each token, "
+                             "which only POST /embedding can return",
+                             spec->id);
     if (request->dimensions > (size_t)spec->info.output_width)
         return fault_invalid(fault, "dimensions", "'dimensions' is %zu, but the model has only %d",
                              request->dimensions, spec->info.output_width);

@@ -316,6 +316,21 @@ def test_embeddings_come_as_a_bare_list(server):
         ]
 
 
+def test_without_pooling_each_token_has_llama_servers_row(roomd, llama_server, embedding_model):
+    ours = roomd(embedding_model, pooling="none")
+    theirs = llama_server(embedding_model, embeddings=True, pooling="none", ctx_size=512)
+    # The second has more rows than the engine may queue at once.
+    body = {"input": ["hello hello hello", "one more word " * 160, "bye"]}
+    got, wanted = (each.post("/embeddings", body).expect() for each in (ours, theirs))
+    assert [len(entry["embedding"]) for entry in got] == [5, 482, 3]
+    for entry, other in zip(got, wanted, strict=True):
+        for row, other_row in zip(entry["embedding"], other["embedding"], strict=True):
+            assert math.dist(row, other_row) < 0.05 * math.hypot(*other_row)
+    for path in ("/v1/embeddings", "/api/embed"):
+        refusal = ours.post(path, body | {"model": embedding_model.stem})
+        assert refusal.status == 400 and "POST /embedding" in refusal.text
+
+
 def test_probabilities_after_sampling(server):
     def first(**fields):
         return result(server, n_probs=20, n_predict=1, seed=1, **fields)[

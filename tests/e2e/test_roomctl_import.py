@@ -69,7 +69,7 @@ def imported(tmp_path, monkeypatch):
         ),
         ("-ngl 999 --jinja --no-mmap --metrics", "", []),
         ("-ngl 20 -ncmoe 4 --new-flag 3 4", "", ["-ngl 20", "-ncmoe 4", "--new-flag 3", "4"]),
-        ("--top-p 7 --pooling none -c", "", ["--top-p 7", "--pooling none", "-c"]),
+        ("--top-p 7 --pooling max -c", "", ["--top-p 7", "--pooling max", "-c"]),
         ("-r '###' --temp 1 --temp 0", 'stop="###" temperature=0', []),
         (
             """--chat-template-kwargs '{"a": 1}' --reasoning on""",

@@ -22,7 +22,9 @@ struct embedder {
     struct job_list jobs; /* those served last are last */
     struct input *inputs; /* by sequence */
     int32_t input_count, inputs_max;
-    int32_t fed_tokens; /* not 0 while the only input is longer than a batch, and unfinished */
+    int32_t fed_tokens;  /* not 0 while the only input is longer than a batch, and unfinished */
+    bool per_token;      /* there is no pooling, and a batch has one input */
+    int32_t unsent_rows; /* of that input, which wait in libllama's buffer for their reader */
 };
 
 static void forget_inputs(struct embedder *embedder)
@@ -30,12 +32,13 @@ static void forget_inputs(struct embedder *embedder)
     llama_memory_t memory = llama_get_memory(embedder->context);
     for (int32_t i = 0; memory && i < embedder->input_count; i++)
         llama_memory_seq_rm(memory, i, -1, -1);
-    embedder->input_count = embedder->fed_tokens = 0;
+    embedder->input_count = embedder->fed_tokens = embedder->unsent_rows = 0;
 }
 
 static int init(struct embedder *embedder, struct fault *fault)
 {
-    embedder->inputs_max = (int32_t)llama_n_seq_max(embedder->context);
+    embedder->per_token = llama_pooling_type(embedder->context) == LLAMA_POOLING_TYPE_NONE;
+    embedder->inputs_max = embedder->per_token ? 1 : (int32_t)llama_n_seq_max(embedder->context);
     embedder->inputs = calloc((size_t)embedder->inputs_max, sizeof *embedder->inputs);
     if (!embedder->inputs)
         return fault_no_memory(fault);
@@ -69,7 +72,7 @@ static void close_jobs(struct embedder *embedder, bool all)
         next = TAILQ_NEXT(job, link);
         if (!all && !job_is_over(job) && job->finished < job->prompt_count)
             continue;
-        if (embedder->fed_tokens && embedder->inputs[0].job == job)
+        if (embedder->input_count && embedder->inputs[0].job == job)
             forget_inputs(embedder);
         TAILQ_REMOVE(&embedder->jobs, job, link);
         job_close(job);
@@ -124,15 +127,8 @@ static void normalize(float *values, size_t count)
         values[i] = (float)(values[i] * scale);
 }
 
-static void send_vector(struct embedder *embedder, int32_t sequence)
+static void send_values(const struct input *input, const float *values, size_t count)
 {
-    const struct input *input = &embedder->inputs[sequence];
-    float *values = llama_get_embeddings_seq(embedder->context, sequence);
-    size_t count = 1;
-    if (values && llama_pooling_type(embedder->context) != LLAMA_POOLING_TYPE_RANK) {
-        count = (size_t)llama_model_n_embd_out(llama_get_model(embedder->context));
-        normalize(values, count);
-    }
     bool finite = values != NULL;
     for (size_t i = 0; finite && i < count; i++)
         finite = isfinite(values[i]);
@@ -147,7 +143,50 @@ static void send_vector(struct embedder *embedder, int32_t sequence)
     struct engine_event event = {
         .kind = ENGINE_EVENT_VECTOR, .index = input->prompt, .vector = {values, count}};
     outbox_put(input->job->outbox, &event);
-    input->job->finished++;
+}
+
+static size_t width_of(const struct embedder *embedder)
+{
+    return (size_t)llama_model_n_embd_out(llama_get_model(embedder->context));
+}
+
+static void send_pooled(struct embedder *embedder, int32_t sequence)
+{
+    float *values = llama_get_embeddings_seq(embedder->context, sequence);
+    size_t count = 1;
+    if (values && llama_pooling_type(embedder->context) != LLAMA_POOLING_TYPE_RANK) {
+        count = width_of(embedder);
+        normalize(values, count);
+    }
+    send_values(&embedder->inputs[sequence], values, count);
+}
+
+static void finish_inputs(struct embedder *embedder)
+{
+    for (int32_t i = 0; i < embedder->input_count; i++) {
+        struct job *job = embedder->inputs[i].job;
+        job->finished += !job_is_over(job);
+        /* To the back, so that a job of thousands of inputs takes turns with a short one. */
+        TAILQ_REMOVE(&embedder->jobs, job, link);
+        TAILQ_INSERT_TAIL(&embedder->jobs, job, link);
+    }
+    forget_inputs(embedder);
+}
+
+/* As many as the reader has room for, since all of them may be far more than an outbox holds. */
+static enum step_result send_rows(struct embedder *embedder)
+{
+    const struct input *input = embedder->inputs;
+    int32_t count = input->job->prompts[input->prompt].run.count;
+    if (outbox_is_full(input->job->outbox))
+        return STEP_BLOCKED;
+    do {
+        int32_t row = count - embedder->unsent_rows--;
+        send_values(input, llama_get_embeddings_ith(embedder->context, row), width_of(embedder));
+    } while (embedder->unsent_rows && !outbox_is_full(input->job->outbox));
+    if (!embedder->unsent_rows)
+        finish_inputs(embedder);
+    return STEP_WORKED;
 }
 
 enum step_result embedder_step(struct embedder *embedder, struct job_list *arrived,
@@ -155,6 +194,8 @@ enum step_result embedder_step(struct embedder *embedder, struct job_list *arriv
 {
     TAILQ_CONCAT(&embedder->jobs, arrived, link);
     close_jobs(embedder, false);
+    if (embedder->unsent_rows)
+        return send_rows(embedder);
     if (embedder->fed_tokens)
         embedder->fed_tokens = feed(embedder, 0, embedder->fed_tokens);
     else
@@ -163,14 +204,13 @@ enum step_result embedder_step(struct embedder *embedder, struct job_list *arriv
         return TAILQ_EMPTY(&embedder->jobs) ? STEP_IDLE : STEP_BLOCKED;
     if (batch_run_or_fail(&embedder->batch, fault))
         return STEP_FAILED;
-    if (embedder->fed_tokens)
-        return STEP_WORKED;
-    for (int32_t i = 0; i < embedder->input_count; i++) {
-        send_vector(embedder, i);
-        /* To the back, so that a job of thousands of inputs takes turns with a short one. */
-        TAILQ_REMOVE(&embedder->jobs, embedder->inputs[i].job, link);
-        TAILQ_INSERT_TAIL(&embedder->jobs, embedder->inputs[i].job, link);
+    if (embedder->per_token) {
+        const struct input *input = embedder->inputs;
+        embedder->unsent_rows = input->job->prompts[input->prompt].run.count;
+    } else if (!embedder->fed_tokens) {
+        for (int32_t i = 0; i < embedder->input_count; i++)
+            send_pooled(embedder, i);
+        finish_inputs(embedder);
     }
-    forget_inputs(embedder);
     return STEP_WORKED;
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/units.h"
+#include "engine/protocol/job_check.h"
 #include "engine/worker/llama/guard.h"
 
 enum {
@@ -65,7 +66,7 @@ const char *sizes_unsupported(const struct llama_model *model)
     return NULL;
 }
 
-/* NONE for a model that generates. */
+/* NONE for a model that generates, or that embeds each token. */
 static enum llama_pooling_type pooling_of(const struct engine_options *options)
 {
     static const char *const names[] = {
@@ -211,7 +212,7 @@ int32_t sizes_set_context(const struct llama_model *model, const struct engine_o
                           int32_t context, struct llama_context_params *params)
 {
     params->pooling_type = pooling_of(options);
-    params->embeddings = params->pooling_type != LLAMA_POOLING_TYPE_NONE;
+    params->embeddings = engine_task_of(options) != ENGINE_TASK_GENERATE;
     params->swa_full = false;
     params->n_ubatch = options->ubatch_size > 0 ? options->ubatch_size : DEFAULT_UBATCH_TOKENS;
     if (params->embeddings)

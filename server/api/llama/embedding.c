@@ -9,6 +9,7 @@ enum {
 static void parse(const struct fields *body, struct inference *request)
 {
     request->job.task = ENGINE_TASK_EMBED;
+    request->takes_rows = true;
     bool is_old = !field_item(body, "input") && field_item(body, "content");
     inference_read_prompts(request, body, is_old ? "content" : "input");
     request->dimensions = (size_t)field_int(body, "dimensions", 1, INT32_MAX, 0);

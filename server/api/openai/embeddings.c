@@ -78,10 +78,13 @@ static void write_base64(const float *values, size_t count, double scale, struct
 cJSON *openai_vector(const struct choice *choice, bool base64)
 {
     const float *values = (const float *)choice->vector.data;
-    size_t count = choice->vector.size_bytes / sizeof *values;
-    double scale = choice->answer->request->dimensions ? engine_unit_scale(values, count) : 1;
+    size_t count = choice->vector.size_bytes / sizeof *values / MAX(choice->vector_rows, 1);
     struct buf text = {0};
-    (base64 ? write_base64 : write_floats)(values, count, scale, &text);
+    for (size_t row = 0; row < choice->vector_rows; row++, values += count) {
+        double scale = choice->answer->request->dimensions ? engine_unit_scale(values, count) : 1;
+        buf_puts(&text, row ? "," : "");
+        (base64 ? write_base64 : write_floats)(values, count, scale, &text);
+    }
     choice->answer->out_of_memory |= text.failed;
     cJSON *vector = cJSON_CreateRaw(buf_text(&text));
     buf_free(&text);

@@ -26,7 +26,7 @@ void openai_chat_parse(const struct fields *body, struct inference *request);
 cJSON *openai_vector_list(const struct answer *answer);
 /* truncate and truncate_prompt_tokens, for the routes that embed and rerank. */
 void openai_read_truncation(const struct fields *body, struct inference *request);
-/* A choice's embedding, as an array of numbers or as base64. */
+/* A choice's embedding, as an array of numbers or as base64. Commas part several rows. */
 cJSON *openai_vector(const struct choice *choice, bool base64);
 
 /* llama-server's `timings`. */

@@ -61,9 +61,6 @@ static void start_row(struct columns *table, const cJSON *model)
 static void add_row(struct columns *table, const cJSON *model)
 {
     start_row(table, model);
-    columns_add(table, STYLE_PLAIN, "%s", size_of(model, "size_bytes").text);
-    columns_add(table, STYLE_PLAIN, "%s", json_get_text(model, "quantization"));
-    columns_add(table, STYLE_PLAIN, "%s", json_get_text(model, "kind"));
     struct buf names = {0};
     const cJSON *aliases = json_get(model, "aliases");
     const cJSON *alias = NULL;
@@ -71,6 +68,9 @@ static void add_row(struct columns *table, const cJSON *model)
         if (cJSON_IsString(alias))
             buf_printf(&names, "%s%s", names.size_bytes ? ", " : "", alias->valuestring);
     columns_add(table, STYLE_PLAIN, "%s", buf_text(&names));
+    columns_add(table, STYLE_PLAIN, "%s", size_of(model, "size_bytes").text);
+    columns_add(table, STYLE_PLAIN, "%s", json_get_text(model, "quantization"));
+    columns_add(table, STYLE_PLAIN, "%s", json_get_text(model, "kind"));
     columns_add(table, STYLE_DIM, "%s", json_get_text(model, "path"));
     table->cells.failed |= names.failed;
     buf_free(&names);
@@ -78,9 +78,10 @@ static void add_row(struct columns *table, const cJSON *model)
 
 static int print_models(struct query *query, const cJSON *models)
 {
+    /* Scripts read these by position, so a new one goes last. */
     static const struct column columns[] = {{"MODEL", false},  {"STATE", false},   {"NEED", true},
-                                            {"CONTEXT", true}, {"SIZE", true},     {"QUANT", false},
-                                            {"KIND", false},   {"ALIASES", false}, {"PATH", false}};
+                                            {"CONTEXT", true}, {"ALIASES", false}, {"SIZE", true},
+                                            {"QUANT", false},  {"KIND", false},    {"PATH", false}};
     struct columns table = {.columns = columns, .column_count = COUNT_OF(columns)};
     const cJSON *model = NULL;
     cJSON_ArrayForEach (model, models)

@@ -94,7 +94,7 @@ def test_load_list_and_unload():
 
     assert ctl("load", "CHAT").stdout.startswith("'tiny' is ready")
     assert states() == {"tiny": "ready", AWKWARD: "unloaded"}
-    assert re.search(r"^tiny +ready +[\d.]+ MiB +2048 .* chat ", ctl("models").stdout, re.M)
+    assert re.search(r"^tiny +ready +[\d.]+ MiB +2048  chat ", ctl("models").stdout, re.M)
     assert as_json("load", AWKWARD)["state"] == "ready"
     assert ctl("unload", "chat").stdout == "'tiny' is unloaded\n"
     assert as_json("unload", "--all") == {"models": [{"id": AWKWARD, "state": "unloaded"}]}
@@ -158,7 +158,7 @@ def test_models_and_show_tell_of_the_file(server):
     path = server.models_dir / "tiny.gguf"
     size = r"[\d.]+ [KM]iB"
     text = ctl("models").stdout
-    assert re.search(rf"^tiny .* {size} +F32 +generate +chat +{path}$", text, flags=re.MULTILINE)
+    assert re.search(rf"^tiny .* chat +{size} +F32 +generate +{path}$", text, flags=re.MULTILINE)
     assert ctl("list").stdout == ctl("ls").stdout == text
     assert re.search(rf"kind +generate\npath +{path}\nsize +{size}\n", ctl("show", "tiny").stdout)
 

@@ -15,6 +15,7 @@
 #include "base/text.h"
 
 #define IDS_FILE "%s/ids.json"
+#define ASIDE_SUFFIX ".unreadable"
 
 enum {
     IDS_FORMAT_VERSION = 1,
@@ -75,6 +76,8 @@ static int read_records(const cJSON *tree, struct kept_ids *out, struct fault *f
     if (!json_get_count(tree, "version", &version) || version != IDS_FORMAT_VERSION)
         return fault_set(fault, FAULT_BAD_FILE, "it is not of version %d", IDS_FORMAT_VERSION);
     const cJSON *records = json_get(tree, "models");
+    if (!cJSON_IsArray(records))
+        return fault_set(fault, FAULT_BAD_FILE, "it has no list of models");
     const cJSON *record = NULL;
     cJSON_ArrayForEach (record, records) {
         char id[MODEL_ID_BYTES];
@@ -84,6 +87,16 @@ static int read_records(const cJSON *tree, struct kept_ids *out, struct fault *f
             kept_ids_add(out, strtoull(json_get_text(record, "origin"), NULL, 16), id);
     }
     return 0;
+}
+
+/* The next write would replace it, and it may be a later release's. */
+static void put_aside(const char *path, const struct fault *cause)
+{
+    char aside[PATH_MAX + sizeof ASIDE_SUFFIX];
+    (void)snprintf(aside, sizeof aside, "%s" ASIDE_SUFFIX, path);
+    bool is_moved = rename(path, aside) == 0;
+    log_warn("cannot use %s, so models of the same name may get other ids: %s%s%s", path,
+             cause->message, is_moved ? ". It is kept as " : "", is_moved ? aside : "");
 }
 
 void kept_ids_read(struct kept_ids *out, const char *state_dir)
@@ -97,8 +110,7 @@ void kept_ids_read(struct kept_ids *out, const char *state_dir)
         fault_set(&fault, FAULT_SYSTEM, "%s", strerror(-result));
     cJSON *tree = result < 0 ? NULL : json_parse(buf_text(&text), text.size_bytes, &fault);
     if (result != -ENOENT && result != -ENOTDIR && (!tree || read_records(tree, out, &fault) < 0))
-        log_warn("cannot use %s, so models of the same name may get other ids: %s", path,
-                 fault.message);
+        put_aside(path, &fault);
     cJSON_Delete(tree);
     buf_free(&text);
 }

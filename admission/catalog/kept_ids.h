@@ -27,7 +27,7 @@ bool kept_ids_have(const struct kept_ids *ids, const char *id);
 bool kept_ids_equal(const struct kept_ids *one, const struct kept_ids *other);
 void kept_ids_free(struct kept_ids *ids);
 
-/* A file that cannot be used is logged, and gives no ids. */
+/* A file that cannot be used is logged and put aside, and gives no ids. */
 void kept_ids_read(struct kept_ids *out, const char *state_dir);
 /* A failure is logged, and costs only the keeping. */
 void kept_ids_write(const struct kept_ids *ids, const char *state_dir);

@@ -117,6 +117,16 @@ def test_a_namesake_takes_neither_the_id_nor_the_engine(roomd, tiny_model, make_
     assert contexts == {"a/tiny": 256, "tiny": 2048}
 
 
+@pytest.mark.parametrize("text", ['{"version": 2, "models": []}', '{"version": 1}', "", "[\0"])
+def test_ids_of_a_later_release_or_damaged_ones_are_put_aside(roomd, tiny_model, tmp_path, text):
+    (tmp_path / "kept").mkdir()
+    (tmp_path / "kept/ids.json").write_text(text)
+    server = roomd(tiny_model, state_dir=tmp_path / "kept")
+    assert list(listed(server)) == ["tiny"]
+    assert (tmp_path / "kept/ids.json.unreadable").read_text() == text
+    server.wait_for_log("ids.json.unreadable")
+
+
 def test_an_engine_whose_model_is_gone_ends(roomd, tiny_model):
     server = roomd(tiny_model, pinned="true")
     server.add_copy(tiny_model, "brief")

@@ -45,6 +45,7 @@ const struct llama_flag llama_flags[] = {
     {"--reasoning-effort -rea --reasoning --reasoning-budget", .key = "reasoning_effort"},
     {"-n --predict --n-predict", .key = "max_tokens"},
     {"-r --reverse-prompt", .key = "stop"},
+    {"-s --seed", .key = "seed"},
     {"--temp --temperature", .key = "temperature"},
     {"--top-k", .key = "top_k"},
     {"--top-p", .key = "top_p"},
@@ -112,7 +113,7 @@ const struct llama_flag llama_flags[] = {
     {"--reasoning-format", LACKING("reasoning always comes apart from the answer")},
     {"--context-shift --keep --cache-reuse",
      LACKING("roomd reuses a prompt's start, and never shifts the context")},
-    {"-s --seed -l --logit-bias --ignore-eos --grammar --grammar-file -j --json-schema -jf "
+    {"-l --logit-bias --ignore-eos --grammar --grammar-file -j --json-schema -jf "
      "--json-schema-file --dry-sequence-breaker",
      LACKING("roomd has no default for it, so send it with each request")},
     {"--samplers --sampler-seq --sampling-seq",

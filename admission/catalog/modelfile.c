@@ -65,6 +65,17 @@ static bool take_count(const cJSON *item, const struct model_info *info,
     return true;
 }
 
+static bool take_seed(const cJSON *item, struct model_settings *settings)
+{
+    int64_t seed = 0;
+    if (strcmp(item->string, "seed") != 0 || !json_to_int(item, &seed) || seed < -1 ||
+        seed > INT32_MAX)
+        return false;
+    if (settings->seed < 0)
+        settings->seed = (int32_t)seed;
+    return true;
+}
+
 /* They add to the settings' own, since they often stand for the end of a turn. 0 if some are left
  * out, and -1 without memory. */
 static int take_stops(const cJSON *list, struct text_list *stops, struct arena *arena)
@@ -101,7 +112,7 @@ int modelfile_take_parameters(const cJSON *parameters, const struct model_info *
             taken = take_stops(item, &settings->stop, arena);
         else
             taken = is_tuning(item->string) || take_sampling(item, &settings->sampling) ||
-                    take_count(item, info, settings);
+                    take_count(item, info, settings) || take_seed(item, settings);
         if (taken < 0)
             return -1;
         if (!taken)

@@ -8,6 +8,7 @@ static const char *default_for(const char *field)
     static const char *const keys[] = {
         "max_tokens",
         "reasoning_effort",
+        "seed",
         "stop",
 #define PARAMETER(name, ...) #name,
 #include "base/sampling.def"

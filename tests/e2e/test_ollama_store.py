@@ -118,6 +118,9 @@ def test_a_modelfile_fills_what_the_settings_leave_unset(roomd, store, make_mode
     assert answer("made:mine") == own
     assert answer("made", system("Be brief."), temperature=0, max_tokens=5) == own
 
+    store.add("seeded:latest", model=model, system="Be a pirate.", params=params | {"seed": 1})
+    assert answer("seeded", seed=None) == made
+
     stop = text[4:7]
     store.add("made:latest", model=model, system="Be a pirate.", params=params | {"stop": [stop]})
     assert answer("made")[0] == text.partition(stop)[0]

@@ -8,6 +8,7 @@ import textwrap
 
 import pytest
 
+from compat.observe_programs import setting_names
 from harness import BUILD, ROOT, run
 from harness.roomctl import ROOMCTL
 
@@ -51,6 +52,8 @@ def imported(tmp_path, monkeypatch):
     [
         ("-c 8192 --temp 0.6 --top_k=20", "context=8192 temperature=0.6 top_k=20", []),
         ("-c 0 -n -1 -t -1 --repeat-last-n -1", "context=max repeat_last_n=-1", []),
+        ("-s 42 --xtc-probability 0.5", "seed=42 xtc_probability=0.5", []),
+        ("--seed -1", "", []),
         ("-c 8192 -np 4", "context=2048 parallel=4 kv_layout=split", []),
         ("-c 8192 -np 4 -kvu", "context=8192 parallel=4 kv_layout=unified", []),
         ("-fa -ctk q8_0 -ctv q8_0", "flash_attention=on kv_type=q8_0", []),
@@ -83,6 +86,18 @@ def test_flags(imported, tmp_path, flags, settings, lost):
     expected = dict(pair.split("=", 1) for pair in settings.split())
     assert result.sections["a"] == {"path": f"{tmp_path}/a.gguf", "preload": "true"} | expected
     assert result.lost == lost
+
+
+def test_a_flag_with_the_name_of_a_setting_becomes_that_setting():
+    table = (ROOT / "config/llama_flags.c").read_text()
+    flags = {flag.replace("-", "_") for flag in re.findall(r'[" ]--([a-z-]+)(?=[" ])', table)}
+    carried = set(re.findall(r'(?:\.key = |SWITCH\()"(\w+)"', table))
+    assert flags & setting_names() <= carried
+
+
+def test_a_filters_seed_is_a_default(imported):
+    yaml = "models: {a: {cmd: llama-server -m a.gguf, filters: {setParams: {seed: 7}}}}"
+    assert imported(yaml=yaml).sections["a"]["seed"] == "7"
 
 
 def test_a_pasted_line_reads_like_its_words(imported):

@@ -2,12 +2,13 @@
 
 import configparser
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
-from compat import RELEASES, facts, observe_http, observe_programs, stored
+from compat import FOLDER, RELEASES, facts, observe_http, observe_programs, stored
 from harness import BUILD, run, wait_until
 from harness.answers import CHAT, chat
 from harness.machine import GIB
@@ -98,3 +99,10 @@ def test_its_stale_plan_is_made_again(release, upgraded, tmp_path):
     wait_until(
         lambda: {p.read_text() for p in upgraded.state_dir.glob("plans/*.json")} - {old.read_text()}
     )
+
+
+def test_the_next_release_can_be_recorded_with_every_setting(tmp_path):
+    config = (FOLDER / "every_setting.conf").read_text()
+    assert observe_programs.setting_names() <= set(re.findall(r"^(\w+) =", config, re.MULTILINE))
+    with stored.start(tmp_path, config) as server:
+        server.get("/models/tiny/plan", **KEY).expect()

@@ -218,12 +218,17 @@ int catalog_list(struct catalog *catalog, struct catalog_entry **out, size_t *ou
         return fault_no_memory(fault);
     struct catalog_entry *entries = calloc(count + 1, sizeof *entries);
     for (size_t i = 0; i < count; i++) {
-        if (entries) {
-            struct fault damage;
-            COPY_TEXT(entries[i].id, models[i]->id);
-            entries[i].spec = validate(catalog, models[i], &damage);
+        if (!entries) {
+            catalog_model_unref(models[i]);
+            continue;
         }
-        catalog_model_unref(models[i]);
+        struct fault damage;
+        entries[i] = (struct catalog_entry){.spec = validate(catalog, models[i], &damage),
+                                            .path = models[i]->path,
+                                            .settings = models[i]->settings,
+                                            .is_ollamas = models[i]->is_ollamas,
+                                            .owner = models[i]};
+        COPY_TEXT(entries[i].id, models[i]->id);
     }
     free((void *)models);
     if (!entries)
@@ -235,9 +240,24 @@ int catalog_list(struct catalog *catalog, struct catalog_entry **out, size_t *ou
 
 void catalog_list_free(struct catalog_entry *entries, size_t count)
 {
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         model_spec_unref(entries[i].spec);
+        catalog_model_unref(entries[i].owner);
+    }
     free(entries);
+}
+
+int catalog_identify(struct catalog *catalog, const char *name, char out_id[MODEL_ID_BYTES],
+                     bool *out_exact, struct fault *fault)
+{
+    pthread_mutex_lock(&catalog->index_lock);
+    const struct index_entry *entry = spelling_resolve(&catalog->index, name, fault);
+    if (entry) {
+        (void)snprintf(out_id, MODEL_ID_BYTES, "%s", entry->model->id);
+        *out_exact = strcasecmp(entry->name, name) == 0;
+    }
+    pthread_mutex_unlock(&catalog->index_lock);
+    return entry ? 0 : -1;
 }
 
 void catalog_visit(struct catalog *catalog,

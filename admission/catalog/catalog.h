@@ -108,12 +108,22 @@ void model_spec_unref(struct model_spec *spec);
 struct catalog_entry {
     char id[MODEL_ID_BYTES];
     struct model_spec *spec; /* NULL if its files are not valid */
+    /* These three hold even without a spec. */
+    const char *path; /* of its weights, or "" */
+    const struct model_settings *settings;
+    bool is_ollamas;
+    struct catalog_model *owner; /* of those */
 };
 
 /* Rescans if a folder has changed, and lists every model in order of id, ignoring letter case. */
 int catalog_list(struct catalog *catalog, struct catalog_entry **out, size_t *out_count,
                  struct fault *fault);
 void catalog_list_free(struct catalog_entry *entries, size_t count);
+
+/* The id that catalog_find would take `name` for after the last scan, whether or not that model is
+ * valid. *out_exact says that `name` is that id or one of its aliases. */
+int catalog_identify(struct catalog *catalog, const char *name, char out_id[MODEL_ID_BYTES],
+                     bool *out_exact, struct fault *fault);
 
 /* Shows `visit` the models of the last scan, in the same order, without touching the disk.
  * `visit` may not call the catalog. */

@@ -1,5 +1,6 @@
 #include "ctl/remove/doomed.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fnmatch.h>
 #include <fts.h>
@@ -9,6 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "admission/catalog/file_names.h"
 #include "base/file.h"
 
 enum storage {
@@ -126,12 +128,71 @@ static const char *surviving_user(const cJSON *file, const cJSON *gone)
     return NULL;
 }
 
+static const char *last_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+static bool is_own_file(const cJSON *model, const char *path)
+{
+    for (const cJSON *file = json_get(model, "files")->child; file; file = file->next) {
+        const cJSON *parts = json_get(file, "parts");
+        const cJSON *part = NULL;
+        cJSON_ArrayForEach (part, parts)
+            if (strcmp(json_get_text(part, "path"), path) == 0)
+                return true;
+    }
+    return false;
+}
+
+/* Looks one level deeper only in folders that are named after a quantisation. */
+static bool find_kin_in(const char *folder, bool descends, const cJSON *model, const char *own_name,
+                        char out_name[NAME_MAX + 1])
+{
+    DIR *listing = opendir(folder);
+    bool found = false;
+    for (const struct dirent *entry; listing && !found && (entry = readdir(listing));) {
+        const char *name = entry->d_name;
+        char path[PATH_MAX];
+        if (*name == '.' || snprintf(path, sizeof path, "%s/%s", folder, name) >= (int)sizeof path)
+            continue;
+        if (!is_named(name, "*.gguf")) {
+            found = descends && file_name_is_quantization_folder(name) &&
+                    find_kin_in(path, false, model, own_name, out_name);
+        } else if (!is_named(name, PROJECTOR_PATTERN) && !is_named(name, HEAD_PREFIX "*") &&
+                   file_names_are_kin(name, own_name) && !is_own_file(model, path)) {
+            memcpy(out_name, name, strlen(name) + 1);
+            found = true;
+        }
+    }
+    if (listing)
+        closedir(listing);
+    return found;
+}
+
+/* Another quantisation of the model. The daemon cannot tell that it needs the projector or head if
+ * it is unfinished, has them turned off, or is another program's. */
+static bool find_kin(const cJSON *model, char out_name[NAME_MAX + 1])
+{
+    const cJSON *parts = json_get(json_get(model, "files")->child, "parts");
+    const char *weights_path = json_get_text(cJSON_GetArrayItem(parts, 0), "path");
+    char path[PATH_MAX];
+    COPY_TEXT(path, weights_path);
+    char *folder = dirname(path);
+    const char *name = last_name(weights_path);
+    return find_kin_in(folder, true, model, name, out_name) ||
+           (file_name_is_quantization_folder(last_name(folder)) &&
+            find_kin_in(dirname(folder), true, model, name, out_name));
+}
+
 /* False if it goes with the weights. */
-static bool explain_keeping(const cJSON *file, const struct stored_part *part, const cJSON *weights,
+static bool explain_keeping(const cJSON *file, const struct stored_part *part, const cJSON *model,
                             bool weights_stay, char *out, size_t out_bytes)
 {
     const char *role = json_get_text(file, "role");
-    const char *user = surviving_user(file, weights_stay ? NULL : json_get(weights, "shared_with"));
+    const char *user = surviving_user(file, weights_stay ? NULL : json_get(model, "same_weights"));
+    char kin[NAME_MAX + 1];
     if (part->storage == STORAGE_OLLAMA)
         (void)snprintf(out, out_bytes, "it is in an Ollama store");
     else if (strcmp(role, "projector") != 0 && strcmp(role, "head") != 0)
@@ -140,9 +201,28 @@ static bool explain_keeping(const cJSON *file, const struct stored_part *part, c
         (void)snprintf(out, out_bytes, "'%s' uses it too", user);
     else if (weights_stay && part->storage != STORAGE_LINK)
         (void)snprintf(out, out_bytes, "the weights stay");
+    else if (find_kin(model, kin))
+        (void)snprintf(out, out_bytes, "%s may need it", kin);
     else
         return false;
     return true;
+}
+
+static int check_weights_are_its_own(const cJSON *model, const struct stored_part *part,
+                                     struct fault *fault)
+{
+    const char *id = json_get_text(model, "id");
+    const char *twin = cJSON_GetStringValue(cJSON_GetArrayItem(json_get(model, "same_weights"), 0));
+    if (part->storage == STORAGE_OLLAMA)
+        return fault_set(fault, FAULT_INVALID,
+                         "'%s' is in an Ollama store, which roomd never changes: use `ollama rm`",
+                         id);
+    if (twin && cJSON_IsTrue(json_get(model, "is_profile")))
+        return fault_set(fault, FAULT_INVALID,
+                         "'%s' has the weights of '%s': to be rid of the name, take its section "
+                         "out of the settings",
+                         id, twin);
+    return 0;
 }
 
 int doomed_list(const cJSON *model, cJSON *deleted, cJSON *kept, struct fault *fault)
@@ -161,13 +241,10 @@ int doomed_list(const cJSON *model, cJSON *deleted, cJSON *kept, struct fault *f
             char reason[320];
             if (locate(listed, &part, fault) < 0)
                 return -1;
-            if (file == weights && part.storage == STORAGE_OLLAMA)
-                return fault_set(fault, FAULT_INVALID,
-                                 "'%s' is in an Ollama store, which roomd never changes: use "
-                                 "`ollama rm`",
-                                 id);
+            if (file == weights && check_weights_are_its_own(model, &part, fault) < 0)
+                return -1;
             if (file != weights &&
-                explain_keeping(file, &part, weights, weights_stay, reason, sizeof reason)) {
+                explain_keeping(file, &part, model, weights_stay, reason, sizeof reason)) {
                 keep(kept, part.path, reason);
                 continue;
             }

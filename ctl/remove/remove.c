@@ -19,7 +19,7 @@ static const char help[] =
     "another model uses them. It lists the files and asks first. Run it on the daemon's\n"
     "machine, as a user who may delete them. It never changes an Ollama store.\n"
     "\n"
-    "  --yes                do not ask\n" QUERY_JSON_HELP;
+    "  --yes                do not ask; MODEL must then be an id or an alias\n" QUERY_JSON_HELP;
 
 static const cJSON *sharers_of(const cJSON *model)
 {
@@ -48,6 +48,11 @@ static void print_plan(const cJSON *model, const cJSON *deleted, const cJSON *ke
     cJSON_ArrayForEach (item, kept) {
         screen_put(&screen, STYLE_PLAIN, "keep    %s (%s)", json_get_text(item, "path"),
                    json_get_text(item, "reason"));
+        screen_end_line(&screen);
+    }
+    if (*json_get_text(model, "damage")) {
+        screen_words(&screen, STYLE_YELLOW, "It cannot be served: %s",
+                     json_get_text(model, "damage"));
         screen_end_line(&screen);
     }
     const cJSON *sharers = sharers_of(model);
@@ -105,12 +110,49 @@ static int unload_deleted(const struct query *query, const cJSON *model)
     return code;
 }
 
+/* NULL once it has said why there is none. */
+static cJSON *make_plan(const cJSON *model)
+{
+    cJSON *plan = cJSON_CreateObject();
+    json_add_text(plan, "id", json_get_text(model, "id"));
+    cJSON *deleted = cJSON_AddArrayToObject(plan, "deleted");
+    cJSON *kept = cJSON_AddArrayToObject(plan, "kept");
+    struct fault fault;
+    if (doomed_list(model, deleted, kept, &fault) == 0)
+        return plan;
+    ctl_say("%s", fault.message);
+    cJSON_Delete(plan);
+    return NULL;
+}
+
+/* The question may have stood for hours, while a download replaced a file. */
+static bool still_holds(const cJSON *model, const cJSON *plan)
+{
+    cJSON *again = make_plan(model);
+    bool same = cJSON_Compare(plan, again, true);
+    if (!same)
+        ctl_say("the files have changed since the question, so nothing is deleted");
+    cJSON_Delete(again);
+    return same;
+}
+
+static bool may_delete(const struct query *query, const cJSON *model, const cJSON *plan)
+{
+    const char *id = json_get_text(model, "id");
+    if (!query->yes)
+        return user_agrees(id, total_bytes(json_get(plan, "deleted"))) && still_holds(model, plan);
+    if (cJSON_IsTrue(json_get(model, "named_exactly")))
+        return true;
+    ctl_say("nothing is deleted: --yes needs an id or an alias, such as '%s'", id);
+    return false;
+}
+
 static int carry_out(struct query *query, const cJSON *model, const cJSON *plan)
 {
     const char *id = json_get_text(model, "id");
     const cJSON *deleted = json_get(plan, "deleted");
     print_plan(model, deleted, json_get(plan, "kept"));
-    if ((!query->yes && !user_agrees(id, total_bytes(deleted))) || delete_files(deleted))
+    if (!may_delete(query, model, plan) || delete_files(deleted))
         return EXIT_FAILURE;
     int code = unload_deleted(query, model);
     if (cJSON_IsTrue(json_get(model, "has_section")))
@@ -128,17 +170,8 @@ static int act(struct query *query)
     int code = query_model(query, "GET", query->model, "files", &model);
     if (code)
         return code;
-    cJSON *plan = cJSON_CreateObject();
-    json_add_text(plan, "id", json_get_text(model, "id"));
-    cJSON *deleted = cJSON_AddArrayToObject(plan, "deleted");
-    cJSON *kept = cJSON_AddArrayToObject(plan, "kept");
-    struct fault fault;
-    if (doomed_list(model, deleted, kept, &fault) == 0) {
-        code = carry_out(query, model, plan);
-    } else {
-        ctl_say("%s", fault.message);
-        code = EXIT_FAILURE;
-    }
+    cJSON *plan = make_plan(model);
+    code = plan ? carry_out(query, model, plan) : EXIT_FAILURE;
     cJSON_Delete(plan);
     cJSON_Delete(model);
     return code;

@@ -119,7 +119,7 @@ MAY_INCLUDE = {
     "ctl/cli": (),
     "ctl/query": ("ctl/cli",),
     "ctl/chat": ("ctl/cli", "ctl/query/query.h"),
-    "ctl/remove": ("ctl/cli", "ctl/query/query.h"),
+    "ctl/remove": ("ctl/cli", "ctl/query/query.h", "admission/catalog/file_names.h"),
     "ctl/import": ("ctl/cli", "config", "admission/catalog/file_names.h"),
     "ctl/doctor": (
         "ctl/cli",

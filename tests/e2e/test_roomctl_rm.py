@@ -2,10 +2,12 @@
 
 import json
 import shutil
+from subprocess import PIPE, Popen
 
 import pytest
 
 from harness import media, run, write_model
+from harness.ollama_store import OllamaStore
 from harness.roomctl import ROOMCTL
 
 
@@ -117,3 +119,95 @@ def test_another_machines_file_of_the_same_path_is_safe(roomd, shelf, tiny_model
     result = rm(server, "far", "--yes", code=1, prefix=["env", "-C", shelf])
     assert "run this on the daemon's machine" in result.stderr
     assert files_in(shelf) == ["far.gguf"]
+
+
+def test_a_profile_does_not_take_its_models_weights(roomd, shelf, tiny_model):
+    shutil.copy(tiny_model, shelf / "big.gguf")
+    server = roomd(models=shelf, config=f"[model fast]\npath = {shelf}/big.gguf\ntop_k = 1\n")
+    assert "weights of 'big'" in rm(server, "fast", "--yes", code=1).stderr
+    assert files_in(shelf) == ["big.gguf"]
+
+
+def test_a_sections_file_goes_if_no_other_name_has_it(roomd, shelf, tiny_model):
+    shutil.copy(tiny_model, shelf / "big.gguf")
+    rm(roomd(config=f"[model coder]\npath = {shelf}/big.gguf\n"), "coder", "--yes")
+    assert files_in(shelf) == []
+
+
+def test_a_guessed_model_is_never_deleted_unasked(roomd, shelf, tiny_model):
+    (shelf / "o/r").mkdir(parents=True)
+    for name in ("m-Q4_K_M.gguf", "m-Q8_0.gguf"):
+        shutil.copy(tiny_model, shelf / "o/r" / name)
+    server = roomd(models=shelf)
+    assert "'m-Q4_K_M'" in rm(server, "o/r", "--yes", code=1).stderr
+    assert len(files_in(shelf)) == 2
+    assert "Delete 'm-Q4_K_M'" in rm(server, "o/r", answer="y\n").stderr
+    assert files_in(shelf) == ["o/r/m-Q8_0.gguf"]
+
+
+def test_a_file_that_is_replaced_during_the_question_stays(roomd, shelf, tiny_model):
+    shutil.copy(tiny_model, shelf / "big.gguf")
+    command = [ROOMCTL, "--url", roomd(models=shelf).url, "rm", "big"]
+    with Popen(command, stdin=PIPE, stderr=PIPE, text=True) as asking:
+        assert asking.stderr.readline().startswith("delete")
+        shutil.copy(tiny_model, shelf / "new")
+        (shelf / "new").rename(shelf / "big.gguf")
+        asking.communicate("y\n")
+    assert (asking.returncode, files_in(shelf)) == (1, ["big.gguf"])
+
+
+@pytest.mark.parametrize(
+    ("other", "config"),
+    [
+        ("eye-Q8_0.gguf", "[model eye-Q8_0]\nmmproj = none"),
+        ("eye-Q8_0.gguf", "[model eye-Q8_0]\ndraft_model = absent"),
+        ("Q8_0/eye-Q8_0-00001-of-00002.gguf", ""),
+        ("ear.gguf", "[model ear]\nmmproj = {projector}\ndraft_model = absent"),
+        ("ear.gguf", "[model ear]\nmmproj = {projector}\ndraft_model = eye-Q4_0"),
+        ("ear.gguf", "[model x]\ncommand = s --mmproj={projector} ${{PORT}}\nhost_bytes = 1MiB"),
+    ],
+    ids=["turned off", "not served", "unfinished", "named", "drafted for", "external"],
+)
+def test_a_projector_stays_for_any_model_that_may_need_it(roomd, shelf, tiny_model, other, config):
+    (shelf / "Q8_0").mkdir()
+    shutil.copy(tiny_model, shelf / "eye-Q4_0.gguf")
+    (shelf / other).write_bytes(b"GGUF" if "/" in other else tiny_model.read_bytes())
+    projector = shelf / "mmproj-eye-F16.gguf"
+    media.write_projector(projector)
+    rm(roomd(models=shelf, config=config.format(projector=projector)), "eye-Q4_0", "--yes")
+    assert files_in(shelf) == sorted([other, projector.name])
+
+
+def test_a_projector_stays_for_a_file_that_roomd_does_not_serve(roomd, shelf, tiny_model):
+    for name in ("eye-Q4_0.gguf", "eye-Q8_0.gguf"):
+        shutil.copy(tiny_model, shelf / name)
+    media.write_projector(shelf / "mmproj-eye-F16.gguf")
+    rm(roomd(config=f"[model eye]\npath = {shelf}/eye-Q4_0.gguf\n"), "eye", "--yes")
+    assert files_in(shelf) == ["eye-Q8_0.gguf", "mmproj-eye-F16.gguf"]
+
+
+def test_a_damaged_model_can_be_deleted(roomd, shelf, tiny_model):
+    write_model(shelf / "big.gguf", splits=3)
+    (shelf / "big-00001-of-00003.gguf").unlink()
+    (shelf / "cut.gguf").write_bytes(tiny_model.read_bytes()[:999])
+    (shelf / "dangling.gguf").symlink_to("nowhere")
+    server = roomd(models=shelf)
+    for name in ("big", "cut"):
+        rm(server, name, "--yes")
+    assert "dangling.gguf" in rm(server, "dangling", "--yes", code=69).stderr
+    assert files_in(shelf) == ["dangling.gguf"]
+
+
+def test_what_a_mistaken_path_or_manifest_names_is_not_deleted(roomd, shelf, tiny_model):
+    write_model(shelf / "big.gguf", splits=2)
+    (shelf / "notes.txt").write_text("mine")
+    store = OllamaStore(shelf / "store")
+    store.add("cut:latest", model=tiny_model)
+    next(store.path.glob("manifests/**/latest")).write_text("{")
+    config = f"[model a]\npath = {shelf}/notes.txt\n"
+    config += f"[model b]\npath = {shelf}/big-00002-of-00002.gguf\n"
+    server = roomd(models=shelf, config=config)
+    before = files_in(shelf)
+    for name in ("a", "b", "cut:latest"):
+        rm(server, name, "--yes", code=69)
+    assert files_in(shelf) == before

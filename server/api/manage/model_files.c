@@ -9,10 +9,12 @@
 #include "server/inference/live_config.h"
 
 struct file_census {
-    const struct model_spec *spec;
+    const struct catalog_entry *model;
     struct catalog_entry *entries;
     size_t entry_count;
 };
+
+typedef bool file_test(const struct catalog_entry *model, const char *target);
 
 static bool leads_to(const char *path, const char *target)
 {
@@ -20,26 +22,37 @@ static bool leads_to(const char *path, const char *target)
     return *path == '/' && realpath(path, real) && strcmp(real, target) == 0;
 }
 
-static bool uses(const struct model_spec *spec, const char *target)
+static bool has_as_weights(const struct catalog_entry *model, const char *target)
 {
-    const struct engine_files *files = &spec->options.files;
-    for (size_t i = 0; i < files->count; i++)
-        if (leads_to(files->items[i].path, target))
-            return true;
-    for (char **word = spec->settings->command.items; *word; word++)
-        if (leads_to(*word, target))
-            return true;
-    return false;
+    return leads_to(model->path, target);
 }
 
-static void add_sharers(cJSON *ids, const struct file_census *census, const char *path)
+/* The settings count too: a model that is damaged or has speculation off lists no such file. */
+static bool uses(const struct catalog_entry *model, const char *target)
+{
+    const struct model_settings *settings = model->settings;
+    for (size_t i = 0; model->spec && i < model->spec->options.files.count; i++)
+        if (leads_to(model->spec->options.files.items[i].path, target))
+            return true;
+    for (char **word = settings->command.items; *word; word++) {
+        const char *equals = strchr(*word, '=');
+        if (leads_to(*word, target) || (equals && leads_to(equals + 1, target)) ||
+            strstr(*word, target))
+            return true;
+    }
+    return has_as_weights(model, target) || leads_to(settings->mmproj, target) ||
+           leads_to(settings->draft_model, target);
+}
+
+static void add_others(cJSON *ids, const struct file_census *census, file_test *test,
+                       const char *path)
 {
     char target[PATH_MAX];
     if (!realpath(path, target))
         return;
     for (size_t i = 0; i < census->entry_count; i++) {
-        const struct model_spec *other = census->entries[i].spec;
-        if (other && strcmp(other->id, census->spec->id) != 0 && uses(other, target))
+        const struct catalog_entry *other = &census->entries[i];
+        if (other != census->model && test(other, target))
             json_add_text(ids, NULL, other->id);
     }
 }
@@ -70,36 +83,90 @@ static void add_parts(cJSON *parts, const char *first_path)
     }
 }
 
-static cJSON *describe_files(const struct file_census *census)
+static cJSON *add_file(cJSON *list, const struct file_census *census, enum engine_file_role role,
+                       const char *path)
 {
     static const char *const roles[ENGINE_FILE_ROLE_COUNT] = {[ENGINE_FILE_WEIGHTS] = "weights",
                                                               [ENGINE_FILE_PROJECTOR] = "projector",
                                                               [ENGINE_FILE_HEAD] = "head",
                                                               [ENGINE_FILE_DRAFT] = "draft",
                                                               [ENGINE_FILE_ADAPTER] = "adapter"};
-    const struct model_spec *spec = census->spec;
-    cJSON *answer = cJSON_CreateObject();
-    json_add_text(answer, "id", spec->id);
-    cJSON_AddBoolToObject(answer, "has_section", *spec->settings->name != '\0');
-    cJSON *list = cJSON_AddArrayToObject(answer, "files");
+    cJSON *entry = json_append_object(list);
+    json_add_text(entry, "role", roles[role]);
+    cJSON *parts = cJSON_AddArrayToObject(entry, "parts");
+    add_parts(parts, path);
+    add_others(cJSON_AddArrayToObject(entry, "shared_with"), census, uses, path);
+    return parts;
+}
+
+static bool is_named_after_its_file(const struct catalog_entry *model)
+{
+    const char *name = basename(model->path);
+    size_t stem_bytes = file_name_stem_bytes(name);
+    return !*model->settings->path ||
+           (strlen(model->id) == stem_bytes && strncasecmp(name, model->id, stem_bytes) == 0);
+}
+
+/* A damaged model has files only if the search of a folder found them. A section's path or a
+ * manifest may be the very mistake, and name something else. */
+static bool add_files(cJSON *list, const struct file_census *census)
+{
+    const struct catalog_entry *model = census->model;
+    const struct model_spec *spec = model->spec;
+    if (!spec)
+        return !*model->settings->path && *model->path && !model->is_ollamas &&
+               cJSON_GetArraySize(add_file(list, census, ENGINE_FILE_WEIGHTS, model->path)) > 0;
     for (size_t i = 0; !spec->command && i < spec->options.files.count; i++) {
         const struct engine_file *file = &spec->options.files.items[i];
-        cJSON *entry = json_append_object(list);
-        json_add_text(entry, "role", roles[file->role]);
-        add_parts(cJSON_AddArrayToObject(entry, "parts"), file->path);
-        add_sharers(cJSON_AddArrayToObject(entry, "shared_with"), census, file->path);
+        add_file(list, census, file->role, file->path);
     }
-    return answer;
+    return true;
+}
+
+/* Comes with the cause in `problem` if the model is damaged. */
+static void send_files(struct exchange *exchange, struct file_census *census, bool is_damaged,
+                       struct problem *problem)
+{
+    char id[MODEL_ID_BYTES] = "";
+    bool is_exact = false;
+    struct fault unknown;
+    (void)catalog_identify(exchange_setup(exchange)->catalog, exchange->match.id, id, &is_exact,
+                           &unknown);
+    for (size_t i = 0; i < census->entry_count; i++)
+        if (strcmp(census->entries[i].id, id) == 0)
+            census->model = &census->entries[i];
+    const struct catalog_entry *model = census->model;
+    if (!model || is_damaged != !model->spec) {
+        fault_set(&problem->fault, FAULT_NOT_FOUND, "the model has just changed; try again");
+        exchange_fail(exchange, problem);
+        return;
+    }
+    cJSON *answer = cJSON_CreateObject();
+    json_add_text(answer, "id", id);
+    cJSON_AddBoolToObject(answer, "named_exactly", is_exact);
+    cJSON_AddBoolToObject(answer, "has_section", *model->settings->name != '\0');
+    json_add_text(answer, "damage", is_damaged ? problem->fault.message : NULL);
+    cJSON *twins = cJSON_AddArrayToObject(answer, "same_weights");
+    add_others(twins, census, has_as_weights, model->path);
+    cJSON_AddBoolToObject(answer, "is_profile",
+                          cJSON_GetArraySize(twins) > 0 && !is_named_after_its_file(model));
+    if (add_files(cJSON_AddArrayToObject(answer, "files"), census)) {
+        exchange_send_json(exchange, 200, answer);
+    } else {
+        cJSON_Delete(answer);
+        exchange_fail(exchange, problem);
+    }
 }
 
 void handle_model_files(struct exchange *exchange)
 {
     struct problem problem = {0};
     struct model_spec *spec = find_model(exchange, exchange->match.id, &problem.fault);
-    struct file_census census = {.spec = spec};
-    if (spec && catalog_list(exchange_setup(exchange)->catalog, &census.entries,
-                             &census.entry_count, &problem.fault) == 0) {
-        exchange_send_json(exchange, 200, describe_files(&census));
+    struct file_census census = {0};
+    if ((spec || problem.fault.kind == FAULT_BAD_FILE) &&
+        catalog_list(exchange_setup(exchange)->catalog, &census.entries, &census.entry_count,
+                     &problem.fault) == 0) {
+        send_files(exchange, &census, !spec, &problem);
         catalog_list_free(census.entries, census.entry_count);
     } else {
         exchange_fail(exchange, &problem);

@@ -114,6 +114,16 @@ int file_name_head_rank(const char *name, const char *model_name)
     return rank;
 }
 
+bool file_name_is_head(const char *name)
+{
+    return is_named(name, HEAD_PREFIX "*") || is_named(name, "gemma*-assistant*");
+}
+
+bool file_name_is_other_drafter(const char *name)
+{
+    return is_named(name, "eagle3-*") || is_named(name, "dflash-*") || is_named(name, "dspark-*");
+}
+
 bool file_name_is_quantization_folder(const char *name)
 {
     return is_named(name, "*q[0-9]_*") || is_named(name, "*f16") || names_no_model(name);

@@ -35,6 +35,11 @@ int file_name_head_rank(const char *name, const char *model_name);
 /* Whether two files are one model, in whatever quantisation. */
 bool file_names_are_kin(const char *name, const char *other_name);
 
+/* For where no header can be read: the names of prediction heads, and of the heads that roomd
+ * does not draft with. */
+bool file_name_is_head(const char *name);
+bool file_name_is_other_drafter(const char *name);
+
 /* Repositories give each large quantisation a folder, and keep the projector and head above them.
  */
 bool file_name_is_quantization_folder(const char *name);

@@ -33,30 +33,29 @@ static bool is_safe(const char *path)
            strlen(path) < PATH_MAX;
 }
 
+/* A model that was quantised with one may have the word in its name too. */
+static bool is_importance_matrix(const char *name)
+{
+    return is_named(name, "imatrix*") || (is_named(name, "*imatrix.gguf") &&
+                                          !is_named(name, "*q[0-9]_*") && !is_named(name, "*fp4*"));
+}
+
 static enum remote_kind kind_of(const char *path)
 {
     const char *name = last_name(path);
     if (is_named(path, PROJECTOR_PATTERN))
         return REMOTE_PROJECTOR;
-    if (is_named(name, HEAD_PREFIX "*") || is_named(name, "gemma*-assistant*"))
+    if (file_name_is_head(name))
         return REMOTE_HEAD;
-    bool drafts =
-        is_named(name, "eagle3-*") || is_named(name, "dflash-*") || is_named(name, "dspark-*");
-    return drafts ? REMOTE_OTHER_DRAFTER : REMOTE_MODEL;
-}
-
-/* A model that was quantised with one may have the word in its name too. */
-static bool is_importance_matrix(const char *name)
-{
-    return is_named(name, "imatrix*") ||
-           (is_named(name, "*imatrix.gguf") && !is_named(name, "*q[0-9]_*"));
+    if (file_name_is_other_drafter(name))
+        return REMOTE_OTHER_DRAFTER;
+    return is_importance_matrix(name) ? REMOTE_MATRIX : REMOTE_MODEL;
 }
 
 static bool read_file(const cJSON *entry, struct remote_file *out)
 {
     const char *path = json_get_string(entry, "rfilename");
-    if (!path || !is_safe(path) || !is_named(path, "*.gguf") ||
-        is_importance_matrix(last_name(path)))
+    if (!path || !is_safe(path) || !is_named(path, "*.gguf"))
         return false;
     const cJSON *stored = json_get(entry, "lfs");
     *out = (struct remote_file){.path = path,
@@ -97,6 +96,41 @@ static int compare_files(const void *left, const void *right)
     return order ? order : a->part - b->part;
 }
 
+static int64_t model_bytes(const struct file_choice *choice, const struct remote_file *first)
+{
+    int64_t size_bytes = 0;
+    for (const struct remote_file *part = first;
+         part < choice->files + choice->file_count && !compare_models(first, part); part++)
+        size_bytes += part->size_bytes;
+    return size_bytes;
+}
+
+static bool is_in_head_folder(const struct remote_file *file)
+{
+    return is_named(file->path, "mtp/*") || is_named(file->path, "*/mtp/*");
+}
+
+/* Where a name leaves it open, the other files decide. A folder MTP may hold whole models too, but
+ * a head is far smaller than any. */
+static void settle_kinds(struct file_choice *choice)
+{
+    struct remote_file *end = choice->files + choice->file_count;
+    int64_t least_bytes = -1;
+    for (const struct remote_file *at = choice->files; at < end; at++) {
+        if (at->kind != REMOTE_MODEL || at->part != 1 || is_in_head_folder(at))
+            continue;
+        int64_t size_bytes = model_bytes(choice, at);
+        least_bytes = least_bytes < 0 ? size_bytes : MIN(least_bytes, size_bytes);
+    }
+    for (struct remote_file *at = choice->files; at < end; at++) {
+        if (at->kind == REMOTE_MODEL && is_in_head_folder(at) && at->part_count == 1 &&
+            2 * at->size_bytes < least_bytes)
+            at->kind = REMOTE_HEAD;
+        if (at->kind == REMOTE_MATRIX && least_bytes < 0 && is_named(at->path, "*-imatrix.gguf"))
+            at->kind = REMOTE_MODEL;
+    }
+}
+
 static bool has_word(const struct remote_file *file, const char *word)
 {
     return file_name_has_word(file->path, (size_t)file->stem_bytes, word);
@@ -105,15 +139,17 @@ static bool has_word(const struct remote_file *file, const char *word)
 static bool is_called(const struct remote_file *file, const char *from, const char *name)
 {
     size_t stem_bytes = (size_t)(file->path + file->stem_bytes - from);
+    bool names_a_part = file->part_count > 1 && is_named(name, PART_PATTERN);
+    size_t name_bytes = strlen(name) - (names_a_part ? PART_SUFFIX_BYTES : 0);
     return strcasecmp(from, name) == 0 ||
-           (strlen(name) == stem_bytes && strncasecmp(from, name, stem_bytes) == 0);
+           (name_bytes == stem_bytes && strncasecmp(from, name, stem_bytes) == 0);
 }
 
 /* A model that is offered both whole and in parts counts once, as the first of them. */
 static enum name_match match(const struct file_choice *choice, const struct remote_file *file,
                              const char *quant)
 {
-    if (file->kind == REMOTE_PROJECTOR)
+    if (file->kind == REMOTE_PROJECTOR || file->kind == REMOTE_MATRIX)
         return MATCH_NONE;
     if (quant && strcmp(file->path, quant) == 0 && file->part == 1)
         return MATCH_PATH;
@@ -152,11 +188,8 @@ static void list(const struct file_choice *choice, const char *quant)
     for (const struct remote_file *at = choice->files; at < end; at++) {
         if (!match(choice, at, quant))
             continue;
-        int64_t size_bytes = 0;
-        for (const struct remote_file *part = at; part < end && !compare_models(at, part); part++)
-            size_bytes += part->size_bytes;
         columns_add(&table, STYLE_PLAIN, "%.*s", at->stem_bytes, at->path);
-        columns_add(&table, STYLE_PLAIN, "%s", size_format(size_bytes).text);
+        columns_add(&table, STYLE_PLAIN, "%s", size_format(model_bytes(choice, at)).text);
         columns_add(&table, STYLE_PLAIN, "%.0d", at->part_count > 1 ? at->part_count : 0);
     }
     struct screen screen = screen_open(stdout);
@@ -222,6 +255,7 @@ int choice_make(struct file_choice *choice, const cJSON *listing, const char *qu
     cJSON_ArrayForEach (entry, entries)
         choice->file_count += read_file(entry, &choice->files[choice->file_count]);
     qsort(choice->files, choice->file_count, sizeof *choice->files, compare_files);
+    settle_kinds(choice);
     if (!find(choice, NULL) && !find(choice, quant))
         return fault_set(
             fault, FAULT_NOT_FOUND,

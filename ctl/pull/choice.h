@@ -13,6 +13,7 @@ enum remote_kind {
     REMOTE_PROJECTOR,
     REMOTE_HEAD,
     REMOTE_OTHER_DRAFTER, /* of a kind that roomd does not draft with */
+    REMOTE_MATRIX,        /* by its name, probably an importance matrix */
 };
 
 /* Its texts point into the listing. */

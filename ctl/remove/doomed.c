@@ -160,7 +160,7 @@ static bool find_kin_in(const char *folder, bool descends, const cJSON *model, c
         if (!is_named(name, "*.gguf")) {
             found = descends && file_name_is_quantization_folder(name) &&
                     find_kin_in(path, false, model, own_name, out_name);
-        } else if (!is_named(name, PROJECTOR_PATTERN) && !is_named(name, HEAD_PREFIX "*") &&
+        } else if (!is_named(name, PROJECTOR_PATTERN) && !file_name_is_head(name) &&
                    file_names_are_kin(name, own_name) && !is_own_file(model, path)) {
             memcpy(out_name, name, strlen(name) + 1);
             found = true;

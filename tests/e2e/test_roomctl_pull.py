@@ -111,12 +111,40 @@ def test_a_head_is_never_the_model_unless_it_is_named(hub, folder):
         ("https://huggingface.co/{}/blob/main/Q6_K/m.gguf", "Q6_K/m.gguf"),
         ("https://huggingface.co/{}/resolve/main/Q6_K/m.gguf?download=true", "Q6_K/m.gguf"),
         ("hf://{}/m-MXFP4_MOE.gguf", "m-MXFP4_MOE.gguf"),
+        ("{}:MXFP4", "m-MXFP4-imatrix.gguf"),
+        ("https://huggingface.co/{}?local-app=ollama", "m-Q4_K_M.gguf"),
+        ("https://huggingface.co/{}#usage", "m-Q4_K_M.gguf"),
+        ("https://huggingface.co/{}?show_file_info=Q6_K%2Fm.gguf&library=x", "Q6_K/m.gguf"),
+        ("https://huggingface.co/{}/tree/main?show_file_info=m-Q6_K.gguf", "m-Q6_K.gguf"),
+        ("https://huggingface.co/{}/blob/main/m%20%C3%BC%2B.gguf", "m ü+.gguf"),
     ],
 )
 def test_names_as_people_copy_them(hub, folder, source, path):
     hub.files = dict.fromkeys([path, "m-Q4_K_M.gguf", "m.imatrix.gguf"], b"x")
     run([ROOMCTL, "pull", source.format(REPOSITORY), "--dir", folder])
     assert list(contents(folder)) == [path]
+
+
+def test_the_address_of_any_part_fetches_all(hub, folder):
+    hub.files = dict.fromkeys([*PARTS, "m-Q4_K_M.gguf"], b"x")
+    address = f"https://huggingface.co/{REPOSITORY}/blob/main/{PARTS[1]}"
+    run([ROOMCTL, "pull", address, "--dir", folder])
+    assert set(contents(folder)) == set(PARTS)
+
+
+def test_a_file_named_like_a_matrix_is_the_model_only_if_no_other_is(hub, folder):
+    hub.files = dict.fromkeys(["m-imatrix.gguf", "m-Q3_K_M.gguf"], b"x")
+    assert pull(folder).stdout.endswith("/m-Q3_K_M.gguf\n")
+    hub.files = dict.fromkeys(["m-imatrix.gguf", "m.imatrix.gguf", "imatrix.gguf"], b"x")
+    assert pull(folder).stdout.endswith("/m-imatrix.gguf\n")
+
+
+def test_a_small_file_in_a_folder_mtp_is_a_head_whatever_its_name(hub, folder):
+    head, whole = "MTP/m-Q8_0-MTP.gguf", "MTP/m-MTP-Q4_0.gguf"
+    hub.files = {PARTS[0]: b"x", PARTS[1]: b"x" * 99, head: b"x" * 5, whole: b"x" * 55}
+    pull(folder, "Q8_0")
+    assert set(contents(folder)) == {*PARTS, head}
+    assert pull(folder, "Q4_0").stdout.endswith(f"/{whole}\n")
 
 
 def test_the_stored_token_is_used_and_a_rate_limit_waited_out(hub, folder, tmp_path):

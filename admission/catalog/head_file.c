@@ -17,8 +17,12 @@ struct head_search {
 
 static bool may_be_head(const char *name)
 {
-    return *name != '.' && !is_named(name, PART_PATTERN) &&
-           (is_named(name, "*mtp*.gguf") || is_named(name, "*assistant*.gguf"));
+    static const char *const patterns[] = {"*mtp*.gguf", "*assistant*.gguf", "*eagle*.gguf",
+                                           "*dflash*.gguf", "*dspark*.gguf"};
+    for (size_t i = 0; i < COUNT_OF(patterns); i++)
+        if (is_named(name, patterns[i]))
+            return *name != '.' && !is_named(name, PART_PATTERN);
+    return false;
 }
 
 static bool read_head(const char *path, struct model_info *out)

@@ -309,7 +309,8 @@ static void settle_head(const struct info_reader *reader, struct model_info *inf
 {
     bool assists = equals(info->architecture, ENGINE_ASSISTANT_ARCHITECTURE);
     bool has_block = reader->has_head_tensors && info->prediction_layers;
-    info->is_head = assists || (has_block && !reader->has_first_layer);
+    bool only_drafts = equals(info->architecture, "eagle3") || equals(info->architecture, "dflash");
+    info->is_head = assists || only_drafts || (has_block && !reader->has_first_layer);
     info->has_head = assists;
     for (size_t i = 0; i < COUNT_OF(drafting_architectures); i++)
         info->has_head |= has_block && equals(info->architecture, drafting_architectures[i]);

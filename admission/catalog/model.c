@@ -127,6 +127,10 @@ static int read_file(struct catalog_model *model, struct model_files *files, siz
         return -1;
     if (info_reader_end(&reader, first_path, out, fault) < 0)
         return -1;
+    if (out->is_head && !out->has_head)
+        return fault_set(fault, FAULT_BAD_FILE,
+                         "'%.800s' is a draft head of a kind that roomd cannot use, not a model",
+                         first_path);
     if (out->is_head)
         return fault_set(fault, FAULT_BAD_FILE,
                          "'%.800s' is a prediction head, not a model: keep it beside its model, "

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.driver import FORKED, Driver
+from harness.facts import vary
 from harness.room import plan
 from test_engine_process import MIB, buffer_bytes
 from test_serving_cache import EXACT, cached, complete, text
@@ -104,6 +105,17 @@ def test_a_head_that_arrives_later_in_a_folder_of_its_own_is_found(roomd, files)
 def test_a_whole_model_may_have_mtp_in_its_name(roomd, make_model):
     server = roomd(make_model("whole-MTP", **HYBRID))
     assert plan(server, "whole-MTP")["shape"]["head"]
+
+
+@pytest.mark.parametrize(("prefix", "kind"), [("eagle3-", "eagle3"), ("m-DSpark-", "dflash")])
+def test_a_head_of_another_kind_is_no_model(roomd, tiny_model, tmp_path, prefix, kind):
+    head = vary(tiny_model, tmp_path / f"{prefix}Q8_0.gguf", {"general.architecture": kind})
+    server = roomd(tiny_model, head, config=f"[model odd]\npath = {head}\n")
+    assert listed(server) == ["tiny"]
+    assert head.stem not in server.get("/v1/models/none").text
+    assert not plan(server, "tiny")["shape"]["head"]
+    error = server.post("/v1/completions", {"model": "odd", "prompt": "Hi"}).expect(422)["error"]
+    assert "a draft head of a kind that roomd cannot use" in error["message"]
 
 
 def test_a_head_under_another_name_is_refused_as_one(roomd, files):

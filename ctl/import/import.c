@@ -17,15 +17,31 @@ static const char help[] =
     "       roomctl import llama-server FLAGS... > roomd.conf\n"
     "\n"
     "Prints roomd's settings for llama-swap's config.yaml, or for a command line of\n"
-    "llama-server. A FILE of - is standard input. Each thing that could not be carried\n"
-    "over is named in a comment, and on standard error. It needs no daemon, and runs\n"
-    "nothing. Start it in the other server's folder, for the sake of relative paths.\n";
+    "llama-server, which may also be in the FILE. A FILE of - is standard input. Each thing\n"
+    "that could not be carried over is named in a comment, and on standard error. It needs\n"
+    "no daemon, and runs nothing. Start it in the other server's folder, for the sake of\n"
+    "relative paths.\n";
+
+/* Only if it starts with the server, as other commands might change what its words mean. */
+static bool read_as_command(struct conf_draft *draft, const char *text, struct command_line *out)
+{
+    struct fault ignored;
+    size_t first_flag =
+        command_line_split(draft, text, out, &ignored) == 0 ? command_line_find_flags(out) : 0;
+    for (size_t i = 0; i + 1 < first_flag; i++)
+        if (!word_is_variable(out->words[i]) && strcmp(out->words[i], "exec") != 0)
+            return false;
+    return first_flag > 0;
+}
 
 static int import_file(struct conf_draft *draft, const char *path, struct fault *fault)
 {
     struct buf text = {0};
+    struct command_line line;
     int result = command_read_text(path, SOURCE_MAX_BYTES, &text, fault);
-    if (result == 0 && llama_swap_import(draft, buf_text(&text), text.size_bytes, fault) < 0)
+    if (result == 0 && read_as_command(draft, buf_text(&text), &line))
+        result = llama_server_import(draft, &line, fault);
+    else if (result == 0 && llama_swap_import(draft, buf_text(&text), text.size_bytes, fault) < 0)
         result = fault_set(fault, fault->kind, "%s: %s", path, fault->message);
     buf_free(&text);
     return result;

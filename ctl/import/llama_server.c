@@ -302,6 +302,27 @@ static void settle_kv_type(const struct translation *work)
                      "kv_type is for both caches, and follows the K cache's %s", keys);
 }
 
+/* llama-server takes a head as its draft model, and roomd would refuse that. */
+static void settle_head(struct conf_section *model)
+{
+    const char *head = section_get(model, "draft_model");
+    const char *name = head ? basename(head) : "";
+    if (!head || (!file_name_is_head(name) && !file_name_is_other_drafter(name)))
+        return;
+    const char *origin = draft_format(model->draft, "the draft model %s", name);
+    const char *weights = section_get(model, "path");
+    if (file_name_is_other_drafter(name))
+        section_lose(model, origin, "roomd cannot draft with a head of this kind");
+    else if (weights && basename(weights) - weights == name - head &&
+             strncmp(weights, head, (size_t)(name - head)) == 0)
+        section_skip(model, origin);
+    else
+        section_lose(
+            model, origin,
+            "roomd uses a prediction head if it lies beside its model, or in a folder MTP there");
+    section_unset(model, "draft_model");
+}
+
 static void settle_path(const struct translation *work)
 {
     struct conf_section *model = work->model;
@@ -355,6 +376,7 @@ static void read_command(struct translation *work, const cJSON *environment)
     take_flags(work);
     settle_sizes(work->model);
     settle_kv_type(work);
+    settle_head(work->model);
     settle_address(work);
 }
 

@@ -54,6 +54,9 @@ def imported(tmp_path, monkeypatch):
         ("-c 0 -n -1 -t -1 --repeat-last-n -1", "context=max repeat_last_n=-1", []),
         ("-s 42 --xtc-probability 0.5", "seed=42 xtc_probability=0.5", []),
         ("--seed -1", "", []),
+        ("-md mtp-a.gguf", "", []),
+        ("-md /far/gemma-4-assistant.gguf", "", ["the draft model gemma-4-assistant.gguf"]),
+        ("-md eagle3-a.gguf", "", ["the draft model eagle3-a.gguf"]),
         ("-c 8192 -np 4", "context=2048 parallel=4 kv_layout=split", []),
         ("-c 8192 -np 4 -kvu", "context=8192 parallel=4 kv_layout=unified", []),
         ("-fa -ctk q8_0 -ctv q8_0", "flash_attention=on kv_type=q8_0", []),
@@ -98,6 +101,11 @@ def test_a_flag_with_the_name_of_a_setting_becomes_that_setting():
 def test_a_filters_seed_is_a_default(imported):
     yaml = "models: {a: {cmd: llama-server -m a.gguf, filters: {setParams: {seed: 7}}}}"
     assert imported(yaml=yaml).sections["a"]["seed"] == "7"
+
+
+def test_a_file_may_hold_the_command_line(imported):
+    script = "\ufeff#!/bin/sh\r\n# mine\r\nexec llama-server \\\r\n  -m a.gguf -c 512\r\n\r\n"
+    assert imported(yaml=script).text == imported("--", "-m", "a.gguf", "-c", "512").text
 
 
 def test_a_pasted_line_reads_like_its_words(imported):
@@ -258,8 +266,10 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for
         (BOMB.encode(), "more than 16 MiB"),
         ("models: {}".encode("utf-16"), "not text in UTF-8"),
         (b"#" * (2 << 20), "holds more than 1.0 MiB"),
+        (b"models:\n\ta:\n  cmd: llama-server -m a.gguf", "line 2: this is not YAML"),
+        (b"cd /srv\nllama-server -m a.gguf", "it has no 'models:'"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_bad_file_prints_nothing(text, message):
     result = run([ROOMCTL, "import", "-"], input=text, text=False, check=False)

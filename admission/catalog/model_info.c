@@ -4,13 +4,12 @@
 #include <xxhash.h>
 
 #include "base/units.h"
-#include "engine/protocol/job_check.h"
 
 const char *model_info_pooling(const struct model_info *info, const char *setting)
 {
     static const char *const by_number[] = {"none", "mean", "cls", "last", "rank"};
     if (strcmp(setting, "none") == 0)
-        return ENGINE_POOLING_TOKENS;
+        return "tokens";
     if (strcmp(setting, "auto") != 0)
         return setting;
     if (info->stated_pooling > 0 && info->stated_pooling < (int32_t)COUNT_OF(by_number))

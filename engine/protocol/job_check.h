@@ -8,9 +8,6 @@
 /* In the message of FAULT_TOO_LONG, after its first semicolon. */
 #define ENGINE_CONTEXT_ADVICE "see the model's `context` setting"
 
-/* The option `pooling` of a model that embeds each token. "none" is that of one that generates. */
-#define ENGINE_POOLING_TOKENS "tokens"
-
 struct job_target {
     const char *name;
     enum engine_task task;

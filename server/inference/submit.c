@@ -150,7 +150,7 @@ int submission_prepare(struct submission *job, struct inference *request,
                              "fill-in-the-middle tokens",
                              spec->id);
     if (job->work.task == ENGINE_TASK_EMBED && !request->takes_rows &&
-        strcmp(spec->options.pooling, ENGINE_POOLING_TOKENS) == 0)
+        strcmp(spec->options.pooling, "tokens") == 0)
         return fault_invalid(fault, "model",
                              "'%s' has 'pooling = none', so it gives a vector for each token, "
                              "which only POST /embedding can return",

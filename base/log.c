@@ -42,6 +42,11 @@ void log_set_level(enum log_level level)
     threshold = level;
 }
 
+bool log_shows(enum log_level level)
+{
+    return level <= threshold;
+}
+
 void log_set_level_by_name(const char *name)
 {
     for (size_t level = 0; level < COUNT_OF(level_names); level++)
@@ -61,7 +66,7 @@ log_sink *log_get_sink(void)
 
 void log_write(enum log_level level, const char *const *fields, const char *format, ...)
 {
-    if (level > threshold)
+    if (!log_shows(level))
         return;
     char message[MESSAGE_MAX_BYTES];
     va_list args;

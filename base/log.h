@@ -3,6 +3,8 @@
 #ifndef BASE_LOG_H
 #define BASE_LOG_H
 
+#include <stdbool.h>
+
 #include "base/util.h"
 
 enum log_level {
@@ -18,6 +20,8 @@ typedef void log_sink(enum log_level level, const char *message, const char *con
 void log_set_level(enum log_level level);
 /* "error", "warning", "info" or "debug". */
 void log_set_level_by_name(const char *name);
+bool log_shows(enum log_level level);
+
 /* Sends messages to `sink` instead of stderr. Call it before threads start. */
 void log_set_sink(log_sink *sink);
 log_sink *log_get_sink(void);

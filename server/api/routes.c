@@ -68,8 +68,8 @@ const struct route API_ROUTES[] = {
     {"POST", "/embedding", LLAMA(LLAMA_EMBEDDING)},
     {"POST", "/embeddings", LLAMA(LLAMA_EMBEDDING)},
     {"GET", "/props", .handle = handle_llama_props, .envelope = llama_envelope},
+    {"POST", "/chat/completions", LLAMA(LLAMA_CHAT)},
     /* Other servers' paths for routes above and below. */
-    {"POST", "/chat/completions", LLAMA(OPENAI_CHAT)},
     {"POST", "/responses", .handle = handle_inference, .detail = &RESPONSES,
      .envelope = responses_envelope},
     {"POST", "/rerank", .handle = handle_inference, .detail = &RERANK},

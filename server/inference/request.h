@@ -30,6 +30,7 @@ struct inference {
     size_t profile_stop_count; /* the last of job.stops, which the client does not know of */
 
     bool only_renders; /* its answer is the conversation's prompt, so no engine is asked */
+    bool shows_prompt; /* its answer has that prompt too, which is therefore kept */
 
     bool takes_rows;       /* its answer can hold an embedding for each token */
     size_t dimensions;     /* of each embedding; 0 for the model's own */

@@ -124,8 +124,10 @@ static void on_event(struct run *run, const struct engine_event *event, struct b
     if (event->kind == ENGINE_EVENT_ACCEPTED) {
         run->accepted = true;
         sampling_fill(&run->request.job.sampling, &event->sampling);
-        submission_accepted(&run->job);
-        attachments_free(&run->request.attachments);
+        if (!run->request.shows_prompt) {
+            submission_accepted(&run->job);
+            attachments_free(&run->request.attachments);
+        }
         run->answer.prompt_tokens = event->prompt_tokens;
         run->answer.prompt_was_cut = event->prompt_was_cut;
     } else if (event->kind == ENGINE_EVENT_DONE) {
@@ -307,12 +309,11 @@ static int prepare(struct run *run)
 
 static void begin(struct run *run)
 {
-    if (run->request.only_renders) {
-        run->answer.prepared = &run->job.work;
+    run->answer.prepared = &run->job.work;
+    if (run->request.only_renders)
         end(run, STAGE_DONE);
-    } else {
+    else
         model_hold_open(&run->hold);
-    }
 }
 
 void run_inference(struct exchange *exchange)

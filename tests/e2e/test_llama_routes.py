@@ -14,6 +14,7 @@ from test_external import section
 from test_images import write_pair
 
 HI = [{"role": "user", "content": "Hi"}]
+BEGUN = [*HI, {"role": "assistant", "content": "Hel"}]
 TEXT = 'Hello, "wörld"\t媽 🤗\n<|im_end|> a\\b'
 
 
@@ -147,6 +148,60 @@ def test_the_date_spoils_neither_the_cache_nor_what_is_learnt(roomd, make_model,
     assert usage["prompt_tokens_details"]["cached_tokens"] == usage["prompt_tokens"] - 1
 
 
+def test_without_v1_a_last_assistant_message_is_continued(server):
+    def prompt(messages, **fields):
+        body = {"messages": messages, "max_tokens": 1} | fields
+        answer = server.post("/chat/completions", body | {"verbose": True}).expect()
+        assert answer["__verbose"] == server.post("/apply-template", body).expect()
+        counted = server.post("/chat/completions/input_tokens", body).expect()
+        assert counted == {"input_tokens": answer["usage"]["prompt_tokens"]}
+        return answer["__verbose"]["prompt"]
+
+    cue = prompt(HI)
+    assert prompt(BEGUN) == prompt(BEGUN, continue_final_message=True) == cue + "Hel"
+    anew = cue + "Hel<|im_end|>\n<|im_start|>assistant\n"
+    assert prompt(BEGUN, continue_final_message=False) == anew
+    assert prompt([*BEGUN, BEGUN[-1]], continue_final_message=True).endswith("Hel")
+    call = {"id": "a", "function": {"name": "f", "arguments": "{}"}}
+    assert prompt([*HI, BEGUN[-1] | {"tool_calls": [call]}]).endswith("assistant\n")
+    usage = server.post(CHAT, {"messages": BEGUN, "max_tokens": 1}).expect()["usage"]
+    assert usage["prompt_tokens"] == len(
+        server.post("/tokenize", {"content": anew}).expect()["tokens"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("param", "fields"),
+    [
+        ("messages", {"messages": [*BEGUN, BEGUN[-1]]}),
+        ("add_generation_prompt", {"add_generation_prompt": True, "continue_final_message": True}),
+    ],
+)
+def test_without_v1_an_unclear_continuation_is_refused(server, param, fields):
+    body = {"messages": BEGUN, "max_tokens": 1} | fields
+    assert server.post("/chat/completions", body).expect(400)["error"]["param"] == param
+    server.post(CHAT, body).expect()
+
+
+def test_a_debug_log_makes_chats_without_v1_verbose(roomd, server, tiny_model):
+    body = {"messages": HI, "max_tokens": 1}
+    debugged = roomd(tiny_model, log_level="debug")
+    assert "Hi" in debugged.post("/chat/completions", body).expect()["__verbose"]["prompt"]
+    assert "__verbose" not in debugged.post("/chat/completions", body | {"verbose": False}).expect()
+    assert "__verbose" not in debugged.post(CHAT, body).expect()
+    assert "__verbose" not in server.post("/chat/completions", body).expect()
+
+
+def test_without_v1_a_stream_opens_with_null(server):
+    body = {"messages": HI, "max_tokens": 3, "temperature": 0, "stream": True}
+    bare, usual = (
+        [json.loads(line[6:])["choices"] for line in lines if line.startswith("data: {")]
+        for lines in (server.post(p, body).text.splitlines() for p in ("/chat/completions", CHAT))
+    )
+    assert bare[0][0]["delta"] == {"role": "assistant", "content": None}
+    assert bare[1:] == usual[1:]
+
+
 def test_a_wrapped_schema_wins_over_one_beside_the_type(server):
     wanted = {
         "type": "json_schema",
@@ -249,6 +304,7 @@ def test_tokens_and_templates_are_llama_servers_and_load_no_weights(
         ("/detokenize", {"tokens": []}),
         ("/detokenize", {"tokens": [*TEXT.encode(), END_OF_TURN, 300]}),
         ("/apply-template", {"messages": HI}),
+        ("/apply-template", {"messages": BEGUN}),
         ("/apply-template", {"messages": HI, "add_generation_prompt": False}),
     ]
     for path, body in requests:

@@ -1,17 +1,16 @@
 /* POST /apply-template and .../input_tokens: the prompt that a chat would get, and its length. */
 #include "server/api/llama/llama.h"
-#include "server/api/openai/openai.h"
 
 static const char MEDIA_MARK[] = "<__media__>";
 
 static void parse(const struct fields *body, struct inference *request)
 {
     request->only_renders = true;
-    openai_chat_parse(body, request);
+    llama_chat_parse(body, request);
     request->stream = false;
 }
 
-static cJSON *whole(const struct answer *answer)
+cJSON *llama_describe_prompt(const struct answer *answer)
 {
     const struct engine_prompt *prompt = answer->prepared->prompts;
     const struct engine_reasoning *reasoning = &answer->prepared->reasoning;
@@ -32,11 +31,11 @@ static cJSON *whole(const struct answer *answer)
     return body;
 }
 
-const struct dialect LLAMA_APPLY_TEMPLATE = {.parse = parse, .whole = whole};
+const struct dialect LLAMA_APPLY_TEMPLATE = {.parse = parse, .whole = llama_describe_prompt};
 
 static void parse_count(const struct fields *body, struct inference *request)
 {
-    openai_chat_parse(body, request);
+    llama_chat_parse(body, request);
     request->job.task = ENGINE_TASK_COUNT_TOKENS;
     request->stream = false;
 }

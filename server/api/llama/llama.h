@@ -4,6 +4,7 @@
 
 #include "server/inference/dialect.h"
 
+extern const struct dialect LLAMA_CHAT;
 extern const struct dialect LLAMA_COMPLETION;
 extern const struct dialect LLAMA_INFILL;
 extern const struct dialect LLAMA_TOKENIZE;
@@ -11,6 +12,11 @@ extern const struct dialect LLAMA_DETOKENIZE;
 extern const struct dialect LLAMA_APPLY_TEMPLATE;
 extern const struct dialect LLAMA_INPUT_TOKENS;
 extern const struct dialect LLAMA_EMBEDDING;
+
+/* OpenAI's chat request, in which a last message of the assistant's is continued. */
+void llama_chat_parse(const struct fields *body, struct inference *request);
+/* {"prompt": TEXT} from answer->prepared, or NULL. */
+cJSON *llama_describe_prompt(const struct answer *answer);
 
 problem_envelope llama_envelope;
 

@@ -48,17 +48,22 @@ static void send_delta(struct choice *choice, cJSON *delta, bool finishes, struc
     openai_send_chunk(choice, &NAMES, entry, finishes, out);
 }
 
-static void send_begin(struct answer *answer, struct buf *out)
+void openai_chat_open(struct answer *answer, const char *content, struct buf *out)
 {
     for (int i = 0; i < answer->choice_count; i++) {
         cJSON *delta = cJSON_CreateObject();
         json_add_text(delta, "role", "assistant");
-        json_add_text(delta, "content", "");
+        json_add_text(delta, "content", content);
         send_delta(&answer->choices[i], delta, false, out);
     }
 }
 
-static void send_part(struct answer *answer, const struct part *part, struct buf *out)
+static void send_begin(struct answer *answer, struct buf *out)
+{
+    openai_chat_open(answer, "", out);
+}
+
+void openai_chat_part(struct answer *answer, const struct part *part, struct buf *out)
 {
     (void)answer;
     const struct segment *segment = part->segment;
@@ -74,18 +79,18 @@ static void send_part(struct answer *answer, const struct part *part, struct buf
     send_delta(part->choice, delta, false, out);
 }
 
-static void send_finish(struct answer *answer, struct choice *choice, struct buf *out)
+void openai_chat_finish(struct answer *answer, struct choice *choice, struct buf *out)
 {
     (void)answer;
     send_delta(choice, cJSON_CreateObject(), true, out);
 }
 
-static void send_progress(struct choice *choice, struct buf *out)
+void openai_chat_progress(struct choice *choice, struct buf *out)
 {
     openai_send_progress(choice, &NAMES, out);
 }
 
-static void send_end(struct answer *answer, struct buf *out)
+void openai_chat_end(struct answer *answer, struct buf *out)
 {
     openai_end(answer, &NAMES, out);
 }
@@ -95,10 +100,10 @@ const struct dialect OPENAI_CHAT = {
     .whole = whole,
     .logprob = logprobs_add_chat,
     .begin = send_begin,
-    .progress = send_progress,
-    .part = send_part,
-    .finish = send_finish,
+    .progress = openai_chat_progress,
+    .part = openai_chat_part,
+    .finish = openai_chat_finish,
     .heartbeat = openai_heartbeat,
-    .end = send_end,
+    .end = openai_chat_end,
     .fail = openai_fail,
 };

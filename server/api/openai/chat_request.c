@@ -22,7 +22,7 @@ static void read_assistant(const struct fields *given, cJSON *message, struct in
     /* Mistral's, DeepSeek's and Kimi's clients mark the message itself. */
     if (!given->object->next) {
         bool prefix = field_bool(given, "prefix", false);
-        request->conversation.continue_last = field_bool(given, "partial", false) || prefix;
+        request->conversation.continue_last |= field_bool(given, "partial", false) || prefix;
     }
     for (struct fields call = fields_first(given, "tool_calls"); call.object; fields_next(&call)) {
         field_choice(&call, "type", FUNCTION_ONLY, 0);

@@ -22,6 +22,13 @@ void openai_read_options(const struct fields *body, struct inference *request);
 /* The chat request, which is large enough for a file of its own. */
 void openai_chat_parse(const struct fields *body, struct inference *request);
 
+/* A chat's stream. Each choice opens with its role and `content`, which may be NULL. */
+void openai_chat_open(struct answer *answer, const char *content, struct buf *out);
+void openai_chat_progress(struct choice *choice, struct buf *out);
+void openai_chat_part(struct answer *answer, const struct part *part, struct buf *out);
+void openai_chat_finish(struct answer *answer, struct choice *choice, struct buf *out);
+void openai_chat_end(struct answer *answer, struct buf *out);
+
 /* The head and usage of an answer that generates no tokens. */
 cJSON *openai_vector_list(const struct answer *answer);
 /* truncate and truncate_prompt_tokens, for the routes that embed and rerank. */

@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "engine/grammar/program.h"
 #include "server/chat/schema/compile.h"
+#include "server/chat/schema/schema.h"
 
 static void check_grammar(const char *text, const struct fields *fields)
 {
@@ -25,10 +26,19 @@ static void check_grammar(const char *text, const struct fields *fields)
         fields_no_memory(fields);
 }
 
+const cJSON *own_grammar_read_schema(const struct fields *fields, const char *name)
+{
+    struct fields schema = fields_child(fields, name);
+    if (!schema_named_types(schema.object))
+        fields_refuse(&schema, "type",
+                      "must name object, array, string, number, integer, boolean or null");
+    return schema.object;
+}
+
 void own_grammar_read(struct inference *request, const struct fields *fields)
 {
     if (!field_is_blank(fields, "json_schema"))
-        request->json_schema = fields_child(fields, "json_schema").object;
+        request->json_schema = own_grammar_read_schema(fields, "json_schema");
     if (!field_is_blank(fields, "grammar"))
         request->job.grammar = field_string(fields, "grammar");
     if (!request->job.grammar)

@@ -202,6 +202,20 @@ def test_without_v1_a_stream_opens_with_null(server):
     assert bare[1:] == usual[1:]
 
 
+@pytest.mark.parametrize("kind", ["objekt", 1, []])
+def test_a_schema_of_no_known_type_is_refused(server, kind):
+    schema = {"type": kind}
+    beside = {"response_format": {"type": "json_object", "schema": schema}}
+    for path, fields, param in (
+        ("/completion", {"prompt": "Hi", "json_schema": schema}, "json_schema"),
+        ("/chat/completions", {"messages": HI} | beside, "response_format.schema"),
+        ("/api/chat", {"messages": HI, "format": schema}, "format"),
+        ("/api/generate", {"prompt": "Hi", "raw": True, "format": schema}, "format"),
+    ):
+        refusal = server.post(path, {"model": "tiny"} | fields)
+        assert refusal.status == 400 and f"'{param}.type' must name object" in refusal.text
+
+
 def test_a_wrapped_schema_wins_over_one_beside_the_type(server):
     wanted = {
         "type": "json_schema",

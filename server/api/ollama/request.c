@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "server/api/ollama/ollama.h"
+#include "server/inference/own_grammar.h"
 #include "server/inference/thinking.h"
 
 static void read_options(const struct fields *body, struct inference *request)
@@ -38,7 +39,7 @@ static void read_format(const struct fields *body, struct conversation *conversa
     const char *word = cJSON_GetStringValue(format);
     if (cJSON_IsObject(format)) {
         conversation->format = ANSWER_JSON_SCHEMA;
-        conversation->schema = format;
+        conversation->schema = own_grammar_read_schema(body, "format");
     } else if (word && strcmp(word, "json") == 0) {
         conversation->format = ANSWER_JSON_OBJECT;
     } else if (format && (!word || *word)) {

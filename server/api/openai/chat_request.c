@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "server/api/openai/openai.h"
+#include "server/inference/own_grammar.h"
 #include "server/inference/past_reasoning.h"
 #include "server/inference/thinking.h"
 
@@ -125,6 +126,7 @@ static void read_format(const struct fields *body, struct conversation *conversa
     bool is_wrapped = conversation->format == ANSWER_JSON_SCHEMA &&
                       json_get(json_get(format.object, "json_schema"), "schema");
     if (conversation->schema && !is_wrapped) {
+        conversation->schema = own_grammar_read_schema(&format, "schema");
         conversation->format = ANSWER_JSON_SCHEMA;
     } else if (conversation->format == ANSWER_JSON_SCHEMA) {
         struct fields named = fields_child(&format, field_required(&format, "json_schema"));

@@ -77,8 +77,8 @@ int engine_job_check_length(const struct engine_job *job, size_t index, int64_t 
               estimated ? "about " : "", tokens, context,
               tokens == context ? ", answer included" : "");
     if (job->task != ENGINE_TASK_GENERATE)
-        fault_set(fault, FAULT_TOO_LONG, "%s, or set its `truncate` to cut such inputs",
-                  fault->message);
+        fault_set(fault, FAULT_TOO_LONG,
+                  "%s, or set its `truncate` to cut inputs that are too large", fault->message);
     if (index > 0)
         fault_set(fault, FAULT_TOO_LONG, "%s (it is %s[%zu])", fault->message, param, index);
     COPY_TEXT(fault->param, param);

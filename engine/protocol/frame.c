@@ -165,7 +165,9 @@ static void lay_event(struct codec *codec, void *message)
     CODEC_PLAIN(codec, event->at_us);
     switch (event->kind) {
     case ENGINE_EVENT_ACCEPTED:
-        CODEC_PLAIN(codec, event->sampling);
+        CODEC_PLAIN(codec, event->accepted.sampling);
+        CODEC_LIST(codec, event->accepted.biases, event->accepted.bias_count,
+                   ENGINE_SHOWN_BIASES_MAX, NULL);
         codec_bool(codec, &event->prompt_was_cut);
         break;
     case ENGINE_EVENT_TEXT:

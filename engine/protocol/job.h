@@ -15,6 +15,7 @@ enum {
     ENGINE_CHOICES_MAX = 128,  /* prompts x choices of one generation */
     ENGINE_SOURCE_FILES_MAX = 1024,
     ENGINE_TEXT_BIASES_MAX = 1024,
+    ENGINE_SHOWN_BIASES_MAX = 1024, /* each result may repeat them */
     ENGINE_TEXT_BIAS_MAX_BYTES = 256,
     ENGINE_GRAMMAR_MAX_BYTES = 1 << 20,
     ENGINE_STOPS_MAX = 64,
@@ -227,7 +228,11 @@ struct engine_event {
             const float *values; /* an embedding, of unit length if pooled; or one score */
             size_t count;
         } vector;
-        struct sampling sampling; /* ACCEPTED: a generation's, with the model's defaults */
+        struct {
+            struct sampling sampling;         /* a generation's, with the model's defaults */
+            const struct engine_bias *biases; /* the first of those in force, bans included */
+            size_t bias_count;
+        } accepted;
         struct fault failed;
     };
 };

@@ -59,6 +59,7 @@ void answer_free(struct answer *answer)
     for (int i = 0; i < answer->choice_count; i++)
         free_choice(&answer->choices[i]);
     account_free(answer->choices);
+    buf_free(&answer->biases);
     free(answer->state);
 }
 

@@ -70,6 +70,7 @@ struct answer {
     int64_t prompt_tokens, cached_tokens, prefilled_tokens, generated_tokens;
     int64_t drafted_tokens, accepted_tokens;
     bool prompt_was_cut;
+    struct buf biases; /* of struct engine_bias: as the engine shows those in force */
     const struct engine_job *prepared; /* for request->only_renders and shows_prompt */
     /* The first four add up to the last, which runs from the request's arrival. They are final in
      * a dialect's `whole` and `end`, and in its last `finish`. */

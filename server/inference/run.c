@@ -123,7 +123,9 @@ static void on_event(struct run *run, const struct engine_event *event, struct b
         model_hold_note_output(&run->hold);
     if (event->kind == ENGINE_EVENT_ACCEPTED) {
         run->accepted = true;
-        sampling_fill(&run->request.job.sampling, &event->sampling);
+        sampling_fill(&run->request.job.sampling, &event->accepted.sampling);
+        buf_add(&run->answer.biases, event->accepted.biases,
+                event->accepted.bias_count * sizeof *event->accepted.biases);
         if (!run->request.shows_prompt) {
             submission_accepted(&run->job);
             attachments_free(&run->request.attachments);

@@ -102,6 +102,17 @@ def test_a_bias_on_a_text_applies_to_each_of_its_tokens(server):
     assert shown == [{"token": 65, "bias": 2}]
 
 
+def test_the_biases_in_force_are_shown(server):
+    def shown(**fields):
+        biases = result(server, **fields)["generation_settings"]["logit_bias"]
+        return [(each["token"], each["bias"]) for each in biases]
+
+    assert shown() == []
+    assert shown(logit_bias=[[65, 2], ["BC", -1]]) == [(65, 2), (66, -1), (67, -1)]
+    assert (END_OF_TURN, None) in shown(ignore_eos=True)
+    assert shown(logit_bias=[["B" * 250, -1]] * 5) == [(66, -1)] * 1024
+
+
 def test_a_names_seed_holds_unless_the_request_has_one(roomd, tiny_model):
     server = roomd(tiny_model, seed=5)
 
@@ -302,6 +313,8 @@ def test_a_picture_is_a_mark_in_the_prompt(roomd, tmp_path):
     messages = [media.user(media.chat_part(media.noise(1)), "What?")]
     prompt = server.post("/apply-template", {"messages": messages}).expect()["prompt"]
     assert prompt.startswith("<|im_start|>user\n<__media__>") and "What?<|im_end|>" in prompt
+    body = {"messages": messages, "max_tokens": 1, "verbose": True}
+    assert server.post("/chat/completions", body).expect()["__verbose"] == {"prompt": prompt}
 
 
 def test_tokens_and_templates_are_llama_servers_and_load_no_weights(

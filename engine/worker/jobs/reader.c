@@ -275,12 +275,13 @@ static void take_job(struct job_reader *reader, struct arrival *arrival)
     if (result)
         job_fail(job, &fault);
     else
-        outbox_put(outbox, &(struct engine_event){.kind = ENGINE_EVENT_ACCEPTED,
-                                                  .at_us = clock_kernel_us(),
-                                                  .sampling = job->sampling,
-                                                  .prompt_was_cut = job->prompt_was_cut,
-                                                  .prompt_tokens =
-                                                      (int32_t)MIN(job->token_count, INT32_MAX)});
+        outbox_put(outbox, &(struct engine_event){
+                               .kind = ENGINE_EVENT_ACCEPTED,
+                               .at_us = clock_kernel_us(),
+                               .accepted = {job->sampling, job->biases,
+                                            MIN(job->bias_count, ENGINE_SHOWN_BIASES_MAX)},
+                               .prompt_was_cut = job->prompt_was_cut,
+                               .prompt_tokens = (int32_t)MIN(job->token_count, INT32_MAX)});
     if (!result && !job->prompt_count && job->lists_tokens)
         token_list_send(job, reader->rules->vocab, reader->writer);
     if (result || !job->prompt_count) {

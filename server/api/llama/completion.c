@@ -13,10 +13,6 @@ enum {
     LIST_ODDS,
 };
 
-enum {
-    SHOWN_BIASES_MAX = 1024 /* each result repeats them */
-};
-
 struct streamed {
     int32_t tokens[ENGINE_CHOICES_MAX];
 };
@@ -45,8 +41,9 @@ static cJSON *create_result(const struct choice *choice, const char *text, bool 
     return result;
 }
 
-static void add_settings(cJSON *result, const struct inference *request)
+static void add_settings(cJSON *result, const struct answer *answer)
 {
+    const struct inference *request = answer->request;
     const struct engine_job *job = &request->job;
     cJSON *settings =
         json_attach(result, "generation_settings",
@@ -59,13 +56,14 @@ static void add_settings(cJSON *result, const struct inference *request)
     cJSON *stops = cJSON_AddArrayToObject(settings, "stop");
     for (size_t i = 0; i < job->stop_count - request->profile_stop_count; i++)
         json_add_text(stops, NULL, job->stops[i]);
-    if (job->text_bias_count || job->bias_count > SHOWN_BIASES_MAX)
+    if (answer->biases.failed)
         return;
+    const struct engine_bias *shown = (const void *)answer->biases.data;
     cJSON *biases = cJSON_AddArrayToObject(settings, "logit_bias");
-    for (size_t i = 0; i < job->bias_count; i++) {
+    for (size_t i = 0; i < answer->biases.size_bytes / sizeof *shown; i++) {
         cJSON *entry = json_append_object(biases);
-        json_add_int(entry, "token", job->biases[i].token);
-        cJSON_AddNumberToObject(entry, "bias", job->biases[i].bias);
+        json_add_int(entry, "token", shown[i].token);
+        cJSON_AddNumberToObject(entry, "bias", shown[i].bias);
     }
 }
 
@@ -118,7 +116,7 @@ static cJSON *describe_end(const struct choice *choice)
     cJSON_AddBoolToObject(result, "truncated", answer->prompt_was_cut);
     json_add_text(result, "stop_type", STOP_TYPES[choice->finish]);
     json_add_text(result, "stopping_word", choice->stop ? choice->stop : "");
-    add_settings(result, request);
+    add_settings(result, answer);
     openai_add_timings(result, answer);
     return request->notes ? select_paths(result, request->notes) : result;
 }

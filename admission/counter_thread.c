@@ -11,6 +11,8 @@
 enum {
     READ_DEADLINE_MS = 1000, /* a read takes well under 1 ms on a host that is not in trouble */
     GPU_START_MS = 15000,    /* for the first reading, before which the runtime has to start */
+    /* The processes and then the sources may each take a deadline. */
+    SAMPLE_AGE_MAX_MS = 3 * READ_DEADLINE_MS,
     STOP_WAIT_MS = 200,
     /* A reader that is blocked outlasts its process. With none left, a process is late. */
     PROCESS_READERS_MAX = 2 * PROCESSES_MAX,
@@ -44,6 +46,8 @@ struct counter_thread {
     bool running;
     sem_t asked;
     struct sample *sample; /* NULL tells the thread to end */
+    /* Ages are in the kernel's time, since memory goes on changing while the daemon is stopped. */
+    int64_t asked_us;
     struct source_reader sources[COUNTERS_SOURCE_COUNT];
     struct readings parts[COUNTERS_SOURCE_COUNT]; /* the latest that came in time */
     struct process_reader processes[PROCESS_READERS_MAX];
@@ -85,15 +89,16 @@ static struct readings read_sources(struct counter_thread *counters, int64_t gpu
 static void read_process(void *data)
 {
     struct process_reader *process = data;
-    int64_t start_us = clock_now_us();
+    int64_t start_us = clock_kernel_us();
     if (!process->keeper_pid) {
         process->found = counters_read_process(process->counters, process->pid, &process->usage);
     } else if (start_us >= process->stale_us) {
         process->found =
             counters_read_tree(process->counters, process->keeper_pid, &process->usage);
-        int64_t cost_us = clock_now_us() - start_us;
+        int64_t cost_us = clock_kernel_us() - start_us;
         if (cost_us < TREE_COST_MAX_US)
-            process->stale_us = clock_now_us() + MIN(cost_us * TREE_COST_FACTOR, TREE_AGE_MAX_US);
+            process->stale_us =
+                start_us + cost_us + MIN(cost_us * TREE_COST_FACTOR, TREE_AGE_MAX_US);
     }
 }
 
@@ -261,5 +266,20 @@ const struct counted_gpu *counter_thread_gpu(const struct counter_thread *counte
 void counter_thread_take(struct counter_thread *counters, struct sample *sample)
 {
     counters->sample = sample;
+    counters->asked_us = clock_kernel_us();
     sem_post(&counters->asked);
+}
+
+void counter_thread_check_age(const struct counter_thread *counters, struct sample *sample)
+{
+    if ((clock_kernel_us() - counters->asked_us) / 1000 < SAMPLE_AGE_MAX_MS)
+        return;
+    bool late[COUNTERS_SOURCE_COUNT];
+    for (enum counter_source source = 0; source < COUNTERS_SOURCE_COUNT; source++)
+        late[source] = has_source(counters, source);
+    sample->readings = counters_combine(counters->parts, late);
+    for (size_t i = 0; i < sample->process_count; i++) {
+        sample->processes[i].late = true;
+        sample->processes[i].found = false;
+    }
 }

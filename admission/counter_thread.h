@@ -19,5 +19,8 @@ const struct counted_gpu *counter_thread_gpu(const struct counter_thread *counte
 
 /* `sample` is the thread's until it sends MESSAGE_SAMPLED. */
 void counter_thread_take(struct counter_thread *counters, struct sample *sample);
+/* Call it just before the sample is used. If the daemon was stopped or starved for seconds since it
+ * asked, this makes everything in it late. */
+void counter_thread_check_age(const struct counter_thread *counters, struct sample *sample);
 
 #endif

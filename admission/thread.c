@@ -102,6 +102,7 @@ static int64_t keep_sampling(struct admission *admission, int64_t now_ms)
 static void take_sample(struct admission *admission, int64_t now_ms)
 {
     admission->sampling = false;
+    counter_thread_check_age(admission->counters, &admission->sample);
     core_sample_done(admission->core, &admission->sample, now_ms);
     publish_health(admission);
 }

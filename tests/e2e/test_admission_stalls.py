@@ -4,10 +4,13 @@ import contextlib
 import os
 import shutil
 import signal
+import time
+from pathlib import Path
 
 import pytest
 
 from harness import BUILD, wait_until
+from harness.answers import frozen
 from harness.driver import SCRIPTED
 from harness.machine import GIB, MIB, Machine
 from harness.room import ask, budget, events, lease, load, loaded, model, plan, refusal
@@ -84,6 +87,38 @@ def test_a_short_stall_is_waited_out_and_what_it_read_is_not_used(machine, start
         wait_until(lambda: budget(server)["waiting"] and reasons(server))
         machine.set(available=MIB)
     assert refusal(waiting.read())["headroom_bytes"] == MIB
+
+
+def has_a_pipe_of(server, machine):
+    """Whether a read of one of its blocked files has begun."""
+    for link in Path(f"/proc/{server.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if link.readlink().is_relative_to(machine.root) and link.is_fifo():
+                return True
+    return False
+
+
+def test_what_was_read_before_a_suspension_admits_nothing(machine, start):
+    """A stuck file holds the sample open for a second, in which the daemon is stopped."""
+    body = {"name": "job", "host_bytes": GIB, "ttl_seconds": 60, "wait_seconds": 60}
+    machine.set(available=MIB)
+    caught = False
+    while not caught:  # a busy machine can miss that second
+        server = start()
+        with server.send("POST", "/leases", body), contextlib.ExitStack() as stack:
+            wait_until(lambda server=server: budget(server)["waiting"])
+            with frozen(server.pid):
+                stack.enter_context(machine.blocked("proc/vmstat"))
+                machine.set(available=8 * GIB)
+                began = time.monotonic()
+            wait_until(lambda server=server: has_a_pipe_of(server, machine))
+            time.sleep(0.1)  # for the other files to be read
+            with frozen(server.pid):
+                machine.set(available=MIB)
+                caught = time.monotonic() - began < 0.9
+                time.sleep(3)
+            assert not (caught and budget(server)["leases"])
+        server.stop()
 
 
 def test_a_late_process_counts_as_all_pending(machine, start, tiny_model, make_model):

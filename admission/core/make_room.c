@@ -188,7 +188,10 @@ static struct charge refund_of(const struct core *core, const struct budget *bud
         const struct holder *holder = core->holders[i];
         /* It waits for its peers, who may be waiting for this host. */
         bool borrowing = holder_is_split(holder) && holder_is_planning(holder);
-        if (!is_counted(holder) || holder->started_ms > started_by_ms || borrowing)
+        /* One that only changes its shape had its room before. */
+        bool is_newer = holder->started_ms > started_by_ms &&
+                        !(holder_is_engine(holder) && holder->run.reshaped);
+        if (!is_counted(holder) || is_newer || borrowing)
             continue;
         struct charge refund = ledger_refund(budget, holder);
         charge_add(&sum, &refund, 1);

@@ -195,7 +195,7 @@ static void show(struct core *core, int64_t held_bytes, int64_t available_bytes)
     }
     sample.readings = core->readings;
     sample.readings.host.available_bytes = available_bytes;
-    core_sample_done(core, &sample, 0);
+    core_sample_done(core, &sample, core->now_ms + 1);
 }
 
 static struct holder *start_load(struct core *core, size_t index, int64_t available_bytes)
@@ -207,6 +207,17 @@ static struct holder *start_load(struct core *core, size_t index, int64_t availa
     return holder;
 }
 
+static void tell(struct core *core, struct holder *holder, struct engine_report report)
+{
+    core_engine_report(core, holder, &report, core->now_ms);
+}
+
+static void make_ready(struct core *core, struct holder *holder)
+{
+    static struct engine_model model;
+    tell(core, holder, (struct engine_report){ENGINE_READY, .model = &model});
+}
+
 static void growth_that_the_counters_showed_first_is_not_memory_that_is_back(void **state)
 {
     (void)state;
@@ -216,8 +227,7 @@ static void growth_that_the_counters_showed_first_is_not_memory_that_is_back(voi
     first.host.total_bytes = first.host.available_bytes = 10 * GIB;
     struct core *core = create(&config, &first);
     struct holder *leaving = start_load(core, 0, 10 * GIB);
-    struct engine_model model = {0};
-    core_engine_report(core, leaving, &(struct engine_report){ENGINE_READY, .model = &model}, 0);
+    make_ready(core, leaving);
     show(core, GIB, 9 * GIB);
     struct engine_failure crash = {.fault.kind = FAULT_ENGINE};
     core_engine_report(core, leaving, &(struct engine_report){ENGINE_FAILED, .failure = &crash}, 0);
@@ -235,11 +245,60 @@ static void growth_that_the_counters_showed_first_is_not_memory_that_is_back(voi
     core_free(core);
 }
 
+/* Other programs take some of the room that the model gave up, so that all of it has to go. */
+static void a_lease_is_not_refused_for_a_model_that_shrank_for_it(void **state)
+{
+    (void)state;
+    struct config config = {.memory_limit_bytes = -1, .release_timeout_ms = 1000};
+    struct readings first = READINGS_NONE;
+    first.host.state = READING_OK;
+    first.host.total_bytes = first.host.available_bytes = 10 * GIB;
+    struct core *core = create(&config, &first);
+    static const struct model_settings settings;
+    static const struct engine_options smaller;
+    struct model_spec spec = {.id = "model",
+                              .settings = &settings,
+                              .options = {.smaller_count = 1},
+                              .smaller = &smaller,
+                              .extra_limit_bytes = 10 * GIB};
+    struct request load = {
+        .ask = {.kind = REQUEST_LOAD, .spec = &spec},
+        .stored_plan.dry_run = {.steps = {{.context = 1024, .total.host_bytes = 8 * GIB},
+                                          {.context = 512, .total.host_bytes = 4 * GIB}},
+                                .step_count = 2}};
+    core_submit(core, &load, core->now_ms);
+    show(core, 0, 10 * GIB);
+    make_ready(core, engines[0].owner);
+    core_withdraw(core, &load, core->now_ms);
+
+    struct request lease = {
+        .ask = {.kind = REQUEST_LEASE_CREATE, .lease = {.host_bytes = 5 * GIB, .ttl_ms = 60000}}};
+    core_submit(core, &lease, core->now_ms);
+    show(core, 0, 10 * GIB);
+    show(core, 0, 8 * GIB);
+    tell(core, engines[0].owner, (struct engine_report){.kind = ENGINE_EXITED});
+    for (int i = 0; i < 3; i++)
+        show(core, 0, 8 * GIB);
+    assert_int_equal(engine_count, 2);
+    assert_int_not_equal(lease.state, TICKET_FAILED);
+
+    make_ready(core, engines[1].owner);
+    for (int i = 0; i < 3; i++)
+        show(core, 0, 8 * GIB);
+    tell(core, engines[1].owner, (struct engine_report){.kind = ENGINE_EXITED});
+    show(core, 0, 8 * GIB);
+    assert_int_equal(lease.state, TICKET_DONE);
+
+    core_withdraw(core, &lease, core->now_ms);
+    core_free(core);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(all_are_measured_and_all_end_at_once),
         cmocka_unit_test(growth_that_the_counters_showed_first_is_not_memory_that_is_back),
+        cmocka_unit_test(a_lease_is_not_refused_for_a_model_that_shrank_for_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -60,13 +60,6 @@ link = $(call say,LINK) $(CC) $(ALL_LDFLAGS) -o $@ $(linked) $(1) $(LIBS)
 link_worker = $(call say,LINK) $(CXX) $(ALL_LDFLAGS) -o $@ $(linked) $(MEDIA_LIBS) \
 	$(LLAMA_LIBS) $(1) $(LIBS)
 
-# ThreadSanitizer's runtime crashes at start under the unpacked glibc, so there it covers only the
-# daemon, and the programs that link libllama come from the plain build.
-ifneq ($(and $(UNPACKED),$(findstring thread,$(SANITIZE))),)
-link_worker = $(call say,COPY) plain=$(@:$(BUILD)/%=build/%); mkdir -p build; \
-	MAKEFLAGS= flock build $(MAKE) -s SANITIZE= BUILD=build $$plain && cp -f $$plain $@
-endif
-
 PROGRAMS := $(addprefix $(BUILD)/,roomd roomctl roomd-engine roomd-engine.bin)
 
 all: $(PROGRAMS) $(BUILD)/with-runtime

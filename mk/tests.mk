@@ -11,6 +11,13 @@ WORKER_TOOLS := $(call programs,tests/tools/worker,tests/tools/worker/%)
 DOUBLES := $(call programs,tests/doubles,tests/doubles/%.so)
 FUZZERS := $(call programs,tests/fuzz,tests/fuzz/%,fuzz_)
 
+# ggml's OpenMP threads wait for each other in ways that ThreadSanitizer cannot see. And an engine
+# that has nothing to save ends at once, without joining its threads.
+ifneq ($(findstring thread,$(SANITIZE)),)
+export OMP_THREAD_LIMIT := 1
+export TSAN_OPTIONS := report_thread_leaks=0:$(TSAN_OPTIONS)
+endif
+
 .PHONY: test-programs unit fuzz fuzz-run
 
 test-programs: all $(UNIT_TESTS) $(WORKER_TESTS) $(TOOLS) $(WORKER_TOOLS) $(DOUBLES) $(LLAMA_TOOLS)

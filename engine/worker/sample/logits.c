@@ -5,7 +5,8 @@
 
 #include "base/util.h"
 
-#ifdef __x86_64__
+/* The function that picks a clone runs before ThreadSanitizer is ready for it. */
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 #define VECTORISED __attribute__((target_clones("avx2", "default")))
 #else
 #define VECTORISED

@@ -22,7 +22,8 @@ bool file_name_has_word(const char *path, size_t stem_bytes, const char *word)
 {
     const char *end = path + stem_bytes;
     size_t size_bytes = strlen(word);
-    for (const char *at = path; (at = strcasestr(at, word)) && at + size_bytes <= end; at++)
+    for (const char *at = path; *word && (at = strcasestr(at, word)) && at + size_bytes <= end;
+         at++)
         if ((at == path || strchr("-._/ ", at[-1])) &&
             (strchr("-./ ", at[size_bytes]) || is_named(at + size_bytes, "_MOE[-./ ]*")))
             return true;

@@ -1,11 +1,12 @@
 /* The input is a template, then optionally a NUL and a JSON array of messages. Without messages
- * the interpreter runs alone; with them, all of prompt_render does. */
+ * the interpreter runs alone; with them, all of prompt_render does, and the prompt is mapped. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistr.h>
 
 #include "server/chat/jinja/jinja.h"
 #include "server/chat/template/prompt.h"
+#include "server/inference/prompt_map.h"
 
 static const char sample[] =
     "{\"n\":7,\"word\":\" h\xc3\xa9llo\\n<\",\"numbers\":[3,1.5,null,true],"
@@ -31,6 +32,22 @@ static void run_interpreter(const char *source, const cJSON *variables)
     jinja_free(template);
 }
 
+static void check_map(const struct conversation *conversation, const struct prompt *prompt)
+{
+    struct engine_prompt rendered = {prompt->text, prompt->text_bytes, prompt->literals,
+                                     .literal_count = prompt->literal_count};
+    struct prompt_map map;
+    struct fault fault;
+    if (prompt_map_make(conversation, &rendered, &map, &fault) < 0)
+        abort();
+    for (size_t at = 0; at <= prompt->text_bytes; at += 1 + prompt->text_bytes / 64) {
+        struct prompt_place place = prompt_map_find(&map, (uint32_t)at);
+        if (place.message < 0 || place.message > place.message_count || place.offset_bytes < -1)
+            abort();
+    }
+    prompt_map_free(&map);
+}
+
 static void run_prompt(const char *source, const cJSON *messages, const cJSON *tools, size_t seed)
 {
     struct conversation conversation = {
@@ -47,6 +64,7 @@ static void run_prompt(const char *source, const cJSON *messages, const cJSON *t
             span.end_bytes > prompt.text_bytes)
             abort();
     }
+    check_map(&conversation, &prompt);
     prompt_free(&prompt);
 }
 

@@ -23,6 +23,8 @@ static void add_anthropic_members(cJSON *model, const struct model_spec *spec)
     json_add_text(model, "display_name", spec->id);
     json_add_text(model, "created_at", created);
     json_add_text(model, "lifecycle", "active");
+    /* There it is an object, about features of Anthropic's own service. */
+    cJSON_DeleteItemFromObjectCaseSensitive(model, "capabilities");
 }
 
 /* The list is always one page. */

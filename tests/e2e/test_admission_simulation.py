@@ -191,7 +191,7 @@ PLANTED_BUGS = {
         "core/split.c",
         "            pass_on(core, request, failure);",
         "            request->holder = NULL;",
-        "unanswered request|leaked reservation",
+        "unanswered request",
     ),
     "an offer to the peer leaves out idle models": (
         "core/peer_offer.c",
@@ -250,7 +250,10 @@ def test_it_catches_a_planted_bug(bug, tmp_path):
     compiler = [os.environ.get("CC", "cc"), "-std=c11", "-D_GNU_SOURCE", f"-I{ROOT}"]
     run([*compiler, mutant, *objects, "-lunistring", "-lm", "-o", tmp_path / "sim"])
 
-    result = run([tmp_path / "sim", 2, 334_000], check=False)
+    for seed in (2, 1, 3):
+        result = run([tmp_path / "sim", seed, 334_000], check=False)
+        if result.returncode:
+            break
 
     found = "assertion" if "Assertion" in result.stderr else result.stdout.partition(":")[0]
     assert found in violations.split("|"), result

@@ -87,6 +87,19 @@ static bool borrow(struct engine *engine, struct need need)
            park(engine);
 }
 
+/* A refusal that no eviction can mend goes to everyone who waits for the engine. */
+static void report_failure(struct engine *engine)
+{
+    bool is_final = engine->failure.figures && !engine->failure.retryable;
+    bool waits[SIM_CLIENTS];
+    for (int i = 0; i < SIM_CLIENTS; i++)
+        waits[i] = host->clients[i].open && host->clients[i].request.holder == engine->owner;
+    sim_engine_report(engine, ENGINE_FAILED);
+    for (int i = 0; is_final && i < SIM_CLIENTS; i++)
+        if (waits[i] && host->clients[i].request.state != TICKET_FAILED)
+            violation("unanswered request", "the peer refused %s", engine->model->spec.id);
+}
+
 bool sim_split_step(struct engine *engine)
 {
     struct client *loan = engine->loan;
@@ -102,7 +115,7 @@ bool sim_split_step(struct engine *engine)
     if (!loan) {
         world.tally.lost_peers += !engine->failure.figures;
         sim_engine_enter(engine, PHASE_ENDING, pick(1, 50));
-        sim_engine_report(engine, ENGINE_FAILED);
+        report_failure(engine);
         return false;
     }
     switch (engine->phase) {

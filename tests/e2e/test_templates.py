@@ -2,6 +2,7 @@
 
 import os
 import random
+import time
 
 import pytest
 
@@ -123,9 +124,13 @@ def test_an_ordinary_chat_is_not_reshaped(path):
     if is_broken(source):
         return
     variables = TOKENS | {"messages": CHAT, "tools": None, "add_generation_prompt": True}
-    expected, actual = oracle(source, variables), ask_one(template=source, messages=CHAT)["text"]
+
+    def render():
+        return oracle(source, variables | {"date_string": time.strftime("%d %b %Y")})
+
+    expected, actual = render(), ask_one(template=source, messages=CHAT)["text"]
     if expected and "Weather?" in expected:
-        assert actual in (expected, oracle(source, variables))  # The date may have changed.
+        assert actual in (expected, render())  # The date may have changed.
     assert "Weather?" in actual
 
 

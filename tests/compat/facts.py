@@ -7,7 +7,7 @@ TYPES = {str: "string", bool: "boolean", int: "number", float: "number"}
 # Programs match on these members' values.
 ENUMERATIONS = {
     *("type", "object", "code", "role", "status", "state", "kind", "why", "for"),
-    *("finish_reason", "stop_reason", "bound_by"),
+    *("finish_reason", "stop_reason", "bound_by", "done_reason", "stop_type"),
 }
 HEADERS = ("Retry-After", "x-should-retry", "Allow", "WWW-Authenticate")
 FREE_LABELS = ("model", "version", "le")
@@ -45,6 +45,8 @@ def of_response(response):
         found |= of_json(response.json)
     elif kind == "text/event-stream":
         found |= of_events(response.text)
+    elif kind == "application/x-ndjson":
+        found = found.union(*(of_json(json.loads(line)) for line in response.text.splitlines()))
     return found | {f"content {kind}"}
 
 

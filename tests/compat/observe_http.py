@@ -6,6 +6,7 @@ from compat import facts
 from compat.requests import FIELDS, PLAIN, TOOLS, with_one_field_broken
 from harness import EMBEDDING_MODEL, RERANK_MODEL, Roomd, wait_until, write_model
 from harness.answers import replay
+from harness.facts import with_infill
 from harness.machine import GIB, Machine
 from harness.tool_use import SAID, TEMPLATE
 
@@ -47,7 +48,8 @@ def start(folder, **settings):
     (folder / "tools.jinja").write_text(TEMPLATE)
     tiny = write_model(folder / "tiny.gguf", ascii=True, template=folder / "tools.jinja")
     (folder / "broken.gguf").write_text("<html>")
-    models = (tiny, folder / "broken.gguf", EMBEDDING_MODEL, RERANK_MODEL)
+    coder = with_infill(tiny, folder / "coder.gguf")
+    models = (tiny, coder, folder / "broken.gguf", EMBEDDING_MODEL, RERANK_MODEL)
     server = Roomd(folder / "server", *models, config=CONFIG, probe_root=machine, **settings)
     server.machine = machine
     return server
@@ -63,7 +65,12 @@ def answers(server):
     for path in GENERATING:
         usage = {"stream_options": {"include_usage": True}} if "completions" in path else {}
         yield probe("POST", path, PLAIN[path] | usage | {"stream": True}, "streamed")
-    for path in (CHAT, "/v1/completions", "/v1/embeddings", "/v1/rerank"):
+    for path in ("/chat/completions", "/completion"):
+        yield probe("POST", path, PLAIN[path] | {"stream": True}, "streamed")
+    for path in (
+        *(CHAT, "/v1/completions", "/v1/embeddings", "/v1/rerank"),
+        *("/api/chat", "/api/generate", "/chat/completions", "/completion", "/tokenize"),
+    ):
         yield probe("POST", path, PLAIN[path] | next(iter(FIELDS[path].values())), "with options")
     # Random weights neither reason nor call, so a replay of a model's words stands in.
     for path, tools in TOOLS.items():
@@ -73,10 +80,10 @@ def answers(server):
         events = replay(path, body | {"stream": True}, TEMPLATE, [SAID])
         yield f"POST {path} calling tools, streamed", facts.of_events(events)
 
-    for path in (*GENERATING, "/v1/embeddings"):
+    for path in (*GENERATING, "/v1/embeddings", "/api/chat", "/completion"):
         yield probe("POST", path, PLAIN[path] | {"model": 1}, "with a wrong field")
         yield probe("POST", path, PLAIN[path] | {"model": "none"}, "for an unknown model")
-    for path in GENERATING:
+    for path in (*GENERATING, "/api/chat", "/completion"):
         yield probe("POST", path, PLAIN[path] | {"model": "huge"}, "refused")
         text = "7" * 3000
         long = {"prompt": text} if "prompt" in PLAIN[path] else {"input": text}
@@ -109,6 +116,7 @@ def answers(server):
         *("/v1/models", "/v1/models?client_version=1", "/v1/models/small"),
         *("/models/tiny/plan", "/models/tiny/plan?context=512", "/models/huge/plan"),
         "/models/giant/plan",
+        *("/api/version", "/api/tags", "/api/ps", "/models", "/props", "/props?model=tiny"),
     ):
         yield probe("GET", path)
     yield probe("HEAD", "/health")

@@ -17,6 +17,19 @@ SAMPLING = {
     "ignore_eos": False,
     "stream": False,
 }
+SAMPLERS = {
+    "dry_multiplier": 0.8,
+    "dry_base": 1.5,
+    "dry_allowed_length": 3,
+    "dry_penalty_last_n": 64,
+    "dry_sequence_breakers": ["."],
+    "xtc_probability": 0.5,
+    "xtc_threshold": 0.2,
+    "typical_p": 0.9,
+    "top_n_sigma": 2,
+    "dynatemp_range": 0.2,
+    "dynatemp_exponent": 1.5,
+}
 VARIABLES = {"chat_template_kwargs": {"tone": "dry"}}
 HELLO = [{"role": "user", "content": "Hi"}]
 TEXT = [{"type": "text", "text": "Hi"}]
@@ -33,6 +46,22 @@ PLAIN = {
     "/v1/messages/count_tokens": {"model": "tiny", "messages": HELLO},
     "/v1/embeddings": {"model": EMBEDDING_MODEL.stem, "input": "one"},
     "/v1/rerank": {"model": RERANK_MODEL.stem, "query": "one", "documents": ["two"]},
+    "/api/chat": {"model": "tiny", "messages": HELLO, "options": {"num_predict": 2}},
+    "/api/generate": {"model": "tiny", "prompt": "Hi", "options": {"num_predict": 2}},
+    "/api/embed": {"model": EMBEDDING_MODEL.stem, "input": "one"},
+    "/api/embeddings": {"model": EMBEDDING_MODEL.stem, "prompt": "one"},
+    "/api/show": {"model": "tiny"},
+    "/api/pull": {"model": "tiny"},
+    "/chat/completions": {"model": "tiny", "messages": HELLO, "max_tokens": 2},
+    "/completion": {"model": "tiny", "prompt": "Hi", "n_predict": 2},
+    "/infill": {"model": "coder", "input_prefix": "A", "input_suffix": "C", "n_predict": 2},
+    "/tokenize": {"model": "tiny", "content": "Hi"},
+    "/detokenize": {"model": "tiny", "tokens": [72]},
+    "/apply-template": {"model": "tiny", "messages": HELLO},
+    "/chat/completions/input_tokens": {"model": "tiny", "messages": HELLO},
+    "/embedding": {"model": EMBEDDING_MODEL.stem, "content": "one"},
+    "/models/unload": {"model": "tiny"},
+    "/models/load": {"model": "tiny"},
     "/leases": {"name": "job", "host_bytes": 1024},
 }
 TOOLS = {
@@ -144,6 +173,52 @@ FIELDS = {
     },
     "/v1/embeddings": {"all": {"input": ["one"], "encoding_format": "base64", "dimensions": 8}},
     "/v1/rerank": {"all": {"documents": [{"text": "two"}], "top_n": 1, "return_documents": True}},
+    "/api/chat": {
+        "options": {
+            "options": SAMPLERS | {"num_predict": 2, "num_ctx": 512, "seed": 1, "stop": ["zz"]},
+            "logprobs": True,
+            "top_logprobs": 2,
+            "stream": False,
+            "keep_alive": "5m",
+        },
+        "history": {
+            "tools": [{"type": "function", "function": FUNCTION}],
+            "messages": [
+                *HELLO,
+                {
+                    "role": "assistant",
+                    "thinking": "Hm",
+                    "tool_calls": [{"id": "a", "function": {"name": "weather"}}],
+                },
+                {"role": "tool", "tool_call_id": "a", "tool_name": "weather", "content": "3"},
+            ],
+            "think": False,
+        },
+        "any JSON": {"format": "json"},
+    },
+    "/api/generate": {
+        "templated": {"system": "Be brief", "stream": False},
+        "raw": {"raw": True},
+        "gap": {"model": "coder", "suffix": "C"},
+    },
+    "/api/embed": {"all": {"input": ["one"], "truncate": False, "dimensions": 8}},
+    "/chat/completions": {"verbose": {"verbose": True}},
+    "/completion": {
+        "sampling": SAMPLING | SAMPLERS | {"n_probs": 2, "return_tokens": True},
+        "after sampling": {"n_probs": 2, "post_sampling_probs": True, "n_cmpl": 2},
+        "grammar": {"grammar": 'root ::= "a"'},
+        "schema": {"json_schema": CITY},
+    },
+    "/infill": {
+        "all": {
+            "prompt": "B",
+            "input_extra": [{"filename": "A.H", "text": "A"}],
+            "n_indent": 1,
+            "t_max_predict_ms": 500,
+            "response_fields": ["content"],
+        }
+    },
+    "/tokenize": {"all": {"add_special": True, "parse_special": False, "with_pieces": True}},
     "/leases": {"all": {"device_bytes": 1024, "ttl_seconds": 600, "wait_seconds": 1}},
 }
 # Their members are the client's own.

@@ -26,19 +26,40 @@ static void check_grammar(const char *text, const struct fields *fields)
         fields_no_memory(fields);
 }
 
-const cJSON *own_grammar_read_schema(const struct fields *fields, const char *name)
+/* A view of `schema`, which has members, with one more. */
+static const cJSON *with_type(struct inference *request, const struct fields *schema, char *type)
+{
+    cJSON *nodes = inference_alloc(request, schema, 2, sizeof *nodes);
+    if (!nodes)
+        return NULL;
+    cJSON *first = schema->object->child;
+    nodes[0] = (cJSON){.type = cJSON_Object, .child = &nodes[1]};
+    nodes[1] = (cJSON){.type = cJSON_String,
+                       .string = "type",
+                       .valuestring = type,
+                       .next = first,
+                       .prev = first->prev};
+    return nodes;
+}
+
+const cJSON *own_grammar_read_schema(struct inference *request, const struct fields *fields,
+                                     const char *name)
 {
     struct fields schema = fields_child(fields, name);
     if (!schema_named_types(schema.object))
         fields_refuse(&schema, "type",
                       "must name object, array, string, number, integer, boolean or null");
-    return schema.object;
+    bool has_members = json_get(schema.object, "properties") != NULL;
+    bool has_items = json_get(schema.object, "items") || json_get(schema.object, "prefixItems");
+    if (has_members == has_items || cJSON_HasObjectItem(schema.object, "type"))
+        return schema.object;
+    return with_type(request, &schema, has_members ? "object" : "array");
 }
 
 void own_grammar_read(struct inference *request, const struct fields *fields)
 {
     if (!field_is_blank(fields, "json_schema"))
-        request->json_schema = own_grammar_read_schema(fields, "json_schema");
+        request->json_schema = own_grammar_read_schema(request, fields, "json_schema");
     if (!field_is_blank(fields, "grammar"))
         request->job.grammar = field_string(fields, "grammar");
     if (!request->job.grammar)

@@ -227,6 +227,24 @@ def test_a_schema_of_no_known_type_is_refused(server, kind):
         assert refusal.status == 400 and f"'{param}.type' must name object" in refusal.text
 
 
+@pytest.mark.parametrize(
+    ("schema", "start"),
+    [
+        ({"properties": {"a": {"const": 1}}, "required": ["a"]}, "{"),
+        ({"items": {"const": 1}}, "["),
+        ({"type": ["string", "object"], "properties": {}}, '"'),
+    ],
+)
+def test_properties_or_items_imply_a_schemas_type(server, schema, start):
+    quoting = {"logit_bias": {'"': 100}, "n_predict": 4}
+    text = result(server, json_schema=schema, **quoting)["content"]
+    body = {"messages": HI, "response_format": {"type": "json_object", "schema": schema}}
+    (choice,) = server.post("/chat/completions", body | quoting).expect()["choices"]
+    options = {"logit_bias": {'"': 100}, "num_predict": 4}
+    said = server.ollama.chat("tiny", HI, format=schema, options=options).message.content
+    assert {each.lstrip()[0] for each in (text, choice["message"]["content"], said)} == {start}
+
+
 def test_a_wrapped_schema_wins_over_one_beside_the_type(server):
     wanted = {
         "type": "json_schema",

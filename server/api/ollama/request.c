@@ -33,13 +33,14 @@ static void read_options(const struct fields *body, struct inference *request)
     inference_refuse_option(body, "_debug_render_only", NAN);
 }
 
-static void read_format(const struct fields *body, struct conversation *conversation)
+static void read_format(const struct fields *body, struct inference *request,
+                        struct conversation *conversation)
 {
     const cJSON *format = field_item(body, "format");
     const char *word = cJSON_GetStringValue(format);
     if (cJSON_IsObject(format)) {
         conversation->format = ANSWER_JSON_SCHEMA;
-        conversation->schema = own_grammar_read_schema(body, "format");
+        conversation->schema = own_grammar_read_schema(request, body, "format");
     } else if (word && strcmp(word, "json") == 0) {
         conversation->format = ANSWER_JSON_OBJECT;
     } else if (format && (!word || *word)) {
@@ -55,7 +56,7 @@ void ollama_parse_chat(const struct fields *body, struct inference *request)
         inference_add_tool(request, field_name(&function, "name"), &function, "parameters");
     }
     read_options(body, request);
-    read_format(body, &request->conversation);
+    read_format(body, request, &request->conversation);
     inference_read_thinking(request, body, NULL);
 }
 
@@ -79,7 +80,7 @@ static void read_raw_prompt(const struct fields *body, struct inference *request
     static cJSON type = {.type = cJSON_String, .string = "type", .valuestring = "object"};
     static const cJSON any_object = {.type = cJSON_Object, .child = &type};
     struct conversation wished = {0};
-    read_format(body, &wished);
+    read_format(body, request, &wished);
     if (wished.format != ANSWER_TEXT)
         request->json_schema = wished.schema ? wished.schema : &any_object;
     inference_read_gaps(request, body, "prompt", "suffix");
@@ -112,6 +113,6 @@ void ollama_parse_generate(const struct fields *body, struct inference *request)
     if (system && *system)
         inference_add_message(request, "system", system);
     ollama_add_message(request, "user", prompt ? prompt : "", body);
-    read_format(body, &request->conversation);
+    read_format(body, request, &request->conversation);
     inference_read_thinking(request, body, NULL);
 }

@@ -112,8 +112,9 @@ static void read_tool_use(const struct fields *body, struct inference *request)
     request->conversation.parallel_tool_calls = field_bool(body, "parallel_tool_calls", true);
 }
 
-static void read_format(const struct fields *body, struct conversation *conversation)
+static void read_format(const struct fields *body, struct inference *request)
 {
+    struct conversation *conversation = &request->conversation;
     struct fields format = fields_child(body, "response_format");
     if (!format.object)
         return;
@@ -126,7 +127,7 @@ static void read_format(const struct fields *body, struct conversation *conversa
     bool is_wrapped = conversation->format == ANSWER_JSON_SCHEMA &&
                       json_get(json_get(format.object, "json_schema"), "schema");
     if (conversation->schema && !is_wrapped) {
-        conversation->schema = own_grammar_read_schema(&format, "schema");
+        conversation->schema = own_grammar_read_schema(request, &format, "schema");
         conversation->format = ANSWER_JSON_SCHEMA;
     } else if (conversation->format == ANSWER_JSON_SCHEMA) {
         struct fields named = fields_child(&format, field_required(&format, "json_schema"));
@@ -166,7 +167,7 @@ void openai_chat_parse(const struct fields *body, struct inference *request)
     const char *last_role = read_messages(body, request);
     openai_read_options(body, request);
     read_tool_use(body, request);
-    read_format(body, conversation);
+    read_format(body, request);
     read_logprobs(body, &request->job);
     inference_read_thinking(request, body, NULL);
     conversation->continue_last |= field_bool(body, "continue_final_message", false);

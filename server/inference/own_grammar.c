@@ -27,7 +27,8 @@ static void check_grammar(const char *text, const struct fields *fields)
 }
 
 /* A view of `schema`, which has members, with one more. */
-static const cJSON *with_type(struct inference *request, const struct fields *schema, char *type)
+static const cJSON *with_type(struct inference *request, const struct fields *schema,
+                              const char *type)
 {
     cJSON *nodes = inference_alloc(request, schema, 2, sizeof *nodes);
     if (!nodes)
@@ -36,7 +37,7 @@ static const cJSON *with_type(struct inference *request, const struct fields *sc
     nodes[0] = (cJSON){.type = cJSON_Object, .child = &nodes[1]};
     nodes[1] = (cJSON){.type = cJSON_String,
                        .string = "type",
-                       .valuestring = type,
+                       .valuestring = (char *)type,
                        .next = first,
                        .prev = first->prev};
     return nodes;

@@ -69,7 +69,8 @@ test-vm: test-setup hip
 
 # A file's tests share servers, so they stay in one process.
 e2e:
-	$(DEPS)/venv/bin/pytest --quiet --numprocesses $(JOBS) --maxprocesses 8 --dist loadfile $(ARGS)
+	$(TEST_ENV) $(DEPS)/venv/bin/pytest --quiet --numprocesses $(JOBS) --maxprocesses 8 \
+		--dist loadfile $(ARGS)
 
 bench: setup
 	@HIP=no scripts/get-runtime

@@ -13,10 +13,8 @@ FUZZERS := $(call programs,tests/fuzz,tests/fuzz/%,fuzz_)
 
 # ggml's OpenMP threads wait for each other in ways that ThreadSanitizer cannot see. And an engine
 # that has nothing to save ends at once, without joining its threads.
-ifneq ($(findstring thread,$(SANITIZE)),)
-export OMP_THREAD_LIMIT := 1
-export TSAN_OPTIONS := report_thread_leaks=0:$(TSAN_OPTIONS)
-endif
+TEST_ENV := $(if $(findstring thread,$(SANITIZE)),env OMP_THREAD_LIMIT=1 \
+	TSAN_OPTIONS="report_thread_leaks=0:suppressions='$$PWD/tests/thread_suppressions.txt':$$TSAN_OPTIONS")
 
 .PHONY: test-programs unit fuzz fuzz-run
 
@@ -72,8 +70,8 @@ UNIT_RUNS := $(addsuffix .run,$(UNIT_TESTS) $(WORKER_TESTS))
 unit: $(UNIT_RUNS)
 
 $(UNIT_RUNS): %.run: % | test-programs
-	@if timeout 600 $(if $(filter $<,$(WORKER_TESTS)),$(BUILD)/with-runtime) $< >$<.log 2>&1; \
-		then echo '  PASS $<'; else cat $<.log; echo '  FAIL $<'; exit 1; fi
+	@if $(TEST_ENV) timeout 600 $(if $(filter $<,$(WORKER_TESTS)),$(BUILD)/with-runtime) $< \
+		>$<.log 2>&1; then echo '  PASS $<'; else cat $<.log; echo '  FAIL $<'; exit 1; fi
 
 # Records what this build offers, for tests/e2e/test_compatibility.py to hold later builds to.
 .PHONY: record-release

@@ -209,10 +209,11 @@ int answer_add(struct answer *answer, const struct engine_event *event,
     if (answer->breaks_schema)
         return -1;
     if (answer->held_bytes > ANSWER_MAX_BYTES)
-        return fault_set(fault, FAULT_INVALID,
-                         "the answer grew past %d MiB: stream it, or ask for fewer tokens, "
-                         "choices or log-probabilities",
-                         ANSWER_MAX_BYTES >> 20);
+        return fault_set(fault, FAULT_INVALID, "the answer grew past %d MiB: %s",
+                         ANSWER_MAX_BYTES >> 20,
+                         event->kind == ENGINE_EVENT_VECTOR
+                             ? "send fewer inputs at a time"
+                             : "stream it, or ask for fewer tokens, choices or log-probabilities");
     return 0;
 }
 

@@ -11,10 +11,17 @@ WORKER_TOOLS := $(call programs,tests/tools/worker,tests/tools/worker/%)
 DOUBLES := $(call programs,tests/doubles,tests/doubles/%.so)
 FUZZERS := $(call programs,tests/fuzz,tests/fuzz/%,fuzz_)
 
+ifneq ($(findstring thread,$(SANITIZE)),)
 # ggml's OpenMP threads wait for each other in ways that ThreadSanitizer cannot see. And an engine
 # that has nothing to save ends at once, without joining its threads.
-TEST_ENV := $(if $(findstring thread,$(SANITIZE)),env OMP_THREAD_LIMIT=1 \
-	TSAN_OPTIONS="report_thread_leaks=0:suppressions='$$PWD/tests/thread_suppressions.txt':$$TSAN_OPTIONS")
+TEST_ENV := env OMP_THREAD_LIMIT=1 TSAN_OPTIONS="report_thread_leaks=0:$$TSAN_OPTIONS"
+
+# For the tests that are marked plain_engine.
+.PHONY: plain-programs
+test-programs: plain-programs
+plain-programs:
+	@$(MAKE) SANITIZE= BUILD=build all
+endif
 
 .PHONY: test-programs unit fuzz fuzz-run
 

@@ -10,11 +10,15 @@ pytest.register_assert_rewrite("harness")
 import harness  # noqa: E402
 
 
+def is_built_with(flag):
+    flags = harness.BUILD / "obj/flags.txt"
+    return flags.exists() and flag in flags.read_text()
+
+
 def pytest_collection_modifyitems(config, items):
     """Leaves out what a sanitizer would break, and slow tests that `-m` did not ask for."""
-    flags = harness.BUILD / "obj/flags.txt"
     unwanted = {mark for mark in ("slow", "monitoring") if mark not in config.option.markexpr}
-    if flags.exists() and "-fsanitize" in flags.read_text():
+    if is_built_with("-fsanitize"):
         unwanted.add("unsanitized")
     left_out = [item for item in items if unwanted & {mark.name for mark in item.iter_markers()}]
     config.hook.pytest_deselected(items=left_out)
@@ -59,17 +63,23 @@ class Starter(contextlib.ExitStack):
         return server
 
 
+def roomd_starter(request, folders):
+    if request.node.get_closest_marker("plain_engine") and is_built_with("-fsanitize=thread"):
+        return Starter(harness.Roomd, folders, engine_program=harness.ROOT / "build/roomd-engine")
+    return Starter(harness.Roomd, folders)
+
+
 @pytest.fixture
-def roomd(tmp_path_factory):
+def roomd(request, tmp_path_factory):
     """roomd(*models, config=None, env=None, prefix=(), **flags) starts a harness.Roomd."""
-    with Starter(harness.Roomd, tmp_path_factory) as start:
+    with roomd_starter(request, tmp_path_factory) as start:
         yield start
 
 
 @pytest.fixture(scope="module")
-def module_roomd(tmp_path_factory):
+def module_roomd(request, tmp_path_factory):
     """The same, for a server that a file's tests share."""
-    with Starter(harness.Roomd, tmp_path_factory) as start:
+    with roomd_starter(request, tmp_path_factory) as start:
         yield start
 
 

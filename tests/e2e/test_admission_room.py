@@ -26,6 +26,8 @@ from harness.room import (
     wait_for_queue,
 )
 
+pytestmark = pytest.mark.plain_engine
+
 
 @pytest.fixture(scope="module")
 def weights(make_model):

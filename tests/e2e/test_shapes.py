@@ -121,6 +121,7 @@ def test_a_prompt_that_needs_a_larger_shape_gets_it_once_that_has_room(box, larg
 
 
 @pytest.mark.parametrize("pinned", [False, True])
+@pytest.mark.plain_engine
 def test_an_idle_model_shrinks_for_another_and_both_stay(box, large, pinned):
     server = box(*large, config=f"[model one]\npinned = {pinned}\n")
     room = basic_bytes(server, "one") + basic_bytes(server, "two")
@@ -137,6 +138,7 @@ def test_an_idle_model_shrinks_for_another_and_both_stay(box, large, pinned):
     assert not events(server, "evicting")
 
 
+@pytest.mark.plain_engine
 def test_a_pinned_model_gives_a_lease_no_more_of_its_extra_than_it_must(box, large):
     server = box(large[0], pinned=True)
     basic = basic_bytes(server, "one")

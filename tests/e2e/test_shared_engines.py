@@ -82,6 +82,7 @@ def test_two_profiles_have_one_engine_and_one_cache(roomd, tiny_model):
     assert not events(server, "unloading")
 
 
+@pytest.mark.plain_engine
 def test_the_bytes_are_counted_once(roomd, weights, room_for_one):
     server = roomd(config=names(weights, "pinned = true"), memory_limit=room_for_one)
     need = load(server, "fast").expect()["required_bytes"]
@@ -137,6 +138,7 @@ def test_a_refusal_and_the_queue_name_what_was_asked_for(roomd, weights, other, 
     assert [event["name"] for event in events(server, "refused")] == ["fast"]
 
 
+@pytest.mark.plain_engine
 def test_a_name_asks_with_its_own_priority_and_protects_with_the_highest(
     roomd, weights, other, room_for_one
 ):

@@ -14,6 +14,8 @@ import pytest
 from harness import BUILD, free_port, room, run, wait_until
 from harness.roomctl import on_terminal
 
+pytestmark = pytest.mark.plain_engine
+
 MIB = 1 << 20
 LIMIT = "280MiB"  # holds a dry run, and about two thirds of `big`
 GREEDY = {"prompt": "The history of the Roman Empire begins", "max_tokens": 24, "temperature": 0}

@@ -1,13 +1,23 @@
 #include "admission/catalog/catalog.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <time.h>
 
 #include "admission/catalog/spelling.h"
 #include "base/log.h"
+#include "base/thread.h"
+
+enum {
+    SCAN_LATE_AFTER_S = 1
+};
 
 struct catalog {
+    atomic_int references; /* its owner's, and one for each thread that scans */
+    /* The first counts the refreshes that have ended, from 1. While they are equal, one is late. */
+    atomic_uint_least64_t round, late_round;
     struct config *config;
     struct engine_device device;
 
@@ -64,8 +74,38 @@ static int refresh(struct catalog *catalog, struct fault *fault)
 {
     pthread_mutex_lock(&catalog->scan_lock);
     int result = file_stamps_unchanged(&catalog->folders) ? 0 : rescan(catalog, fault);
+    catalog->round++;
     pthread_mutex_unlock(&catalog->scan_lock);
     return result;
+}
+
+static void *refresh_apart(void *catalog)
+{
+    struct fault fault;
+    (void)refresh(catalog, &fault);
+    catalog_free(catalog);
+    return NULL;
+}
+
+/* For a caller that can do with the last scan, and so need not hang with another model's disk. */
+static void refresh_unless_late(struct catalog *catalog)
+{
+    uint64_t round = catalog->round;
+    if (catalog->late_round == round)
+        return;
+    pthread_t thread;
+    catalog->references++;
+    if (thread_start(&thread, "scan", 0, refresh_apart, catalog) != 0) {
+        catalog->references--;
+        return;
+    }
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += SCAN_LATE_AFTER_S;
+    if (pthread_timedjoin_np(thread, NULL, &deadline) == 0)
+        return;
+    pthread_detach(thread);
+    catalog->late_round = round;
 }
 
 struct catalog *catalog_create(struct config *config, const struct engine_device *device,
@@ -76,7 +116,9 @@ struct catalog *catalog_create(struct config *config, const struct engine_device
         fault_no_memory(fault);
         return NULL;
     }
-    *catalog = (struct catalog){.config = config_ref(config),
+    *catalog = (struct catalog){.references = 1,
+                                .round = 1,
+                                .config = config_ref(config),
                                 .device = *device,
                                 .scan_lock = PTHREAD_MUTEX_INITIALIZER,
                                 .index_lock = PTHREAD_MUTEX_INITIALIZER};
@@ -89,7 +131,7 @@ struct catalog *catalog_create(struct config *config, const struct engine_device
 
 void catalog_free(struct catalog *catalog)
 {
-    if (!catalog)
+    if (!catalog || --catalog->references > 0)
         return;
     index_free(&catalog->index);
     file_stamps_clear(&catalog->folders);
@@ -158,8 +200,14 @@ static struct model_spec *validate(struct catalog *catalog, struct catalog_model
     return spec;
 }
 
-/* *out_doubtful says that a new scan could give another answer. */
-static struct model_spec *look_up(struct catalog *catalog, const char *name, bool *out_doubtful,
+/* Why a new scan could give another answer. */
+enum doubt {
+    DOUBT_NONE,
+    DOUBT_SPELLING, /* a new model may have the very name */
+    DOUBT_FILES,
+};
+
+static struct model_spec *look_up(struct catalog *catalog, const char *name, enum doubt *out_doubt,
                                   struct fault *fault)
 {
     pthread_mutex_lock(&catalog->index_lock);
@@ -168,28 +216,31 @@ static struct model_spec *look_up(struct catalog *catalog, const char *name, boo
     uint64_t revision_stamp = entry ? entry->revision_stamp : 0;
     bool is_exact = entry && strcasecmp(entry->name, name) == 0;
     pthread_mutex_unlock(&catalog->index_lock);
-    *out_doubtful = true;
+    *out_doubt = DOUBT_FILES;
     if (!model)
         return NULL;
 
     struct model_spec *spec = validate(catalog, model, fault);
     struct stat status;
     bool is_gone = !spec && (*model->settings->draft_model || !file_stamp(model->path, &status));
-    *out_doubtful =
-        is_gone || !is_exact ||
-        (*model->revision_path && file_stamp(model->revision_path, &status) != revision_stamp);
+    bool is_revised =
+        *model->revision_path && file_stamp(model->revision_path, &status) != revision_stamp;
+    if (!is_gone && !is_revised)
+        *out_doubt = is_exact ? DOUBT_NONE : DOUBT_SPELLING;
     catalog_model_unref(model);
     return spec;
 }
 
 struct model_spec *catalog_find(struct catalog *catalog, const char *name, struct fault *fault)
 {
-    bool doubtful = false;
-    struct model_spec *spec = look_up(catalog, name, &doubtful, fault);
-    if (!doubtful || refresh(catalog, fault) < 0)
+    enum doubt doubt = DOUBT_NONE;
+    struct model_spec *spec = look_up(catalog, name, &doubt, fault);
+    if (doubt == DOUBT_SPELLING)
+        refresh_unless_late(catalog);
+    else if (doubt == DOUBT_NONE || refresh(catalog, fault) < 0)
         return spec;
     model_spec_unref(spec);
-    return look_up(catalog, name, &doubtful, fault);
+    return look_up(catalog, name, &doubt, fault);
 }
 
 /* A reference to each model, in an array to free. */

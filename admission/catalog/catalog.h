@@ -87,7 +87,8 @@ struct catalog *catalog_create(struct config *config, const struct engine_device
 void catalog_free(struct catalog *catalog);
 
 /* Finds a model by id or alias, in any letter case, or by another spelling (spelling.h). Unless it
- * knows the very name, it rescans if a folder has changed. The caller owns a reference to the
+ * knows the very name, it rescans if a folder has changed, but another spelling of a known model
+ * waits only a second for that. The caller owns a reference to the
  * result, which is the same spec while the files stay as they are. FAULT_NOT_FOUND, or
  * FAULT_BAD_FILE with file and cause. */
 struct model_spec *catalog_find(struct catalog *catalog, const char *name, struct fault *fault);

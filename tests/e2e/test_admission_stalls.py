@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 
 from harness import BUILD, wait_until
-from harness.answers import frozen
+from harness.answers import COMPLETIONS, completion, frozen
 from harness.driver import SCRIPTED
 from harness.machine import GIB, MIB, Machine
+from harness.ollama_store import OllamaStore
 from harness.room import ask, budget, events, lease, load, loaded, model, plan, refusal
 
 
@@ -190,3 +191,24 @@ def test_admission_goes_on_beside_a_hung_disk(start, tiny_model, make_model, tmp
         assert not reasons(server)
     assert [answer.read().status for answer in held_up] == [200, 201]
     assert model(server, "slow")["state"] == "ready"
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("stalled", ["/manifests/", "ids.json"])
+def test_a_hung_scan_holds_up_no_known_model(start, tiny_model, tmp_path, stalled):
+    """Ollama's clients add a tag to every name, and such a name may mean a model that is new."""
+    control, store = tmp_path / "stall", OllamaStore(tmp_path / "store")
+    env = {"LD_PRELOAD": str(BUILD / "tests/doubles/stall.so"), "STALL": str(control)}
+    server = start(tiny_model, store.path, env=env)
+    with contextlib.ExitStack() as stack:
+        control.write_text(stalled)
+        stack.callback(control.unlink)
+        store.add("new:latest", model=tiny_model)
+        for name in ("tiny:latest", "tiny", "tiny.gguf"):
+            server.post(COMPLETIONS, completion(model=name)).expect()
+        wait_until(control.with_suffix(".held").exists)
+        held_up = server.send("POST", COMPLETIONS, completion(model="new"))
+        refusal(lease(server, host=51 * GIB))
+    held_up.read().expect()
+    server.add_copy(tiny_model, "tiny:latest")
+    wait_until(lambda: server.get("/v1/models/tiny:latest").expect()["id"] == "tiny:latest")

@@ -12,15 +12,14 @@ enum {
 /* Set the first members, and leave the rest zero. */
 struct json_writer {
     cJSON *tree; /* an object or an array, which the writer owns */
-    /* Optional. Whenever `list`, an array in the tree, runs empty, `extend` may append to it. */
-    const cJSON *list;
+    /* Optional. It may append to an array of the tree that has run empty, or else that ends. */
     void (*extend)(void *owner, cJSON *list);
     void *owner;
 
     cJSON *open[JSON_WRITER_DEPTH_MAX];
     int depth;
     bool needs_comma;
-    const char *raw_rest; /* of a raw value that is partly written */
+    const char *rest; /* of a string or a raw value that is partly written */
 };
 
 /* Appends until `out` holds about `size_bytes`, and returns whether to call it again. It fails

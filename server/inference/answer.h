@@ -66,7 +66,12 @@ struct answer {
     char id[25];                /* random hex, for the dialect to prefix */
     int64_t created_s;
     struct choice *choices;
-    int choice_count, finished_count, described_count;
+    int choice_count, finished_count;
+    struct {
+        const cJSON *list, *rows; /* those of an unstreamed answer that have yet to end */
+        int choice_count;
+        size_t row_count; /* of the last of those choices */
+    } described;
     int64_t prompt_tokens, cached_tokens, prefilled_tokens, generated_tokens;
     int64_t drafted_tokens, accepted_tokens;
     bool prompt_was_cut;

@@ -45,29 +45,47 @@ int dialect_parse(const struct dialect *dialect, const cJSON *body, struct infer
     return reserve_for_arguments(out->conversation.messages, fault);
 }
 
-static void describe_next(void *owner, cJSON *list)
+static void describe_choice(struct answer *answer, cJSON *list)
+{
+    const struct dialect *dialect = answer->dialect;
+    if (answer->described.choice_count == answer->choice_count) {
+        answer->described.list = NULL;
+        return;
+    }
+    const struct choice *choice = &answer->choices[answer->described.choice_count++];
+    if (dialect->create_entry) {
+        json_attach(list, NULL, dialect->create_entry(choice));
+        return;
+    }
+    cJSON *entry = json_append_object(list);
+    dialect->describe(choice, entry);
+    answer->described.rows = dialect->rows_name ? json_get(entry, dialect->rows_name) : NULL;
+    answer->described.row_count = 0;
+}
+
+static void describe_row(struct answer *answer, cJSON *rows)
+{
+    const struct choice *choice = &answer->choices[answer->described.choice_count - 1];
+    if (answer->described.row_count < choice->vector_rows)
+        json_attach(rows, NULL, answer->dialect->create_row(choice, answer->described.row_count++));
+    else
+        answer->described.rows = NULL;
+}
+
+static void describe_next(void *owner, cJSON *array)
 {
     struct answer *answer = owner;
-    if (answer->described_count == answer->choice_count)
-        return;
-    const struct choice *choice = &answer->choices[answer->described_count++];
-    if (answer->dialect->create_entry)
-        json_attach(list, NULL, answer->dialect->create_entry(choice));
-    else
-        answer->dialect->describe(choice, json_append_object(list));
+    if (array == answer->described.list)
+        describe_choice(answer, array);
+    else if (array == answer->described.rows)
+        describe_row(answer, array);
 }
 
 void dialect_open_whole(struct answer *answer, struct json_writer *out)
 {
-    const struct dialect *dialect = answer->dialect;
-    cJSON *body = dialect->whole(answer);
-    const char *name = dialect->list_name;
-    *out = (struct json_writer){
-        .tree = body,
-        .list = !name   ? NULL
-                : *name ? json_get(body, name)
-                        : body,
-        .extend = describe_next,
-        .owner = answer,
-    };
+    cJSON *body = answer->dialect->whole(answer);
+    const char *name = answer->dialect->list_name;
+    if (name)
+        answer->described.list = *name ? json_get(body, name) : body;
+    *out = (struct json_writer){.tree = body, .extend = describe_next, .owner = answer};
 }

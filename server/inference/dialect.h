@@ -21,6 +21,9 @@ struct dialect {
     const char *list_name;
     void (*describe)(const struct choice *choice, cJSON *entry);
     cJSON *(*create_entry)(const struct choice *choice); /* in its place, if that is no object */
+    /* Likewise `describe` may leave its array `rows_name` empty, for each row of the vector. */
+    const char *rows_name;
+    cJSON *(*create_row)(const struct choice *choice, size_t row);
     /* Appends a token's JSON to choice->logprobs, before the token's parts arrive. Needed if
      * `parse` can ask for log-probabilities. */
     void (*logprob)(struct choice *choice, const struct engine_logprob *logprob);

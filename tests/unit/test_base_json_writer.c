@@ -15,6 +15,9 @@ static cJSON *build(void)
         "]]]]]]],\"list\":[],\"last\":{\"b\":true}}";
     cJSON *tree = cJSON_Parse(text);
     json_attach(tree, "raw", cJSON_CreateRaw("[1.50,2.50,3.50,4.50]"));
+    json_add_text(tree, "empty", "");
+    json_add_text(tree, "long",
+                  "\x01\x02\x03\x04 caf\xC3\xA9, \"quoted\" and \\ more than a piece");
     json_attach(tree, "borrowed", cJSON_CreateObjectReference(NULL));
     return tree;
 }
@@ -22,7 +25,7 @@ static cJSON *build(void)
 static void count_to_three(void *owner, cJSON *list)
 {
     int *count = owner;
-    if (*count < 3)
+    if (*count < 3 && list->string && strcmp(list->string, "list") == 0)
         json_add_int(list, NULL, ++*count);
 }
 
@@ -37,7 +40,6 @@ static void test_pieces_of_any_size_join_to_the_whole(void **state)
     for (size_t piece_bytes = 1; piece_bytes <= whole.size_bytes; piece_bytes++) {
         int count = 0;
         struct json_writer writer = {.tree = build(), .extend = count_to_three, .owner = &count};
-        writer.list = json_get(writer.tree, "list");
         struct buf joined = {0};
         for (bool more = true; more;) {
             struct buf piece = {0};

@@ -27,8 +27,19 @@ static cJSON *whole(const struct answer *answer)
 static void describe(const struct choice *choice, cJSON *entry)
 {
     json_add_int(entry, "index", choice->index);
-    json_attach(cJSON_AddArrayToObject(entry, "embedding"), NULL, openai_vector(choice, false));
+    cJSON_AddArrayToObject(entry, "embedding");
+}
+
+static cJSON *create_row(const struct choice *choice, size_t row)
+{
+    return openai_vector(choice, row, false);
 }
 
 const struct dialect LLAMA_EMBEDDING = {
-    .parse = parse, .whole = whole, .list_name = "", .describe = describe};
+    .parse = parse,
+    .whole = whole,
+    .list_name = "",
+    .describe = describe,
+    .rows_name = "embedding",
+    .create_row = create_row,
+};

@@ -28,7 +28,7 @@ static cJSON *describe_list(const struct answer *answer)
 
 static cJSON *describe_entry(const struct choice *choice)
 {
-    return openai_vector(choice, false);
+    return openai_vector(choice, 0, false);
 }
 
 const struct dialect OLLAMA_EMBED = {
@@ -48,7 +48,7 @@ static void parse_one(const struct fields *body, struct inference *request)
 static cJSON *describe_one(const struct answer *answer)
 {
     cJSON *body = cJSON_CreateObject();
-    json_attach(body, "embedding", openai_vector(answer->choices, false));
+    json_attach(body, "embedding", openai_vector(answer->choices, 0, false));
     return body;
 }
 

@@ -75,16 +75,13 @@ static void write_base64(const float *values, size_t count, double scale, struct
     buf_putc(out, '"');
 }
 
-cJSON *openai_vector(const struct choice *choice, bool base64)
+cJSON *openai_vector(const struct choice *choice, size_t row, bool base64)
 {
-    const float *values = (const float *)choice->vector.data;
-    size_t count = choice->vector.size_bytes / sizeof *values / MAX(choice->vector_rows, 1);
+    size_t count = choice->vector.size_bytes / sizeof(float) / MAX(choice->vector_rows, 1);
+    const float *values = (const float *)choice->vector.data + row * count;
+    double scale = choice->answer->request->dimensions ? engine_unit_scale(values, count) : 1;
     struct buf text = {0};
-    for (size_t row = 0; row < choice->vector_rows; row++, values += count) {
-        double scale = choice->answer->request->dimensions ? engine_unit_scale(values, count) : 1;
-        buf_puts(&text, row ? "," : "");
-        (base64 ? write_base64 : write_floats)(values, count, scale, &text);
-    }
+    (base64 ? write_base64 : write_floats)(values, count, scale, &text);
     choice->answer->out_of_memory |= text.failed;
     cJSON *vector = cJSON_CreateRaw(buf_text(&text));
     buf_free(&text);
@@ -96,7 +93,7 @@ static void describe(const struct choice *choice, cJSON *entry)
     const char *encoding = json_get_text(choice->answer->request->body, "encoding_format");
     json_add_text(entry, "object", "embedding");
     json_add_int(entry, "index", choice->index);
-    json_attach(entry, "embedding", openai_vector(choice, strcmp(encoding, "base64") == 0));
+    json_attach(entry, "embedding", openai_vector(choice, 0, strcmp(encoding, "base64") == 0));
 }
 
 static cJSON *whole(const struct answer *answer)

@@ -33,8 +33,8 @@ void openai_chat_end(struct answer *answer, struct buf *out);
 cJSON *openai_vector_list(const struct answer *answer);
 /* truncate and truncate_prompt_tokens, for the routes that embed and rerank. */
 void openai_read_truncation(const struct fields *body, struct inference *request);
-/* A choice's embedding, as an array of numbers or as base64. Commas part several rows. */
-cJSON *openai_vector(const struct choice *choice, bool base64);
+/* A row of a choice's embedding, as an array of numbers or as base64. */
+cJSON *openai_vector(const struct choice *choice, size_t row, bool base64);
 
 /* llama-server's `timings`. */
 void openai_add_timings(cJSON *body, const struct answer *answer);

@@ -199,10 +199,15 @@ void account_exempt(void)
         current->exempt = true;
 }
 
+bool account_was_refused(void)
+{
+    return current && current->refusal != FAULT_NONE;
+}
+
 bool account_explain(struct fault *fault)
 {
     struct account_share *share = current;
-    if (!share || share->refusal == FAULT_NONE)
+    if (!account_was_refused())
         return false;
     int64_t all_bytes = (int64_t)ceiling_bytes;
     if (share->refusal == FAULT_TOO_LARGE)

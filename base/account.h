@@ -49,6 +49,7 @@ void account_settle(void);
 /* From now on the share is counted but never refused. For work that is small and must not fail. */
 void account_exempt(void);
 
+bool account_was_refused(void);
 /* If the share has been refused, fills `fault` and exempts it, so that the error can be written:
  * FAULT_TOO_LARGE if no account would hold it, and otherwise FAULT_QUEUE_FULL. */
 bool account_explain(struct fault *fault);

@@ -192,6 +192,8 @@ void exchange_send_json(struct exchange *exchange, unsigned status, cJSON *body)
 {
     struct buf text = {0};
     json_print(body, &text);
+    /* Whatever was refused is missing from the answer, such as what a template can do. */
+    text.failed |= account_was_refused();
     exchange_send(exchange, status, JSON_TYPE, &text);
 }
 

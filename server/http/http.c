@@ -184,6 +184,15 @@ static bool on_body(struct exchange *exchange, const char *data, size_t size_byt
     return exchange->received_bytes <= DISCARD_MAX_BYTES;
 }
 
+/* What shows or changes the daemon's state must answer when the account is full. Other GETs need
+ * not, and their answers grow with the models, templates or requests that they list. */
+static bool is_exempt(const struct exchange *exchange)
+{
+    const struct route *route = exchange->match.route;
+    return exchange->received_bytes == 0 &&
+           (route->public || route->monitors || strcmp(route->method, "GET") != 0);
+}
+
 static bool dispatch(struct http *http, struct exchange *exchange)
 {
     if (exchange->refusal.fault.kind != FAULT_NONE) {
@@ -194,8 +203,7 @@ static bool dispatch(struct http *http, struct exchange *exchange)
         exchange->client->deadline_ms = CLOCK_NEVER;
         exchange->dispatched = true;
         http->busy_count++;
-        /* What shows the daemon's state must answer when the account is full. */
-        if (exchange->received_bytes == 0)
+        if (is_exempt(exchange))
             account_exempt();
         exchange->match.route->handle(exchange);
     }

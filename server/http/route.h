@@ -15,6 +15,7 @@ struct route {
     problem_envelope *envelope; /* NULL: the plain one */
     bool public;                /* needs no key, takes no body, and is vital */
     bool vital;                 /* is served past the connection limit */
+    bool monitors;              /* answers even when the account is full */
     bool fallback;              /* last in a table: only for paths that no other route has */
     bool streams_lines;         /* of JSON, in place of server-sent events */
 };

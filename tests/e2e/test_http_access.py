@@ -113,7 +113,13 @@ def test_bad_key_files(tmp_path, content, cause):
 @pytest.mark.parametrize("framing", ["Content-Length: 33554432", "Transfer-Encoding: chunked"])
 @pytest.mark.parametrize(
     ("line", "status"),
-    [("GET /health", 200), ("GET /", 200), (f"OPTIONS {COMPLETIONS}", 204), ("GET /budget", 401)],
+    [
+        ("GET /health", 200),
+        ("GET /v1/health", 200),
+        ("GET /", 200),
+        (f"OPTIONS {COMPLETIONS}", 204),
+        ("GET /budget", 401),
+    ],
 )
 def test_no_body_is_taken_without_a_key(locked, line, status, framing):
     with locked.connect() as client:
@@ -126,6 +132,8 @@ def test_another_sites_image_or_link_is_refused_without_a_key(keyless):
     for site in ("cross-site", "same-site"):
         answer = keyless.get("/models/tiny/plan", headers={"Sec-Fetch-Site": site})
         assert "cors_origins" in error_of(answer, 403, "origin_not_allowed")["message"]
+        for path in ("/props?model=tiny", "/api/tags", "/requests", "/models/tiny/files"):
+            assert keyless.get(path, headers={"Sec-Fetch-Site": site}).status == 403
         keyless.get("/budget", headers={"Sec-Fetch-Site": site, "Origin": APP}).expect()
         assert keyless.get("/", headers={"Sec-Fetch-Site": site}).status == 200
     for site in ("none", "same-origin"):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import wait_until
+from harness import tool_use, wait_until
 from harness.answers import CHAT, COMPLETIONS, chat, completion, engine_pid, error_of, frozen
 from harness.greed import WIDE, calls_with_values, greedy_requests, wide_embedding
 from harness.machine import GIB, MIB, Machine
@@ -169,6 +169,48 @@ def test_unread_answers_are_held_as_vectors_and_written_in_pieces(start, inputs)
         answer.close()
     wait_until(lambda: account(server)["held_bytes"] < MIB, "the room to come back")
     assert server.post(EMBEDDINGS, wide_embedding(1)).headers["Content-Length"]
+
+
+def test_an_inputs_rows_are_written_one_at_a_time(roomd, wide_model):
+    """The first input fills the first piece, after which nothing can be refused."""
+    server = roomd(wide_model, pooling="none")
+    body = {"model": "wide", "input": [[65] * 30, [66] * 300]}
+    with server.send("POST", "/embedding", body) as answer:
+        start = answer.response.read(3 * MIB)
+        assert account(server)["held_bytes"] < 330 * WIDE["width"] * 4 + 8 * MIB
+        entries = json.loads(start + answer.response.read())
+    assert [(each["index"], len(each["embedding"])) for each in entries] == [(0, 30), (1, 300)]
+    assert {len(row) for each in entries for row in each["embedding"]} == {WIDE["width"]}
+
+
+def test_a_long_text_is_written_in_pieces(start):
+    server = start()
+    text = "\x01é" * MIB
+    body = chat(messages=[{"role": "user", "content": text}])
+    with server.send("POST", "/apply-template", body) as answer:
+        start = answer.response.read(100)
+        # The body's tree, the render with its marks and the answer each have the text unescaped.
+        assert account(server)["held_bytes"] < 6 * len(text.encode()) + 2 * MIB
+        assert json.loads(start + answer.response.read())["prompt"].startswith(text)
+
+
+def test_lists_are_whole_or_refused_when_the_account_is_full(roomd, tiny_model, template_file):
+    template = template_file(tool_use.TEMPLATE + "{#" + "x" * 900_000 + "#}")
+    server, spared = (roomd(tiny_model, chat_template=template) for _ in range(2))
+    for _ in range(256):
+        server.post(COMPLETIONS, completion(model="absent")).expect(404)
+    lists = [("GET", path, None) for path in ("/props?model=tiny", "/api/tags", "/v1/models")]
+    lists.append(("POST", "/api/show", {"model": "tiny"}))
+    with filled(server, 30 * MIB, 4 * MIB, MIB // 2, MIB // 16):
+        for request in [*lists, ("GET", "/requests", None)]:
+            refused = server.request(*request)
+            assert refused.status == 429 and "queue_full" in refused.text, request
+        for path in ("/api/version", "/api/ps", "/budget", "/budget/history", "/leases"):
+            server.get(path).expect()
+    wait_until(lambda: account(server)["held_bytes"] < MIB, "the room to come back")
+    for request in lists:
+        got, wanted = (each.request(*request).text for each in (server, spared))
+        assert "tools" in got and got.replace(str(server.folder), str(spared.folder)) == wanted
 
 
 @pytest.mark.slow

@@ -267,6 +267,13 @@ OLLAMA = [
         lambda n: Call("/api/embeddings", {"model": "embed", "prompt": text(200 * n)}),
         loaded=("embed",),
     ),
+    scaled(
+        "/api/chat, 20 tools and a format of 1,000 words",
+        lambda n: ollama(
+            "chat", messages=turns(1), tools=tools(20 * n), format={"enum": words(1000 * n, 24)}
+        ),
+    ),
+    polled("Ollama's pull of a model that is here", llama("/api/pull")),
     polled(
         "Ollama's lists",
         *map(get, ["/api/version", "/api/tags", "/api/ps"]),
@@ -291,6 +298,30 @@ LLAMA_SERVER = [
         lambda n: llama("/v1/completions", prompt="a", suffix=text(2000 * n), max_tokens=32),
     ),
     scaled("/tokenize, 100 kB", lambda n: llama("/tokenize", content=text(100_000 * n))),
+    scaled(
+        "/tokenize with pieces, 20 kB",
+        lambda n: llama("/tokenize", content=text(20_000 * n), with_pieces=True),
+    ),
+    scaled(
+        "/completion, 32 tokens with 20 probabilities each",
+        lambda n: llama(
+            "/completion",
+            prompt="Hi",
+            n_predict=ANSWER_TOKENS * n,
+            ignore_eos=True,
+            n_probs=20,
+            response_fields=["content", "completion_probabilities"],
+        ),
+    ),
+    scaled(
+        "/embedding without pooling, 200 bytes",
+        lambda n: llama("/embedding", model="rows", content=text(200 * n)),
+        loaded=("rows",),
+    ),
+    scaled(
+        "/chat/completions/input_tokens, 400 messages",
+        lambda n: chat(path="/chat/completions/input_tokens", messages=turns(400 * n)),
+    ),
     scaled("/detokenize, 30,000 tokens", lambda n: llama("/detokenize", tokens=[97] * 30_000 * n)),
     scaled(
         "/apply-template, 400 messages", lambda n: llama("/apply-template", messages=turns(400 * n))
@@ -307,6 +338,14 @@ LLAMA_SERVER = [
     ),
     polled("llama-server's lists", get("/props?model=bench"), get("/models")),
     polled("recent requests", get("/requests")),
+    polled("a model's files", get("/models/bench/files")),
+    polled("reloads", Call("/reload")),
+    Disturbance(
+        "/models/load and /models/unload",
+        lambda n: [llama(f"/models/{verb}", model="other") for verb in ("load", "unload")] * n,
+        tenfold=(200,),
+        at_once=1,
+    ),
 ]
 
 EVERY_SAMPLER = {"dry_multiplier": 0.8, "dry_penalty_last_n": -1, "xtc_probability": 0.5}

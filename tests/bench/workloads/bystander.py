@@ -85,6 +85,7 @@ def write_settings(setup):
         "slow": {"path": plain, "chat_template": template("slow", SLOW_TEMPLATE)},
         "thinker": {"path": plain, "chat_template": template("thinking", THINKING_TEMPLATE)},
         "embed": {"path": tiny("embed"), "pooling": "mean", "context": 2048},
+        "rows": {"path": tiny("rows"), "pooling": "none", "context": 2048},
         "wide": {"path": tiny("wide", **WIDE), "pooling": "mean", "context": 2048},
         "rank": {"path": harness.RERANK_MODEL, "context": 512},
         "eye": {

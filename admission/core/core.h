@@ -67,12 +67,13 @@ struct model {
     struct residency residency;
     int64_t keep_alive_ms; /* 0, or what a request to this load has asked for */
     struct model_plan plan;
-    struct holder *holder; /* its engine, unless that is on its way out */
-    int users;             /* holders and requests that point here */
-    bool superseded;       /* no name stands for it any more */
-    bool saving_off;       /* in the settings now, whatever this version began with */
-    struct fault failure;  /* of its last engine, or FAULT_NONE */
-    int crashes;           /* in a row */
+    int64_t raise_decays_at_ms; /* 0 until its raise is what keeps it out */
+    struct holder *holder;      /* its engine, unless that is on its way out */
+    int users;                  /* holders and requests that point here */
+    bool superseded;            /* no name stands for it any more */
+    bool saving_off;            /* in the settings now, whatever this version began with */
+    struct fault failure;       /* of its last engine, or FAULT_NONE */
+    int crashes;                /* in a row */
     struct refusal_run refused;
     int64_t retry_at_ms;
     struct need last_peak;

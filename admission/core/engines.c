@@ -6,7 +6,6 @@
 
 enum {
     OOM_KILL_WINDOW_MS = 3000, /* a kill counted this shortly before a death explains it */
-    RAISE_MARGIN_PART = 32,    /* of the peak, on top of what the plan was short by */
 };
 
 struct context_words {
@@ -155,37 +154,6 @@ void engines_collect(struct core *core, struct holder *holder)
     ledger_remove(core, holder);
 }
 
-static bool raise_side(int64_t peak_bytes, int64_t *need_bytes, int64_t *raise_bytes)
-{
-    if (peak_bytes <= *need_bytes)
-        return false;
-    int64_t extra_bytes = peak_bytes - *need_bytes + peak_bytes / RAISE_MARGIN_PART;
-    *need_bytes += extra_bytes;
-    *raise_bytes += extra_bytes;
-    return true;
-}
-
-/* A plan that was short is raised at once, for this engine and for the next. */
-static void raise_if_short(struct core *core, struct holder *holder)
-{
-    struct model *model = holder->run.model;
-    int64_t planned_bytes = need_total_bytes(holder->need);
-    /* A split is planned afresh each time, and says nothing of the whole model. */
-    struct need *raise = holder->run.split ? &(struct need){0} : &model->plan.raise;
-    bool device =
-        raise_side(holder->peak.device_bytes, &holder->need.device_bytes, &raise->device_bytes);
-    bool host = raise_side(holder->peak.host_bytes, &holder->need.host_bytes, &raise->host_bytes);
-    if (!device && !host)
-        return;
-    if (holder->placed.vram_bytes && !holder->placed.gtt_bytes)
-        holder->placed.vram_bytes = holder->need.device_bytes;
-    note(core, EVENT_PLAN_RAISED, holder_name(holder),
-         "'%s' took more %s memory than planned: its plan rises from %s to %s", holder_name(holder),
-         device ? "device" : "host", size_format(planned_bytes).text,
-         size_format(need_total_bytes(holder->need)).text);
-    core->hooks.plan_changed(core, model);
-}
-
 /* So that room for a plan is also room for the dry run that makes it, cached or not. */
 static void cover_dry_run(struct engine_plan *plan, struct need dry_run)
 {
@@ -254,6 +222,7 @@ static void on_exited(struct core *core, struct holder *holder)
     holder->run.deadline_ms = core->now_ms + core->config->release_timeout_ms;
     if (holder->run.loaded && !holder_is_vocabulary(holder)) {
         holder->run.model->last_peak = holder->peak;
+        raise_decay_after_run(core, holder);
         note(core, EVENT_UNLOADED, holder_name(holder), "'%s' is unloaded: peak %s, plan %s",
              holder_name(holder), size_format(need_total_bytes(holder->peak)).text,
              size_format(need_total_bytes(holder->need)).text);

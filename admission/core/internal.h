@@ -84,6 +84,15 @@ void engines_collect(struct core *core, struct holder *holder);
 /* Settles what waited for this sample or for time: suspects, stuck engines, returning memory. */
 void engines_review(struct core *core, const struct sample *sample);
 
+/* ---- raise.c: what peaks add to a plan ---- */
+
+/* A plan that was short is raised at once, for this engine and for the next. */
+void raise_if_short(struct core *core, struct holder *holder);
+/* For an engine that has exited: takes back up to half of the raise, as far as it went unused. */
+void raise_decay_after_run(struct core *core, const struct holder *holder);
+/* A model that its raise keeps out has no run to disprove it, so there the time halves it. */
+void raise_decay_after_refusal(struct core *core, const struct request *request);
+
 /* ---- engine_failure.c: an engine that failed ---- */
 
 void engine_failure_handle(struct core *core, struct holder *holder,

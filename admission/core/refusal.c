@@ -62,13 +62,17 @@ void refusal_word(struct core *core, struct request *request, const char *name)
         if (verdict->evictable_bytes > 0)
             (void)snprintf(evictable, sizeof evictable, " and %s evictable",
                            size_format(verdict->evictable_bytes).text);
+        char raised[96] = "";
+        if (need_total_bytes(forecast->raise) > 0)
+            (void)snprintf(raised, sizeof raised, " (%s of it for an earlier peak above its plan)",
+                           size_format(need_total_bytes(forecast->raise)).text);
         fault_set(
             &request->fault, FAULT_NO_ROOM,
-            "no room: %" PRId64 " bytes over budget (%s%s): '%s' needs %s%s, "
+            "no room: %" PRId64 " bytes over budget (%s%s): '%s' needs %s%s%s, "
             "headroom now %s%s, bound by %s%s%s%s",
             verdict->over_bytes, forecast->is_estimate ? "about " : "",
             size_format(verdict->over_bytes).text, name, size_format(verdict->required_bytes).text,
-            request->ask.needs_projector ? " with its projector" : "",
+            request->ask.needs_projector ? " with its projector" : "", raised,
             size_format(verdict->headroom_bytes).text, evictable, bounds[verdict->bound_by],
             *request->bound_host ? ", on this host" : "", *advice.text ? "; " : "", advice.text);
     }
@@ -87,5 +91,6 @@ void refusal_send(struct core *core, struct request *request, const char *name)
         return;
     }
     refusal_word(core, request, name);
+    raise_decay_after_refusal(core, request);
     request_fail(core, request);
 }

@@ -306,6 +306,14 @@ def test_a_peak_past_the_plan_raises_the_next_plan(start, tmp_path):
     server.stop()
     server.start()
     assert plan(server, "a")["required_bytes"] >= entry["required_bytes"] + 512 * MIB
+    machine.set(available=0)
+    assert "MiB of it for an earlier peak" in refusal(load(server, "a"))["message"]
+    machine.set(available=100 << 30)
+    load(server, "a").expect()
+    server.post("/models/a/unload").expect()
+    server.stop()
+    server.start()
+    assert plan(server, "a")["breakdown"]["measured_extra"]["device_bytes"] == 264 * MIB
 
 
 def test_an_oom_kill_is_no_room_and_another_kill_is_not(start, tmp_path):

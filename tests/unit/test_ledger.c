@@ -293,12 +293,91 @@ static void a_lease_is_not_refused_for_a_model_that_shrank_for_it(void **state)
     core_free(core);
 }
 
+static const struct model_settings PLAIN_SETTINGS;
+static struct model_spec raised_spec = {.id = "model", .settings = &PLAIN_SETTINGS};
+
+/* The dry run said 1 GiB, and a peak has added 4 GiB. */
+static struct core *ask_for_raised(struct core *core, struct request *load, int64_t room_bytes)
+{
+    static const struct config config = {.memory_limit_bytes = -1, .release_timeout_ms = 1000};
+    struct readings first = READINGS_NONE;
+    first.host.state = READING_OK;
+    first.host.total_bytes = first.host.available_bytes = 10 * GIB;
+    core = core ? core : create(&config, &first);
+    *load = (struct request){
+        .ask = {.kind = REQUEST_LOAD, .spec = &raised_spec},
+        .stored_plan = {
+            .dry_run = {.steps = {{.context = 512, .total.host_bytes = GIB}}, .step_count = 1},
+            .raise.host_bytes = 4 * GIB}};
+    core_submit(core, load, core->now_ms);
+    show(core, 0, room_bytes);
+    return core;
+}
+
+static int64_t raise_after_a_peak_of(int64_t peak_bytes)
+{
+    struct request load;
+    struct core *core = ask_for_raised(NULL, &load, 10 * GIB);
+    struct holder *holder = engines[0].owner;
+    const struct model *model = holder->run.model;
+    make_ready(core, holder);
+    core_withdraw(core, &load, core->now_ms);
+    holder->peak.host_bytes = peak_bytes;
+    core_close(core, core->now_ms);
+    core_revoke(core, core->now_ms);
+    tell(core, holder, (struct engine_report){.kind = ENGINE_EXITED});
+    int64_t raise_bytes = model->plan.raise.host_bytes;
+    core_free(core);
+    return raise_bytes;
+}
+
+static void a_raise_decays_as_far_as_a_later_peak_allows(void **state)
+{
+    (void)state;
+    assert_int_equal(raise_after_a_peak_of(GIB), 2 * GIB);
+    assert_int_equal(raise_after_a_peak_of(4 * GIB), 3 * GIB + 4 * GIB / 32);
+    assert_int_equal(raise_after_a_peak_of(5 * GIB - MIB), 4 * GIB);
+}
+
+static void a_raise_that_keeps_its_model_out_is_named_and_decays(void **state)
+{
+    (void)state;
+    const struct {
+        int64_t later_minutes, room_bytes;
+        const char *words;
+    } refusals[] = {
+        {0, GIB / 2, "4.00 GiB of it"},
+        {60, GIB / 2, "4.00 GiB of it"}, /* which is not the cause */
+        {0, 2 * GIB, "4.00 GiB of it"},
+        {9, 2 * GIB, "4.00 GiB of it"},
+        {1, 2 * GIB, "4.00 GiB of it"},
+        {0, 2 * GIB, "2.00 GiB of it"},
+        {10, 2 * GIB, "2.00 GiB of it"},
+    };
+    struct request load;
+    struct core *core = NULL;
+    for (size_t i = 0; i < COUNT_OF(refusals); i++) {
+        if (core)
+            core->now_ms += refusals[i].later_minutes * 60000;
+        core = ask_for_raised(core, &load, refusals[i].room_bytes);
+        assert_int_equal(load.fault.kind, FAULT_NO_ROOM);
+        assert_non_null(strstr(load.fault.message, refusals[i].words));
+        core_withdraw(core, &load, core->now_ms);
+    }
+    ask_for_raised(core, &load, 2 * GIB);
+    assert_int_equal(engine_count, 1);
+    core_withdraw(core, &load, core->now_ms);
+    core_free(core);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(all_are_measured_and_all_end_at_once),
         cmocka_unit_test(growth_that_the_counters_showed_first_is_not_memory_that_is_back),
         cmocka_unit_test(a_lease_is_not_refused_for_a_model_that_shrank_for_it),
+        cmocka_unit_test(a_raise_decays_as_far_as_a_later_peak_allows),
+        cmocka_unit_test(a_raise_that_keeps_its_model_out_is_named_and_decays),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -289,12 +289,16 @@ int catalog_list(struct catalog *catalog, struct catalog_entry **out, size_t *ou
     return 0;
 }
 
+void catalog_entry_release(const struct catalog_entry *entry)
+{
+    model_spec_unref(entry->spec);
+    catalog_model_unref(entry->owner);
+}
+
 void catalog_list_free(struct catalog_entry *entries, size_t count)
 {
-    for (size_t i = 0; i < count; i++) {
-        model_spec_unref(entries[i].spec);
-        catalog_model_unref(entries[i].owner);
-    }
+    for (size_t i = 0; i < count; i++)
+        catalog_entry_release(&entries[i]);
     free(entries);
 }
 

@@ -120,6 +120,8 @@ struct catalog_entry {
 int catalog_list(struct catalog *catalog, struct catalog_entry **out, size_t *out_count,
                  struct fault *fault);
 void catalog_list_free(struct catalog_entry *entries, size_t count);
+/* For an entry that the caller takes out of the list before it frees that. */
+void catalog_entry_release(const struct catalog_entry *entry);
 
 /* The id that catalog_find would take `name` for after the last scan, whether or not that model is
  * valid. *out_exact says that `name` is that id or one of its aliases. */

@@ -49,7 +49,7 @@ int model_list_take(struct exchange *exchange, struct model_list *out, struct fa
         if (spec && spec->settings->listed)
             out->entries[out->count++] = out->entries[i];
         else
-            model_spec_unref(spec);
+            catalog_entry_release(&out->entries[i]);
     }
     qsort(out->entries, out->count, sizeof *out->entries, compare_entries);
     return model_list_take_states(exchange, out, fault);

@@ -52,6 +52,14 @@ def pin_models(document, generator):
     schemas["LeaseChange"]["properties"]["wait_seconds"] = {"const": 0}
 
 
+def pin_leases(document, server):
+    """Only by luck would a generated sequence reach each method with the id of a lease."""
+    for operation in document["paths"]["/leases/{id}"].values():
+        held = server.post("/leases", {"name": "job", "host_bytes": 1, "ttl_seconds": 3600})
+        example = {"example": held.expect(201)["id"]}
+        operation["parameters"] = [document["components"]["parameters"]["Lease"] | example]
+
+
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("room", ["16GiB", "1MiB"])
 def test_answers_match_the_document(
@@ -62,6 +70,7 @@ def test_answers_match_the_document(
     server = roomd(generator, embedding_model, rerank_model, memory_limit=room)
     document = server.get("/openapi.json").expect()
     pin_models(document, generator.stem)
+    pin_leases(document, server)
     (tmp_path / "openapi.json").write_text(json.dumps(document))
     phases = "examples,fuzzing,stateful" if room == "16GiB" else "examples"
     program = Path(sys.executable).with_name("schemathesis")

@@ -1,12 +1,8 @@
 /* The generator's steps on prompts with pictures, as a source of drafts sees them. This program's
  * list of sources takes the place of the archive's. */
-#include "tests/unit/worker/tiny_model.h"
-
-#include <sys/socket.h>
+#include "tests/unit/worker/tiny_generator.h"
 
 #include "engine/worker/draft/ngram.h"
-#include "engine/worker/generate/generator.h"
-#include "engine/worker/sample/defaults.h"
 
 enum {
     ANSWER_TOKENS = 12,
@@ -19,18 +15,9 @@ static struct request {
     struct tiny_prompt prompt; /* its tokens go on with the right answer */
     int32_t cached, observed;  /* the first cell that was observed, and the next that must be */
     int32_t answered, steps_in_pictures;
-    int fd;
 } requests[REQUESTS_MAX];
 
 static struct {
-    struct vocab vocab;
-    struct job_rules rules;
-    struct serve_setup setup;
-    struct event_writer *writer;
-    struct generator *generator;
-    struct job_list arrived;
-    atomic_bool stopping;
-    _Atomic int64_t queued_bytes;
     int request_count, slot_count;
     int most_proposed_at_once, right_drafts, wrong_drafts;
 } rig;
@@ -136,28 +123,12 @@ static void open_rig(const char *kind, bool split)
     tiny_open(kind, split);
     memset(&rig, 0, sizeof rig);
     memset(requests, 0, sizeof requests);
-    TAILQ_INIT(&rig.arrived);
-    struct fault fault;
-    assert_int_equal(vocab_init(&rig.vocab, llama_model_get_vocab(tiny.model), &fault), 0);
-    rig.rules = (struct job_rules){.model = tiny.model,
-                                   .vocab = &rig.vocab,
-                                   .target = {"tiny", ENGINE_TASK_GENERATE, TINY_VOCABULARY},
-                                   .sequence_tokens = TINY_CONTEXT,
-                                   .sampling = sampling_defaults(tiny.model)};
-    rig.setup = (struct serve_setup){
-        .context = tiny.context, .options = &tiny.options, .sequence_tokens = TINY_CONTEXT};
-    rig.writer = event_writer_create(&fault);
-    rig.generator = generator_create(&rig.setup, &rig.rules, &fault);
-    assert_true(rig.writer && rig.generator);
+    serving_open(NULL);
 }
 
 static void close_rig(void)
 {
-    generator_free(rig.generator);
-    event_writer_free(rig.writer);
-    for (int i = 0; i < rig.request_count; i++)
-        close(requests[i].fd);
-    vocab_free(&rig.vocab);
+    serving_close();
     tiny_close();
 }
 
@@ -177,36 +148,19 @@ static const struct request *submit(const char *layout)
     struct request *request = &requests[rig.request_count++];
     tiny_spell(&request->prompt, layout);
     write_answer(&request->prompt.run);
-    int fds[2];
-    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, fds), 0);
-    request->fd = fds[0];
-    struct job *job = malloc(sizeof *job);
-    assert_non_null(job);
-    *job = (struct job){.outbox = outbox_open(rig.writer, fds[1]),
-                        .stopping = &rig.stopping,
-                        .queued_bytes = &rig.queued_bytes};
-    struct engine_job asked = {.prompts = &(struct engine_prompt){.text = "x", .text_bytes = 1},
-                               .prompt_count = 1,
-                               .max_tokens = ANSWER_TOKENS,
-                               .sampling = sampling_unset(),
-                               .top_logprobs = -1};
+    struct engine_prompt prompt = {.text = "x", .text_bytes = 1};
+    struct engine_job asked = serving_ask(&prompt, ANSWER_TOKENS);
     asked.sampling.temperature = 0;
     /* Too small to change a logit, but the history is read. */
     asked.sampling.presence_penalty = 1e-30;
-    struct fault fault;
-    assert_int_equal(job_prepare(job, &asked, &rig.rules, &fault), 0);
-    job->prompts[0].run = request->prompt.run;
-    TAILQ_INSERT_TAIL(&rig.arrived, job, link);
+    serving_submit(&asked)->prompts[0].run = request->prompt.run;
     return request;
 }
 
 static void run_all(void)
 {
-    struct fault fault = {0};
-    for (enum step_result result;
-         (result = generator_step(rig.generator, &rig.arrived, &fault)) != STEP_IDLE;)
-        if (result != STEP_WORKED)
-            fail_msg("%s", fault.message);
+    while (serving_step())
+        continue;
     for (int i = 0; i < rig.request_count; i++)
         assert_int_equal(requests[i].answered, ANSWER_TOKENS);
 }

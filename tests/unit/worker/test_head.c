@@ -1,17 +1,13 @@
 /* A prediction head inside the generator, against the same head and model computed from nothing.
  * This program's list of sources and its costs take the place of the archive's, so that every step
  * drafts, and guesses are right or wrong as the test wants. */
-#include "tests/unit/worker/tiny_model.h"
-
-#include <sys/socket.h>
+#include "tests/unit/worker/tiny_generator.h"
 
 #include "engine/worker/draft/head.h"
 #include "engine/worker/draft/head_load.h"
 #include "engine/worker/generate/draft_cost.h"
-#include "engine/worker/generate/generator.h"
 #include "engine/worker/kv/state_file.h"
 #include "engine/worker/llama/guard.h"
-#include "engine/worker/sample/defaults.h"
 
 #define FINE 1e-4F /* one wrong row among fifty moves a logit by more */
 #define ROUGH 0.1F /* for Gemma, whose activations come from a table of 16-bit numbers */
@@ -19,7 +15,7 @@
 enum {
     SLOTS = 6,
     POOL_CELLS = 1024,
-    REQUESTS_MAX = 40,
+    REQUESTS_MAX = TINY_JOBS_MAX,
     PROMPT_TOKENS = 36,
     RUN_TOKENS_MAX = 160,
     REFERENCE_BATCH = 16,
@@ -34,23 +30,14 @@ static struct request {
     int32_t slot, cached, held;
     bool rolled_back, done;
     const struct token_run *run;
-    int fd;
 } requests[REQUESTS_MAX];
 
 static struct {
-    struct vocab vocab;
-    struct job_rules rules;
-    struct serve_setup setup;
-    struct event_writer *writer;
-    struct generator *generator;
     struct cache *cache;
     struct sampler_scratch *scratch;
     struct llama_model *assistant;
     struct llama_context *reference_head;
     struct batch target_batch, head_batch; /* of the references */
-    struct job_list arrived;
-    atomic_bool stopping;
-    _Atomic int64_t queued_bytes;
     uint64_t random;
     int request_count, running, guesses, most_at_once, proposals_over_gaps, copies_after_rollback;
     bool idle_drafts; /* no step has any */
@@ -233,7 +220,6 @@ static struct llama_context *open_head(struct llama_context *target)
 static void open_rig(bool gemma, bool split)
 {
     memset(&rig, 0, sizeof rig);
-    TAILQ_INIT(&rig.arrived);
     tiny_write(gemma ? "gemma4" : "hybrid", gemma ? "--only=trunk" : "--mtp=1", "tiny.gguf");
     struct engine_options options = tiny_options(split);
     options.context = split ? TINY_CONTEXT : POOL_CELLS;
@@ -256,32 +242,15 @@ static void open_rig(bool gemma, bool split)
     guard_give_hidden_rows(rig.reference_head, true);
     assert_int_equal(batch_init(&rig.target_batch, tiny.reference, REFERENCE_BATCH, &fault), 0);
     assert_int_equal(batch_init(&rig.head_batch, rig.reference_head, 32, &fault), 0);
-    assert_int_equal(vocab_init(&rig.vocab, llama_model_get_vocab(tiny.model), &fault), 0);
-    rig.rules = (struct job_rules){.model = tiny.model,
-                                   .vocab = &rig.vocab,
-                                   .target = {"tiny", ENGINE_TASK_GENERATE, TINY_VOCABULARY},
-                                   .sequence_tokens = TINY_CONTEXT,
-                                   .sampling = sampling_defaults(tiny.model)};
-    rig.setup = (struct serve_setup){.context = tiny.context,
-                                     .head_context = open_head(tiny.context),
-                                     .options = &tiny.options,
-                                     .sequence_tokens = TINY_CONTEXT};
-    rig.writer = event_writer_create(&fault);
-    rig.generator = generator_create(&rig.setup, &rig.rules, &fault);
-    if (!rig.writer || !rig.generator)
-        fail_msg("%s", fault.message);
+    serving_open(open_head(tiny.context));
 }
 
 static void close_rig(void)
 {
-    generator_free(rig.generator);
-    event_writer_free(rig.writer);
-    for (int i = 0; i < rig.request_count; i++)
-        close(requests[i].fd);
-    vocab_free(&rig.vocab);
+    serving_close();
     batch_free(&rig.target_batch);
     batch_free(&rig.head_batch);
-    llama_free(rig.setup.head_context);
+    llama_free(serving.setup.head_context);
     llama_free(rig.reference_head);
     llama_model_free(rig.assistant);
     tiny_close();
@@ -298,45 +267,22 @@ static struct request *submit(const struct request *earlier, int32_t shared, int
     for (int32_t at = 0; at < request->prompt_count; at++)
         request->tokens[at] = at < shared ? earlier->tokens[at] : draw(256);
     request->tokens[shared] = 300 + rig.request_count;
-    int fds[2];
-    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, fds), 0);
-    request->fd = fds[0];
-    struct job *job = malloc(sizeof *job);
-    assert_non_null(job);
-    *job = (struct job){.outbox = outbox_open(rig.writer, fds[1]),
-                        .stopping = &rig.stopping,
-                        .queued_bytes = &rig.queued_bytes};
-    struct engine_job asked = {.prompts = &(struct engine_prompt){.text = "x", .text_bytes = 1},
-                               .prompt_count = 1,
-                               .max_tokens = answer_tokens,
-                               .sampling = sampling_unset(),
-                               .top_logprobs = -1};
+    struct engine_prompt prompt = {.text = "x", .text_bytes = 1};
+    struct engine_job asked = serving_ask(&prompt, answer_tokens);
     asked.sampling.temperature = 1e9;
     asked.sampling.top_k = asked.sampling.min_p = 0;
     asked.sampling.top_p = 1;
     asked.ignore_eos = true;
-    struct fault fault;
-    assert_int_equal(job_prepare(job, &asked, &rig.rules, &fault), 0);
-    job->prompts[0].run =
+    serving_submit(&asked)->prompts[0].run =
         (struct token_run){.tokens = request->tokens, .count = request->prompt_count};
-    TAILQ_INSERT_TAIL(&rig.arrived, job, link);
     rig.running++;
     return request;
-}
-
-static bool step(void)
-{
-    struct fault fault = {0};
-    enum step_result result = generator_step(rig.generator, &rig.arrived, &fault);
-    if (result != STEP_WORKED && result != STEP_IDLE)
-        fail_msg("%s", fault.message);
-    return result == STEP_WORKED;
 }
 
 static void run_all(void)
 {
     int guesses = rig.guesses = 0;
-    while (step())
+    while (serving_step())
         guesses = rig.guesses;
     assert_int_equal(rig.running, 0);
     assert_true(guesses > 0);
@@ -356,7 +302,7 @@ static void serve_a_crowd(bool gemma, bool split)
         const struct request *request =
             arrives ? submit(source, shared, shared ? 3 : PROMPT_TOKENS, 4 + draw(60)) : NULL;
         rig.idle_drafts = !draw(8);
-        step();
+        serving_step();
         assert_true(!request || !request->run || request->cached == shared);
     }
     rig.idle_drafts = false;
@@ -387,7 +333,7 @@ static void the_head_keeps_up_with_steps_that_have_no_drafts(void **state)
     open_rig(false, false);
     const struct request *request = submit(NULL, 0, 5, 100);
     for (rig.idle_drafts = true; request->held < 80;)
-        step();
+        serving_step();
     rig.idle_drafts = false;
     run_all();
     close_rig();
@@ -401,10 +347,10 @@ static void an_answer_that_nears_its_limit_takes_no_drafts_from_another(void **s
     for (int32_t answer_tokens = 8; answer_tokens < 12; answer_tokens++) {
         const struct request *shorter = submit(NULL, 0, 5, answer_tokens);
         while (shorter->held < shorter->prompt_count + 1)
-            step();
+            serving_step();
         while (!shorter->done) {
             int before = rig.guesses;
-            step();
+            serving_step();
             assert_int_equal(rig.guesses - before, 2 * ENGINE_ROLLBACK_TOKENS);
         }
     }

@@ -14,7 +14,7 @@ enum {
     PAUSE_PERCENT = 92, /* of max_pause, since steps vary */
     UNNOTICED_PAUSE_US = 40000,
     /* With nobody decoding, a step only has to end in time for newcomers and cancellations. */
-    LONE_STEP_US = 1000000,
+    LONE_STEP_US = 250000,
     /* Attention about doubles a token's cost at this depth, on models of 8B to 300B. */
     DOUBLING_DEPTH = 32768,
     CHUNK_TOKENS = 16,
@@ -97,8 +97,10 @@ static bool is_enough(const struct prefill_size *prefill, struct prefill_step st
     if (!prefill->fixed_count)
         return step.tokens + riders(prefill, step) >=
                MIN(SHORT_STEP_PART * FIRST_TOKENS, prefill->ubatch_tokens);
+    /* A second micro-batch would gain nothing, and the costs may be those of shallow prompts. */
     return keeps_speed(prefill, step, SPEED_PERCENT) &&
-           cost_us(prefill, step) >= UNNOTICED_PAUSE_US;
+           (cost_us(prefill, step) >= UNNOTICED_PAUSE_US ||
+            step.tokens + riders(prefill, step) >= prefill->ubatch_tokens);
 }
 
 /* The next larger step. It stops at the end of each micro-batch. */

@@ -194,6 +194,25 @@ static void a_lone_prompt_takes_whole_micro_batches(void **state)
     assert_int_equal(prefill_size_tokens(&slow.prefill, (struct prefill_step){0}), 512);
 }
 
+static void a_lone_step_of_several_micro_batches_keeps_no_newcomer_waiting(void **state)
+{
+    (void)state;
+    struct trial trial = start(&halo_moe, 256, PAUSE_MS, 1);
+    read_prompt(&trial, 0, 4096);
+    assert_int_equal(prefill_size_tokens(&trial.prefill, (struct prefill_step){0}), 256);
+}
+
+/* Attention can make a token many times dearer than short prompts have shown. */
+static void costs_from_short_prompts_never_make_a_step_of_several_micro_batches(void **state)
+{
+    (void)state;
+    struct prefill_size prefill = {.batch_tokens = 2048, .ubatch_tokens = 512};
+    for (int i = 0; i < PREFILL_SAMPLES; i++)
+        prefill_size_note(&prefill, (struct prefill_step){1, i % 2 ? 20 : 60, 0},
+                          i % 2 ? 200 : 400);
+    assert_in_range(prefill_size_tokens(&prefill, (struct prefill_step){1, 0, 2048}), 1, 511);
+}
+
 static void endless_small_requests_take_a_tenth_of_the_time(void **state)
 {
     (void)state;
@@ -220,6 +239,8 @@ int main(void)
         cmocka_unit_test(an_agents_turn_is_one_step),
         cmocka_unit_test(deep_and_shallow_prompts_take_turns_within_the_pause),
         cmocka_unit_test(a_lone_prompt_takes_whole_micro_batches),
+        cmocka_unit_test(a_lone_step_of_several_micro_batches_keeps_no_newcomer_waiting),
+        cmocka_unit_test(costs_from_short_prompts_never_make_a_step_of_several_micro_batches),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -20,6 +20,8 @@ enum {
     RETRY_AFTER_MS = 60000,
     FIRST_BYTES_PER_MS = 1 << 20,
     TIMED_LEAST_BYTES = 16 << 20,
+    /* A longer conversation is always saved, so that a wrong estimate never costs much. */
+    SHORT_TOKENS = 1024,
     /* A save begins this many tokens of each answer before the pool is full, or this part of it. */
     AHEAD_TOKENS = 256,
     AHEAD_PART = 64,
@@ -138,6 +140,22 @@ static const char *objection(const struct saver *saver, int64_t size_bytes, bool
     return NULL;
 }
 
+static double round_trip_ms(const struct saver *saver, int64_t size_bytes)
+{
+    return 2 * (double)size_bytes / saver->bytes_per_ms;
+}
+
+/* A recurrent state makes even a short text's file large. */
+static bool is_quicker_to_compute(const struct saver *saver, int32_t slot)
+{
+    const struct token_run *run = &saver->cache->slots[slot].run;
+    if (run->count >= SHORT_TOKENS || run->span_count)
+        return false;
+    int64_t size_bytes = state_file_size_bytes(saver->cache, slot);
+    return size_bytes >= TIMED_LEAST_BYTES &&
+           prefill_size_ms(saver->prefill, 0, run->count) < round_trip_ms(saver, size_bytes);
+}
+
 /* Small cuts add up against the slot's prompt. */
 static bool is_loss(const struct slot *slot, int32_t kept)
 {
@@ -157,6 +175,13 @@ static void save_before_loss(void *data, int32_t index, int32_t kept)
     if (!is_loss(slot, kept) || saver->notes[index].warned_at == slot->used_at ||
         !state_store_lacks(&saver->store, index))
         return;
+    if (is_quicker_to_compute(saver, index)) {
+        saver->notes[index].warned_at = slot->used_at;
+        log_info(ENGINE_NOTICE "not saving a conversation of %d tokens: it is quicker to compute "
+                               "it again",
+                 slot->run.count);
+        return;
+    }
     finish_save(saver);
     int64_t size_bytes = state_file_size_bytes(saver->cache, index);
     const char *why = objection(saver, size_bytes, is_streaming(saver->scheduler));
@@ -174,7 +199,7 @@ static void save_ahead(struct saver *saver, int32_t index, int32_t kept)
         cache_awaits_copy(saver->cache, index))
         return;
     saver->notes[index].tried_at = slot->used_at;
-    if (!state_store_lacks(&saver->store, index))
+    if (!saver_lacks(saver, index))
         return;
     saver->save =
         (struct save){index, state_file_size_bytes(saver->cache, index), clock_now_us(), 0};
@@ -328,7 +353,7 @@ struct saved_offer saver_offer(const struct saver *saver, const struct sequence 
 
 bool saver_lacks(const struct saver *saver, int32_t slot)
 {
-    return state_store_lacks(&saver->store, slot);
+    return state_store_lacks(&saver->store, slot) && !is_quicker_to_compute(saver, slot);
 }
 
 bool saver_begin_save(struct saver *saver, int32_t slot)
@@ -346,8 +371,8 @@ void saver_save_now(struct saver *saver, int32_t slot)
 double saver_round_trip_ms(const struct saver *saver, int32_t slot)
 {
     const struct token_run *run = &saver->cache->slots[slot].run;
-    return state_store_is_worth_a_file(run)
-               ? 2 * (double)state_file_size_bytes(saver->cache, slot) / saver->bytes_per_ms
+    return state_store_is_worth_a_file(run) && !is_quicker_to_compute(saver, slot)
+               ? round_trip_ms(saver, state_file_size_bytes(saver->cache, slot))
                : prefill_size_ms(saver->prefill, 0, run->count);
 }
 

@@ -6,16 +6,14 @@ result follows."""
 import itertools
 import json
 import random
-import re
 import string
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import harness
 from bench.case import BASELINE, Case
+from bench.time_use import time_uses
 
 TURNS = 6
 SYSTEM_TOKENS = 4000  # and about 2,000 more for the tools
@@ -87,15 +85,6 @@ def cached(usage):
     return usage["prompt_tokens_details"]["cached_tokens"]
 
 
-def time_uses(log):
-    """What the engine's thread spent its time on, which roomd logs at the debug level."""
-    totals = Counter()
-    for line in re.findall("time since idle: (.*)", log):
-        for use, times, taken_ms in re.findall(r"(\w+) (\d+) in ([\d.]+) ms", line):
-            totals.update({f"{use}, times": int(times), f"{use}, ms": float(taken_ms)})
-    return totals
-
-
 def measure(agents, scale, server):
     # Loads the model, and warms the kernels of each batch shape.
     warming = {"role": "system", "content": "Warm up."}
@@ -104,8 +93,7 @@ def measure(agents, scale, server):
     )
 
     system = {"role": "system", "content": text("system", SYSTEM_TOKENS * scale)}
-    is_roomd = isinstance(server, harness.Roomd)
-    before = time_uses(server.log) if is_roomd else Counter()
+    before = time_uses(server)
     start_s = time.perf_counter()
     usages = run_agents(server, TOOLS, system, scale, TURNS, range(agents))
     taken_s = time.perf_counter() - start_s
@@ -125,7 +113,7 @@ def measure(agents, scale, server):
         "seconds": taken_s,
         "tokens prefilled": prefilled,
         "% of the least prefill": 100 * prefilled / least,
-    } | (time_uses(server.log) - before if is_roomd else {})
+    } | (time_uses(server) - before)
 
 
 def cases(setup):

@@ -8,6 +8,7 @@ from functools import partial
 
 from bench.case import BASELINE, Case
 from bench.load import stream_all
+from bench.time_use import time_uses
 
 CONTEXT_PER_STREAM = 1024
 REPEATS = 3
@@ -32,6 +33,7 @@ def measure(counts, tokens, server):
         length = tokens if streams < 8 else tokens // 2
         generate(server, streams, length // 2, 0)  # loads the model and warms the kernels
         repeats = REPEATS if streams == 1 else 1
+        before = time_uses(server)
         turns = [generate(server, streams, length, streams + turn) for turn in range(repeats)]
         seconds = statistics.mean(max(answer.end_s for answer in turn) for turn in turns)
         figures[f"tok/s, {streams} at once"] = streams * length / seconds
@@ -42,6 +44,8 @@ def measure(counts, tokens, server):
             figures[f"drafts for 100 tokens, {streams} at once"] = (
                 100 * drafted / (len(timings) * length)
             )
+        for use, amount in (time_uses(server) - before).items():
+            figures[f"{use}, {streams} at once"] = amount
     return figures
 
 
@@ -64,7 +68,7 @@ def cases(setup):
             )
             for drafts in (2, 3)
         },
-        **setup.roomds(model),
+        **setup.roomds(model, log_level="debug"),
         "roomd --speculation off": setup.roomd(model, speculation="off"),
     }
     yield Case(model.stem, servers, partial(measure, counts, 32 if setup.quick else 256))

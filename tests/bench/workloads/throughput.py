@@ -6,6 +6,7 @@ from functools import partial
 import harness
 from bench.case import BASELINE, Case
 from bench.load import stream_all
+from bench.time_use import time_uses
 
 CONTEXT_PER_STREAM = 1024
 # llama-server's defaults, spelled out so that both servers do the same work.
@@ -29,7 +30,8 @@ def measure(streams, tokens, server):
     if isinstance(server, list):
         return {"tok/s": float(harness.run([*server, streams, tokens]).stdout)}
     generate(server, streams, tokens // 4)  # loads the model and warms the kernels
-    return generate(server, streams, tokens)
+    before = time_uses(server)
+    return generate(server, streams, tokens) | (time_uses(server) - before)
 
 
 def cases(setup):
@@ -40,7 +42,7 @@ def cases(setup):
         theirs = {"parallel": streams, "ctx_size": pool}  # naming --parallel gives split KV
         servers = {
             BASELINE: setup.llama_server(model, **theirs),
-        } | setup.roomds(model)
+        } | setup.roomds(model, log_level="debug")
         if setup.device:
             servers[f"{BASELINE} --backend-sampling --cache-ram 0"] = setup.llama_server(
                 model, backend_sampling=True, cache_ram=0, **theirs

@@ -7,6 +7,7 @@
 #include <time.h>
 
 #include "admission/catalog/spelling.h"
+#include "base/account.h"
 #include "base/log.h"
 #include "base/thread.h"
 
@@ -231,7 +232,7 @@ static struct model_spec *look_up(struct catalog *catalog, const char *name, enu
     return spec;
 }
 
-struct model_spec *catalog_find(struct catalog *catalog, const char *name, struct fault *fault)
+static struct model_spec *find(struct catalog *catalog, const char *name, struct fault *fault)
 {
     enum doubt doubt = DOUBT_NONE;
     struct model_spec *spec = look_up(catalog, name, &doubt, fault);
@@ -241,6 +242,14 @@ struct model_spec *catalog_find(struct catalog *catalog, const char *name, struc
         return spec;
     model_spec_unref(spec);
     return look_up(catalog, name, &doubt, fault);
+}
+
+struct model_spec *catalog_find(struct catalog *catalog, const char *name, struct fault *fault)
+{
+    struct account_share *share = account_enter(NULL);
+    struct model_spec *spec = find(catalog, name, fault);
+    account_enter(share);
+    return spec;
 }
 
 /* A reference to each model, in an array to free. */
@@ -258,8 +267,8 @@ static struct catalog_model **take_models(struct catalog *catalog, size_t *out_c
     return models;
 }
 
-int catalog_list(struct catalog *catalog, struct catalog_entry **out, size_t *out_count,
-                 struct fault *fault)
+static int list_all(struct catalog *catalog, struct catalog_entry **out, size_t *out_count,
+                    struct fault *fault)
 {
     if (refresh(catalog, fault) < 0)
         return -1;
@@ -287,6 +296,15 @@ int catalog_list(struct catalog *catalog, struct catalog_entry **out, size_t *ou
     *out = entries;
     *out_count = count;
     return 0;
+}
+
+int catalog_list(struct catalog *catalog, struct catalog_entry **out, size_t *out_count,
+                 struct fault *fault)
+{
+    struct account_share *share = account_enter(NULL);
+    int result = list_all(catalog, out, out_count, fault);
+    account_enter(share);
+    return result;
 }
 
 void catalog_entry_release(const struct catalog_entry *entry)

@@ -1,5 +1,6 @@
 /* The models on disk, by id. Thread-safe. Its calls read the disk, so the admission thread never
- * makes them, except for the reference counts. */
+ * makes them, except for the reference counts. What they read is kept for all requests, so none
+ * of it is charged to the caller's share of the account. */
 #ifndef ADMISSION_CATALOG_CATALOG_H
 #define ADMISSION_CATALOG_CATALOG_H
 

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/account.h"
-
 struct setup *setup_create(struct config *config, const struct engine_device *device,
                            struct fault *fault)
 {
@@ -79,9 +77,7 @@ static void note_model(struct record *record, const struct model_spec *spec, con
 struct model_spec *find_model(const struct exchange *exchange, const char *name,
                               struct fault *fault)
 {
-    struct account_share *share = account_enter(NULL);
     struct model_spec *spec = catalog_find(exchange_setup(exchange)->catalog, name, fault);
-    account_enter(share);
     note_model(exchange->record, spec, name);
     if (!spec)
         COPY_TEXT(fault->param, "model");
@@ -94,10 +90,8 @@ struct model_spec *find_model_for(const struct exchange *exchange, const char *n
     if (name && *name)
         return find_model(exchange, name, fault);
     const struct setup *setup = exchange_setup(exchange);
-    struct account_share *share = account_enter(NULL);
     struct model_spec *spec =
         catalog_find_default(setup->catalog, &setup->config->default_model, task, fault);
-    account_enter(share);
     note_model(exchange->record, spec, name);
     if (!spec)
         COPY_TEXT(fault->param, "model");

@@ -4,7 +4,6 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/account.h"
 #include "server/inference/ticket_wait.h"
 
 /* Most external engines chat, but a client that takes the first model should get a sure one. */
@@ -39,10 +38,7 @@ int model_list_take_states(struct exchange *exchange, struct model_list *out, st
 int model_list_take(struct exchange *exchange, struct model_list *out, struct fault *fault)
 {
     size_t count = 0;
-    struct account_share *share = account_enter(NULL); /* the catalog keeps what it reads */
-    int result = catalog_list(exchange_setup(exchange)->catalog, &out->entries, &count, fault);
-    account_enter(share);
-    if (result < 0)
+    if (catalog_list(exchange_setup(exchange)->catalog, &out->entries, &count, fault) < 0)
         return -1;
     for (size_t i = 0; i < count; i++) {
         struct model_spec *spec = out->entries[i].spec;

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "admission/catalog/keys.h"
+#include "base/account.h"
 #include "base/buf.h"
 #include "base/log.h"
 #include "config/setting_lookup.h"
@@ -138,6 +139,7 @@ static void open_catalog(const char *settings)
 
 static int leave(void **state)
 {
+    account_enter(NULL);
     model_spec_unref(spec);
     catalog_free(catalog);
     buf_free(&logged);
@@ -693,6 +695,46 @@ static void unknown_names_rescan_only_after_a_change(void **state)
     assert_int_equal(trained("late"), 3);
 }
 
+static void write_uncharged(const char *path)
+{
+    struct account_share *share = account_enter(NULL);
+    write_model(path, 1);
+    account_enter(share);
+}
+
+static void a_request_with_no_room_left_fails_no_scan(void **state)
+{
+    (void)state;
+    open_catalog("");
+    static struct account_share share;
+    account_enter(&share);
+    assert_int_equal(account_charge(448 << 20, &fault), 0); /* all that one request may have */
+
+    write_uncharged("models/a.gguf");
+    struct catalog_entry *entries = NULL;
+    size_t count = 0;
+    assert_int_equal(catalog_list(catalog, &entries, &count, &fault), 0);
+    assert_int_equal(count, 1);
+    assert_non_null(entries[0].spec);
+    catalog_list_free(entries, count);
+
+    write_uncharged("models/b.gguf");
+    assert_int_equal(trained("b"), 1);
+    model_spec_unref(spec);
+
+    write_uncharged("models/c.gguf");
+    const struct text_list names = {.items = (char *[]){"c", NULL}, .count = 1};
+    spec = catalog_find_default(catalog, &names, ENGINE_TASK_GENERATE, &fault);
+    assert_non_null(spec);
+    char id[MODEL_ID_BYTES];
+    bool is_exact = false;
+    assert_int_equal(catalog_identify(catalog, "c.gguf", id, &is_exact, &fault), 0);
+
+    assert_false(account_was_refused());
+    assert_null(account_malloc(1));
+    account_close();
+}
+
 static void *find_unknown(void *out_fault)
 {
     return catalog_find(catalog, "unknown", out_fault);
@@ -747,6 +789,7 @@ int main(void)
         catalog_test(names_for_the_same_files_have_the_same_key),
         catalog_test(follows_changes_at_once),
         catalog_test(unknown_names_rescan_only_after_a_change),
+        catalog_test(a_request_with_no_room_left_fails_no_scan),
         catalog_test(a_stuck_scan_does_not_block_a_known_model),
         catalog_test(says_when_a_folder_is_too_deep),
     };

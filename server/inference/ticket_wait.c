@@ -43,21 +43,30 @@ void answer_ticket(struct exchange *exchange, const struct admission_request *re
     answer_ticket_with(exchange, request, status, send_answer);
 }
 
-void answer_ticket_with(struct exchange *exchange, const struct admission_request *request,
-                        unsigned status, void (*send)(struct exchange *, unsigned, struct ticket *))
+struct ticket *finish_ticket(struct exchange *exchange, const struct admission_request *request)
 {
     struct problem problem = {0};
     struct ticket *ticket =
         ticket_open(exchange_setup(exchange)->admission, request, &problem.fault);
     enum ticket_state state = ticket ? await_ticket(exchange, ticket) : TICKET_FAILED;
-    if (state == TICKET_DONE) {
-        (send ? send : send_answer)(exchange, status, ticket);
-    } else if (state == TICKET_FAILED) {
+    if (state == TICKET_DONE)
+        return ticket;
+    if (state == TICKET_FAILED) {
         if (ticket)
             explain_ticket(ticket, &problem);
         if (problem.fault.kind == FAULT_NOT_FOUND && request->lease.id[0])
             problem.code = "lease_not_found";
         exchange_fail(exchange, &problem);
     }
+    ticket_close(ticket);
+    return NULL;
+}
+
+void answer_ticket_with(struct exchange *exchange, const struct admission_request *request,
+                        unsigned status, void (*send)(struct exchange *, unsigned, struct ticket *))
+{
+    struct ticket *ticket = finish_ticket(exchange, request);
+    if (ticket)
+        send(exchange, status, ticket);
     ticket_close(ticket);
 }

@@ -9,10 +9,13 @@ enum ticket_state follow_ticket(const struct exchange *exchange, struct ticket *
 /* Returns DONE or FAILED, or another state if the client left first. */
 enum ticket_state await_ticket(struct exchange *exchange, struct ticket *ticket);
 
+/* Returns the ticket for `request` once it is done, for the caller to answer and close. NULL if the
+ * client has left or has been sent the error. */
+struct ticket *finish_ticket(struct exchange *exchange, const struct admission_request *request);
 /* Waits for admission's answer to `request`, and sends it with `status` or as an error. */
 void answer_ticket(struct exchange *exchange, const struct admission_request *request,
                    unsigned status);
-/* The same, but `send`, unless it is NULL, answers for a ticket that is done. */
+/* The same, but `send` answers for a ticket that is done. */
 void answer_ticket_with(struct exchange *exchange, const struct admission_request *request,
                         unsigned status,
                         void (*send)(struct exchange *, unsigned, struct ticket *));

@@ -86,7 +86,7 @@ MAY_INCLUDE = {
     "server/api/anthropic": DIALECT,
     "server/api/llama": ("server/api/manage", "server/api/openai", *DIALECT),
     "server/api/manage": (*DIALECT, "server/records", "admission/catalog/file_names.h"),
-    "server/api/ollama": ("server/api/openai", *DIALECT),
+    "server/api/ollama": ("server/api/manage", "server/api/openai", *DIALECT),
     "server/api/openai": DIALECT,
     "server/api/responses": ("server/api/openai", *DIALECT),
     "server/page": ("server/http",),

@@ -168,6 +168,19 @@ def test_a_request_without_input_loads_or_unloads(roomd, tiny_model, embedding_m
     assert room.loaded(server) == set()
 
 
+@pytest.mark.parametrize("name", ["tiny", "tiny:latest"])
+def test_a_model_whose_file_is_gone_can_be_unloaded(roomd, tiny_model, name):
+    server = roomd(tiny_model)
+    server.ollama.generate(name)
+    (server.models_dir / "tiny.gguf").unlink()
+    answer = server.post("/api/generate", {"model": name, "keep_alive": 0})
+    if answer.status != 404:  # on a slow machine, the engine may have ended by itself
+        assert (answer.expect()["model"], answer.json["done_reason"]) == (name, "unload")
+    assert room.loaded(server) == set()
+    assert server.post("/api/generate", {"model": name}).status == 404
+    assert server.post("/api/generate", {"model": "tin:latest", "keep_alive": 0}).status == 404
+
+
 def test_keep_alive_stands_in_for_idle_ttl(roomd, tiny_model):
     server = roomd(tiny_model, idle_ttl="10h")
 

@@ -2,12 +2,11 @@
 #include "server/api/llama/llama.h"
 #include "server/api/manage/manage.h"
 
-static void send_success(struct exchange *exchange, unsigned status, struct ticket *ticket)
+static void send_success(struct exchange *exchange)
 {
-    (void)ticket;
     cJSON *body = cJSON_CreateObject();
     cJSON_AddTrueToObject(body, "success");
-    exchange_send_json(exchange, status, body);
+    exchange_send_json(exchange, 200, body);
 }
 
 static void ask(struct exchange *exchange, enum request_kind kind)
@@ -18,7 +17,10 @@ static void ask(struct exchange *exchange, enum request_kind kind)
         struct fields root = fields_root(body, &problem.fault);
         const char *name = field_name(&root, "model");
         if (fields_ok(&root)) {
-            manage_model(exchange, kind, name, send_success);
+            struct ticket *ticket = manage_model(exchange, kind, name, 0);
+            if (ticket)
+                send_success(exchange);
+            ticket_close(ticket);
             return;
         }
     }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "admission/catalog/file_names.h"
 #include "base/text.h"
 #include "server/api/manage/manage.h"
 #include "server/inference/ticket_wait.h"
@@ -45,35 +46,50 @@ void handle_events(struct exchange *exchange)
         answer_ticket(exchange, &request, 200);
 }
 
-/* A model can outlive its file, and then only admission knows its id. */
-static bool is_known_to_admission(struct exchange *exchange, const char *id)
+static bool has_model(const struct admission_snapshot *snapshot, const char *id)
+{
+    for (size_t i = 0; i < snapshot->model_count; i++)
+        if (strcmp(snapshot->models[i].id, id) == 0)
+            return true;
+    return false;
+}
+
+/* A model can outlive its file, and then only admission knows its id. Cuts Ollama's default tag
+ * from `id` if it is known only without that. */
+static bool is_known_to_admission(struct exchange *exchange, char *id)
 {
     struct fault fault;
     struct admission_request request = {.kind = REQUEST_BUDGET};
     struct ticket *ticket = ticket_open(exchange_setup(exchange)->admission, &request, &fault);
     bool done = ticket && await_ticket(exchange, ticket) == TICKET_DONE;
     const struct admission_snapshot *snapshot = done ? ticket_snapshot(ticket) : NULL;
-    bool known = !snapshot; /* in doubt, let the request itself find out */
-    for (size_t i = 0; snapshot && i < snapshot->model_count; i++)
-        known |= strcmp(snapshot->models[i].id, id) == 0;
+    /* In doubt, let the request itself find out. */
+    bool known = !snapshot || has_model(snapshot, id);
+    if (!known && is_named(id, "?*" DEFAULT_TAG)) {
+        id[strlen(id) - strlen(DEFAULT_TAG)] = '\0';
+        known = has_model(snapshot, id);
+    }
     ticket_close(ticket);
     return known;
 }
 
-void manage_model(struct exchange *exchange, enum request_kind kind, const char *name,
-                  void (*send)(struct exchange *, unsigned, struct ticket *))
+struct ticket *manage_model(struct exchange *exchange, enum request_kind kind, const char *name,
+                            int64_t keep_alive_ms)
 {
     struct problem problem = {0};
     struct admission_request request = {.kind = kind,
-                                        .spec = find_model(exchange, name, &problem.fault)};
+                                        .spec = find_model(exchange, name, &problem.fault),
+                                        .keep_alive_ms = keep_alive_ms};
     COPY_TEXT(request.model_id, name);
     text_scrub(request.model_id);
+    struct ticket *ticket = NULL;
     if (request.spec ||
         (kind == REQUEST_UNLOAD && is_known_to_admission(exchange, request.model_id)))
-        answer_ticket_with(exchange, &request, 200, send);
+        ticket = finish_ticket(exchange, &request);
     else
         exchange_fail(exchange, &problem);
     model_spec_unref(request.spec);
+    return ticket;
 }
 
 void handle_plan(struct exchange *exchange)
@@ -96,12 +112,20 @@ void handle_plan(struct exchange *exchange)
     model_spec_unref(spec);
 }
 
+static void load_or_unload(struct exchange *exchange, enum request_kind kind)
+{
+    struct ticket *ticket = manage_model(exchange, kind, exchange->match.id, 0);
+    if (ticket)
+        exchange_send_json(exchange, 200, ticket_take_answer(ticket));
+    ticket_close(ticket);
+}
+
 void handle_load(struct exchange *exchange)
 {
-    manage_model(exchange, REQUEST_LOAD, exchange->match.id, NULL);
+    load_or_unload(exchange, REQUEST_LOAD);
 }
 
 void handle_unload(struct exchange *exchange)
 {
-    manage_model(exchange, REQUEST_UNLOAD, exchange->match.id, NULL);
+    load_or_unload(exchange, REQUEST_UNLOAD);
 }

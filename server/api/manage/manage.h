@@ -15,9 +15,10 @@ void handle_load(struct exchange *exchange);
 void handle_unload(struct exchange *exchange);
 void handle_model_files(struct exchange *exchange);
 void handle_reload(struct exchange *exchange);
-/* REQUEST_LOAD or REQUEST_UNLOAD, for any API. `send` answers a success; NULL is roomd's way. */
-void manage_model(struct exchange *exchange, enum request_kind kind, const char *name,
-                  void (*send)(struct exchange *, unsigned, struct ticket *));
+/* REQUEST_LOAD or REQUEST_UNLOAD, for any API. Returns as finish_ticket does. `keep_alive_ms` is as
+ * in struct admission_request. */
+struct ticket *manage_model(struct exchange *exchange, enum request_kind kind, const char *name,
+                            int64_t keep_alive_ms);
 
 void handle_lease_list(struct exchange *exchange);
 void handle_lease_create(struct exchange *exchange);

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "server/api/manage/manage.h"
 #include "server/api/ollama/ollama.h"
-#include "server/inference/ticket_wait.h"
 
 enum {
     LOAD_BODY_MAX_BYTES = 64 << 10, /* a larger body is taken to have input, and is parsed once */
@@ -103,23 +103,18 @@ static void load_or_unload(struct exchange *exchange, const cJSON *tree)
     struct problem problem = {0};
     struct fields body = fields_root(tree, &problem.fault);
     const char *model = field_name(&body, "model");
-    struct admission_request ask = {.keep_alive_ms = read_keep_alive(&body)};
-    ask.kind = ask.keep_alive_ms == AT_ONCE_MS ? REQUEST_UNLOAD : REQUEST_LOAD;
-    ask.spec = fields_ok(&body) ? find_model(exchange, model, &problem.fault) : NULL;
-    struct ticket *ticket =
-        ask.spec ? ticket_open(exchange_setup(exchange)->admission, &ask, &problem.fault) : NULL;
-    enum ticket_state state = ticket ? await_ticket(exchange, ticket) : TICKET_FAILED;
-    if (state == TICKET_DONE) {
-        exchange_send_json(
-            exchange, 200,
-            describe_outcome(exchange->match.route->detail, model, ask.kind == REQUEST_UNLOAD));
-    } else if (state == TICKET_FAILED) {
-        if (ticket)
-            explain_ticket(ticket, &problem);
+    int64_t keep_alive_ms = read_keep_alive(&body);
+    if (!fields_ok(&body)) {
         exchange_fail(exchange, &problem);
+        return;
     }
+    bool unloads = keep_alive_ms == AT_ONCE_MS;
+    struct ticket *ticket =
+        manage_model(exchange, unloads ? REQUEST_UNLOAD : REQUEST_LOAD, model, keep_alive_ms);
+    if (ticket)
+        exchange_send_json(exchange, 200,
+                           describe_outcome(exchange->match.route->detail, model, unloads));
     ticket_close(ticket);
-    model_spec_unref(ask.spec);
 }
 
 /* It leaves the body as it came, which an external engine may yet be sent. */

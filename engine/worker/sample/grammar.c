@@ -101,10 +101,12 @@ static void mask_row(const struct vocab *vocab, float *logits, const struct samp
                      struct sampler_scratch *scratch)
 {
     size_t wanted = sampler_top_count(sampling, scratch->vocabulary);
-    size_t count = logits_top(logits, scratch->vocabulary, LIKELY_TOKENS, scratch->candidates);
-    if (wanted && mask(vocab, logits, scratch, count) >= wanted)
-        return;
-    count = logits_from(logits, scratch->vocabulary, -FLT_MAX, scratch->candidates);
+    if (wanted) {
+        size_t likely = logits_top(logits, scratch->vocabulary, LIKELY_TOKENS, scratch->candidates);
+        if (mask(vocab, logits, scratch, likely) >= wanted)
+            return;
+    }
+    size_t count = logits_from(logits, scratch->vocabulary, -FLT_MAX, scratch->candidates);
     mask(vocab, logits, scratch, count);
 }
 

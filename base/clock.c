@@ -2,7 +2,6 @@
 
 #include <limits.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <time.h>
 
@@ -48,14 +47,7 @@ static void *move_horizon(void *unused)
 
 int clock_skip_pauses(void)
 {
-    /* The thread may be older than the program's own choice of who takes signals. */
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = thread_start(NULL, "clock", 0, move_horizon, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return error;
+    return thread_start_without_signals("clock", move_horizon);
 }
 
 int64_t clock_now_ms(void)

@@ -1,7 +1,6 @@
 #include "base/log_queue.h"
 
 #include <inttypes.h>
-#include <signal.h>
 #include <stdbool.h>
 #include <string.h>
 #include <time.h>
@@ -107,14 +106,7 @@ int log_queue_start(struct fault *fault)
 {
     filling = &batches[0];
     final_sink = log_get_sink();
-    /* The thread may be older than the program's own choice of who takes signals. */
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = thread_start(NULL, "log-writer", 0, run, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (error)
+    if (thread_start_without_signals("log-writer", run) != 0)
         return fault_no_memory(fault);
     log_set_sink(enqueue);
     return 0;

@@ -1,5 +1,6 @@
 #include "base/thread.h"
 
+#include <signal.h>
 #include <stdio.h>
 
 enum {
@@ -22,4 +23,15 @@ int thread_start(pthread_t *out, const char *name, size_t stack_bytes, void *(*r
     (void)snprintf(cut, sizeof cut, "%s", name);
     pthread_setname_np(out ? *out : thread, cut);
     return out ? 0 : pthread_detach(thread);
+}
+
+int thread_start_without_signals(const char *name, void *(*run)(void *data))
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = thread_start(NULL, name, 0, run, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error;
 }

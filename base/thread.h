@@ -9,5 +9,8 @@
  * thread is detached. Returns 0 or an errno. */
 int thread_start(pthread_t *out, const char *name, size_t stack_bytes, void *(*run)(void *data),
                  void *data);
+/* The same, detached and with every signal blocked: for a thread that may be older than the
+ * program's own choice of who takes signals. */
+int thread_start_without_signals(const char *name, void *(*run)(void *data));
 
 #endif

@@ -283,7 +283,7 @@ static void take_job(struct job_reader *reader, struct arrival *arrival)
                                .prompt_was_cut = job->prompt_was_cut,
                                .prompt_tokens = (int32_t)MIN(job->token_count, INT32_MAX)});
     if (!result && !job->prompt_count && job->lists_tokens)
-        token_list_send(job, reader->rules->vocab, reader->writer);
+        token_list_send(job, reader->rules->vocab);
     if (result || !job->prompt_count) {
         job_close(job);
         return;

@@ -8,7 +8,7 @@ enum {
     RETRY_MS = 1,
 };
 
-void token_list_send(struct job *job, const struct vocab *vocab, struct event_writer *writer)
+void token_list_send(struct job *job, const struct vocab *vocab)
 {
     const llama_token *tokens = (const llama_token *)(const void *)job->tokens.data;
     size_t count = job->tokens.size_bytes / sizeof *tokens;
@@ -20,9 +20,8 @@ void token_list_send(struct job *job, const struct vocab *vocab, struct event_wr
             entries[i] = (struct engine_logprob){
                 .chosen = {piece.bytes, piece.size_bytes, NAN, tokens[first + i]}};
         }
-        outbox_put(job->outbox, &(struct engine_event){.kind = ENGINE_EVENT_TEXT,
-                                                       .text = {"", 0, entries, taken, 0}});
-        event_writer_wake(writer);
+        outbox_send(job->outbox, &(struct engine_event){.kind = ENGINE_EVENT_TEXT,
+                                                        .text = {"", 0, entries, taken, 0}});
         while (outbox_is_full(job->outbox) && !job_is_over(job))
             poll(NULL, 0, RETRY_MS);
     }

@@ -6,6 +6,6 @@
 
 /* Sends the job's tokens with their pieces. It blocks while the daemon is behind, which is brief:
  * the daemon takes the whole list before it answers its client. */
-void token_list_send(struct job *job, const struct vocab *vocab, struct event_writer *writer);
+void token_list_send(struct job *job, const struct vocab *vocab);
 
 #endif

@@ -5,6 +5,7 @@
 #include "server/api/llama/llama.h"
 #include "server/api/llama/pieces.h"
 #include "server/api/llama/settings.h"
+#include "server/api/openai/logprobs.h"
 #include "server/api/openai/openai.h"
 
 /* What choice->logprobs holds. */
@@ -23,9 +24,9 @@ static void add_token(struct choice *choice, const struct engine_logprob *logpro
     struct streamed *streamed = choice->answer->state;
     streamed->tokens[choice->index]++;
     if (job->lists_tokens)
-        buf_printf(pieces_next(&choice->logprobs[LIST_TOKENS]), "%d", logprob->chosen.token);
+        buf_printf(text_array_next(&choice->logprobs[LIST_TOKENS]), "%d", logprob->chosen.token);
     if (job->top_logprobs >= 0)
-        pieces_write_odds(pieces_next(&choice->logprobs[LIST_ODDS]), logprob, job->scores_draw);
+        pieces_write_odds(text_array_next(&choice->logprobs[LIST_ODDS]), logprob, job->scores_draw);
 }
 
 static cJSON *create_result(const struct choice *choice, const char *text, bool last)
@@ -33,11 +34,11 @@ static cJSON *create_result(const struct choice *choice, const char *text, bool 
     cJSON *result = cJSON_CreateObject();
     json_add_int(result, "index", choice->index);
     json_add_text(result, "content", text);
-    pieces_attach(result, "tokens", &choice->logprobs[LIST_TOKENS]);
+    text_array_attach(result, "tokens", &choice->logprobs[LIST_TOKENS]);
     cJSON_AddBoolToObject(result, "stop", last);
     json_add_int(result, "id_slot", -1);
     if (choice->logprobs[LIST_ODDS].size_bytes)
-        pieces_attach(result, "completion_probabilities", &choice->logprobs[LIST_ODDS]);
+        text_array_attach(result, "completion_probabilities", &choice->logprobs[LIST_ODDS]);
     return result;
 }
 

@@ -4,19 +4,7 @@
 #include <string.h>
 #include <unistr.h>
 
-struct buf *pieces_next(struct buf *list)
-{
-    if (list->size_bytes)
-        buf_putc(list, ',');
-    return list;
-}
-
-void pieces_attach(cJSON *object, const char *name, const struct buf *list)
-{
-    cJSON *array = cJSON_AddArrayToObject(object, name);
-    if (list->size_bytes)
-        json_attach(array, NULL, cJSON_CreateRaw(list->data));
-}
+#include "server/api/openai/logprobs.h"
 
 void pieces_write_text(struct buf *out, const char *bytes, size_t size_bytes)
 {
@@ -35,20 +23,12 @@ void pieces_write_text(struct buf *out, const char *bytes, size_t size_bytes)
     buf_putc(out, '"');
 }
 
-static void write_bytes(struct buf *out, const struct engine_candidate *token)
-{
-    buf_putc(out, '[');
-    for (size_t i = 0; i < token->piece_bytes; i++)
-        buf_printf(out, "%s%d", i ? "," : "", (unsigned char)token->piece[i]);
-    buf_putc(out, ']');
-}
-
 void pieces_write_token(struct buf *out, const struct engine_candidate *token)
 {
     buf_printf(out, "{\"id\":%d,\"piece\":", token->token);
     if (u8_check((const uint8_t *)token->piece, token->piece_bytes) ||
         memchr(token->piece, 0, token->piece_bytes))
-        write_bytes(out, token);
+        logprobs_write_bytes(out, token);
     else
         pieces_write_text(out, token->piece, token->piece_bytes);
     buf_putc(out, '}');
@@ -62,7 +42,7 @@ static void write_candidate(struct buf *out, const struct engine_candidate *toke
                plain ? exp(logprob) : logprob);
     pieces_write_text(out, token->piece, token->piece_bytes);
     buf_puts(out, ",\"bytes\":");
-    write_bytes(out, token);
+    logprobs_write_bytes(out, token);
 }
 
 void pieces_write_odds(struct buf *out, const struct engine_logprob *logprob, bool plain)

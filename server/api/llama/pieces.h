@@ -4,11 +4,6 @@
 
 #include "server/inference/request.h"
 
-/* Adds the comma that the next value of a list needs, and returns the list. */
-struct buf *pieces_next(struct buf *list);
-/* Adds the array `name` with the values of such a list. */
-void pieces_attach(cJSON *object, const char *name, const struct buf *list);
-
 /* A string, with U+FFFD for each NUL and each byte that is part of no character. */
 void pieces_write_text(struct buf *out, const char *bytes, size_t size_bytes);
 /* {"id", "piece"}, where a piece that is not whole characters is an array of bytes. */

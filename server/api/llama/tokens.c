@@ -1,6 +1,7 @@
 /* POST /tokenize and /detokenize. Each asks the engine to list a prompt, and keeps one side. */
 #include "server/api/llama/llama.h"
 #include "server/api/llama/pieces.h"
+#include "server/api/openai/logprobs.h"
 
 /* An absent or empty `item` is a prompt without tokens. */
 static struct engine_prompt *list_prompt(const struct fields *body, const char *name,
@@ -38,7 +39,7 @@ static void parse_text(const struct fields *body, struct inference *request)
 
 static void add_token(struct choice *choice, const struct engine_logprob *entry)
 {
-    struct buf *list = pieces_next(choice->logprobs);
+    struct buf *list = text_array_next(choice->logprobs);
     if (choice->answer->request->notes)
         pieces_write_token(list, &entry->chosen);
     else
@@ -48,7 +49,7 @@ static void add_token(struct choice *choice, const struct engine_logprob *entry)
 static cJSON *describe_tokens(const struct answer *answer)
 {
     cJSON *body = cJSON_CreateObject();
-    pieces_attach(body, "tokens", answer->choices->logprobs);
+    text_array_attach(body, "tokens", answer->choices->logprobs);
     return body;
 }
 

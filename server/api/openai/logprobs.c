@@ -7,11 +7,26 @@
 static const char *const COMPLETION_LISTS[LOGPROB_LISTS_MAX] = {"tokens", "token_logprobs",
                                                                 "top_logprobs", "text_offset"};
 
-static struct buf *next_item(struct buf *list)
+struct buf *text_array_next(struct buf *list)
 {
     if (list->size_bytes > 0)
         buf_putc(list, ',');
     return list;
+}
+
+void text_array_attach(cJSON *object, const char *name, const struct buf *list)
+{
+    cJSON *array = cJSON_AddArrayToObject(object, name);
+    if (list->size_bytes > 0)
+        json_attach(array, NULL, cJSON_CreateRaw(list->data));
+}
+
+void logprobs_write_bytes(struct buf *out, const struct engine_candidate *token)
+{
+    buf_putc(out, '[');
+    for (size_t i = 0; i < token->piece_bytes; i++)
+        buf_printf(out, "%s%d", i ? "," : "", (unsigned char)token->piece[i]);
+    buf_putc(out, ']');
 }
 
 /* A piece that is not whole characters is spelled "bytes:\xe2\x80", as OpenAI spells it. */
@@ -48,15 +63,13 @@ static void write_candidate(struct buf *out, const struct engine_candidate *toke
     write_token(out, token);
     buf_puts(out, ",\"logprob\":");
     write_number(out, token->logprob);
-    buf_puts(out, ",\"bytes\":[");
-    for (size_t i = 0; i < token->piece_bytes; i++)
-        buf_printf(out, "%s%d", i ? "," : "", (unsigned char)token->piece[i]);
-    buf_putc(out, ']');
+    buf_puts(out, ",\"bytes\":");
+    logprobs_write_bytes(out, token);
 }
 
 void logprobs_add_chat(struct choice *choice, const struct engine_logprob *logprob)
 {
-    struct buf *out = next_item(&choice->logprobs[0]);
+    struct buf *out = text_array_next(&choice->logprobs[0]);
     write_candidate(out, &logprob->chosen);
     buf_puts(out, ",\"top_logprobs\":[");
     for (size_t i = 0; i < logprob->top_count; i++) {
@@ -86,10 +99,11 @@ static void write_top(struct buf *out, const struct engine_logprob *logprob)
 void logprobs_add_completion(struct choice *choice, const struct engine_logprob *logprob)
 {
     const struct engine_candidate *chosen = &logprob->chosen;
-    write_token(next_item(&choice->logprobs[0]), chosen);
-    write_number(next_item(&choice->logprobs[1]), chosen->logprob);
-    write_top(next_item(&choice->logprobs[2]), logprob);
-    buf_printf(next_item(&choice->logprobs[3]), "%lld", (long long)choice->logprob_characters);
+    write_token(text_array_next(&choice->logprobs[0]), chosen);
+    write_number(text_array_next(&choice->logprobs[1]), chosen->logprob);
+    write_top(text_array_next(&choice->logprobs[2]), logprob);
+    buf_printf(text_array_next(&choice->logprobs[3]), "%lld",
+               (long long)choice->logprob_characters);
     /* A piece may hold part of a character, which counts where it starts. */
     for (size_t i = 0; i < chosen->piece_bytes; i++)
         choice->logprob_characters += ((unsigned char)chosen->piece[i] & 0xC0) != 0x80;
@@ -100,11 +114,8 @@ static cJSON *lists_json(const struct choice *choice, const char *const *names, 
     if (choice->answer->request->job.top_logprobs < 0)
         return cJSON_CreateNull();
     cJSON *lists = cJSON_CreateObject();
-    for (size_t i = 0; i < count; i++) {
-        cJSON *list = cJSON_AddArrayToObject(lists, names[i]);
-        if (choice->logprobs[i].size_bytes > 0)
-            json_attach(list, NULL, cJSON_CreateRaw(choice->logprobs[i].data));
-    }
+    for (size_t i = 0; i < count; i++)
+        text_array_attach(lists, names[i], &choice->logprobs[i]);
     return lists;
 }
 

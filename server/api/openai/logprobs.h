@@ -5,6 +5,13 @@
 
 #include "server/inference/answer.h"
 
+/* For any API that keeps an array's values as text. The first adds the comma that the next value
+ * needs, and returns the list. The second adds the array `name` with those values. */
+struct buf *text_array_next(struct buf *list);
+void text_array_attach(cJSON *object, const char *name, const struct buf *list);
+/* A token's bytes, as an array of numbers. */
+void logprobs_write_bytes(struct buf *out, const struct engine_candidate *token);
+
 /* Each `add` is a dialect's `logprob`. Each `json` returns the "logprobs" member for what the
  * choice holds now: JSON null if the request did not ask for them. */
 

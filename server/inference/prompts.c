@@ -4,16 +4,6 @@
 #include "base/json_number.h"
 #include "server/inference/request.h"
 
-static const char *keep_text(struct inference *request, const struct fields *fields,
-                             struct buf *text)
-{
-    const char *kept = text->failed ? NULL : arena_text(&request->arena, buf_text(text));
-    buf_free(text);
-    if (!kept)
-        fields_no_memory(fields);
-    return kept;
-}
-
 /* Token ids, with or without strings among them. */
 static bool read_tokens(struct inference *request, const struct fields *fields, const cJSON *list,
                         struct engine_prompt *out)
@@ -44,7 +34,7 @@ static bool read_tokens(struct inference *request, const struct fields *fields, 
         out->token_places = places;
         out->frame = cJSON_IsString(list->child) ? ENGINE_FRAME_OPENING : ENGINE_FRAME_NONE;
         out->text_bytes = text.size_bytes;
-        out->text = keep_text(request, fields, &text);
+        out->text = inference_keep_text(request, fields, &text);
     }
     return valid;
 }
@@ -64,7 +54,7 @@ static const char *read_object(struct inference *request, const struct fields *f
     struct buf text = {0};
     for (const cJSON *part = parts->child; part; part = part->next)
         buf_puts(&text, json_get_text(part, "text"));
-    return keep_text(request, fields, &text);
+    return inference_keep_text(request, fields, &text);
 }
 
 bool inference_read_prompt(struct inference *request, const struct fields *fields,

@@ -128,6 +128,16 @@ static const char *part_text(struct inference *request, const struct fields *par
     return text ? text : "";
 }
 
+const char *inference_keep_text(struct inference *request, const struct fields *fields,
+                                struct buf *text)
+{
+    const char *kept = text->failed ? NULL : arena_text(&request->arena, buf_text(text));
+    buf_free(text);
+    if (!kept)
+        fields_no_memory(fields);
+    return kept;
+}
+
 const char *inference_read_text(struct inference *request, const struct fields *fields,
                                 const char *name)
 {
@@ -146,9 +156,6 @@ const char *inference_read_text(struct inference *request, const struct fields *
         buf_printf(&joined, "%s%s", separator, part_text(request, &part));
         separator = "\n";
     }
-    const char *text = joined.failed ? NULL : arena_text(&request->arena, buf_text(&joined));
-    buf_free(&joined);
-    if (!text)
-        fields_no_memory(fields);
+    const char *text = inference_keep_text(request, fields, &joined);
     return text ? text : "";
 }

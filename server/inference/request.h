@@ -71,6 +71,10 @@ void inference_choose_tool(struct inference *request, const struct fields *root,
 
 /* ---- Reading ---- */
 
+/* Frees `text`, and returns a copy that lives as long as the request. For lack of memory, it
+ * returns NULL and fails `fields`. */
+const char *inference_keep_text(struct inference *request, const struct fields *fields,
+                                struct buf *text);
 /* A string, or an array of parts, which are joined by newlines. An image or a file among them
  * becomes the mark of an attachment, and reasoning is skipped. Never NULL; lives as long as the
  * request. */

@@ -30,10 +30,7 @@ cJSON *ollama_add_message(struct inference *request, const char *role, const cha
             fields_refuse(&image, NULL, "must be a string of base64");
     }
     buf_puts(&joined, text);
-    const char *content = joined.failed ? NULL : arena_text(&request->arena, buf_text(&joined));
-    buf_free(&joined);
-    if (!content)
-        fields_no_memory(owner);
+    const char *content = inference_keep_text(request, owner, &joined);
     return inference_add_message(request, role, content ? content : "");
 }
 

@@ -11,11 +11,16 @@
 const char *const USUAL_QUANTIZATIONS[] = {"Q4_K_M", "Q4_K_XL", "Q4_K_S", "MXFP4", "IQ4_XS",
                                            "Q4_0",   "Q5_K_M",  "Q6_K",   "Q8_0",  NULL};
 
+const char *file_path_name(const char *path)
+{
+    return basename(path);
+}
+
 size_t file_name_stem_bytes(const char *name)
 {
     if (is_named(name, PART_PATTERN))
         return strlen(name) - PART_SUFFIX_BYTES;
-    return strlen(name) - (is_named(name, "*.gguf") ? strlen(".gguf") : 0);
+    return strlen(name) - (is_named(name, "?*.gguf") ? strlen(".gguf") : 0);
 }
 
 bool file_name_has_word(const char *path, size_t stem_bytes, const char *word)

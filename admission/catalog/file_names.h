@@ -22,6 +22,8 @@ enum {
 /* Which one is meant where a repository has several, best first. Ends with NULL. */
 extern const char *const USUAL_QUANTIZATIONS[];
 
+/* What follows the last slash, for files where <libgen.h> hides the basename that takes a const. */
+const char *file_path_name(const char *path);
 /* The size of a name or path without its ".gguf" and its part's number. */
 size_t file_name_stem_bytes(const char *name);
 /* Whether `word` stands whole in the stem: F16 is not in BF16, nor Q4_K in Q4_K_M. */

@@ -72,16 +72,10 @@ static bool is_one_of(const char *word, const char *one, const char *other)
     return strcmp(word, one) == 0 || strcmp(word, other) == 0;
 }
 
-static const char *last_component(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 static bool is_container(const struct command_line *line)
 {
     for (size_t i = 0; i < line->count; i++)
-        if (is_one_of(last_component(line->words[i]), "docker", "podman"))
+        if (is_one_of(basename(line->words[i]), "docker", "podman"))
             return true;
     return false;
 }
@@ -89,7 +83,7 @@ static bool is_container(const struct command_line *line)
 /* Also a fork or a numbered build, but not a container that is named after it. */
 static bool is_program(const char *word)
 {
-    const char *name = last_component(word);
+    const char *name = basename(word);
     return *word != '-' && !strpbrk(name, ":= ") && fnmatch("*llama[-_]server*", name, 0) == 0 &&
            fnmatch("*.sh", name, 0) != 0;
 }

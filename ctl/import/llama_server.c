@@ -424,10 +424,7 @@ static const char *model_name(struct conf_draft *draft, const struct command_lin
                    ? NULL
                    : "model";
     const char *name = basename(path);
-    size_t suffix_bytes = is_named(name, PART_PATTERN) ? PART_SUFFIX_BYTES
-                          : is_named(name, "?*.gguf")  ? strlen(".gguf")
-                                                       : 0;
-    return draft_format(draft, "%.*s", (int)(strlen(name) - suffix_bytes), name);
+    return draft_format(draft, "%.*s", (int)file_name_stem_bytes(name), name);
 }
 
 /* A router's flags are the defaults of all its models. */

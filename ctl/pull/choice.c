@@ -17,12 +17,6 @@ enum name_match {
     MATCH_PATH
 };
 
-static const char *last_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 /* The path is used beneath the models folder, where the daemon would also skip a hidden name. */
 static bool is_safe(const char *path)
 {
@@ -42,7 +36,7 @@ static bool is_importance_matrix(const char *name)
 
 static enum remote_kind kind_of(const char *path)
 {
-    const char *name = last_name(path);
+    const char *name = file_path_name(path);
     if (is_named(path, PROJECTOR_PATTERN))
         return REMOTE_PROJECTOR;
     if (file_name_is_head(name))
@@ -157,7 +151,7 @@ static enum name_match match(const struct file_choice *choice, const struct remo
         return MATCH_NONE;
     if (quant && is_called(file, file->path, quant))
         return MATCH_PATH;
-    if (quant && is_called(file, last_name(file->path), quant))
+    if (quant && is_called(file, file_path_name(file->path), quant))
         return MATCH_NAME;
     return file->kind == REMOTE_MODEL && (!quant || has_word(file, quant)) ? MATCH_WORD
                                                                            : MATCH_NONE;
@@ -270,17 +264,17 @@ static bool lies_near(const struct remote_file *file, const char *model_path)
     COPY_TEXT(own, file->path);
     COPY_TEXT(other, model_path);
     char *folder = dirname(own), *model_folder = dirname(other);
-    if (file->kind == REMOTE_HEAD && is_named(last_name(folder), "mtp"))
+    if (file->kind == REMOTE_HEAD && is_named(file_path_name(folder), "mtp"))
         folder = dirname(folder);
     return strcmp(folder, model_folder) == 0 ||
-           (file_name_is_quantization_folder(last_name(model_folder)) &&
+           (file_name_is_quantization_folder(file_path_name(model_folder)) &&
             strcmp(folder, dirname(model_folder)) == 0);
 }
 
 /* Among heads that suit equally, Q8_0 wins: it guesses as well as F16, and sooner. */
 static int rank(const struct remote_file *file, const struct remote_file *model)
 {
-    const char *name = last_name(file->path), *model_name = last_name(model->path);
+    const char *name = file_path_name(file->path), *model_name = file_path_name(model->path);
     if (file->part_count > 1 || !can_be_checked(file) || !lies_near(file, model->path))
         return FILE_NAME_UNRELATED;
     if (file->kind == REMOTE_PROJECTOR)

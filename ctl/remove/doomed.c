@@ -128,12 +128,6 @@ static const char *surviving_user(const cJSON *file, const cJSON *gone)
     return NULL;
 }
 
-static const char *last_name(const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 static bool is_own_file(const cJSON *model, const char *path)
 {
     for (const cJSON *file = json_get(model, "files")->child; file; file = file->next) {
@@ -180,9 +174,9 @@ static bool find_kin(const cJSON *model, char out_name[NAME_MAX + 1])
     char path[PATH_MAX];
     COPY_TEXT(path, weights_path);
     char *folder = dirname(path);
-    const char *name = last_name(weights_path);
+    const char *name = file_path_name(weights_path);
     return find_kin_in(folder, true, model, name, out_name) ||
-           (file_name_is_quantization_folder(last_name(folder)) &&
+           (file_name_is_quantization_folder(file_path_name(folder)) &&
             find_kin_in(dirname(folder), true, model, name, out_name));
 }
 

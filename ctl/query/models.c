@@ -24,14 +24,30 @@ static cJSON *find(const cJSON *models, const char *id)
     return model;
 }
 
-/* A model that has outlived its file is listed for as long as it has an engine or an error. */
-static void join(cJSON *models, const cJSON *records)
+/* An entry for a model that the list leaves out. It is empty if the model's file is gone. */
+static cJSON *describe_unlisted(const struct query *query, const char *id)
+{
+    struct buf path = query_model_path("/v1/models/", id);
+    struct http_reply answer = {0};
+    bool found = !path.failed &&
+                 http_client_call(query->client, "GET", path.data, NULL, QUERY_TIMEOUT_MS, &answer);
+    buf_free(&path);
+    /* The id of a model that is gone may be a spelling of another. */
+    if (found && strcmp(json_get_text(answer.body, "id"), id) == 0)
+        return answer.body;
+    cJSON_Delete(answer.body);
+    return cJSON_CreateObject();
+}
+
+/* A model that is unlisted or has outlived its file is shown while it has an engine or an error. */
+static void join(const struct query *query, cJSON *models, const cJSON *records)
 {
     const cJSON *record = NULL;
     cJSON_ArrayForEach (record, records) {
-        cJSON *model = find(models, json_get_text(record, "id"));
+        const char *id = json_get_text(record, "id");
+        cJSON *model = find(models, id);
         if (!model && (json_get(record, "pid") || json_get(record, "error")))
-            model = json_append_object(models);
+            model = json_attach(models, NULL, describe_unlisted(query, id));
         for (const cJSON *member = record->child; model && member; member = member->next) {
             cJSON_DeleteItemFromObjectCaseSensitive(model, member->string);
             json_attach(model, member->string, cJSON_Duplicate(member, true));
@@ -129,7 +145,7 @@ static int list_models(struct query *query, bool only_loaded)
     if (!code) {
         cJSON *answer = cJSON_CreateObject();
         cJSON *models = json_attach(answer, "models", cJSON_DetachItemFromObject(list, "data"));
-        join(models, json_get(budget, "models"));
+        join(query, models, json_get(budget, "models"));
         if (only_loaded)
             drop_unloaded(models);
         code = query->json ? query_print_json(answer)

@@ -108,17 +108,24 @@ int query_get(const struct query *query, const char *path, const char *member, c
     return call(query, "GET", path, QUERY_TIMEOUT_MS, member, out);
 }
 
-int query_model(const struct query *query, const char *method, const char *id, const char *action,
-                cJSON **out)
+struct buf query_model_path(const char *prefix, const char *id)
 {
     char *escaped = curl_easy_escape(NULL, id, 0);
     struct buf path = {.failed = !escaped};
     if (escaped)
-        buf_printf(&path, "/models/%s/%s", escaped, action);
+        buf_printf(&path, "%s%s", prefix, escaped);
+    curl_free(escaped);
+    return path;
+}
+
+int query_model(const struct query *query, const char *method, const char *id, const char *action,
+                cJSON **out)
+{
+    struct buf path = query_model_path("/models/", id);
+    buf_printf(&path, "/%s", action);
     if (query->context)
         buf_printf(&path, "?context=%" PRId32, query->context);
     int code = path.failed ? out_of_memory() : call(query, method, path.data, 0, "id", out);
-    curl_free(escaped);
     buf_free(&path);
     return code;
 }

@@ -46,6 +46,8 @@ int query_fail(const struct query *query, struct http_reply *answer);
 bool query_check(struct http_reply *answer, const char *member);
 /* On success the caller owns *out, which has `member`. */
 int query_get(const struct query *query, const char *path, const char *member, cJSON **out);
+/* `prefix`, then the id as a path spells it. The caller checks and frees it. */
+struct buf query_model_path(const char *prefix, const char *id);
 /* Calls /models/ID/ACTION, and waits as long as the daemon does. */
 int query_model(const struct query *query, const char *method, const char *id, const char *action,
                 cJSON **out);

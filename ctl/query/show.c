@@ -1,5 +1,4 @@
 /* roomctl show: one model, and what roomd has learnt from its chat template. */
-#include <curl/curl.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -106,11 +105,7 @@ static void print_model(struct screen *screen, const cJSON *model)
 
 static int act(struct query *query)
 {
-    char *escaped = curl_easy_escape(NULL, query->model, 0);
-    struct buf path = {.failed = !escaped};
-    if (escaped)
-        buf_printf(&path, "/v1/models/%s", escaped);
-    curl_free(escaped);
+    struct buf path = query_model_path("/v1/models/", query->model);
     cJSON *model = NULL;
     int code = path.failed ? EXIT_FAILURE : query_get(query, path.data, "id", &model);
     if (path.failed)

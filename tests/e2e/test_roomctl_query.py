@@ -163,6 +163,18 @@ def test_models_and_show_tell_of_the_file(server):
     assert re.search(rf"kind +generate\npath +{path}\nsize +{size}\n", ctl("show", "tiny").stdout)
 
 
+def test_an_unlisted_model_has_a_whole_row_while_it_is_loaded(tiny_model, roomd, monkeypatch):
+    server = roomd(tiny_model, config="[model tiny]\nalias = chat\nlisted = false\n")
+    monkeypatch.setenv("ROOMD_URL", server.url)
+    path = server.models_dir / "tiny.gguf"
+    assert ctl("models").stdout == ""
+    ctl("load", "tiny")
+    row = rf"^tiny +ready .* chat +[\d.]+ [KM]iB +F32 +generate +{path}$"
+    assert re.search(row, ctl("models").stdout, flags=re.MULTILINE)
+    path.unlink()
+    assert "F32" not in ctl("models").stdout
+
+
 def test_ps_lists_what_is_loaded():
     assert (ctl("ps").stdout, as_json("ps")) == ("", {"models": []})
     pid = as_json("load", "tiny")["pid"]

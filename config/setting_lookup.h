@@ -46,7 +46,7 @@ struct setting {
     enum setting_type type;
     const char *initial; /* the default, as a user would write it */
     const char *help;
-    double min, max;  /* of a number, in the field's unit */
+    double min, max;  /* in the field's unit. A size or a duration has only a min */
     const char *word; /* accepted in place of a number; stores `word_value` */
     double word_value;
     const char *other_word; /* likewise, where there is a `word` */

@@ -1,6 +1,5 @@
 #include <math.h>
 
-#include "base/units.h"
 #include "config/checks.h"
 #include "config/config.h"
 #include "config/setting_lookup.h"
@@ -14,8 +13,8 @@
 #define INT(low, high) .type = SETTING_INT, .min = (low), .max = (high)
 #define REAL(low, high) .type = SETTING_REAL, .min = (low), .max = (high)
 #define WHOLE(low, high) .type = SETTING_WHOLE, .min = (low), .max = (high)
-#define SIZE .type = SETTING_SIZE, .max = SIZE_MAX_BYTES
-#define DURATION(low_ms) .type = SETTING_DURATION, .min = (low_ms), .max = INFINITY
+#define SIZE .type = SETTING_SIZE
+#define DURATION(low_ms) .type = SETTING_DURATION, .min = (low_ms)
 #define CHOICE(names) .type = SETTING_CHOICE, .choices = (names)
 #define TEXT(function) .type = SETTING_TEXT, .check = (function)
 #define PATH .type = SETTING_PATH
@@ -141,8 +140,8 @@ const struct setting settings_table[] = {
      .help = "Models of lower priority give way first"},
     {"max_wait", MODEL(max_wait_ms), DURATION(0), DEFAULT_WORD("auto", -1),
      .help = "How long a request waits for room that a busy model holds; auto is 5 minutes"},
-    {"max_pause", MODEL(max_pause_ms), .type = SETTING_DURATION, .min = 10, .max = 3600000,
-     DEFAULT("1s"), .help = "The longest that running answers wait while a prompt is read"},
+    {"max_pause", MODEL(max_pause_ms), DURATION(10), DEFAULT("1s"),
+     .help = "The longest that running answers wait while a prompt is read"},
     {"batch_size", MODEL(batch_size), INT(0, 1 << 20), DEFAULT_WORD("auto", 0),
      .help = "Tokens in one batch"},
     {"ubatch_size", MODEL(ubatch_size), INT(0, 1 << 20), DEFAULT_WORD("auto", 0),
@@ -175,8 +174,8 @@ const struct setting settings_table[] = {
      .help = "Other roomd hosts to split the model with when it does not fit here"},
     {"peer_key_file", MODEL(peer_key_file), PATH, DEFAULT(""), .check = check_readable,
      .help = "File whose first key the peers accept"},
-    {"peer_timeout", MODEL(peer_timeout_ms), .type = SETTING_DURATION, .min = 1000, .max = 3600000,
-     DEFAULT("30s"), .help = "Silence after which the two sides of a split give each other up"},
+    {"peer_timeout", MODEL(peer_timeout_ms), DURATION(1000), DEFAULT("30s"),
+     .help = "Silence after which the two sides of a split give each other up"},
     {"environment", MODEL(environment), TEXT(check_variable), DEFAULT(""), .list = LIST_VARIABLES,
      .help = "NAME=value for the engine's environment"},
     {"chat_template", MODEL(chat_template), PATH, DEFAULT(""), .check = check_readable,

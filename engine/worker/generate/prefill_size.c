@@ -9,6 +9,8 @@
 enum {
     /* Of the lone speed. The promise is 85; the rest pays for short steps and wrong estimates. */
     SPEED_PERCENT = 88,
+    /* For a part of a micro-batch, whose costs make a lone prompt look slower than it is. */
+    PART_SPEED_PERCENT = 95,
     /* A fixed cost near max_pause would otherwise bring the prompt to a halt. */
     SPEED_LEAST_PERCENT = 12,
     PAUSE_PERCENT = 92, /* of max_pause, since steps vary */
@@ -83,11 +85,16 @@ static bool keeps_speed(const struct prefill_size *prefill, struct prefill_step 
            percent * cost_us(prefill, step) * prefill->ubatch_tokens;
 }
 
+static bool fills_ubatch(const struct prefill_size *prefill, struct prefill_step step)
+{
+    return step.tokens + riders(prefill, step) >= prefill->ubatch_tokens;
+}
+
 /* With experts, the fixed cost itself grows with the step until all are in use. A line through
  * short steps would hide how much quicker long ones are, so only the pause cuts a micro-batch. */
 static bool fills_experts(const struct prefill_size *prefill, struct prefill_step step)
 {
-    return prefill->has_experts && step.tokens + riders(prefill, step) >= prefill->ubatch_tokens;
+    return prefill->has_experts && fills_ubatch(prefill, step);
 }
 
 static bool is_enough(const struct prefill_size *prefill, struct prefill_step step)
@@ -97,10 +104,10 @@ static bool is_enough(const struct prefill_size *prefill, struct prefill_step st
     if (!prefill->fixed_count)
         return step.tokens + riders(prefill, step) >=
                MIN(SHORT_STEP_PART * FIRST_TOKENS, prefill->ubatch_tokens);
-    /* A second micro-batch would gain nothing, and the costs may be those of shallow prompts. */
-    return keeps_speed(prefill, step, SPEED_PERCENT) &&
-           (cost_us(prefill, step) >= UNNOTICED_PAUSE_US ||
-            step.tokens + riders(prefill, step) >= prefill->ubatch_tokens);
+    if (fills_ubatch(prefill, step))
+        return keeps_speed(prefill, step, SPEED_PERCENT);
+    return keeps_speed(prefill, step, PART_SPEED_PERCENT) &&
+           cost_us(prefill, step) >= UNNOTICED_PAUSE_US;
 }
 
 /* The next larger step. It stops at the end of each micro-batch. */

@@ -29,7 +29,7 @@ static const struct machine
                 15,
                 true,
                 true},
-    h200_dense = {"H200, 8B", {{8900, 10100, 10800, 11200}, {5000, 5400, 5600, 5700}}, 6, 7, false,
+    h200_dense = {"H200, 8B", {{7900, 10100, 11700, 12700}, {4900, 5600, 6100, 6300}}, 6, 14, false,
                   false},
     halo_moe = {"HIP, 35B-A3B", {{896, 1195, 1461, 1604}, {535, 629, 719, 753}},
                 18.5,           40,
@@ -133,14 +133,13 @@ static void a_prompt_keeps_its_speed_within_the_pause(void **state)
             expect(machines[i], ubatch, PAUSE_MS, 0.85, PAUSE_MS);
 }
 
+/* Alone, a GPU's micro-batches overlap with the CPU's work. On an H200 that was worth 7%. */
 static void a_dense_model_pauses_no_longer_than_that_takes(void **state)
 {
     (void)state;
-    for (int32_t ubatch = 512; ubatch <= 2048; ubatch *= 4) {
-        struct trial trial = start(&h200_dense, ubatch, PAUSE_MS, 1);
-        assert_true(read_prompt(&trial, 0, DEEP / 2) >= 0.85);
-        assert_in_range(trial.worst_ms, 1, 80);
-    }
+    struct trial trial = start(&h200_dense, 512, PAUSE_MS, 1);
+    assert_true(read_prompt(&trial, 0, DEEP / 2) >= 0.85 * 1.07);
+    assert_in_range(trial.worst_ms, 1, 80);
 }
 
 static void the_pause_comes_first(void **state)

@@ -9,6 +9,9 @@
 #define EXCESS_MAX_STEPS 1.5
 /* Plain steps that have slowed by this much show that drafts were not to blame for slow ones. */
 #define SLOWDOWN 1.25
+/* In plain steps. Each trial of a shape that will not last is paid for again, so it needs a reason.
+ */
+#define UNTIMED_BRIEF_TOKEN 0.04
 
 enum {
     CONTEXT_SLACK_TOKENS = 256, /* for each stream */
@@ -94,7 +97,7 @@ static double token_cost(const struct draft_cost *costs, const struct stream_cos
                          struct step_size size)
 {
     const struct cost_samples *by_length = band->tokens[size.apart];
-    double cost = 0;
+    double cost = size.lasting ? 0 : UNTIMED_BRIEF_TOKEN;
     for (int i = 0; i <= length_band(size); i++)
         cost = is_trusted(costs, &by_length[i]) ? median(&by_length[i]) : cost * 2 / 3;
     return cost;

@@ -153,6 +153,27 @@ static void stray_matches_in_fresh_text_cost_nothing(void **state)
         assert_true(simulate((struct trial){fast_memory, streams, 0.5, .guess_every = 10}) > 0.995);
 }
 
+/* For one of 16 streams, when only plain steps have been timed. */
+static int32_t first_drafts(double right)
+{
+    struct trial trial = {fast_memory, SLOTS, 0, .guess_every = 1};
+    memset(&world, 0, sizeof world);
+    world.trial = &trial;
+    struct draft_cost costs = {0};
+    struct draft_offer offers[SLOTS];
+    for (int i = 0; i < 2 * DRAFT_COST_SAMPLES; i++)
+        draft_cost_note(&costs, choose(&costs, offers), 8000, (int64_t[DRAFT_SOURCES_MAX]){0});
+    trial.right = right;
+    return choose(&costs, offers).draft_tokens;
+}
+
+static void a_slight_promise_buys_no_trial_of_a_brief_shape(void **state)
+{
+    (void)state;
+    assert_int_equal(first_drafts(0.7), 0);
+    assert_true(first_drafts(0.99) > 0);
+}
+
 static void a_copy_is_drafted_in_spite_of_the_change_of_shape(void **state)
 {
     (void)state;
@@ -166,6 +187,7 @@ int main(void)
         cmocka_unit_test(a_head_finds_the_best_length_for_its_acceptance_and_load),
         cmocka_unit_test(a_neighbour_on_the_device_does_not_end_drafting),
         cmocka_unit_test(stray_matches_in_fresh_text_cost_nothing),
+        cmocka_unit_test(a_slight_promise_buys_no_trial_of_a_brief_shape),
         cmocka_unit_test(a_copy_is_drafted_in_spite_of_the_change_of_shape),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

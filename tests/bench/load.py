@@ -11,7 +11,7 @@ import time
 from dataclasses import dataclass, field
 
 SILENCE_LIMIT_S = 600
-FLOWING_EVENTS = 20
+FLOWING_EVENTS = 32  # until then, roomd holds long prompts back for an answer
 
 
 @dataclass

@@ -9,12 +9,11 @@
 enum {
     /* Of the lone speed. The promise is 85; the rest pays for short steps and wrong estimates. */
     SPEED_PERCENT = 88,
-    /* For a part of a micro-batch, whose costs make a lone prompt look slower than it is. */
-    PART_SPEED_PERCENT = 95,
     /* A fixed cost near max_pause would otherwise bring the prompt to a halt. */
     SPEED_LEAST_PERCENT = 12,
     PAUSE_PERCENT = 92, /* of max_pause, since steps vary */
-    UNNOTICED_PAUSE_US = 40000,
+    /* In shorter steps the CPU's share counts, which a lone prompt hides behind the GPU's. */
+    UNNOTICED_PAUSE_US = 64000,
     /* With nobody decoding, a step only has to end in time for newcomers and cancellations. */
     LONE_STEP_US = 250000,
     /* Attention about doubles a token's cost at this depth, on models of 8B to 300B. */
@@ -104,10 +103,9 @@ static bool is_enough(const struct prefill_size *prefill, struct prefill_step st
     if (!prefill->fixed_count)
         return step.tokens + riders(prefill, step) >=
                MIN(SHORT_STEP_PART * FIRST_TOKENS, prefill->ubatch_tokens);
-    if (fills_ubatch(prefill, step))
-        return keeps_speed(prefill, step, SPEED_PERCENT);
-    return keeps_speed(prefill, step, PART_SPEED_PERCENT) &&
-           cost_us(prefill, step) >= UNNOTICED_PAUSE_US;
+    /* A second micro-batch would gain nothing, and the costs may be those of shallow prompts. */
+    return keeps_speed(prefill, step, SPEED_PERCENT) &&
+           (cost_us(prefill, step) >= UNNOTICED_PAUSE_US || fills_ubatch(prefill, step));
 }
 
 /* The next larger step. It stops at the end of each micro-batch. */

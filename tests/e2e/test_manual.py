@@ -57,7 +57,7 @@ def test_the_architecture_page_names_every_folder_of_the_product():
 
 
 def test_the_map_of_threads_has_every_thread():
-    start = re.compile(r'\b(?:thread_start|thread_pool_create|turns_start)\([^";]*"([^"]+)"')
+    start = re.compile(r'\b(?:thread_start\w*|thread_pool_create|turns_start)\([^";]*"([^"]+)"')
     names = {
         name
         for path in files_in(PRODUCT)

@@ -21,7 +21,7 @@ include mk/runtime.mk mk/media.mk mk/install.mk
 # Flags. CFLAGS, CXXFLAGS, CPPFLAGS and LDFLAGS are the user's, and come last.
 
 PACKAGES := libmicrohttpd libcjson libsystemd inih libxxhash libcurl gnutls yaml-0.1
-CFLAGS ?= -O2 -g
+CFLAGS ?= $(if $(SANITIZE),-O1 -g1,-O2 -g)
 CXXFLAGS ?= $(CFLAGS)
 # A newer compiler's or header's warning must never stop a user's build, so warnings are errors
 # only in CI, or with WERROR=-Werror.

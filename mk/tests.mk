@@ -13,8 +13,10 @@ FUZZERS := $(call programs,tests/fuzz,tests/fuzz/%,fuzz_)
 
 ifneq ($(findstring thread,$(SANITIZE)),)
 # ggml's OpenMP threads wait for each other in ways that ThreadSanitizer cannot see. And an engine
-# that has nothing to save ends at once, without joining its threads.
-TEST_ENV := env OMP_THREAD_LIMIT=1 TSAN_OPTIONS="report_thread_leaks=0:$$TSAN_OPTIONS"
+# that has nothing to save ends at once, without joining its threads. The sanitizer would wait a
+# second for those.
+TEST_ENV := env OMP_THREAD_LIMIT=1 \
+	TSAN_OPTIONS="report_thread_leaks=0:atexit_sleep_ms=20:$$TSAN_OPTIONS"
 
 # For the tests that are marked plain_engine.
 .PHONY: plain-programs
@@ -97,11 +99,12 @@ $(BUILD)/tests/fuzz/fuzz_picture_file: $(call objects,engine/worker/media/pictur
 fuzz:
 	@$(MAKE) fuzz-run CC=clang BUILD=$(BUILD)/fuzz SANITIZE=fuzzer-no-link,address,undefined
 
-fuzz-run: $(filter %$(FUZZ),$(FUZZERS))
-	@set -e; for fuzzer in $^; do \
-		seeds=tests/fuzz/corpus/$${fuzzer##*/fuzz_}; test -d $$seeds || seeds=; \
-		mkdir -p $$fuzzer.corpus; echo $$fuzzer; \
-		$$fuzzer -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_funcs=0 \
-			-artifact_prefix=$$fuzzer. \
-			$$fuzzer.corpus $$seeds; \
-	done
+FUZZ_RUNS := $(addsuffix .run,$(FUZZERS))
+.PHONY: $(FUZZ_RUNS)
+
+fuzz-run: $(filter %$(FUZZ).run,$(FUZZ_RUNS))
+
+$(FUZZ_RUNS): $(BUILD)/tests/fuzz/fuzz_%.run: $(BUILD)/tests/fuzz/fuzz_%
+	@mkdir -p $<.corpus; echo $<
+	@$< -max_total_time=$(FUZZ_SECONDS) -verbosity=0 -print_funcs=0 -artifact_prefix=$<. \
+		$<.corpus $(wildcard tests/fuzz/corpus/$*)

@@ -94,6 +94,7 @@ FUZZ_SECONDS ?= 10
 $(FUZZERS): $(BUILD)/%: $(BUILD)/obj/%.o $(SUPPORT_LIB) $(DAEMON_LIB)
 	$(call link,-fsanitize=fuzzer -lcmocka $(DAEMON_LIB))
 $(BUILD)/tests/fuzz/fuzz_import: $(CTL_LIB)
+$(BUILD)/tests/fuzz/fuzz_state_footer: $(call objects,engine/worker/kv/state_footer.c)
 $(BUILD)/tests/fuzz/fuzz_picture_file: $(call objects,engine/worker/media/picture_file.c)
 
 fuzz:

@@ -7,17 +7,13 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #include "base/file.h"
 #include "engine/worker/kv/checksum.h"
 #include "engine/worker/llama/guard.h"
 #include "engine/worker/llama/turns.h"
 
-#define MAGIC "roomd state"
-
 enum {
-    VERSION = 2,
     LIBLLAMA_HEADER_BYTES = 12,
     MATCH_TOKENS = 2048, /* compared at a time */
 };
@@ -27,14 +23,6 @@ static int64_t tokens_bytes(int32_t count)
     return count * (int64_t)sizeof(llama_token);
 }
 
-static int64_t section_offset(const struct state_file_footer *footer, size_t section)
-{
-    int64_t offset = 0;
-    for (size_t i = 0; i < section; i++)
-        offset += footer->section_bytes[i];
-    return offset;
-}
-
 static int32_t span_count(const struct state_file_footer *footer)
 {
     return (int32_t)(footer->section_bytes[STATE_FILE_SPANS] / (int64_t)sizeof(struct media_span));
@@ -42,12 +30,7 @@ static int32_t span_count(const struct state_file_footer *footer)
 
 static int64_t body_bytes(const struct state_file_footer *footer)
 {
-    return section_offset(footer, STATE_FILE_SECTION_COUNT);
-}
-
-static uint64_t hash_footer(const struct state_file_footer *footer)
-{
-    return XXH3_64bits(footer, offsetof(struct state_file_footer, footer_hash));
+    return state_footer_offset(footer, STATE_FILE_SECTION_COUNT);
 }
 
 static int hash_body(const struct state_file *file, const struct cache *cache,
@@ -73,7 +56,7 @@ struct follower_map {
 
 static struct follower_map map_follower(const struct state_file *file, int protection)
 {
-    int64_t offset = section_offset(&file->footer, STATE_FILE_FOLLOWER);
+    int64_t offset = state_footer_offset(&file->footer, STATE_FILE_FOLLOWER);
     size_t lead_bytes = (size_t)(offset % sysconf(_SC_PAGESIZE));
     size_t size_bytes = (size_t)file->footer.section_bytes[STATE_FILE_FOLLOWER];
     uint8_t *start = mmap(NULL, lead_bytes + size_bytes, protection, MAP_SHARED, file->fd,
@@ -90,7 +73,7 @@ static int append_follower(struct state_file *file, const struct cache *cache, i
         follower ? (int64_t)guard_state_size(follower, slot, 0) : 0;
     if (!file->footer.section_bytes[STATE_FILE_FOLLOWER])
         return 0;
-    int error = posix_fallocate(file->fd, section_offset(&file->footer, STATE_FILE_FOLLOWER),
+    int error = posix_fallocate(file->fd, state_footer_offset(&file->footer, STATE_FILE_FOLLOWER),
                                 file->footer.section_bytes[STATE_FILE_FOLLOWER]);
     if (error)
         return -error;
@@ -116,9 +99,7 @@ static struct state_file_footer describe(struct cache *cache, int32_t slot, uint
     struct state_file_footer footer = {.key = key,
                                        .namespace_id = from->run.namespace_id,
                                        .token_count = from->run.count,
-                                       .prompt_count = MIN(from->prompt_count, from->run.count),
-                                       .magic = MAGIC,
-                                       .version = VERSION};
+                                       .prompt_count = MIN(from->prompt_count, from->run.count)};
     const struct checkpoint *out[STATE_FILE_CHECKPOINTS_MAX];
     size_t count =
         checkpoints_choose(&cache->checkpoints, &from->run, out, STATE_FILE_CHECKPOINTS_MAX);
@@ -182,7 +163,7 @@ static int append_rest(struct state_file *file, struct cache *cache, int32_t slo
     turns_give_back();
     if (!result)
         result = hash_body(file, cache, note_work, &footer->body_hash);
-    footer->footer_hash = hash_footer(footer);
+    state_footer_seal(footer);
     return result ? result : file_write_all(file->fd, footer, sizeof *footer);
 }
 
@@ -214,17 +195,7 @@ static bool read_at(const struct state_file *file, void *out, int64_t size_bytes
 static bool read_section(const struct state_file *file, size_t section, void *out)
 {
     return read_at(file, out, file->footer.section_bytes[section],
-                   section_offset(&file->footer, section));
-}
-
-/* Whether its run would fit the arrays of a slot that has room for `token_count`. */
-static bool has_sound_run(const struct state_file_footer *footer)
-{
-    int64_t spans_bytes = footer->section_bytes[STATE_FILE_SPANS];
-    return footer->section_bytes[STATE_FILE_TOKENS] == tokens_bytes(footer->token_count) &&
-           spans_bytes >= 0 &&
-           spans_bytes <=
-               MIN(footer->token_count, TOKEN_RUN_SPANS_MAX) * (int64_t)sizeof(struct media_span);
+                   state_footer_offset(&file->footer, section));
 }
 
 static bool read_footer(struct state_file *file, uint64_t key)
@@ -232,9 +203,7 @@ static bool read_footer(struct state_file *file, uint64_t key)
     struct state_file_footer *footer = &file->footer;
     int64_t offset = lseek(file->fd, 0, SEEK_END) - (int64_t)sizeof *footer;
     return read_at(file, footer, sizeof *footer, offset) &&
-           !memcmp(footer->magic, MAGIC, sizeof footer->magic) && footer->version == VERSION &&
-           footer->footer_hash == hash_footer(footer) && footer->key == key &&
-           has_sound_run(footer) && body_bytes(footer) == offset;
+           state_footer_is_sound(footer, key, offset);
 }
 
 int state_file_open(struct state_file *out, int folder_fd, const char *name, uint64_t key)
@@ -255,7 +224,7 @@ static int32_t match_tokens(const struct state_file *file, const llama_token *to
     for (int32_t same = MATCH_TOKENS; same == MATCH_TOKENS; matched += same) {
         int32_t part = MIN(most - matched, MATCH_TOKENS);
         if (!read_at(file, saved, tokens_bytes(part),
-                     section_offset(&file->footer, STATE_FILE_TOKENS) + tokens_bytes(matched)))
+                     state_footer_offset(&file->footer, STATE_FILE_TOKENS) + tokens_bytes(matched)))
             break;
         same = token_run_equal_tokens(saved, tokens + matched, part);
     }

@@ -1,35 +1,10 @@
 /* One saved conversation's file: libllama's state, checkpoints, the run of cells, a prediction
- * head's state, and then a footer. Every version ends with the magic and its number. */
+ * head's state, and then a footer. */
 #ifndef ENGINE_WORKER_KV_STATE_FILE_H
 #define ENGINE_WORKER_KV_STATE_FILE_H
 
 #include "engine/worker/kv/cache.h"
-
-enum {
-    STATE_FILE_CHECKPOINTS_MAX = 4
-};
-
-/* In the file's order. */
-enum state_file_section {
-    STATE_FILE_STATE,
-    STATE_FILE_CHECKPOINTS, /* one section each, which is empty for none */
-    STATE_FILE_TOKENS = STATE_FILE_CHECKPOINTS + STATE_FILE_CHECKPOINTS_MAX,
-    STATE_FILE_SPANS,
-    STATE_FILE_FOLLOWER, /* libllama's state of a prediction head, or empty */
-    STATE_FILE_SECTION_COUNT
-};
-
-struct state_file_footer {
-    uint64_t key, namespace_id;
-    int64_t section_bytes[STATE_FILE_SECTION_COUNT];
-    int32_t checkpoint_counts[STATE_FILE_CHECKPOINTS_MAX]; /* the latest first; 0 for none */
-    int32_t anchors[STATE_FILE_CHECKPOINTS_MAX];           /* 1 for those that are */
-    int32_t token_count, prompt_count;
-    uint64_t body_hash;
-    uint64_t footer_hash; /* of the fields above */
-    char magic[12];
-    uint32_t version;
-};
+#include "engine/worker/kv/state_footer.h"
 
 struct state_file {
     int fd;

@@ -13,7 +13,7 @@ import time
 from http.server import BaseHTTPRequestHandler
 
 WORDS = dict(word.partition("=")[::2] for word in sys.argv[2:])
-STATE = {"sent_bytes": 0, "hangups": 0}
+STATE = {"sent_bytes": 0, "waits": 0, "hangups": 0}
 
 
 def hide_child(size_bytes):
@@ -72,6 +72,7 @@ class Handler(BaseHTTPRequestHandler):
             self.put(b"data: %s\n\n" % (b"0" * 8184))
             STATE["sent_bytes"] += 8192
         if order.get("then") == "wait":
+            STATE["waits"] += 1
             self.rfile.read(1)
             STATE["hangups"] += 1
         elif order.get("then") == "exit":

@@ -149,13 +149,15 @@ def test_keys_and_hop_headers_stay_behind(roomd, tmp_path):
 
 @pytest.mark.parametrize("begun", [{}, {"send": EVENT}])
 def test_a_client_that_leaves_cancels(shared, begun):
-    before = seen(shared)["hangups"]
+    before = seen(shared)
     with order(shared, then="wait", **begun) as answer:
         if begun:
             assert next(iter(answer)).json == {"n": 1}
             assert next(answer).comment == "heartbeat"
+        # Until the engine has the request, there is nothing for roomd to hang up on.
+        wait_until(lambda: seen(shared)["waits"] == before["waits"] + 1)
         wait_until(lambda: model(shared, "ext")["requests"] == 1)
-    wait_until(lambda: seen(shared)["hangups"] == before + 1)
+    wait_until(lambda: seen(shared)["hangups"] == before["hangups"] + 1)
     wait_until(lambda: model(shared, "ext")["requests"] == 0)
 
 

@@ -29,7 +29,7 @@ enum {
 
 struct slot_note {
     /* Each is the slot's `used_at` when this last happened to it. */
-    uint64_t tried_at, warned_at;
+    uint64_t tried_at, warned_at, declined_at;
 };
 
 struct save {
@@ -173,10 +173,11 @@ static void save_before_loss(void *data, int32_t index, int32_t kept)
     if (saver->save.slot == index)
         finish_save(saver);
     if (!is_loss(slot, kept) || saver->notes[index].warned_at == slot->used_at ||
+        saver->notes[index].declined_at == slot->used_at ||
         !state_store_lacks(&saver->store, index))
         return;
     if (is_quicker_to_compute(saver, index)) {
-        saver->notes[index].warned_at = slot->used_at;
+        saver->notes[index].declined_at = slot->used_at;
         log_info(ENGINE_NOTICE "not saving a conversation of %d tokens: it is quicker to compute "
                                "it again",
                  slot->run.count);
@@ -353,7 +354,8 @@ struct saved_offer saver_offer(const struct saver *saver, const struct sequence 
 
 bool saver_lacks(const struct saver *saver, int32_t slot)
 {
-    return state_store_lacks(&saver->store, slot) && !is_quicker_to_compute(saver, slot);
+    return saver->notes[slot].declined_at != saver->cache->slots[slot].used_at &&
+           state_store_lacks(&saver->store, slot) && !is_quicker_to_compute(saver, slot);
 }
 
 bool saver_begin_save(struct saver *saver, int32_t slot)

@@ -35,7 +35,7 @@ int saver_prepare(struct saver *saver, const struct sequence *sequence, bool may
  * before each, and `flush` waits for the disk. Empties the cache. */
 void saver_save_all(struct saver *saver, bool flush, void (*announce)(void));
 
-/* Whether the slot is worth a file, and has none that is good enough. */
+/* Whether the slot has no file that is good enough, and is not quicker to compute again. */
 bool saver_lacks(const struct saver *saver, int32_t slot);
 /* Tries once to save an idle slot between steps. Returns whether any such save is under way. */
 bool saver_begin_save(struct saver *saver, int32_t slot);

@@ -4,6 +4,7 @@
 
 #include <glob.h>
 
+#include "base/log.h"
 #include "base/units.h"
 #include "engine/worker/generate/saver.h"
 
@@ -12,6 +13,14 @@ enum {
     QUICK_TOKEN_US = 1,
     SLOW_TOKEN_US = 3000,
 };
+
+static char said[256];
+
+static void keep_line(enum log_level level, const char *line, const char *const *fields)
+{
+    (void)level, (void)fields;
+    COPY_TEXT(said, line);
+}
 
 static void ignore_work(void)
 {
@@ -53,7 +62,10 @@ static bool gets_a_file(const char *layers, int32_t tokens, double token_us)
         saver_attach(&scheduler, &prefill, &setup, &fault))
         fail_msg("%s", fault.message);
     compute(&cache, tokens);
+    log_set_sink(keep_line);
     saver_save_now(scheduler.saver, 0);
+    /* Idle conversations leave the pool only once none lacks a file, so a verdict must stand. */
+    prefill.token_us = SLOW_TOKEN_US;
     assert_false(saver_lacks(scheduler.saver, 0));
     saver_free(scheduler.saver);
     scheduler_free(&scheduler);
@@ -64,6 +76,7 @@ static bool gets_a_file(const char *layers, int32_t tokens, double token_us)
     glob_t files;
     bool found = glob("saved/*", 0, NULL, &files) == 0;
     globfree(&files);
+    assert_contains(said, found ? "saved a conversation" : "quicker to compute");
     return found;
 }
 

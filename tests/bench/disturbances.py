@@ -11,11 +11,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from harness import DEPS, ROOT, run
 from harness.greed import calls_with_values, wide_embedding
 
 MIB = 1 << 20
 CHAT = "/v1/chat/completions"
 ANSWER_TOKENS = 32
+BOUNDARY = "between-the-parts"
 LEASE = "the bystander's lease"  # in a path
 
 
@@ -28,7 +30,7 @@ class Manner(Enum):
 @dataclass
 class Call:
     path: str
-    body: dict | None = None
+    body: dict | bytes | None = None  # JSON, or a form
     method: str = "POST"
     unsent_bytes: int = 0  # of a body that is announced, with no key, and never comes
     ends_head: bool = True
@@ -49,6 +51,14 @@ class Disturbance:
     settings: dict = field(default_factory=dict)
     room_for: int | None = None  # so many small models, besides the bystander's
     log_is_read: bool = True
+
+
+def run_with_test_packages(code):
+    """Returns its output. Only the tests' own Python has numpy and Pillow."""
+    python = DEPS / "venv/bin/python"
+    if not python.exists():
+        run(["make", "test-setup"], cwd=ROOT, timeout=None)
+    return run([python, "-c", code], env={"PYTHONPATH": ROOT / "tests/e2e"}).stdout
 
 
 def words(count, letters=6, seed=0):
@@ -121,6 +131,35 @@ def png(rows, seed=0):
 
 def picture(rows, seed=0):
     return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{png(rows, seed)}"}}
+
+
+def photo(rows, kind):
+    """A picture in one of Pillow's formats, 1,000 pixels wide."""
+    file = f"saved(noise(0, (1000, {rows})), {kind!r})"
+    url = run_with_test_packages(f"from harness.media import *; print(data_url({file}))")
+    return {"type": "image_url", "image_url": {"url": url.strip()}}
+
+
+def screenshot_result(rows):
+    source = {"type": "base64", "media_type": "image/png", "data": png(rows)}
+    call = {"type": "tool_use", "id": "call00000", "name": "look", "input": {}}
+    shown = [{"type": "image", "source": source}]
+    result = {"type": "tool_result", "tool_use_id": call["id"], "content": shown}
+    history = [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
+    return chat(path="/v1/messages", model="eye", messages=turns(1) + history)
+
+
+def response_to_picture(rows):
+    content = [{"type": "input_image", "image_url": picture(rows)["image_url"]["url"]}]
+    body = {"model": "eye", "input": turns(1, content), "max_output_tokens": ANSWER_TOKENS}
+    return Call("/v1/responses", body)
+
+
+def upload(size_bytes):
+    parts = {"file": random.Random(0).randbytes(size_bytes), "model": b"outside"}
+    head = f'--{BOUNDARY}\r\nContent-Disposition: form-data; name="{{}}"\r\n\r\n'
+    form = b"".join(head.format(name).encode() + data + b"\r\n" for name, data in parts.items())
+    return Call("/v1/audio/transcriptions", form + f"--{BOUNDARY}--\r\n".encode())
 
 
 def sound(seconds, rate_hz=22050):
@@ -246,6 +285,26 @@ MEDIA = [
         lambda n: chat([picture(100, seed) for seed in range(4 * n)], model="eye"),
         loaded=("eye",),
     ),
+    scaled(
+        "a JPEG of 1 megapixel",
+        lambda n: chat([photo(1000 * n, "JPEG")], model="eye"),
+        loaded=("eye",),
+    ),
+    scaled(
+        "a WebP of 1 megapixel",
+        lambda n: chat([photo(1000 * n, "WEBP")], model="eye"),
+        loaded=("eye",),
+    ),
+    scaled(
+        "Messages, a picture from a tool", lambda n: screenshot_result(1000 * n), loaded=("eye",)
+    ),
+    scaled("Responses, a picture", lambda n: response_to_picture(1000 * n), loaded=("eye",)),
+    scaled("an upload of 2 MB to transcribe", lambda n: upload(2_000_000 * n), loaded=("outside",)),
+    scaled(
+        "a model with an adapter, 2 kB",
+        lambda n: chat(text(2000 * n), model="tuned"),
+        loaded=("tuned",),
+    ),
     scaled("a sound of 20 s", lambda n: chat([sound(20 * n)], model="ear"), loaded=("ear",)),
 ]
 
@@ -273,6 +332,16 @@ OLLAMA = [
             "chat", messages=turns(1), tools=tools(20 * n), format={"enum": words(1000 * n, 24)}
         ),
     ),
+    scaled(
+        "a store's Go template, 40 messages",
+        lambda n: ollama("chat", model="stored", messages=turns(40 * n)),
+        loaded=("stored",),
+    ),
+    scaled(
+        "/api/embed, 20 kB to truncate",
+        lambda n: Call("/api/embed", {"model": "embed", "input": text(20_000 * n)}),
+        loaded=("embed",),
+    ),
     polled("Ollama's pull of a model that is here", llama("/api/pull")),
     polled(
         "Ollama's lists",
@@ -282,6 +351,7 @@ OLLAMA = [
 ]
 
 LLAMA_SERVER = [
+    scaled("/chat/completions, 2 kB", lambda n: chat(text(2000 * n), "/chat/completions")),
     scaled("/completion, 2 kB", lambda n: completion(text(2000 * n))),
     scaled(
         "/infill, 2 kB",

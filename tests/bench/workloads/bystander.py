@@ -19,10 +19,11 @@ from pathlib import Path
 
 import harness
 from bench.case import Case
-from bench.disturbances import LEASE, TABLE, Call, Manner, chat
+from bench.disturbances import BOUNDARY, LEASE, TABLE, Call, Manner, chat, run_with_test_packages
 from bench.workloads.tools import TEMPLATE
 from harness.facts import with_infill
 from harness.greed import WIDE
+from harness.ollama_store import OllamaStore
 
 KEY = "bench"
 HEADERS = {"Authorization": f"Bearer {KEY}", "Content-Type": "application/json"}
@@ -42,17 +43,18 @@ THINKING_TEMPLATE = (
     "{{ m.reasoning_content }}\n</think>\n{% endif %}{{ m.content }}<|im_end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n<think>\n{% endif %}"
 )
+GO_TEMPLATE = "{{ range .Messages }}{{ .Role }}: {{ .Content }}<|im_end|>{{ end }}assistant: "
 # Passes the log on until the port is known, and then holds the pipe without reading it.
 UNREAD_LOG = ["bash", "-c", """exec "$@" 2> >(sed '/listening on/q' >&2; exec sleep 3600)""", "-"]
 
 
 def write_projector(path, kind):
-    """That takes numpy, which only the tests' own Python has."""
-    python = harness.DEPS / "venv/bin/python"
-    if not python.exists():
-        harness.run(["make", "test-setup"], cwd=harness.ROOT, timeout=None)
-    code = f"from harness import media; media.write_projector({str(path)!r}, media.{kind})"
-    harness.run([python, "-c", code], env={"PYTHONPATH": harness.ROOT / "tests/e2e"})
+    run_with_test_packages(f"from harness.media import *; write_projector({str(path)!r}, {kind})")
+    return path
+
+
+def write_adapter(path):
+    run_with_test_packages(f"import test_adapters; test_adapters.write_adapter({str(path)!r})")
     return path
 
 
@@ -84,6 +86,7 @@ def write_settings(setup):
         "many": {"path": tiny("many"), "parallel": 128, "context": 256},
         "slow": {"path": plain, "chat_template": template("slow", SLOW_TEMPLATE)},
         "thinker": {"path": plain, "chat_template": template("thinking", THINKING_TEMPLATE)},
+        "tuned": {"path": plain, "lora": write_adapter(folder / "adapter.gguf")},
         "embed": {"path": tiny("embed"), "pooling": "mean", "context": 2048},
         "rows": {"path": tiny("rows"), "pooling": "none", "context": 2048},
         "wide": {"path": tiny("wide", **WIDE), "pooling": "mean", "context": 2048},
@@ -103,7 +106,13 @@ def write_settings(setup):
         text = TEMPLATE.replace("tool_call>", f"call{i}>")
         models[f"fresh{i}"] = {"path": plain, "chat_template": template(f"fresh{i}", text)}
     (folder / "keys").write_text(KEY)
-    sections = {"roomd": {"api_key_file": folder / "keys", "context": CONTEXT}}
+    store = OllamaStore(folder / "ollama")
+    store.add(
+        "stored:latest", model=tiny("stored", template=template("none", "")), template=GO_TEMPLATE
+    )
+    sections = {
+        "roomd": {"api_key_file": folder / "keys", "context": CONTEXT, "models": store.path}
+    }
     sections |= {f"model {name}": settings for name, settings in models.items()}
     return "".join(
         f"[{title}]\n" + "".join(f"{key} = {value}\n" for key, value in settings.items())
@@ -112,7 +121,8 @@ def write_settings(setup):
 
 
 def start(setup, config, row):
-    settings = {"backend": setup.backend, "threads": setup.threads or 1} | row.settings
+    settings = {"backend": setup.backend, "threads": setup.threads or 1, "models": None}
+    settings |= row.settings
     roomd = partial(harness.Roomd, config=config, **settings)
     limit_bytes = None
     if row.room_for:
@@ -125,9 +135,11 @@ def start(setup, config, row):
 
 def encode(call):
     """The whole request, made before the clock runs."""
-    body = b"" if call.body is None else json.dumps(call.body).encode()
+    is_form = isinstance(call.body, bytes)
+    body = call.body if is_form else b"" if call.body is None else json.dumps(call.body).encode()
     headers = {"Host": "127.0.0.1", "Content-Length": call.unsent_bytes or len(body)}
     headers |= {} if call.unsent_bytes else HEADERS
+    headers |= {"Content-Type": f"multipart/form-data; boundary={BOUNDARY}"} if is_form else {}
     lines = [f"{call.method} {call.path} HTTP/1.1", *(f"{k}: {v}" for k, v in headers.items())]
     return "\r\n".join([*lines, "\r\n" if call.ends_head else ""]).encode() + body
 

@@ -1,6 +1,7 @@
 /* How many prompt tokens a step takes, from how long steps have taken. A micro-batch costs a fixed
  * time and a time for each token. Beside running answers, a step takes the fewest tokens that keep
- * the prompt near its lone speed, unless that would pause the answers for too long. */
+ * the prompt near its lone speed, and more while nobody would notice the pause. It takes fewer if
+ * the answers would wait too long. */
 #ifndef ENGINE_WORKER_GENERATE_PREFILL_SIZE_H
 #define ENGINE_WORKER_GENERATE_PREFILL_SIZE_H
 

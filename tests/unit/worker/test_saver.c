@@ -53,8 +53,8 @@ static bool gets_a_file(const char *layers, int32_t tokens, double token_us)
         .context = tiny.context, .options = &tiny.options, .note_work = ignore_work};
     struct prefill_size prefill = {.ubatch_tokens = 32, .token_us = token_us, .sample_count = 1};
     struct batch batch;
-    struct cache cache;
-    struct scheduler scheduler;
+    struct cache cache = {0};
+    struct scheduler scheduler = {0};
     struct fault fault;
     if (batch_init(&batch, tiny.context, 32, &fault) ||
         cache_init(&cache, tiny.context, &batch, CONTEXT, &tiny.options, &fault) ||

@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "base/units.h"
+#include "server/http/status_counts.h"
 #include "systemd/service.h"
 
 enum {
@@ -47,6 +48,15 @@ static bool answers_health(const struct watchdog *watchdog, int64_t timeout_ms)
     cJSON_Delete(reply.body);
     http_client_close(client);
     return answers;
+}
+
+/* Among a crowd, a question of its own could wait in the listener's queue for too long. */
+static bool answers_others(const struct watchdog *watchdog, int64_t earlier_answers)
+{
+    bool serving = false;
+    if (status_counts_total() > earlier_answers)
+        cJSON_Delete(admission_health(watchdog->admission, &serving));
+    return serving;
 }
 
 static void show_budget(const struct admission_snapshot *snapshot)
@@ -91,11 +101,13 @@ static void *run(void *argument)
     /* A round takes up to two periods, and two rounds fit in an interval. */
     int period_ms = interval_ms ? (int)MIN(STATUS_PERIOD_MS, interval_ms / 4) : STATUS_PERIOD_MS;
     int64_t feed_at_ms = interval_ms ? 0 : CLOCK_NEVER;
+    int64_t answers = 0; /* at the last feeding */
     do {
         update_status(watchdog, clock_now_ms() + period_ms);
         if (clock_now_ms() < feed_at_ms)
             continue;
-        if (answers_health(watchdog, interval_ms)) {
+        if (answers_others(watchdog, answers) || answers_health(watchdog, interval_ms)) {
+            answers = status_counts_total();
             service_feed_watchdog();
             feed_at_ms = clock_now_ms() + interval_ms / 2;
         } else if (!watchdog->stopping) {

@@ -31,6 +31,16 @@ void status_counts_add(const struct route *route, unsigned status)
     pthread_mutex_unlock(&lock);
 }
 
+int64_t status_counts_total(void)
+{
+    int64_t total = 0;
+    pthread_mutex_lock(&lock);
+    for (size_t i = 0; i < answer_count; i++)
+        total += answers[i].status == STATUS_CLIENT_LEFT ? 0 : answers[i].count;
+    pthread_mutex_unlock(&lock);
+    return total;
+}
+
 void status_counts_write(struct buf *out)
 {
     struct metric metric =

@@ -12,6 +12,9 @@ enum {
 /* `route` is NULL if none matched. */
 void status_counts_add(const struct route *route, unsigned status);
 
+/* Of all that were answered. */
+int64_t status_counts_total(void);
+
 /* In Prometheus's text format. */
 void status_counts_write(struct buf *out);
 

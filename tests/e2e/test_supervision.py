@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import http.client
 import os
 import re
 import socket
@@ -63,6 +64,22 @@ def halted(pid, name):
         yield
     finally:
         ptrace(detach, thread, None, None)
+
+
+def test_the_watchdog_is_fed_while_only_new_connections_wait(supervised, roomd):
+    """A crowd on a starved host can keep roomd's own question in the listener's queue."""
+    env, notes = supervised
+    server = roomd(env=env)
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port)) as client:
+
+        def ask():
+            client.request("GET", "/v1/models")
+            return client.getresponse().read()
+
+        ask()
+        with halted(server.pid, "MHD-listen"):
+            seen = len(notes)
+            wait_until(lambda: ask() and notes[seen:].count("WATCHDOG=1") > 3)
 
 
 @pytest.mark.slow

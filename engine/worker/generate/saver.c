@@ -156,6 +156,23 @@ static bool is_quicker_to_compute(const struct saver *saver, int32_t slot)
            prefill_size_ms(saver->prefill, 0, run->count) < round_trip_ms(saver, size_bytes);
 }
 
+/* As saver_lacks, for a slot that is to be saved now. A verdict against a file is logged, and
+ * stands until the slot is used again. */
+static bool decide_on_file(struct saver *saver, int32_t index)
+{
+    const struct slot *slot = &saver->cache->slots[index];
+    if (saver->notes[index].declined_at == slot->used_at ||
+        !state_store_lacks(&saver->store, index))
+        return false;
+    if (!is_quicker_to_compute(saver, index))
+        return true;
+    saver->notes[index].declined_at = slot->used_at;
+    log_info(ENGINE_NOTICE
+             "not saving a conversation of %d tokens: it is quicker to compute it again",
+             slot->run.count);
+    return false;
+}
+
 /* Small cuts add up against the slot's prompt. */
 static bool is_loss(const struct slot *slot, int32_t kept)
 {
@@ -173,16 +190,8 @@ static void save_before_loss(void *data, int32_t index, int32_t kept)
     if (saver->save.slot == index)
         finish_save(saver);
     if (!is_loss(slot, kept) || saver->notes[index].warned_at == slot->used_at ||
-        saver->notes[index].declined_at == slot->used_at ||
-        !state_store_lacks(&saver->store, index))
+        !decide_on_file(saver, index))
         return;
-    if (is_quicker_to_compute(saver, index)) {
-        saver->notes[index].declined_at = slot->used_at;
-        log_info(ENGINE_NOTICE "not saving a conversation of %d tokens: it is quicker to compute "
-                               "it again",
-                 slot->run.count);
-        return;
-    }
     finish_save(saver);
     int64_t size_bytes = state_file_size_bytes(saver->cache, index);
     const char *why = objection(saver, size_bytes, is_streaming(saver->scheduler));
@@ -200,7 +209,7 @@ static void save_ahead(struct saver *saver, int32_t index, int32_t kept)
         cache_awaits_copy(saver->cache, index))
         return;
     saver->notes[index].tried_at = slot->used_at;
-    if (!saver_lacks(saver, index))
+    if (!decide_on_file(saver, index))
         return;
     saver->save =
         (struct save){index, state_file_size_bytes(saver->cache, index), clock_now_us(), 0};

@@ -41,8 +41,9 @@ static void compute(struct cache *cache, int32_t count)
     cache_release(cache, 0);
 }
 
-/* `layers` is make_model's option. Each layer keeps 512 bytes of a token. */
-static bool gets_a_file(const char *layers, int32_t tokens, double token_us)
+/* `layers` is make_model's option. Each layer keeps 512 bytes of a token. `ahead` saves as if
+ * between steps. */
+static bool gets_a_file(const char *layers, int32_t tokens, double token_us, bool ahead)
 {
     tiny_write("dense", layers, "tiny.gguf");
     struct engine_options options = tiny_options(false);
@@ -63,7 +64,10 @@ static bool gets_a_file(const char *layers, int32_t tokens, double token_us)
         fail_msg("%s", fault.message);
     compute(&cache, tokens);
     log_set_sink(keep_line);
-    saver_save_now(scheduler.saver, 0);
+    if (ahead && saver_begin_save(scheduler.saver, 0))
+        saver_rest(scheduler.saver);
+    if (!ahead)
+        saver_save_now(scheduler.saver, 0);
     /* Idle conversations leave the pool only once none lacks a file, so a verdict must stand. */
     prefill.token_us = SLOW_TOKEN_US;
     assert_false(saver_lacks(scheduler.saver, 0));
@@ -83,20 +87,21 @@ static bool gets_a_file(const char *layers, int32_t tokens, double token_us)
 static void a_short_one_that_is_quicker_to_compute_gets_none(void **state)
 {
     (void)state;
-    assert_false(gets_a_file("--layers=128", 300, QUICK_TOKEN_US));
-    assert_true(gets_a_file("--layers=128", 300, SLOW_TOKEN_US));
+    assert_false(gets_a_file("--layers=128", 300, QUICK_TOKEN_US, false));
+    assert_false(gets_a_file("--layers=128", 300, QUICK_TOKEN_US, true));
+    assert_true(gets_a_file("--layers=128", 300, SLOW_TOKEN_US, true));
 }
 
 static void a_long_one_always_does(void **state)
 {
     (void)state;
-    assert_true(gets_a_file("--layers=36", 1024, QUICK_TOKEN_US));
+    assert_true(gets_a_file("--layers=36", 1024, QUICK_TOKEN_US, false));
 }
 
 static void a_small_file_is_always_written(void **state)
 {
     (void)state;
-    assert_true(gets_a_file("--layers=2", 300, 0));
+    assert_true(gets_a_file("--layers=2", 300, 0, false));
 }
 
 int main(int argc, char **argv)

@@ -51,12 +51,20 @@ def test_the_watchdog_starves_while_http_answers_nobody(supervised, roomd):
     wait_until(lambda: "WATCHDOG=1" in notes[seen:])
 
 
+def first_thread(pid, name):
+    """A new thread has its parent's name for a moment, and may end at any time."""
+    for task in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if (task / "comm").read_text().strip() == name:
+                return task
+    return None
+
+
 @contextlib.contextmanager
 def halted(pid, name):
     """Stops one thread, as a debugger does."""
     seize, interrupt, detach, any_task = 0x4206, 0x4207, 17, 0x40000000
-    tasks = Path(f"/proc/{pid}/task").iterdir()
-    (thread,) = (int(task.name) for task in tasks if (task / "comm").read_text().strip() == name)
+    thread = int(wait_until(lambda: first_thread(pid, name)).name)
     ptrace = ctypes.CDLL(None).ptrace
     assert ptrace(seize, thread, None, None) == ptrace(interrupt, thread, None, None) == 0
     os.waitpid(thread, any_task)
@@ -70,16 +78,20 @@ def test_the_watchdog_is_fed_while_only_new_connections_wait(supervised, roomd):
     """A crowd on a starved host can keep roomd's own question in the listener's queue."""
     env, notes = supervised
     server = roomd(env=env)
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port)) as client:
+    client = http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)
+    with contextlib.closing(client):
 
         def ask():
             client.request("GET", "/v1/models")
             return client.getresponse().read()
 
-        ask()
-        with halted(server.pid, "MHD-listen"):
+        def ask_until_fed():
             seen = len(notes)
             wait_until(lambda: ask() and notes[seen:].count("WATCHDOG=1") > 3)
+
+        ask_until_fed()  # roomd then makes no connection of its own, so the listener holds no lock
+        with halted(server.pid, "MHD-listen"):
+            ask_until_fed()
 
 
 @pytest.mark.slow

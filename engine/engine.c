@@ -12,13 +12,42 @@ enum {
     THREAD_STACK_BYTES = 512 * 1024
 };
 
+/* Each supervisor joins the one that ended before it, so that admission never waits for one. */
+static pthread_mutex_t ended_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct ended {
+    bool exists;
+    pthread_t thread;
+} last_ended;
+
+static struct ended swap_ended(struct ended next)
+{
+    pthread_mutex_lock(&ended_lock);
+    struct ended before = last_ended;
+    last_ended = next;
+    pthread_mutex_unlock(&ended_lock);
+    return before;
+}
+
+static void join(struct ended ended)
+{
+    if (ended.exists)
+        pthread_join(ended.thread, NULL);
+}
+
+void engine_join_ended(void)
+{
+    join(swap_ended((struct ended){0}));
+}
+
 static void *supervise(void *data)
 {
     struct engine *engine = data;
     struct engine_report exited = {.kind = ENGINE_EXITED};
     engine->ops->run(engine, &exited);
+    struct ended before = swap_ended((struct ended){true, pthread_self()});
     /* The owner may free the engine from here on. */
     engine_report(engine, exited);
+    join(before);
     return NULL;
 }
 
@@ -33,8 +62,9 @@ struct engine *engine_start(const struct engine_launch *launch)
     COPY_TEXT(engine->name, launch->name);
     engine->launch.name = engine->name;
     engine->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    pthread_t thread;
     if (engine->wake_fd >= 0 &&
-        thread_start(NULL, "supervisor", THREAD_STACK_BYTES, supervise, engine) == 0)
+        thread_start(&thread, "supervisor", THREAD_STACK_BYTES, supervise, engine) == 0)
         return engine;
     engine_free(engine);
     return NULL;

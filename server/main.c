@@ -151,6 +151,7 @@ int main(int argc, char **argv)
     else
         exit_code = run(argc, argv, config);
     config_unref(config);
+    engine_join_ended();
     log_queue_flush();
     return exit_code;
 }

@@ -95,6 +95,9 @@ void engine_shed(struct engine *engine);
 void engine_stop(struct engine *engine, enum engine_stop_mode stop_mode);
 /* After ENGINE_EXITED, and once no thread can still open a stream on it or has a call open. */
 void engine_free(struct engine *engine);
+/* Before the process exits: waits for the threads of the engines that have reported ENGINE_EXITED.
+ * One that ended while libcurl's libraries clean up would race with them. */
+void engine_join_ended(void);
 
 /* This program is also the keeper of each external engine's processes. Call it first in main:
  * in a keeper, it does not return. */

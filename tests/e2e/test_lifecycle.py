@@ -10,7 +10,7 @@ import socket
 import openai
 import pytest
 
-from harness import BUILD, Client, free_port, run, wait_until
+from harness import BUILD, run, wait_until
 from harness.answers import CHAT, COMPLETIONS, chat, completion, engine_pid, error_of, frozen
 
 # A stream gets its 200 at once, which shows the test that the request has arrived.
@@ -49,26 +49,6 @@ def test_exit_codes(tmp_path):
     assert busy.returncode == 71 and "already in use" in busy.stderr
     lost = roomd_exits("--listen", "127.0.0.1:0", "--engine-program", tmp_path / "gone")
     assert lost.returncode == 69 and "gone" in lost.stderr
-
-
-def test_readiness_preload_and_two_addresses(roomd, tiny_model, tmp_path):
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
-        manager.bind(str(tmp_path / "notify"))
-        manager.settimeout(120)
-        env = {"NOTIFY_SOCKET": tmp_path / "notify", "WATCHDOG_USEC": 1_000_000}
-        server = roomd(
-            tiny_model, env=env, preload=True, listen=["127.0.0.1:0", f"127.0.0.1:{free_port()}"]
-        )
-        notes = iter(lambda: manager.recv(4096), None)
-        assert any(b"READY=1" in note for note in notes)
-        ports = re.findall(r"listening on http://127.0.0.1:(\d+)", server.log)
-        assert [Client(int(port)).get("/health").status for port in ports] == [200, 200]
-        assert any(b"WATCHDOG=1" in note for note in notes)
-        server.process.send_signal(signal.SIGHUP)
-        wait_until(lambda: "ready" in [m["state"] for m in server.get("/budget").json["models"]])
-        manager.setblocking(False)
-        server.stop()
-        assert any(b"STOPPING=1" in note for note in notes)
 
 
 def test_heartbeats_outlast_the_client_timeout(roomd, tiny_model):

@@ -5,13 +5,15 @@ import ctypes
 import http.client
 import os
 import re
+import signal
 import socket
 import threading
 from pathlib import Path
 
 import pytest
 
-from harness import room, wait_until
+from harness import free_port, room, wait_until
+from harness.client import Client
 
 
 @pytest.fixture
@@ -29,6 +31,20 @@ def supervised(tmp_path):
         yield {"NOTIFY_SOCKET": tmp_path / "notify", "WATCHDOG_USEC": 400_000}, notes
         manager.shutdown(socket.SHUT_RD)
         listener.join()
+
+
+def test_readiness_preload_and_two_addresses(supervised, roomd, tiny_model):
+    env, notes = supervised
+    addresses = ["127.0.0.1:0", f"127.0.0.1:{free_port()}"]
+    server = roomd(tiny_model, env=env, preload=True, listen=addresses)
+    wait_until(lambda: any("READY=1" in note for note in notes))
+    ports = re.findall(r"listening on http://127.0.0.1:(\d+)", server.log)
+    assert [Client(int(port)).get("/health").status for port in ports] == [200, 200]
+    wait_until(lambda: "WATCHDOG=1" in notes)
+    server.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "ready" in [m["state"] for m in server.get("/budget").json["models"]])
+    server.stop()
+    wait_until(lambda: any("STOPPING=1" in note for note in notes))
 
 
 def test_status_line(supervised, roomd, tiny_model):

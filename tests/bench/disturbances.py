@@ -17,7 +17,6 @@ from harness.greed import calls_with_values, wide_embedding
 MIB = 1 << 20
 CHAT = "/v1/chat/completions"
 ANSWER_TOKENS = 32
-BOUNDARY = "between-the-parts"
 LEASE = "the bystander's lease"  # in a path
 
 
@@ -30,8 +29,9 @@ class Manner(Enum):
 @dataclass
 class Call:
     path: str
-    body: dict | bytes | None = None  # JSON, or a form
+    body: dict | bytes = b""  # a dict is sent as JSON
     method: str = "POST"
+    content_type: str = ""
     unsent_bytes: int = 0  # of a body that is announced, with no key, and never comes
     ends_head: bool = True
 
@@ -156,10 +156,15 @@ def response_to_picture(rows):
 
 
 def upload(size_bytes):
+    boundary = "between-the-parts"
     parts = {"file": random.Random(0).randbytes(size_bytes), "model": b"outside"}
-    head = f'--{BOUNDARY}\r\nContent-Disposition: form-data; name="{{}}"\r\n\r\n'
+    head = f'--{boundary}\r\nContent-Disposition: form-data; name="{{}}"\r\n\r\n'
     form = b"".join(head.format(name).encode() + data + b"\r\n" for name, data in parts.items())
-    return Call("/v1/audio/transcriptions", form + f"--{BOUNDARY}--\r\n".encode())
+    return Call(
+        "/v1/audio/transcriptions",
+        form + f"--{boundary}--\r\n".encode(),
+        content_type=f"multipart/form-data; boundary={boundary}",
+    )
 
 
 def sound(seconds, rate_hz=22050):

@@ -6,12 +6,12 @@ import re
 import pytest
 
 from harness import BUILD, ROOT, media, room, run, wait_until
+from harness.adapters import write_adapter
 from harness.client import Client
 from harness.facts import vary
 from harness.media import ask, chat_part, noise, scores, send, user
 from harness.ollama_store import OllamaStore
 from harness.tensors import with_tensors
-from test_adapters import write_adapter
 from test_first_run import MakeRun
 from test_head import HYBRID
 from test_model_list import listed

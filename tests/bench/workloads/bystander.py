@@ -19,7 +19,7 @@ from pathlib import Path
 
 import harness
 from bench.case import Case
-from bench.disturbances import BOUNDARY, LEASE, TABLE, Call, Manner, chat, run_with_test_packages
+from bench.disturbances import LEASE, TABLE, Call, Manner, chat, run_with_test_packages
 from bench.workloads.tools import TEMPLATE
 from harness.facts import with_infill
 from harness.greed import WIDE
@@ -54,7 +54,7 @@ def write_projector(path, kind):
 
 
 def write_adapter(path):
-    run_with_test_packages(f"import test_adapters; test_adapters.write_adapter({str(path)!r})")
+    run_with_test_packages(f"from harness.adapters import *; write_adapter({str(path)!r})")
     return path
 
 
@@ -135,11 +135,10 @@ def start(setup, config, row):
 
 def encode(call):
     """The whole request, made before the clock runs."""
-    is_form = isinstance(call.body, bytes)
-    body = call.body if is_form else b"" if call.body is None else json.dumps(call.body).encode()
+    body = json.dumps(call.body).encode() if isinstance(call.body, dict) else call.body
     headers = {"Host": "127.0.0.1", "Content-Length": call.unsent_bytes or len(body)}
     headers |= {} if call.unsent_bytes else HEADERS
-    headers |= {"Content-Type": f"multipart/form-data; boundary={BOUNDARY}"} if is_form else {}
+    headers |= {"Content-Type": call.content_type} if call.content_type else {}
     lines = [f"{call.method} {call.path} HTTP/1.1", *(f"{k}: {v}" for k, v in headers.items())]
     return "\r\n".join([*lines, "\r\n" if call.ends_head else ""]).encode() + body
 

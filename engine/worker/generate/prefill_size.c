@@ -8,7 +8,7 @@
 
 enum {
     /* Of the lone speed. The promise is 85; the rest pays for short steps and wrong estimates. */
-    SPEED_PERCENT = 88,
+    SPEED_PERCENT = 89,
     /* A fixed cost near max_pause would otherwise bring the prompt to a halt. */
     SPEED_LEAST_PERCENT = 12,
     PAUSE_PERCENT = 92, /* of max_pause, since steps vary */

@@ -140,6 +140,11 @@ static void a_dense_model_pauses_no_longer_than_that_takes(void **state)
     struct trial trial = start(&h200_dense, 512, PAUSE_MS, 1);
     assert_true(read_prompt(&trial, 0, DEEP / 2) >= 0.85 * 1.07);
     assert_in_range(trial.worst_ms, 1, 80);
+
+    /* A whole one of these would take 243 ms. */
+    trial = start(&h200_dense, 2048, PAUSE_MS, 1);
+    assert_true(read_prompt(&trial, 0, DEEP / 2) >= 0.85);
+    assert_in_range(trial.worst_ms, 1, 90);
 }
 
 static void the_pause_comes_first(void **state)

@@ -156,13 +156,18 @@ static bool is_quicker_to_compute(const struct saver *saver, int32_t slot)
            prefill_size_ms(saver->prefill, 0, run->count) < round_trip_ms(saver, size_bytes);
 }
 
+static bool awaits_verdict(const struct saver *saver, int32_t slot)
+{
+    return saver->notes[slot].declined_at != saver->cache->slots[slot].used_at &&
+           state_store_lacks(&saver->store, slot);
+}
+
 /* As saver_lacks, for a slot that is to be saved now. A verdict against a file is logged, and
  * stands until the slot is used again. */
 static bool decide_on_file(struct saver *saver, int32_t index)
 {
     const struct slot *slot = &saver->cache->slots[index];
-    if (saver->notes[index].declined_at == slot->used_at ||
-        !state_store_lacks(&saver->store, index))
+    if (!awaits_verdict(saver, index))
         return false;
     if (!is_quicker_to_compute(saver, index))
         return true;
@@ -363,8 +368,7 @@ struct saved_offer saver_offer(const struct saver *saver, const struct sequence 
 
 bool saver_lacks(const struct saver *saver, int32_t slot)
 {
-    return saver->notes[slot].declined_at != saver->cache->slots[slot].used_at &&
-           state_store_lacks(&saver->store, slot) && !is_quicker_to_compute(saver, slot);
+    return awaits_verdict(saver, slot) && !is_quicker_to_compute(saver, slot);
 }
 
 bool saver_begin_save(struct saver *saver, int32_t slot)

@@ -10,6 +10,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <unistr.h>
 
 #include "base/file.h"
@@ -17,7 +18,7 @@
 
 static const char usage[] =
     "usage: make_model [OPTION]... OUT.gguf\n"
-    "  --shape tiny|0.6b|8b|27b|35b-a3b|oss-20b   tiny is F32; the others are Q4_0 and --ascii\n"
+    "  --shape tiny|0.6b|8b|27b|31b|35b-a3b|oss-20b   all but tiny are Q4_0 and --ascii\n"
     "  --kind dense|swa|hybrid|recurrent|oss|gemma4   qwen3, gemma3, qwen35, mamba, gpt-oss\n"
     "  --mtp GAIN              gives hybrid a prediction head: a larger GAIN is right more often\n"
     "  --only trunk|head       writes one part of that; the head of gemma4 is its assistant\n"
@@ -26,6 +27,7 @@ static const char usage[] =
     "  --width N, --feed-forward N, --layers N, --vocab N   change the shape\n"
     "  --context N             the trained length\n"
     "  --seed N\n"
+    "  --sparse                leave a hole for the weights, which serves for dry runs\n"
     "  --splits N              write OUT-00001-of-0000N.gguf and so on\n"
     "  --template FILE         in place of ChatML; an empty file leaves the template out\n"
     "  --ascii                 emit only printable text\n";
@@ -77,16 +79,17 @@ struct shape {
     enum ggml_type type;
     enum kind kind;
     int experts, experts_used, window_tokens;
-    int attention_interval; /* of a hybrid: every so many layers, one has attention */
+    int attention_interval; /* every so many layers, one has no recurrent state or window */
     int state_size, state_heads, state_groups;
 };
 #define SMALL_KINDS DENSE, 0, 2, 32, 2, 32, 2, 2
-static const char *const shape_names[] = {"tiny", "0.6b", "8b", "27b", "35b-a3b", "oss-20b"};
+static const char *const shape_names[] = {"tiny", "0.6b", "8b", "27b", "31b", "35b-a3b", "oss-20b"};
 static const struct shape shapes[] = {
     {64, 128, 2, 2, 1, 64, 512, 2048, GGML_TYPE_F32, SMALL_KINDS},
     {1024, 3072, 28, 16, 8, 128, 151936, 40960, GGML_TYPE_Q4_0, SMALL_KINDS},
     {4096, 12288, 36, 32, 8, 128, 151936, 40960, GGML_TYPE_Q4_0, SMALL_KINDS},
     {5120, 17408, 64, 24, 4, 256, 248320, 262144, GGML_TYPE_Q4_0, HYBRID, 0, 0, 0, 4, 128, 48, 16},
+    {5376, 21504, 60, 32, 16, 256, 262144, 262144, GGML_TYPE_Q4_0, GEMMA4, 0, 0, 1024, 6, 0, 0, 0},
     {2048, 512, 40, 16, 2, 256, 248320, 262144, GGML_TYPE_Q4_0, HYBRID, 256, 8, 0, 4, 128, 32, 16},
     {2880, 2880, 24, 64, 8, 64, 201088, 131072, GGML_TYPE_Q4_0, OSS, 32, 4, 128, 0, 0, 0, 0},
 };
@@ -97,7 +100,7 @@ struct model {
     int head_gain; /* 0 without a head */
     enum part part;
     int target_width; /* of an assistant */
-    bool ascii;
+    bool ascii, sparse;
     const char *template;
     struct ggml_context *headers; /* the tensors, without data */
     struct ggml_tensor *tensors[MAX_TENSORS];
@@ -351,6 +354,13 @@ static void write_weights(struct model *model, const struct ggml_tensor *tensor,
         putc(0, file);
 }
 
+static void leave_hole(const struct ggml_tensor *tensor, FILE *file)
+{
+    off_t end = lseek(fileno(file), 0, SEEK_END);
+    off_t size_bytes = (off_t)GGML_PAD(ggml_nbytes(tensor), GGUF_DEFAULT_ALIGNMENT);
+    require(ftruncate(fileno(file), end + size_bytes) == 0, "cannot write the file");
+}
+
 /* Metadata */
 
 /* Byte-level BPE spells each unprintable byte as the next unused character from U+0100. */
@@ -436,13 +446,13 @@ static void set_state_metadata(struct gguf_context *gguf, const struct model *mo
     }
 }
 
-/* Layers alternate, and the last has no window. */
+/* The last layer has no window. */
 static void set_gemma4_metadata(struct gguf_context *gguf, const struct model *model)
 {
     const struct shape *s = &model->shape;
     bool windows[MAX_TENSORS];
     for (int layer = 0; layer < s->layers; layer++)
-        windows[layer] = (s->layers - layer) % 2 == 0;
+        windows[layer] = (s->layers - 1 - layer) % s->attention_interval != 0;
     gguf_set_arr_data(gguf, key(model, "attention.sliding_window_pattern"), GGUF_TYPE_BOOL, windows,
                       s->layers);
     gguf_set_val_u32(gguf, key(model, "attention.sliding_window"), s->window_tokens);
@@ -518,7 +528,10 @@ static void write_split(struct model *model, const char *out, int split)
     FILE *file = fopen(path, "ae");
     require(file, "cannot open the file");
     for (int i = first; i < end; i++)
-        write_weights(model, model->tensors[i], file);
+        if (model->sparse)
+            leave_hole(model->tensors[i], file);
+        else
+            write_weights(model, model->tensors[i], file);
     require(!ferror(file) && fclose(file) == 0, "cannot write the file");
     if (split == 0)
         puts(path);
@@ -563,6 +576,8 @@ static void set_option(struct model *model, int option, struct buf *template)
         s->type = GGML_TYPE_Q4_0;
     } else if (option == 'a') {
         model->ascii = true;
+    } else if (option == 'h') {
+        model->sparse = true;
     } else {
         require(option < (int)COUNT_OF(numbers), usage);
         *numbers[option] = number(optarg);
@@ -571,15 +586,23 @@ static void set_option(struct model *model, int option, struct buf *template)
 
 int main(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"width", 1, NULL, 0},       {"feed-forward", 1, NULL, 1},
-        {"layers", 1, NULL, 2},      {"vocab", 1, NULL, 3},
-        {"context", 1, NULL, 4},     {"seed", 1, NULL, 5},
-        {"splits", 1, NULL, 6},      {"shape", 1, NULL, 's'},
-        {"kind", 1, NULL, 'k'},      {"ascii", 0, NULL, 'a'},
-        {"template", 1, NULL, 't'},  {"experts", 1, NULL, 7},
-        {"quantized", 0, NULL, 'q'}, {"mtp", 1, NULL, 8},
-        {"only", 1, NULL, 'o'},      {0}};
+    static const struct option options[] = {{"width", 1, NULL, 0},
+                                            {"feed-forward", 1, NULL, 1},
+                                            {"layers", 1, NULL, 2},
+                                            {"vocab", 1, NULL, 3},
+                                            {"context", 1, NULL, 4},
+                                            {"seed", 1, NULL, 5},
+                                            {"splits", 1, NULL, 6},
+                                            {"shape", 1, NULL, 's'},
+                                            {"kind", 1, NULL, 'k'},
+                                            {"ascii", 0, NULL, 'a'},
+                                            {"template", 1, NULL, 't'},
+                                            {"experts", 1, NULL, 7},
+                                            {"quantized", 0, NULL, 'q'},
+                                            {"mtp", 1, NULL, 8},
+                                            {"only", 1, NULL, 'o'},
+                                            {"sparse", 0, NULL, 'h'},
+                                            {0}};
     struct model model = {.shape = shapes[0], .splits = 1, .part = WHOLE, .template = chatml};
     struct buf template = {0};
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) >= 0;)

@@ -109,6 +109,30 @@ static void a_damaged_file_costs_a_prefill(void **state)
     finish();
 }
 
+/* `state_bytes` is one checkpoint of the published model that has this shape. */
+static void expect_room(const char *shape, int64_t state_bytes, int64_t basic, int64_t for_agents)
+{
+    tiny_run_make_model((const char *[]){"--shape", shape, "--sparse", "tiny.gguf", NULL});
+    struct engine_options options = tiny_options(false);
+    struct load load;
+    assert_int_equal(load_prepare(&load, &options, &fault), 0);
+    struct llama_model *model = load_dry_model(&load, &fault);
+    assert_non_null(model);
+    options.parallel = 4;
+    assert_int_equal(sizes_checkpoint_bytes(model, &options) / state_bytes, basic);
+    options.parallel = 8;
+    assert_int_equal(sizes_checkpoint_bytes(model, &options) / state_bytes, for_agents);
+    llama_model_free(model);
+}
+
+static void slots_for_agents_bring_room_for_their_checkpoints(void **state)
+{
+    (void)state;
+    expect_room("27b", 150 * MIB, 4, 20);
+    expect_room("31b", 800 * MIB, 1, 6);
+    expect_room("35b-a3b", 63 * MIB, 12, 28);
+}
+
 int main(int argc, char **argv)
 {
     (void)argc;
@@ -117,6 +141,7 @@ int main(int argc, char **argv)
         sandbox_test(the_start_of_a_task_outlasts_later_turns),
         sandbox_test(what_has_no_room_comes_back_from_disk),
         sandbox_test(a_damaged_file_costs_a_prefill),
+        sandbox_test(slots_for_agents_bring_room_for_their_checkpoints),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

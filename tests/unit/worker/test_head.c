@@ -6,6 +6,7 @@
 #include "engine/worker/draft/head.h"
 #include "engine/worker/draft/head_load.h"
 #include "engine/worker/generate/draft_cost.h"
+#include "engine/worker/generate/sequence.h"
 #include "engine/worker/kv/state_file.h"
 #include "engine/worker/llama/guard.h"
 
@@ -28,7 +29,7 @@ static struct request {
     int32_t prompt_count, end_count;
     int32_t blind; /* a cell that the head reads with a row of zeros, or 0 */
     int32_t slot, cached, held;
-    bool rolled_back, done;
+    bool rolled_back, failed, done;
     const struct token_run *run;
 } requests[REQUESTS_MAX];
 
@@ -41,6 +42,8 @@ static struct {
     uint64_t random;
     int request_count, running, guesses, most_at_once, proposals_over_gaps, copies_after_rollback;
     bool idle_drafts; /* no step has any */
+    bool fails_next;  /* the next answer that drafts may then draw no token */
+    int32_t depth;    /* of the drafts */
 } rig;
 
 static struct draft_source_ops checked_ops;
@@ -151,6 +154,19 @@ static struct request *request_of(const struct draft_part *part)
     return &requests[part->sequence.id / ENGINE_CHOICES_MAX];
 }
 
+static void ban_every_token(struct request *request, struct sequence *sequence)
+{
+    struct job *job = sequence->job;
+    free(job->biases);
+    job->biases = calloc(TINY_VOCABULARY, sizeof *job->biases);
+    assert_non_null(job->biases);
+    for (job->bias_count = 0; job->bias_count < TINY_VOCABULARY; job->bias_count++)
+        job->biases[job->bias_count] = (struct engine_bias){(int32_t)job->bias_count, -INFINITY};
+    request->end_count = sequence->run.count;
+    request->failed = true;
+    rig.fails_next = false;
+}
+
 static void propose(void *source, struct draft_part *parts)
 {
     int count = 0, runs = 0, late_pairs = 0;
@@ -161,6 +177,8 @@ static void propose(void *source, struct draft_part *parts)
         count++;
         runs += !continues;
         late_pairs += continues && runs > 1;
+        if (rig.fails_next)
+            ban_every_token(request_of(&parts[slot]), parts[slot].sequence.owner);
         parts[slot].sequence.guess = check_guess;
         parts[slot].sequence.owner = request_of(&parts[slot]);
     }
@@ -188,7 +206,7 @@ static void observe(void *source, const struct draft_part *parts)
         rig.running -= request->done;
         assert_memory_equal(request->run->tokens, request->tokens,
                             (size_t)request->run->count * sizeof(llama_token));
-        if (part->kept && request->held >= request->prompt_count)
+        if (part->kept && request->held >= request->prompt_count && !request->failed)
             assert_close(llama_get_logits_ith(tiny.context, part->batch_index + part->kept - 1),
                          request->logits[request->held - 1], rig.assistant ? ROUGH : 2e-3F);
     }
@@ -204,7 +222,7 @@ static void *create(const struct draft_target *target, struct fault *fault)
 
 static double chance(const void *source, int32_t slot, int32_t depth)
 {
-    return depth < ENGINE_ROLLBACK_TOKENS && draft_head_ops.chance(source, slot, depth) > 0;
+    return depth < rig.depth && draft_head_ops.chance(source, slot, depth) > 0;
 }
 
 static struct llama_context *open_head(struct llama_context *target)
@@ -220,6 +238,7 @@ static struct llama_context *open_head(struct llama_context *target)
 static void open_rig(bool gemma, bool split)
 {
     memset(&rig, 0, sizeof rig);
+    rig.depth = ENGINE_ROLLBACK_TOKENS;
     tiny_write(gemma ? "gemma4" : "hybrid", gemma ? "--only=trunk" : "--mtp=1", "tiny.gguf");
     struct engine_options options = tiny_options(split);
     options.context = split ? TINY_CONTEXT : POOL_CELLS;
@@ -372,8 +391,41 @@ static void the_head_goes_back_to_a_checkpoint(void **state)
     close_rig();
 }
 
-static void ignore_work(void)
+/* libllama would agree to take back these last steps of one token each, and leave a wrong state. */
+static void a_request_that_parts_near_the_end_rolls_no_earlier_batch_back(void **state)
 {
+    (void)state;
+    for (int32_t back = 1; back <= ENGINE_ROLLBACK_TOKENS; back++) {
+        open_rig(false, false);
+        const struct request *first = submit(NULL, 0, 50, 12);
+        for (rig.idle_drafts = true; serving_step();)
+            continue;
+        rig.idle_drafts = false;
+        const struct request *second = submit(first, first->held - back, 1, 12);
+        run_all();
+        assert_int_equal(second->cached, 50 - CHECKPOINT_TAIL_TOKENS);
+        close_rig();
+    }
+}
+
+/* Likewise for the whole of a batch, from which nothing was drawn. */
+static void an_answer_that_fails_before_its_drafts_leaves_a_right_state(void **state)
+{
+    (void)state;
+    for (int32_t depth = 1; depth <= ENGINE_ROLLBACK_TOKENS; depth++) {
+        open_rig(false, false);
+        rig.depth = depth;
+        const struct request *first = submit(NULL, 0, 50, 40);
+        while (first->held < 60)
+            serving_step();
+        rig.fails_next = true;
+        run_all();
+        assert_true(first->failed && first->rolled_back);
+        const struct request *second = submit(first, first->end_count, 1, 12);
+        run_all();
+        assert_int_equal(second->cached, first->end_count);
+        close_rig();
+    }
 }
 
 static void the_head_is_saved_with_its_conversation(void **state)
@@ -384,10 +436,11 @@ static void the_head_is_saved_with_its_conversation(void **state)
     run_all();
     struct state_file file;
     struct fault fault;
-    assert_int_equal(state_file_write(&file, "saved", 1, rig.cache, first->slot, ignore_work), 0);
+    assert_int_equal(state_file_write(&file, "saved", 1, rig.cache, first->slot, tiny_ignore_work),
+                     0);
     cache_truncate(rig.cache, first->slot, 0);
     assert_int_equal(cache_empty(rig.cache, SLOTS - 1, &fault), 0);
-    assert_int_equal(state_file_verify(&file, rig.cache, ignore_work), 0);
+    assert_int_equal(state_file_verify(&file, rig.cache, tiny_ignore_work), 0);
     assert_true(state_file_load(&file, rig.cache, SLOTS - 1, first->held));
     state_file_close(&file);
     struct request *second = submit(first, first->held, 20, 12);
@@ -412,6 +465,8 @@ int main(int argc, char **argv)
         sandbox_test(the_head_keeps_up_with_steps_that_have_no_drafts),
         sandbox_test(an_answer_that_nears_its_limit_takes_no_drafts_from_another),
         sandbox_test(the_head_goes_back_to_a_checkpoint),
+        sandbox_test(a_request_that_parts_near_the_end_rolls_no_earlier_batch_back),
+        sandbox_test(an_answer_that_fails_before_its_drafts_leaves_a_right_state),
         sandbox_test(the_head_is_saved_with_its_conversation),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

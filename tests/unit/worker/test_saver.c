@@ -22,10 +22,6 @@ static void keep_line(enum log_level level, const char *line, const char *const 
     COPY_TEXT(said, line);
 }
 
-static void ignore_work(void)
-{
-}
-
 static void compute(struct cache *cache, int32_t count)
 {
     static llama_token tokens[CONTEXT];
@@ -51,7 +47,7 @@ static bool gets_a_file(const char *layers, int32_t tokens, double token_us, boo
     options.saving = (struct engine_saving){sandbox_path("saved"), 1, GIB, 60000};
     tiny_load(options);
     struct serve_setup setup = {
-        .context = tiny.context, .options = &tiny.options, .note_work = ignore_work};
+        .context = tiny.context, .options = &tiny.options, .note_work = tiny_ignore_work};
     struct prefill_size prefill = {.ubatch_tokens = 32, .token_us = token_us, .sample_count = 1};
     struct batch batch;
     struct cache cache = {0};

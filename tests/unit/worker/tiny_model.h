@@ -40,6 +40,10 @@ static void tiny_ignore_log(enum ggml_log_level level, const char *text, void *d
     (void)level, (void)text, (void)data;
 }
 
+static inline void tiny_ignore_work(void)
+{
+}
+
 static bool tiny_keep_loading(float share, void *data)
 {
     (void)share, (void)data;
@@ -59,18 +63,26 @@ static void tiny_init(const char *program)
             tiny.pictures[picture][i] = (float)((seed = seed * 1664525 + 1) >> 16) / 32768 - 1;
 }
 
-/* `kind` and `option` are make_model's. */
-static void tiny_write(const char *kind, const char *option, const char *path)
+/* `words` ends with NULL. */
+static void tiny_run_make_model(const char **words)
 {
     char launcher[PATH_MAX + 64], tool[PATH_MAX + 64];
     (void)snprintf(launcher, sizeof launcher, "%s/with-runtime", tiny.build);
     (void)snprintf(tool, sizeof tool, "%s/tests/tools/worker/make_model", tiny.build);
-    const char *words[] = {launcher,  tool,  "--kind", kind, "--width", "64",
-                           "--vocab", "512", option,   path, NULL};
+    const char *line[16] = {launcher, tool};
+    for (size_t i = 2; *words && i + 1 < COUNT_OF(line); i++)
+        line[i] = *words++;
     pid_t pid = 0;
     int status = -1;
-    assert_int_equal(posix_spawn(&pid, launcher, NULL, NULL, (char *const *)words, environ), 0);
+    assert_int_equal(posix_spawn(&pid, launcher, NULL, NULL, (char *const *)line, environ), 0);
     assert_true(waitpid(pid, &status, 0) == pid && status == 0);
+}
+
+/* `kind` and `option` are make_model's. */
+static void tiny_write(const char *kind, const char *option, const char *path)
+{
+    tiny_run_make_model(
+        (const char *[]){"--kind", kind, "--width=64", "--vocab=512", option, path, NULL});
 }
 
 static struct engine_options tiny_options(bool split)

@@ -24,6 +24,7 @@ struct embedder {
     int32_t input_count, inputs_max;
     int32_t fed_tokens;  /* not 0 while the only input is longer than a batch, and unfinished */
     bool per_token;      /* there is no pooling, and a batch has one input */
+    bool favoured;       /* the last batch began with a new job, out of its turn */
     int32_t unsent_rows; /* of that input, which wait in libllama's buffer for their reader */
 };
 
@@ -99,25 +100,54 @@ static int32_t feed(struct embedder *embedder, int32_t sequence, int32_t first)
     return first + count < run->count ? first + count : 0;
 }
 
-static void pack(struct embedder *embedder)
+/* Adds the job's next inputs. False if the batch is then full. */
+static bool pack_job(struct embedder *embedder, struct job *job)
 {
     int32_t most_tokens = MIN(embedder->batch.capacity, PACKED_TOKENS);
-    struct job *job = NULL;
-    TAILQ_FOREACH (job, &embedder->jobs, link) {
-        while (job->begun < job->prompt_count && !outbox_is_full(job->outbox)) {
-            int32_t tokens = embedder->batch.count + job->prompts[job->begun].run.count;
-            if (embedder->input_count == embedder->inputs_max ||
-                (embedder->input_count && tokens > most_tokens))
-                return;
-            if (!job->begun)
-                outbox_send(job->outbox,
-                            &(struct engine_event){.kind = ENGINE_EVENT_PROGRESS,
-                                                   .at_us = clock_kernel_us(),
-                                                   .progress.activity = ENGINE_ACTIVITY_READS});
-            embedder->inputs[embedder->input_count] = (struct input){job, job->begun++};
-            embedder->fed_tokens = feed(embedder, embedder->input_count++, 0);
-        }
+    while (job->begun < job->prompt_count && !outbox_is_full(job->outbox)) {
+        int32_t tokens = embedder->batch.count + job->prompts[job->begun].run.count;
+        if (embedder->input_count == embedder->inputs_max ||
+            (embedder->input_count && tokens > most_tokens))
+            return false;
+        if (!job->begun)
+            outbox_send(job->outbox,
+                        &(struct engine_event){.kind = ENGINE_EVENT_PROGRESS,
+                                               .at_us = clock_kernel_us(),
+                                               .progress.activity = ENGINE_ACTIVITY_READS});
+        embedder->inputs[embedder->input_count] = (struct input){job, job->begun++};
+        embedder->fed_tokens = feed(embedder, embedder->input_count++, 0);
     }
+    return true;
+}
+
+static int64_t rough_tokens(const struct job *job)
+{
+    return (int64_t)job->prompt_count * job->prompts->run.count;
+}
+
+/* Of the jobs that have not begun; or NULL. */
+static struct job *shortest_new_job(const struct embedder *embedder)
+{
+    struct job *shortest = NULL, *job = NULL;
+    TAILQ_FOREACH (job, &embedder->jobs, link)
+        if (!job->begun && !outbox_is_full(job->outbox) &&
+            (!shortest || rough_tokens(job) < rough_tokens(shortest)))
+            shortest = job;
+    return shortest;
+}
+
+/* New jobs go first, so that a short one waits for no round of the long ones. They never do so
+ * twice in a row, so that those go on too. */
+static void pack(struct embedder *embedder)
+{
+    struct job *job = embedder->favoured ? NULL : shortest_new_job(embedder);
+    embedder->favoured = job != NULL;
+    for (; job; job = shortest_new_job(embedder))
+        if (!pack_job(embedder, job))
+            return;
+    TAILQ_FOREACH (job, &embedder->jobs, link)
+        if (!pack_job(embedder, job))
+            return;
 }
 
 static void normalize(float *values, size_t count)

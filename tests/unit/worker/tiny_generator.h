@@ -6,6 +6,7 @@
 
 #include <sys/socket.h>
 
+#include "engine/protocol/job_check.h"
 #include "engine/worker/generate/generator.h"
 #include "engine/worker/sample/defaults.h"
 
@@ -26,25 +27,33 @@ static struct {
     _Atomic int64_t queued_bytes[TINY_JOBS_MAX]; /* 0 once that job is closed */
 } serving;
 
-/* After tiny_load. `head_context` may be NULL, and stays the caller's. */
-static void serving_open(struct llama_context *head_context)
+/* After tiny_load. It makes no generator. */
+static void serving_prepare(void)
 {
     memset(&serving, 0, sizeof serving);
     TAILQ_INIT(&serving.arrived);
     struct fault fault;
     assert_int_equal(vocab_init(&serving.vocab, llama_model_get_vocab(tiny.model), &fault), 0);
-    serving.rules = (struct job_rules){.model = tiny.model,
-                                       .vocab = &serving.vocab,
-                                       .target = {"tiny", ENGINE_TASK_GENERATE, TINY_VOCABULARY},
-                                       .sequence_tokens = TINY_CONTEXT,
-                                       .sampling = sampling_defaults(tiny.model)};
-    serving.setup = (struct serve_setup){.context = tiny.context,
-                                         .head_context = head_context,
-                                         .options = &tiny.options,
-                                         .sequence_tokens = TINY_CONTEXT};
+    serving.rules =
+        (struct job_rules){.model = tiny.model,
+                           .vocab = &serving.vocab,
+                           .target = {"tiny", engine_task_of(&tiny.options), TINY_VOCABULARY},
+                           .sequence_tokens = TINY_CONTEXT,
+                           .sampling = sampling_defaults(tiny.model)};
+    serving.setup = (struct serve_setup){
+        .context = tiny.context, .options = &tiny.options, .sequence_tokens = TINY_CONTEXT};
     serving.writer = event_writer_create(&fault);
+    assert_non_null(serving.writer);
+}
+
+/* After tiny_load. `head_context` may be NULL, and stays the caller's. */
+static inline void serving_open(struct llama_context *head_context)
+{
+    serving_prepare();
+    serving.setup.head_context = head_context;
+    struct fault fault;
     serving.generator = generator_create(&serving.setup, &serving.rules, &fault);
-    if (!serving.writer || !serving.generator)
+    if (!serving.generator)
         fail_msg("%s", fault.message);
 }
 
@@ -84,7 +93,7 @@ static struct job *serving_submit(struct engine_job *asked)
 }
 
 /* False once it is idle. */
-static bool serving_step(void)
+static inline bool serving_step(void)
 {
     struct fault fault = {0};
     enum step_result result = generator_step(serving.generator, &serving.arrived, &fault);

@@ -1,4 +1,4 @@
-"""A busy engine saves between its steps or says why not, and idle conversations leave the pool."""
+"""A busy engine saves and restores between its steps, and idle conversations leave the pool."""
 
 from pathlib import Path
 
@@ -51,6 +51,22 @@ def test_a_displaced_conversation_is_saved_between_steps(roomd, models, plain, k
         assert next(stream)
 
 
+@pytest.mark.parametrize("layout", ["unified", "split"])
+@pytest.mark.parametrize("kind", ["dense", "swa", "hybrid"])
+def test_it_comes_back_between_steps_in_a_slot_among_streams(roomd, models, plain, kind, layout):
+    settings = SETTINGS | {"context": CONTEXT, "parallel": 3, "kv_layout": layout}
+    server = roomd(*models, speculation="off", **settings)
+    pair = Pair(kind, server, plain)
+    with endless_answer(server, kind) as before:
+        pair.ask(text(1, LENGTH))
+        with endless_answer(server, kind) as after:
+            pair.ask(text(2, 40))
+            assert cached(pair.ask(text(1, LENGTH) + "0")) >= LENGTH - TAIL
+            server.wait_for_log(r"restored \d+ tokens of a conversation .* between steps")
+            assert next(before)
+            assert next(after)
+
+
 def test_a_conversation_is_saved_before_a_growing_answer_takes_its_cells(roomd, models, plain):
     server = roomd(*models, **SETTINGS | {"context": 2048, "speculation": "off"})
     complete(server, "dense", text(1, 1000))
@@ -78,6 +94,20 @@ def test_a_long_idle_conversation_leaves_the_pool_that_others_use(roomd, models,
     assert len(files(server)) == 2
     assert cached(Pair("hybrid", server, plain).ask(short + "0")) >= 399
     assert cached(complete(server, "hybrid", long + "0", 1)) == len(long)
+
+
+def test_a_chat_goes_on_while_the_idle_conversation_is_written(roomd, models, plain):
+    server = roomd(*models, **SETTINGS | {"context": CONTEXT, "speculation": "off"})
+    long = text(1, 8200)
+    complete(server, "dense", long, 1)
+    with locked(saved_dir(server)):  # a disk that takes its time
+        complete(server, "dense", text(2, 100), 300)
+        wait_until(lambda: is_saving(server), "the save to begin")
+        for seed in (2, 3):
+            Pair("dense", server, plain).ask(text(seed, 100) + "0")
+        assert is_saving(server)
+    server.wait_for_log("moved the conversations to disk, since 8200 idle tokens")
+    assert cached(complete(server, "dense", long + "0", 1)) == len(long)
 
 
 def test_it_also_leaves_a_pool_that_never_rests(roomd, models):

@@ -216,7 +216,7 @@ static bool takes_filler(const struct cache *cache, int32_t slot, int32_t longes
 {
     const struct token_run *run = &cache->slots[slot].run;
     int32_t held = run->count;
-    if (token_run_edge(run, held) != held)
+    if (cache->slots[slot].reserved_cells || token_run_edge(run, held) != held)
         return false;
     /* Attention runs over the longest slot of a batch. */
     return !held || (cache->rewinds && held < cache->slot_tokens &&

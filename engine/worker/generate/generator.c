@@ -263,9 +263,9 @@ enum step_result generator_step(struct generator *generator, struct job_list *ar
     }
     scheduler_reap(scheduler);
     if (!scheduler->running_count && TAILQ_EMPTY(&scheduler->waiting)) {
-        idle_cells_rest(&generator->idle_cells);
         time_use_report();
-        return STEP_IDLE;
+        bool saves = saver_rest(scheduler->saver) || idle_cells_rest(&generator->idle_cells);
+        return saves ? STEP_BLOCKED : STEP_IDLE;
     }
     time_use_begin(TIME_USE_SCHEDULING);
     idle_cells_step(&generator->idle_cells);

@@ -82,17 +82,23 @@ static void empty_pool(struct idle_cells *idle, int32_t stale)
              stale);
 }
 
-/* Whether the running answers could wait for a move. Until they could, idle slots are saved between
- * their steps. */
-static bool prepare_beside_answers(const struct idle_cells *idle)
+/* Whether a slot that has been idle for that long is being saved, between steps. */
+static bool saves_a_slot(const struct idle_cells *idle, uint64_t least_steps)
+{
+    for (int32_t slot = 0; slot < idle->scheduler->cache->slot_count; slot++)
+        if (is_stale(idle, slot, least_steps) && saver_begin_save(idle->scheduler->saver, slot))
+            return true;
+    return false;
+}
+
+static bool answers_can_wait(const struct idle_cells *idle)
 {
     struct scheduler *scheduler = idle->scheduler;
     double pause_ms = 0;
     for (int32_t slot = 0; slot < scheduler->cache->slot_count; slot++) {
         const struct sequence *sequence = scheduler->running[slot];
         bool stale = is_stale(idle, slot, BUSY_STALE_STEPS);
-        if (stale &&
-            (saver_begin_save(scheduler->saver, slot) || saver_lacks(scheduler->saver, slot)))
+        if (stale && saver_lacks(scheduler->saver, slot))
             return false;
         if (sequence && sequence->run.count == sequence->prompt_count)
             return false;
@@ -108,20 +114,22 @@ void idle_cells_step(struct idle_cells *idle)
     if (busy && idle->steps % LOOK_EVERY_STEPS)
         return;
     int32_t stale = stale_cells(idle, BUSY_STALE_STEPS);
-    if (!stale || (busy && !prepare_beside_answers(idle)))
+    if (!stale || saves_a_slot(idle, BUSY_STALE_STEPS) || (busy && !answers_can_wait(idle)))
         return;
     while (idle->scheduler->running_count)
         scheduler_pause_one(idle->scheduler);
-    saver_rest(idle->scheduler->saver);
     empty_pool(idle, stale);
 }
 
-void idle_cells_rest(struct idle_cells *idle)
+bool idle_cells_rest(struct idle_cells *idle)
 {
     if (!idle->stepped_ms || clock_now_ms() - idle->stepped_ms < REST_MS)
-        return;
-    idle->stepped_ms = 0;
+        return false;
     int32_t stale = stale_cells(idle, STALE_STEPS);
+    if (stale && saves_a_slot(idle, 0))
+        return true;
+    idle->stepped_ms = 0;
     if (stale)
         empty_pool(idle, stale);
+    return false;
 }

@@ -24,7 +24,7 @@ void idle_cells_free(struct idle_cells *idle);
 void idle_cells_note_step(struct idle_cells *idle);
 /* Before sequences are admitted to a step. It may pause those that run. */
 void idle_cells_step(struct idle_cells *idle);
-/* While there is no work. */
-void idle_cells_rest(struct idle_cells *idle);
+/* While there is no work. True if it has begun a save, which saver_rest goes on with. */
+bool idle_cells_rest(struct idle_cells *idle);
 
 #endif

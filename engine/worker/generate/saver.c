@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "engine/worker/generate/restore.h"
 #include "engine/worker/kv/reuse.h"
 #include "engine/worker/kv/state_store.h"
 #include "engine/worker/llama/sizes.h"
@@ -25,6 +26,7 @@ enum {
     /* A save begins this many tokens of each answer before the pool is full, or this part of it. */
     AHEAD_TOKENS = 256,
     AHEAD_PART = 64,
+    REST_TURN_MS = 50, /* after which an idle engine looks for new work */
 };
 
 struct slot_note {
@@ -49,7 +51,10 @@ struct saver {
     bool flush;
 
     struct save save;
-    struct context_turns *turns; /* NULL unless that is under way, between steps */
+    struct restore restore;
+    struct context_turns *turns; /* NULL unless one of those is under way, between steps */
+    bool restores;               /* which one */
+    bool awaited;                /* by the sequence that is next to start */
     struct slot_note notes[];
 };
 
@@ -91,16 +96,41 @@ static void report_save(struct saver *saver, const char *how)
              ms_since(save->start_us), how);
 }
 
-static void finish_save(struct saver *saver)
+static enum time_use begin_turn(const struct saver *saver)
+{
+    llama_synchronize(saver->cache->context);
+    return time_use_begin(saver->restores ? TIME_USE_RESTORES : TIME_USE_SAVES);
+}
+
+void saver_finish(struct saver *saver)
 {
     if (!saver->turns)
         return;
-    llama_synchronize(saver->cache->context);
-    enum time_use before = time_use_begin(TIME_USE_SAVES);
+    enum time_use before = begin_turn(saver);
     turns_finish(saver->turns);
     time_use_resume(before);
+    if (saver->restores)
+        restore_end(&saver->restore, ", between steps");
+    else
+        report_save(saver, ", between steps");
     saver->turns = NULL;
-    report_save(saver, ", between steps");
+    saver->restores = saver->awaited = false;
+}
+
+static void lend_turn(struct saver *saver, int32_t turn_ms)
+{
+    if (!saver->turns)
+        return;
+    enum time_use before = begin_turn(saver);
+    bool ended = turns_lend(saver->turns, turn_ms);
+    time_use_resume(before);
+    if (ended)
+        saver_finish(saver);
+}
+
+static bool is_saving(const struct saver *saver, int32_t slot)
+{
+    return saver->turns && !saver->restores && saver->save.slot == slot;
 }
 
 /* The engine does nothing else meanwhile. */
@@ -192,12 +222,12 @@ static void save_before_loss(void *data, int32_t index, int32_t kept)
 {
     struct saver *saver = data;
     const struct slot *slot = &saver->cache->slots[index];
-    if (saver->save.slot == index)
-        finish_save(saver);
+    if (is_saving(saver, index))
+        saver_finish(saver);
     if (!is_loss(slot, kept) || saver->notes[index].warned_at == slot->used_at ||
         !decide_on_file(saver, index))
         return;
-    finish_save(saver);
+    saver_finish(saver);
     int64_t size_bytes = state_file_size_bytes(saver->cache, index);
     const char *why = objection(saver, size_bytes, is_streaming(saver->scheduler));
     if (why)
@@ -222,18 +252,25 @@ static void save_ahead(struct saver *saver, int32_t index, int32_t kept)
         saver->turns = turns_start("save", write_save, saver);
 }
 
-/* Likewise for the slots that will give way, if the running sequences need `more_cells` than they
- * are known to. `spared` is a slot that will not, or -1. */
-static void save_ahead_of_trims(struct saver *saver, int32_t more_cells, int32_t spared)
+/* By how many cells the pool is too small, if the running sequences need `more_cells` than they
+ * are known to. */
+static int64_t excess_cells(const struct saver *saver, int32_t more_cells)
 {
-    struct cache *cache = saver->cache;
+    const struct cache *cache = saver->cache;
     if (!cache->pool_cells)
-        return;
+        return 0;
     int64_t excess = (int64_t)cache->used_cells + more_cells - cache->pool_cells;
     for (int32_t slot = 0; slot < cache->slot_count; slot++)
         if (saver->scheduler->running[slot])
             excess += saver->scheduler->running[slot]->run.count - cache->slots[slot].run.count +
                       MIN(AHEAD_TOKENS, cache->pool_cells / AHEAD_PART);
+    return excess;
+}
+
+/* As save_ahead, for the slots that will give way. `spared` is one that will not, or -1. */
+static void save_ahead_of_trims(struct saver *saver, int64_t excess, int32_t spared)
+{
+    struct cache *cache = saver->cache;
     for (int32_t slot = -1;
          excess > 0 && !saver->turns && (slot = reuse_next_idle(cache, slot)) >= 0;) {
         if (slot == spared)
@@ -250,21 +287,13 @@ bool saver_step(struct saver *saver)
 {
     if (!saver)
         return true;
-    if (!saver->scheduler->running_count) {
-        finish_save(saver);
-        return true;
+    if (saver->scheduler->running_count) {
+        save_ahead_of_trims(saver, excess_cells(saver, 0), -1);
+        lend_turn(saver, prefill_size_pause_ms(saver->prefill));
+    } else if (saver->awaited) {
+        saver_finish(saver);
     }
-    if (!saver->turns)
-        save_ahead_of_trims(saver, 0, -1);
-    if (!saver->turns)
-        return true;
-    llama_synchronize(saver->cache->context);
-    enum time_use before = time_use_begin(TIME_USE_SAVES);
-    bool ended = turns_lend(saver->turns, prefill_size_pause_ms(saver->prefill));
-    time_use_resume(before);
-    if (ended)
-        finish_save(saver);
-    return ended;
+    return !saver->awaited;
 }
 
 /* What stays of the slot's conversation if `sequence` takes it over: all, if it goes on with that
@@ -290,48 +319,40 @@ bool saver_lets_start(struct saver *saver, const struct sequence *sequence,
                                               sequence_first_output(sequence), placement->reused);
     if (own.resumed)
         state_file_close(&own.file);
-    save_ahead(saver, slot, kept_under(&cache->slots[slot], sequence));
+    int32_t kept = kept_under(&cache->slots[slot], sequence);
     int32_t held = own.resumed ? 0 : placement->reused;
     int32_t freed = reuse_own_cells(cache, slot, placement->source == slot ? held : 0);
-    save_ahead_of_trims(saver, sequence->run.count - held - freed, slot);
-    return !saver->turns;
+    int64_t excess = excess_cells(saver, sequence->run.count - held - freed);
+    if (saver->turns) {
+        saver->awaited = is_saving(saver, slot) || own.resumed || excess > 0 ||
+                         (is_loss(&cache->slots[slot], kept) && saver_lacks(saver, slot));
+    } else {
+        save_ahead(saver, slot, kept);
+        save_ahead_of_trims(saver, excess, slot);
+        saver->awaited = saver->turns != NULL;
+    }
+    return !saver->awaited;
 }
 
-static int restore(struct saver *saver, const struct state_match *found,
-                   const struct sequence *sequence, struct slot_choice *placement,
-                   struct fault *fault)
+static void restore_at_once(struct saver *saver, const struct sequence *sequence,
+                            struct slot_choice *placement)
 {
     struct cache *cache = saver->cache;
     int32_t slot = placement->slot;
-    int64_t start_us = clock_now_us();
-    int result = state_file_verify(&found->file, cache, saver->store.note_work);
-    if (result == -EBADMSG)
-        state_store_discard(&saver->store, found->name);
-    else if (result < 0)
-        log_warn(ENGINE_NOTICE "cannot read the saved conversation %s: %s", found->name,
-                 strerror(-result));
-    if (result < 0)
-        return 0;
-    double verify_ms = ms_since(start_us);
-    if (cache_empty(cache, slot, fault))
-        return -1;
-    bool has_cells = reuse_free_cells(cache, found->file.footer.token_count);
-    start_us = clock_now_us();
-    if (!has_cells || !state_file_load(&found->file, cache, slot, found->resumed)) {
-        log_warn(ENGINE_NOTICE "libllama could not restore the conversation %s", found->name);
+    enum time_use before = time_use_begin(TIME_USE_RESTORES);
+    restore_read(&saver->restore);
+    time_use_resume(before);
+    if (!restore_end(&saver->restore, "")) {
         *placement = reuse_place(cache, &sequence->run, sequence_first_output(sequence));
-        return 0;
+        return;
     }
-    int32_t matched =
-        token_run_common_prefix(&cache->slots[slot].run, &sequence->run, found->matched);
+    int32_t matched = token_run_common_prefix(&cache->slots[slot].run, &sequence->run,
+                                              saver->restore.found.matched);
     *placement = (struct slot_choice){slot, slot, cache_resumable(cache, slot, matched),
                                       MAX(matched, placement->matched), placement->nearest};
-    log_info(ENGINE_NOTICE "restored %d tokens of a conversation in %.1f ms", placement->reused,
-             verify_ms + ms_since(start_us));
-    return 0;
 }
 
-int saver_prepare(struct saver *saver, const struct sequence *sequence, bool may_restore,
+int saver_prepare(struct saver *saver, struct sequence *sequence, bool may_restore,
                   struct slot_choice *placement, struct fault *fault)
 {
     if (!saver)
@@ -341,14 +362,21 @@ int saver_prepare(struct saver *saver, const struct sequence *sequence, bool may
                          may_restore ? sequence_first_output(sequence) : 0, placement->reused);
     save_before_loss(saver, placement->slot,
                      kept_under(&saver->cache->slots[placement->slot], sequence));
+    bool was_read = sequence->read_ahead;
+    sequence->read_ahead = false;
+    placement->nearest.on_disk |= was_read;
     reuse_compare(&placement->nearest, found.nearest);
     if (!found.resumed)
         return 0;
-    enum time_use before = time_use_begin(TIME_USE_RESTORES);
-    int result = restore(saver, &found, sequence, placement, fault);
-    time_use_resume(before);
-    state_file_close(&found.file);
-    return result;
+    if (restore_begin(&saver->restore, &saver->store, &found, placement->slot, fault))
+        return -1;
+    if (!was_read && !saver->turns && is_streaming(saver->scheduler) &&
+        (saver->turns = turns_start("restore", restore_read, &saver->restore))) {
+        sequence->read_ahead = saver->restores = saver->awaited = true;
+        return 1;
+    }
+    restore_at_once(saver, sequence, placement);
+    return 0;
 }
 
 struct saved_offer saver_offer(const struct saver *saver, const struct sequence *sequence,
@@ -391,10 +419,12 @@ double saver_round_trip_ms(const struct saver *saver, int32_t slot)
                : prefill_size_ms(saver->prefill, 0, run->count);
 }
 
-void saver_rest(struct saver *saver)
+bool saver_rest(struct saver *saver)
 {
-    if (saver)
-        finish_save(saver);
+    if (!saver)
+        return false;
+    lend_turn(saver, REST_TURN_MS);
+    return saver->turns != NULL;
 }
 
 /* The slot that was used last, of those that hold anything; or -1. */
@@ -414,7 +444,7 @@ void saver_save_all(struct saver *saver, bool flush, void (*announce)(void))
     if (!saver)
         return;
     struct cache *cache = saver->cache;
-    finish_save(saver);
+    saver_finish(saver);
     saver->flush = flush;
     for (int32_t i = 0; i < cache->slot_count; i++) {
         /* If the stop cut a batch short, a slot may hold more than is noted, and the state at
@@ -474,8 +504,7 @@ void saver_free(struct saver *saver)
 {
     if (!saver)
         return;
-    if (saver->turns)
-        turns_finish(saver->turns);
+    saver_finish(saver);
     checkpoints_clear(&saver->cache->checkpoints); /* some may be in its folder */
     free(saver);
 }

@@ -119,8 +119,6 @@ static void retire_where(struct scheduler *scheduler, bool all)
 void scheduler_reap(struct scheduler *scheduler)
 {
     retire_where(scheduler, false);
-    if (!scheduler->running_count && TAILQ_EMPTY(&scheduler->waiting))
-        saver_rest(scheduler->saver);
 }
 
 void scheduler_free(struct scheduler *scheduler)
@@ -276,6 +274,7 @@ static void plan_checkpoints(struct cache *cache, struct sequence *sequence, enu
         cache_anchor(cache, sequence->slot);
 }
 
+/* Returns 1 if the sequence must wait for its file. */
 static int seat(struct scheduler *scheduler, struct sequence *sequence,
                 struct slot_choice *placement, struct fault *fault)
 {
@@ -286,8 +285,9 @@ static int seat(struct scheduler *scheduler, struct sequence *sequence,
                                "answers leave no room in the context to restore it",
                  sequence->saved.cells);
     sequence->restore_by_ms = 0;
-    if (saver_prepare(scheduler->saver, sequence, may_restore, placement, fault))
-        return -1;
+    int prepared = saver_prepare(scheduler->saver, sequence, may_restore, placement, fault);
+    if (prepared)
+        return prepared;
     TAILQ_REMOVE(&scheduler->waiting, sequence, link);
     sequence->slot = placement->slot;
     scheduler->running[placement->slot] = sequence;
@@ -341,8 +341,9 @@ int scheduler_admit(struct scheduler *scheduler, struct fault *fault)
                 !waits_to_restore(scheduler, sequence, &placement)) {
                 if (!saver_lets_start(scheduler->saver, sequence, &placement))
                     return 0;
-                if (seat(scheduler, sequence, &placement, fault))
-                    return -1;
+                int seated = seat(scheduler, sequence, &placement, fault);
+                if (seated)
+                    return MIN(seated, 0);
                 continue;
             }
         }

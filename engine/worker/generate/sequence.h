@@ -45,6 +45,7 @@ struct sequence {
     int32_t charged_tokens;
     struct saved_offer saved;
     int64_t restore_by_ms; /* 0 unless it waits for the cells of that file */
+    bool read_ahead;       /* that file has been read between steps, since it last ran */
     struct resume_points resume_points;
 };
 

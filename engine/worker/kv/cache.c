@@ -102,7 +102,7 @@ static int32_t count_cells(const struct cache *cache, bool only_busy)
         for (int32_t j = 0; j < i; j++)
             if (!only_busy || cache->slots[j].busy)
                 counted = MAX(counted, cache_shared(cache, i, j));
-        cells += cache->slots[i].run.count - counted;
+        cells += MAX(cache->slots[i].run.count, cache->slots[i].reserved_cells) - counted;
     }
     return cells;
 }
@@ -286,8 +286,17 @@ int cache_empty(struct cache *cache, int32_t slot, struct fault *fault)
     return result;
 }
 
-void cache_adopt(struct cache *cache, int32_t slot, const struct token_run *run)
+void cache_reserve(struct cache *cache, int32_t slot, int32_t cells)
 {
+    cache->slots[slot].reserved_cells = cells;
+    cache->slots[slot].busy = cells > 0;
+    cache->used_cells = count_cells(cache, false);
+}
+
+void cache_adopt(struct cache *cache, int32_t slot, const struct token_run *run,
+                 int32_t prompt_count)
+{
+    cache->slots[slot].prompt_count = prompt_count;
     cache->slots[slot].run = *run;
     cache->used_cells = count_cells(cache, false);
 }

@@ -10,7 +10,8 @@
 
 struct slot {
     struct token_run run;
-    int32_t prompt_count; /* of its last request */
+    int32_t prompt_count;   /* of its last request */
+    int32_t reserved_cells; /* 0 unless a state from outside is on its way in */
     bool busy;
     bool rolled_back; /* its recurrent state, since its last batch */
     uint64_t used_at; /* in requests started */
@@ -101,7 +102,11 @@ void cache_anchor(struct cache *cache, int32_t slot);
 bool cache_awaits_copy(const struct cache *cache, int32_t slot);
 /* Readies an idle slot for a state from outside. */
 int cache_empty(struct cache *cache, int32_t slot, struct fault *fault);
+/* Counts the emptied slot as busy with that many cells, until it is called with 0. No batch may
+ * have a token of that slot meanwhile. */
+void cache_reserve(struct cache *cache, int32_t slot, int32_t cells);
 /* Notes that it now has that state. `run` is a view of the slot's own arrays, filled to match. */
-void cache_adopt(struct cache *cache, int32_t slot, const struct token_run *run);
+void cache_adopt(struct cache *cache, int32_t slot, const struct token_run *run,
+                 int32_t prompt_count);
 
 #endif

@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "engine/worker/kv/checksum.h"
 #include "engine/worker/llama/guard.h"
+#include "engine/worker/llama/sizes.h"
 #include "engine/worker/llama/turns.h"
 
 enum {
@@ -282,6 +283,7 @@ static void load_checkpoint(const struct state_file *file, struct cache *cache, 
 {
     const struct state_file_footer *footer = &file->footer;
     struct checkpoint_source source = {file, STATE_FILE_CHECKPOINTS + index};
+    turns_offer();
     checkpoints_add(&cache->checkpoints, &cache->slots[slot].run, footer->checkpoint_counts[index],
                     footer->anchors[index], (size_t)footer->section_bytes[source.section],
                     read_checkpoint, &source);
@@ -308,16 +310,17 @@ bool state_file_load(const struct state_file *file, struct cache *cache, int32_t
     run.count = footer->token_count;
     run.span_count = span_count(footer);
     run.namespace_id = footer->namespace_id;
-    bool loaded = read_section(file, STATE_FILE_TOKENS, run.tokens) &&
-                  read_section(file, STATE_FILE_SPANS, run.spans) &&
-                  guard_state_load(cache->context, path, slot) ==
-                      (size_t)footer->section_bytes[STATE_FILE_STATE];
+    bool loaded =
+        read_section(file, STATE_FILE_TOKENS, run.tokens) &&
+        read_section(file, STATE_FILE_SPANS, run.spans) &&
+        guard_state_load(cache->context, path, slot, sizes_unbroken_cells(cache->context)) ==
+            (size_t)footer->section_bytes[STATE_FILE_STATE];
     malloc_trim(0);
     if (!loaded) {
         cache_truncate(cache, slot, 0);
         return false;
     }
-    cache_adopt(cache, slot, &run);
+    cache_adopt(cache, slot, &run, footer->prompt_count);
     if (cache->follower.restore)
         load_follower(file, cache, slot);
     load_checkpoints(file, cache, slot, wanted);

@@ -29,7 +29,7 @@ int32_t state_file_resumable(const struct state_file *file, const struct cache *
 int state_file_verify(const struct state_file *file, const struct cache *cache,
                       void (*note_work)(void));
 /* Fills an empty slot from a verified file whose tokens fit, to be resumed at `wanted`. After
- * false, the slot is still empty. */
+ * false, the slot is still empty. In the work of turns_start, the slot must be reserved. */
 bool state_file_load(const struct state_file *file, struct cache *cache, int32_t slot,
                      int32_t wanted);
 void state_file_close(const struct state_file *file);

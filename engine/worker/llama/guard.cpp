@@ -42,11 +42,11 @@ template <typename Work> int guarded(struct fault *fault, fault_kind kind, const
     }
 }
 
-template <typename Work> size_t bytes_or_zero(const Work &work)
+template <typename Work> size_t bytes_or_zero(const Work &work, int64_t unbroken_cells = INT64_MAX)
 {
     struct fault ignored;
     size_t size_bytes = 0;
-    transfer_begin();
+    transfer_begin(unbroken_cells);
     guarded(&ignored, FAULT_ENGINE, [&] { size_bytes = work(); });
     return guarded(&ignored, FAULT_ENGINE, transfer_end) == 0 ? size_bytes : 0;
 }
@@ -101,12 +101,14 @@ size_t guard_state_save(llama_context *context, const char *path, llama_seq_id s
         [&] { return llama_state_seq_save_file(context, path, sequence, &none, 0); });
 }
 
-size_t guard_state_load(llama_context *context, const char *path, llama_seq_id sequence)
+size_t guard_state_load(llama_context *context, const char *path, llama_seq_id sequence,
+                        int64_t unbroken_cells)
 {
     llama_token none = 0;
     size_t count = 0;
     return bytes_or_zero(
-        [&] { return llama_state_seq_load_file(context, path, sequence, &none, 0, &count); });
+        [&] { return llama_state_seq_load_file(context, path, sequence, &none, 0, &count); },
+        unbroken_cells);
 }
 
 void guard_give_hidden_rows([[maybe_unused]] llama_context *context, [[maybe_unused]] bool all)

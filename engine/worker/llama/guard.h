@@ -33,9 +33,11 @@ size_t guard_state_get(struct llama_context *context, uint8_t *out, size_t size_
                        llama_seq_id sequence, llama_state_seq_flags flags);
 size_t guard_state_set(struct llama_context *context, const uint8_t *data, size_t size_bytes,
                        llama_seq_id sequence, llama_state_seq_flags flags);
-/* Likewise llama_state_seq_save_file and _load_file, with no tokens in the file. */
+/* Likewise llama_state_seq_save_file and _load_file, with no tokens in the file. `unbroken_cells`
+ * is as in transfer.h. */
 size_t guard_state_save(struct llama_context *context, const char *path, llama_seq_id sequence);
-size_t guard_state_load(struct llama_context *context, const char *path, llama_seq_id sequence);
+size_t guard_state_load(struct llama_context *context, const char *path, llama_seq_id sequence,
+                        int64_t unbroken_cells);
 
 /* Makes a context keep the hidden row of each entry of a batch, or of each that has logits. */
 void guard_give_hidden_rows(struct llama_context *context, bool all);

@@ -163,6 +163,20 @@ bool sizes_passes_original_context(const struct llama_context *context)
     return original > 0 && llama_n_ctx_seq(context) > original;
 }
 
+/* A step may take over a window's oldest cell, which the restore would then overwrite. An indexer
+ * has a cache of its own, in which the cells must get the same places as in the first. */
+int64_t sizes_unbroken_cells(const struct llama_context *context)
+{
+    const struct llama_model *model = llama_get_model(context);
+    int64_t window_tokens = llama_model_n_swa(model);
+    if (*architecture_value(model, "attention.indexer.top_k").text ||
+        *architecture_value(model, "attention.indexer.key_length").text ||
+        (window_tokens && llama_model_is_hybrid(model)))
+        return INT64_MAX;
+    int64_t window_cells = window_tokens * llama_n_seq_max(context) + llama_n_ubatch(context);
+    return window_tokens ? roundup(window_cells, CELLS_ALIGNMENT) : 0;
+}
+
 /* libllama passes a saved state through host memory, one layer's keys or values at a time. */
 int64_t sizes_saving_bytes(const struct llama_model *model, enum ggml_type type, int64_t tokens)
 {

@@ -21,6 +21,8 @@ int64_t sizes_checkpoint_bytes(const struct llama_model *model,
                                const struct engine_options *options);
 /* The host memory that saving a sequence of `tokens` takes. */
 int64_t sizes_saving_bytes(const struct llama_model *model, enum ggml_type type, int64_t tokens);
+/* A cache of at most this many cells must get its part of a restored state with no step between. */
+int64_t sizes_unbroken_cells(const struct llama_context *context);
 /* Whether the context is past the model's original one, where some switch their RoPE factors. */
 bool sizes_passes_original_context(const struct llama_context *context);
 bool sizes_has_experts(const struct llama_model *model);

@@ -17,6 +17,7 @@ static __typeof__(ggml_backend_tensor_get) *plain_get;
 static __typeof__(ggml_backend_tensor_set) *plain_set;
 static pthread_once_t found = PTHREAD_ONCE_INIT;
 static _Thread_local bool joining;
+static _Thread_local int64_t most_unbroken_cells;
 
 /* The tensor of the last transfer. With a size, `bytes` has a copy of that much from `offset`. */
 static struct {
@@ -85,6 +86,11 @@ void ggml_backend_tensor_set(struct ggml_tensor *tensor, const void *data, size_
                              size_t size)
 {
     pthread_once(&found, find_ggml);
+    if (joining && tensor->ne[1] > most_unbroken_cells && turns_is_time_up() &&
+        holds_cells(tensor)) {
+        close_window(); /* it also has cells of the others, which a step changes */
+        turns_offer();
+    }
     char *place = joining ? place_in_window(tensor, offset, size) : NULL;
     if (!place) {
         plain_set(tensor, data, offset, size);
@@ -94,8 +100,9 @@ void ggml_backend_tensor_set(struct ggml_tensor *tensor, const void *data, size_
     window.changed = true;
 }
 
-void transfer_begin(void)
+void transfer_begin(int64_t unbroken_cells)
 {
+    most_unbroken_cells = unbroken_cells;
     joining = true;
     /* Another thread may have paused with it open. */
     window.tensor = NULL;

@@ -5,12 +5,16 @@
 #ifndef ENGINE_WORKER_LLAMA_TRANSFER_H
 #define ENGINE_WORKER_LLAMA_TRANSFER_H
 
+#include <stdint.h>
+
 enum {
     TRANSFER_WINDOW_BYTES = 1 << 20
 };
 
-/* Around one call that reads or writes a state, on one thread at a time. */
-void transfer_begin(void);
+/* Around one call that reads or writes a state, on one thread at a time. On a thread that takes
+ * turns (turns.h), steps may come between reads of keys and values, and between writes to a cache
+ * of more than `unbroken_cells`. */
+void transfer_begin(int64_t unbroken_cells);
 /* Writes what is left, and so may throw as ggml does. */
 void transfer_end(void);
 

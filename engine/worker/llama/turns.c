@@ -41,9 +41,14 @@ void turns_take(void)
     enter(STAGE_WANTING);
 }
 
+bool turns_is_time_up(void)
+{
+    return own && clock_now_ms() >= own->until_ms;
+}
+
 void turns_offer(void)
 {
-    if (own && clock_now_ms() >= own->until_ms)
+    if (turns_is_time_up())
         enter(STAGE_WANTING);
 }
 

@@ -17,6 +17,7 @@ void turns_finish(struct context_turns *turns);
 
 /* For `work`; on any other thread they do nothing. */
 void turns_take(void);
+bool turns_is_time_up(void);
 /* If the time is up, lets the engine make a step. */
 void turns_offer(void);
 void turns_give_back(void);

@@ -61,7 +61,7 @@ static bool gets_a_file(const char *layers, int32_t tokens, double token_us, boo
     compute(&cache, tokens);
     log_set_sink(keep_line);
     if (ahead && saver_begin_save(scheduler.saver, 0))
-        saver_rest(scheduler.saver);
+        saver_finish(scheduler.saver);
     if (!ahead)
         saver_save_now(scheduler.saver, 0);
     /* Idle conversations leave the pool only once none lacks a file, so a verdict must stand. */

@@ -1,4 +1,5 @@
-/* A conversation that grew beside others is saved between their steps, and comes back the same. */
+/* A conversation that grew beside others is saved and restored between their steps, and all stay
+ * the same. */
 #include "tests/unit/worker/tiny_model.h"
 
 #include <fcntl.h>
@@ -16,10 +17,6 @@ static struct batch batch;
 static struct cache cache;
 static struct tiny_prompt prompts[3];
 static struct fault fault;
-
-static void note_work(void)
-{
-}
 
 /* A token for each slot whose bit is set. Returns the last one's logits. */
 static const float *step(unsigned slots)
@@ -46,8 +43,44 @@ static _Atomic int written; /* 1 until state_file_write returns */
 static void write_file(void *file)
 {
     turns_take();
-    written = state_file_write(file, "saved", KEY, &cache, SAVED, note_work);
+    written = state_file_write(file, "saved", KEY, &cache, SAVED, tiny_ignore_work);
     turns_give_back();
+}
+
+static _Atomic int loaded; /* -1 while state_file_load runs */
+
+static void load_file(void *file)
+{
+    turns_take();
+    loaded = -1;
+    loaded = state_file_load(file, &cache, SAVED, SAVED_TOKENS);
+    turns_give_back();
+}
+
+/* Its cells go back among those of the others, which get new ones meanwhile. */
+static void restore_between_steps(struct state_file *file)
+{
+    cache_truncate(&cache, SAVED, 0);
+    int32_t others_cells = cache.used_cells;
+    cache_reserve(&cache, SAVED, SAVED_TOKENS);
+    assert_int_equal(cache_busy_cells(&cache), SAVED_TOKENS);
+    loaded = 0;
+    struct context_turns *turns = turns_start("restore", load_file, file);
+    assert_non_null(turns);
+    int pauses = 0, steps = 0;
+    while (!turns_lend(turns, 0)) {
+        pauses += loaded < 0;
+        /* Ever more seldom, so that some fall in each part of the state. */
+        if (loaded < 0 && pauses > steps * steps * steps) {
+            step(5);
+            steps++;
+        }
+    }
+    turns_finish(turns);
+    assert_int_equal(loaded, 1);
+    assert_true(steps > 4);
+    cache_reserve(&cache, SAVED, 0);
+    assert_int_equal(cache.used_cells, others_cells + 2 * steps + SAVED_TOKENS);
 }
 
 static void save_between_steps(const char *kind)
@@ -78,9 +111,7 @@ static void save_between_steps(const char *kind)
     assert_int_equal(steps, 100);
     assert_int_equal(written, 0);
 
-    /* Its cells go back among those of the others. */
-    cache_truncate(&cache, SAVED, 0);
-    assert_true(state_file_load(&file, &cache, SAVED, SAVED_TOKENS));
+    restore_between_steps(&file);
     for (int32_t slot = 0; slot < 3; slot++)
         check_next(slot);
     state_file_close(&file);

@@ -44,10 +44,8 @@ def cases(setup):
         f"{BASELINE} --ubatch-size 2048 --cache-ram 0": setup.llama_server(
             model, cache_ram=0, **large, **theirs
         ),
-        "roomd": setup.roomd(model, parallel=1, context=context),
-        "roomd --ubatch-size 2048 --save-quota 0": setup.roomd(
-            model, parallel=1, context=context, save_quota=0, **large
-        ),
+        **setup.roomds(model),
+        "roomd --ubatch-size 2048": setup.roomd(model, **large),
     }
     yield Case(f"one prompt of {tokens}", servers, partial(measure_alone, tokens))
 
@@ -57,6 +55,6 @@ def cases(setup):
         f"{BASELINE} --parallel 1 --ubatch-size 2048 --cache-ram 0": setup.llama_server(
             model, cache_ram=0, **large, **theirs
         ),
-        "roomd": setup.roomd(model, parallel=AGENTS, context=2 * context),
+        **setup.roomds(model),
     }
     yield Case(f"{AGENTS} agents sharing {tokens}", servers, partial(measure_agents, tokens))

@@ -7,7 +7,7 @@ from pathlib import Path, PurePath
 
 import pytest
 
-from harness import BUILD, ROOT, run
+from harness import BUILD, ROOT, run, wait_until
 
 
 def worker(*names):
@@ -228,6 +228,6 @@ def test_the_threads_show_their_names(roomd, tiny_model):
     def names(pid):
         return {task.read_text().strip() for task in Path(f"/proc/{pid}/task").glob("*/comm")}
 
-    assert {"admission", "counters", "state-writer", "supervisor"} <= names(server.pid)
+    wait_until(lambda: {"admission", "counters", "state-writer", "supervisor"} <= names(server.pid))
     (engine,) = server.children()
-    assert {"roomd-engine", "control", "job-reader", "event-writer"} <= names(engine)
+    wait_until(lambda: {"roomd-engine", "control", "job-reader", "event-writer"} <= names(engine))

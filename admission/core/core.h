@@ -49,7 +49,12 @@ struct reshape {
     int64_t last_used_ms;
 };
 
-/* One load, with one plan and at most one live engine: a new spec key makes a new one. */
+struct allocation_refusal {
+    enum side side;
+    struct allocator_cap cap;
+    struct need need; /* of the engine that met it */
+};
+
 /* How often in a row the GPU's allocator has refused a model, as the spec with that key. */
 struct refusal_run {
     int count;
@@ -57,6 +62,7 @@ struct refusal_run {
     int64_t last_ms;
 };
 
+/* One load, with one plan and at most one live engine: a new spec key makes a new one. */
 struct model {
     TAILQ_ENTRY(model) link;
     bool listed;             /* in core->models: not so a what-if or a vocabulary */
@@ -75,6 +81,7 @@ struct model {
     struct fault failure;       /* of its last engine, or FAULT_NONE */
     int crashes;                /* in a row */
     struct refusal_run refused;
+    struct allocation_refusal last_refusal; /* behind `failure`, if that is FAULT_NO_ROOM */
     int64_t retry_at_ms;
     struct need last_peak;
     bool lost;               /* its engine died while ready, and nobody has unloaded it since */

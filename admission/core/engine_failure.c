@@ -36,9 +36,8 @@ static int64_t next_pause_ms(const struct core *core, const struct holder *holde
     return doublings < 0 ? 0 : MIN(FIRST_PAUSE_MS << doublings, PAUSE_MAX_MS);
 }
 
-/* Sets the cap, and words the refusal that the engine's own requests get. */
-static void learn_cap(struct core *core, const struct holder *holder,
-                      const struct engine_failure *failure, struct forecast *out)
+static struct allocation_refusal refusal_met(const struct core *core, const struct holder *holder,
+                                             const struct engine_failure *failure)
 {
     bool device = failure->on_device && holder->need.device_bytes > 0;
     enum side side = device ? SIDE_DEVICE : SIDE_HOST;
@@ -51,12 +50,32 @@ static void learn_cap(struct core *core, const struct holder *holder,
                                 .refused_need_bytes = need_side_bytes(holder->need, side),
                                 .short_bytes = shortfall_bytes(holder, failure, side),
                                 .baseline_bytes = baseline_bytes};
-    core->caps[side] = cap;
+    return (struct allocation_refusal){.side = side, .cap = cap, .need = holder->need};
+}
+
+static void set_cap(struct core *core, const struct holder *holder,
+                    const struct allocation_refusal *refusal)
+{
+    enum side side = refusal->side;
+    core->caps[side] = refusal->cap;
     core->cap_ends_ms[side] = core->now_ms + CAP_LIFE_MS;
     core->cap_yields_ms[side] = core->now_ms + next_pause_ms(core, holder, side);
+}
 
-    struct asker asker = loads_engine_asker(holder->run.model, holder->need);
-    room_forecast_refused(core, &asker, side, out);
+void engine_failure_refuse(struct core *core, struct request *request, struct model *model,
+                           const char *words)
+{
+    struct asker asker = loads_engine_asker(model, model->last_refusal.need);
+    request->forecast = (struct forecast){0};
+    room_forecast_refused(core, &asker, &model->last_refusal, &request->forecast);
+    refusal_word(core, request, request->ask.spec->id);
+    if (*words) {
+        fault_set(&request->fault, FAULT_NO_ROOM, "%s; %s", request->fault.message, words);
+        COPY_TEXT(request->fault.param, "model");
+    }
+    int64_t rest_ms = MIN(model->retry_at_ms - core->now_ms, PAUSE_MAX_MS);
+    request->retry_after_s = (int32_t)MAX(request->retry_after_s, (rest_ms + 999) / 1000);
+    request_fail(core, request);
 }
 
 static void back_off(struct core *core, const struct holder *holder)
@@ -81,7 +100,6 @@ void engine_failure_handle(struct core *core, struct holder *holder,
     struct model *model = holder->run.model;
     const char *id = holder_name(holder);
     bool no_room = oom_killed || failure->fault.kind == FAULT_NO_ROOM;
-    struct forecast forecast = {0};
     struct fault cause = failure->fault;
     if (cause.kind == FAULT_BAD_FILE && !holder->run.loaded && model->spec->ollama.is_stored)
         fault_set(&cause, cause.kind, "%.700s. " OLLAMA_FORM_ADVICE, cause.message);
@@ -91,7 +109,10 @@ void engine_failure_handle(struct core *core, struct holder *holder,
         fault_set(&model->failure, FAULT_NO_ROOM, "the kernel killed it for lack of memory");
     note(core, EVENT_FAILED, id, "the engine of '%s' failed: %s", id, model->failure.message);
     if (no_room)
-        learn_cap(core, holder, failure, &forecast);
+        model->last_refusal = refusal_met(core, holder, failure);
+    /* A cap refuses and evicts others, so it takes more than what an unknown program prints. */
+    if (oom_killed || (no_room && !failure->quotes_command))
+        set_cap(core, holder, &model->last_refusal);
     else
         back_off(core, holder);
     /* A smaller shape may yet fit, and those who wait for the load go on waiting for that. */
@@ -108,8 +129,8 @@ void engine_failure_handle(struct core *core, struct holder *holder,
         if (again) {
             request->holder = NULL;
         } else if (no_room) {
-            request->forecast = forecast;
-            refusal_send(core, request, request->ask.spec->id);
+            engine_failure_refuse(core, request, model,
+                                  failure->quotes_command ? cause.message : "");
         } else {
             request->fault = cause;
             request_fail(core, request);

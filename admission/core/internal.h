@@ -97,6 +97,9 @@ void raise_decay_after_refusal(struct core *core, const struct request *request)
 
 void engine_failure_handle(struct core *core, struct holder *holder,
                            const struct engine_failure *failure, bool oom_killed);
+/* Fails a request with the refusal that the model's last engine met, followed by `words`. */
+void engine_failure_refuse(struct core *core, struct request *request, struct model *model,
+                           const char *words);
 void engine_failure_lift_caps(struct core *core);
 /* For a load that would be refused. Lifts the caps whose pause is over, and says if there was one.
  */
@@ -165,8 +168,8 @@ void room_forecast(const struct core *core, const struct asker *asker, struct fo
 /* The same for an asker that may evict nothing. */
 void room_forecast_as_is(const struct core *core, const struct asker *asker, struct forecast *out);
 /* The same for one whose allocation was just refused, so that this side has a cap. */
-void room_forecast_refused(const struct core *core, const struct asker *asker, enum side side,
-                           struct forecast *out);
+void room_forecast_refused(const struct core *core, const struct asker *asker,
+                           const struct allocation_refusal *refusal, struct forecast *out);
 /* The same for one whose model is loaded, but promised to a request before it. */
 void room_forecast_behind(const struct core *core, const struct asker *asker,
                           const struct set_aside *aside, struct forecast *out);

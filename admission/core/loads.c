@@ -128,7 +128,7 @@ static bool saves_for(const struct holder *holder, const struct model *model)
 /* True if the request must not start an engine now. */
 static bool is_held_off(struct core *core, struct request *request)
 {
-    const struct model *model = request->model;
+    struct model *model = request->model;
     for (size_t i = 0; i < core->holder_count; i++) {
         /* Its dry run is about to give its room back, or a death is about to be explained. */
         const struct holder *holder = core->holders[i];
@@ -145,6 +145,10 @@ static bool is_held_off(struct core *core, struct request *request)
     if (crashed &&
         model->retry_at_ms <= request->arrived_ms + (wait_ms < 0 ? AUTO_REST_WAIT_MS : wait_ms))
         return true;
+    if (model->failure.kind == FAULT_NO_ROOM) {
+        engine_failure_refuse(core, request, model, model->failure.message);
+        return true;
+    }
     request->fault = model->failure;
     if (crashed) {
         int64_t left_s = (model->retry_at_ms - core->now_ms + 999) / 1000;

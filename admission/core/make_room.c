@@ -509,11 +509,12 @@ void room_forecast_behind(const struct core *core, const struct asker *asker,
     name_all_holders(core, &(struct asker){.priority = asker->priority}, out);
 }
 
-void room_forecast_refused(const struct core *core, const struct asker *asker, enum side side,
-                           struct forecast *out)
+void room_forecast_refused(const struct core *core, const struct asker *asker,
+                           const struct allocation_refusal *refusal, struct forecast *out)
 {
     out->budget = core_budget(core, asker->lease);
-    out->verdict = budget_blame_allocator(&out->budget, side);
+    out->budget.caps[refusal->side] = refusal->cap;
+    out->verdict = budget_blame_allocator(&out->budget, refusal->side);
     out->is_estimate = true;
     name_all_holders(core, asker, out);
 }

@@ -28,7 +28,9 @@ struct engine_failure {
     int64_t refused_bytes; /* FAULT_NO_ROOM: the allocation's size, or 0 if unknown */
     bool on_device;        /* FAULT_NO_ROOM: which pool refused */
     bool killed;           /* it died, or may have, of a SIGKILL that we did not send */
-    const char *peer;      /* the URL of the peer that is behind it, or NULL */
+    /* The message quotes an external command, and a FAULT_NO_ROOM has only its word behind it. */
+    bool quotes_command;
+    const char *peer; /* the URL of the peer that is behind it, or NULL */
     /* A peer's FAULT_NO_ROOM: the message is a whole refusal, and these go with it. */
     char *figures; /* a JSON object */
     char bound_by[16];

@@ -83,7 +83,8 @@ bool log_clues_say_no_room(const char *line)
 bool log_clues_name_memory(const char *line)
 {
     static const char *const subjects[] = {"memory", "buffer", "bytes", "MiB", "GiB", " MB", " GB"};
-    return log_clues_say_no_room(line) &&
+    /* After a warning, as of huge or locked pages, a program goes on. */
+    return log_clues_say_no_room(line) && !strcasestr(line, "warning") &&
            (is_plain_refusal(line) ||
             (strcasestr(line, "allocate") && mentions(line, subjects, COUNT_OF(subjects))));
 }
@@ -139,6 +140,13 @@ void log_clues_note(struct log_clues *clues, const char *line, bool is_error)
         clues->refused_bytes = size_named(line);
 }
 
+bool log_clues_blame_memory(const struct log_clues *clues)
+{
+    /* A GPU that faulted or was reset has failed in its own way, however full it was. */
+    bool gpu_failed = clues->gpu_fault || (clues->context_lost && !clues->driver_refused);
+    return clues->no_room && !gpu_failed;
+}
+
 void log_clues_describe_exit(int wait_status, struct fault *out)
 {
     if (!WIFSIGNALED(wait_status)) {
@@ -155,9 +163,7 @@ static void correct_kind(const struct log_clues *clues, struct fault *fault)
     bool blames_input = fault->kind == FAULT_BAD_FILE || fault->kind == FAULT_INVALID;
     if (blames_input && (clues->driver_refused || clues->device_lost || clues->context_lost))
         fault_set(fault, FAULT_ENGINE, "the GPU failed during the load");
-    /* A GPU that faulted or was reset has failed in its own way, however full it was. */
-    bool gpu_failed = clues->gpu_fault || (clues->context_lost && !clues->driver_refused);
-    if (fault->kind == FAULT_ENGINE && clues->no_room && !gpu_failed)
+    if (fault->kind == FAULT_ENGINE && log_clues_blame_memory(clues))
         fault->kind = FAULT_NO_ROOM;
 }
 

@@ -11,7 +11,7 @@
 /* Whether one line tells of a refused allocation that the engine cannot do without. */
 bool log_clues_say_no_room(const char *line);
 /* The same, for a program that we do not know: only if the line leaves no doubt that it is memory
- * that was refused, since a wrong guess evicts and refuses other models. */
+ * that was refused, since a wrong guess makes its clients retry in vain. */
 bool log_clues_name_memory(const char *line);
 
 /* What the output since the last sign of health says. Zero-initialise it. */
@@ -30,6 +30,8 @@ struct log_clues {
 };
 
 void log_clues_note(struct log_clues *clues, const char *line, bool is_error);
+/* Whether a crash after these lines was for lack of memory. */
+bool log_clues_blame_memory(const struct log_clues *clues);
 
 /* How a process ended, as a FAULT_ENGINE. */
 void log_clues_describe_exit(int wait_status, struct fault *out);

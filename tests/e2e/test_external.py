@@ -282,6 +282,7 @@ def test_a_vague_complaint_is_that_engines_failure_alone(roomd, tiny_model):
         "flock: Resource temporarily unavailable",
         "failed to allocate port 8000",
         "libx.so: failed to map segment from shared object",
+        "warning: failed to allocate 2 GiB of huge page memory, going on",
     ]
     config = "".join(
         section(f"e{i}", command=f"sh -c 'echo {words} >&2; exit 1' ${{PORT}}")
@@ -294,6 +295,42 @@ def test_a_vague_complaint_is_that_engines_failure_alone(roomd, tiny_model):
         assert words in answer.read().expect(502)["error"]["message"]
     server.post("/leases", {"name": "job", "host_bytes": 100 * MIB}).expect(201)
     assert model(server, "tiny")["state"] == "ready"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "fork: Cannot allocate memory",
+        "failed to allocate buffer of size 900000000000",
+        "HIP out of memory. Tried to allocate 1.00 MiB",
+    ],
+)
+def test_its_word_that_memory_ran_out_touches_nobody_else(roomd, tiny_model, words):
+    command = f"sh -c 'echo {words} >&2; seq 1000 >&2; echo no such file >&2; exit 1' ${{PORT}}"
+    config = section(command=command, device_bytes="1M") + section("other", device_bytes="1M")
+    server = roomd(tiny_model, config=config)
+    load(server, "tiny").expect()
+    for _ in range(2):
+        message = refusal(order(server).read())["message"]
+        server.post("/leases", {"name": "job", "host_bytes": 100 * MIB}).expect(201)
+        order(server, model="other").read().expect()
+        assert words in message and message.endswith("1000\nno such file")
+    assert loaded(server) == {"tiny", "other"} and not events(server, "evicting")
+
+
+def test_one_that_keeps_running_out_of_memory_rests_behind_the_same_503(roomd):
+    command = "sh -c 'echo out of memory >&2; exit 1' ${PORT}"
+    server = roomd(config=section(command=command, max_wait=0))
+    errors = []
+
+    def is_refused_without_a_start():
+        errors.append(refusal(order(server).read()))
+        return len(events(server, "failed")) < len(errors)
+
+    wait_until(is_refused_without_a_start)
+    for error in errors:
+        assert (error["bound_by"], error["retryable"]) == ("allocator", True)
+        assert error["message"].endswith("\nout of memory")
 
 
 def test_an_allocation_that_names_its_size_is_the_503(roomd):
@@ -312,7 +349,9 @@ def test_an_oom_kill_below_a_wrapper_is_the_503(roomd, tmp_path):
     worker = next(pid for pid, parent, _ in live_processes() if parent == shell)
     machine.set(oom_kills=1)
     os.kill(worker, signal.SIGKILL)
-    assert answer.chunks()[-1]["error"]["code"] == "no_room"
+    error = answer.chunks()[-1]["error"]
+    assert error["code"] == "no_room" and "exited with status 1" in error["message"]
+    assert budget(server)["terms"]["allocator"]["state"] == "ok"
 
 
 @pytest.mark.parametrize(

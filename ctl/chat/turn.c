@@ -8,13 +8,9 @@
 #include <unistr.h>
 
 #include "base/text.h"
-#include "base/units.h"
+#include "ctl/chat/event_reader.h"
 #include "ctl/cli/command.h"
 #include "ctl/cli/screen.h"
-
-enum {
-    EVENT_MAX_BYTES = 32 * MIB
-};
 
 /* The answer, or the reasoning before it. */
 struct chat_channel {
@@ -25,7 +21,6 @@ struct chat_channel {
 };
 
 struct chat_turn {
-    struct buf unread;
     struct chat_channel reasoning, content;
     char finish_reason[32];
     struct fault fault;
@@ -72,9 +67,10 @@ static void end_line(struct chat_channel *channel)
     channel->line_open = false;
 }
 
-static void take_event(struct chat_turn *turn, const char *data)
+static bool take_event(void *owner, const char *data, size_t size_bytes)
 {
-    cJSON *event = json_parse(data, strlen(data), &turn->fault);
+    struct chat_turn *turn = owner;
+    cJSON *event = json_parse(data, size_bytes, &turn->fault);
     const cJSON *error = json_get(event, "error");
     if (error)
         fault_set(&turn->fault, FAULT_ENGINE, "%s", json_get_text(error, "message"));
@@ -90,21 +86,12 @@ static void take_event(struct chat_turn *turn, const char *data)
     if (json_get_string(choice, "finish_reason"))
         COPY_TEXT(turn->finish_reason, json_get_text(choice, "finish_reason"));
     cJSON_Delete(event);
+    return !turn->code;
 }
 
 static bool take_bytes(void *owner, const char *data, size_t size_bytes)
 {
-    struct chat_turn *turn = owner;
-    buf_add(&turn->unread, data, size_bytes);
-    for (char *end; !turn->code && turn->unread.data && (end = strchr(turn->unread.data, '\n'));) {
-        *end = '\0';
-        const char *line = turn->unread.data;
-        if (text_starts_with(line, "data:") && strchr(line, '{'))
-            take_event(turn, line + strlen("data:"));
-        buf_consume(&turn->unread, (size_t)(end + 1 - line));
-    }
-    return !turn->code && !turn->unread.failed && turn->unread.size_bytes <= EVENT_MAX_BYTES &&
-           !ferror(stdout);
+    return event_reader_add(owner, data, size_bytes) && !ferror(stdout);
 }
 
 static int conclude(const struct chat_turn *turn, const struct http_reply *reply)
@@ -145,13 +132,14 @@ int turn_take(struct http_client *client, const char *model, cJSON *messages)
     json_attach(body, "messages", cJSON_Duplicate(messages, true));
     struct chat_turn turn = {.reasoning = {.stream = stderr, .dim = screen_open(stderr).coloured},
                              .content = {.stream = stdout}};
+    struct event_reader reader = {.take = take_event, .owner = &turn};
     struct sigaction before;
     struct http_reply reply;
     interrupted = false;
     sigaction(SIGINT, &(struct sigaction){.sa_handler = interrupt}, &before);
     http_client_cancel_on(client, &interrupted);
-    http_client_stream(client, "/v1/chat/completions", body, &(struct http_sink){take_bytes, &turn},
-                       &reply);
+    http_client_stream(client, "/v1/chat/completions", body,
+                       &(struct http_sink){take_bytes, &reader}, &reply);
     http_client_cancel_on(client, NULL);
     sigaction(SIGINT, &before, NULL);
     end_line(&turn.reasoning);
@@ -159,7 +147,7 @@ int turn_take(struct http_client *client, const char *model, cJSON *messages)
     int code = conclude(&turn, &reply);
     remember(&turn, messages);
     cJSON_Delete(reply.body);
-    buf_free(&turn.unread);
+    buf_free(&reader.line);
     buf_free(&turn.reasoning.text);
     buf_free(&turn.content.text);
     return code;

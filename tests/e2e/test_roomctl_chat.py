@@ -17,7 +17,7 @@ def piece(finish=None, **delta):
 
 
 class Scripted(BaseHTTPRequestHandler):
-    """Sends the events that the test queues, each in two writes, until a None."""
+    """Sends the events that the test queues, each in two writes or as bytes, until a None."""
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
@@ -29,6 +29,9 @@ class Scripted(BaseHTTPRequestHandler):
         events = queue.Queue()
         self.server.calls.put((json.loads(body)["messages"], events))
         while event := events.get(timeout=DEADLINE_S):
+            if isinstance(event, bytes):
+                self.wfile.write(event)
+                continue
             data = f": heartbeat\n\ndata: {json.dumps(event, ensure_ascii=False)}\n\n".encode()
             self.wfile.write(data[:40])
             self.wfile.write(data[40:])
@@ -110,6 +113,15 @@ def test_a_conversation_streams_and_keeps_its_history(scripted):
         terminal.prompt()
         terminal.type("\x04")
         assert terminal.process.wait(DEADLINE_S) == 0
+
+
+def test_a_nul_byte_does_not_hide_the_events_after_it(scripted):
+    events = (scripted, b": \0\n\n", piece("stop", content="Hi"))
+    answering = threading.Thread(target=answer, args=events)
+    answering.start()
+    result = run([ROOMCTL, "chat", "m", "Hello"], input="")
+    answering.join()
+    assert result.stdout == "Hi\n"
 
 
 def test_a_conversation_outlasts_ctrl_c_and_failures(scripted):

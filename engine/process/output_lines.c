@@ -29,7 +29,7 @@ void output_lines_read(struct output_lines *lines, int *fd)
         for (ssize_t i = 0; i < got_bytes; i++) {
             if (chunk[i] == '\n' || chunk[i] == '\r') /* progress bars end with the second */
                 output_lines_flush(lines);
-            else if (lines->line_bytes < sizeof lines->line - 1)
+            else if (chunk[i] && lines->line_bytes < sizeof lines->line - 1)
                 lines->line[lines->line_bytes++] = chunk[i];
         }
         turn_bytes += (size_t)got_bytes;

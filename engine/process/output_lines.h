@@ -1,4 +1,4 @@
-/* Cuts what a child process prints into lines. */
+/* Cuts what a child process prints into lines, and leaves NUL bytes out. */
 #ifndef ENGINE_PROCESS_OUTPUT_LINES_H
 #define ENGINE_PROCESS_OUTPUT_LINES_H
 

@@ -17,7 +17,7 @@ void service_log_to_journal(void);
  * a listening stream socket. The caller owns them. Call it once, before threads start. */
 int service_take_sockets(int *out_fds, size_t max_count, struct fault *fault);
 
-/* The rest is thread-safe. */
+/* The rest is thread-safe. A call that tells systemd something blocks while its queue is full. */
 
 /* Whether anyone listens to the calls below. */
 bool service_is_supervised(void);

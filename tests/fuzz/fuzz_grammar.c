@@ -3,6 +3,16 @@
 #include <string.h>
 
 #include "engine/grammar/matcher.h"
+#include "engine/worker/jobs/grammar_size.h"
+
+/* A buffer may have twice the room that it uses, and the compiler marks each step with a byte. */
+static void check_bound(const char *grammar, const struct grammar_program *program)
+{
+    size_t used_bytes = program->steps.size_bytes + program->ranges.size_bytes;
+    size_t marks_bytes = program->steps.size_bytes / sizeof(struct grammar_step);
+    if ((int64_t)(2 * used_bytes + marks_bytes) > grammar_size_bytes(grammar))
+        abort();
+}
 
 static void follow_text(const struct grammar_program *program, const char *text, size_t size_bytes)
 {
@@ -35,10 +45,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size_bytes)
     size_t grammar_bytes = strlen(grammar);
     struct grammar_program program;
     struct fault fault = {0};
-    if (grammar_compile(grammar, NULL, &program, &fault) == 0)
+    if (grammar_compile(grammar, NULL, &program, &fault) == 0) {
+        check_bound(grammar, &program);
         follow_text(&program, grammar + grammar_bytes, size_bytes - grammar_bytes);
-    else if (fault.kind != FAULT_INVALID)
+    } else if (fault.kind != FAULT_INVALID) {
         abort();
+    }
     grammar_program_free(&program);
     buf_free(&input);
     return 0;

@@ -1,10 +1,12 @@
 #include "base/account.h"
 
 #include <malloc.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/units.h"
 
 enum {
@@ -21,11 +23,21 @@ enum {
     /* free() returns a block of this size to the system (M_MMAP_THRESHOLD), and no smaller one. */
     MAPPED_BLOCK_BYTES = 128 << 10,
     LARGE_BYTES = 1 << 20,
+    /* How long a share waits for others to be refused in its place, and for their memory. */
+    GIVE_WAY_MS = 1000,
+    GIVE_BACK_MS = 5000,
 };
 
 static atomic_size_t held_bytes, promised_bytes;
 static atomic_size_t ceiling_bytes = CEILING_MAX_BYTES;
 static _Thread_local struct account_share *current;
+
+/* For the shares that are short of room. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
+static atomic_int waiting_count;
+static atomic_size_t leaving_bytes; /* the part of held_bytes that refused shares have */
+static const struct account_share *largest_waiting;
 
 struct account_share *account_enter(struct account_share *share)
 {
@@ -43,6 +55,76 @@ static size_t limit_for(const struct account_share *share, size_t wanted_bytes)
     return all_bytes - MIN(growth_bytes * LEFT_FOR_OTHERS, all_bytes / LEFT_FOR_OTHERS);
 }
 
+static bool take(struct account_share *share, size_t wanted_bytes)
+{
+    size_t lacking_bytes = wanted_bytes - share->taken_bytes;
+    size_t limit_bytes = limit_for(share, wanted_bytes);
+    size_t before_bytes = held_bytes;
+    do {
+        if (before_bytes + lacking_bytes > limit_bytes)
+            return false;
+    } while (
+        !atomic_compare_exchange_weak(&held_bytes, &before_bytes, before_bytes + lacking_bytes));
+    if (share->leaving)
+        leaving_bytes += lacking_bytes;
+    share->taken_bytes = wanted_bytes;
+    return true;
+}
+
+/* Under the lock. The share that loses the place has to think again. */
+static bool claim_largest(const struct account_share *share)
+{
+    if (share->used_bytes >= LARGE_BYTES &&
+        (!largest_waiting || share->used_bytes > largest_waiting->used_bytes)) {
+        largest_waiting = share;
+        pthread_cond_broadcast(&changed);
+    }
+    return largest_waiting == share;
+}
+
+/* Under the lock. How long in all the share may wait, as things stand. */
+static int patience_ms(const struct account_share *share, size_t wanted_bytes)
+{
+    size_t limit_bytes = limit_for(share, wanted_bytes);
+    if (wanted_bytes > limit_bytes)
+        return 0;
+    /* Read before held_bytes, which set_taken lowers first, or room could be missed. */
+    size_t coming_bytes = leaving_bytes;
+    if (held_bytes + wanted_bytes - share->taken_bytes <= limit_bytes + coming_bytes)
+        return GIVE_BACK_MS;
+    return claim_largest(share) ? GIVE_WAY_MS : 0;
+}
+
+static void start_leaving(struct account_share *share)
+{
+    if (!share->leaving)
+        leaving_bytes += share->taken_bytes;
+    share->leaving = true;
+}
+
+/* Shares that grow together run short together. Refusing them one at a time, and the largest last,
+ * lets the rest finish in the room of those. */
+static bool take_in_turn(struct account_share *share, size_t wanted_bytes)
+{
+    int64_t since_ms = clock_now_ms();
+    pthread_mutex_lock(&lock);
+    waiting_count++;
+    while (!take(share, wanted_bytes)) {
+        int64_t deadline_ms = since_ms + patience_ms(share, wanted_bytes);
+        if (clock_now_ms() >= deadline_ms) {
+            start_leaving(share);
+            break;
+        }
+        struct timespec deadline = clock_timespec(deadline_ms);
+        pthread_cond_clockwait(&changed, &lock, CLOCK_MONOTONIC, &deadline);
+    }
+    waiting_count--;
+    if (largest_waiting == share)
+        largest_waiting = NULL;
+    pthread_mutex_unlock(&lock);
+    return !share->leaving;
+}
+
 /* Takes from the account what the share lacks to use `more_bytes` more. */
 static bool cover(struct account_share *share, size_t more_bytes)
 {
@@ -51,25 +133,25 @@ static bool cover(struct account_share *share, size_t more_bytes)
         return true;
     if (wanted_bytes > SHARE_MAX_BYTES && !share->exempt) {
         share->refusal = FAULT_TOO_LARGE;
+        start_leaving(share);
         return false;
     }
-    size_t lacking_bytes = wanted_bytes - share->taken_bytes;
-    size_t limit_bytes = limit_for(share, wanted_bytes);
-    size_t before_bytes = held_bytes;
-    do {
-        if (before_bytes + lacking_bytes > limit_bytes) {
-            share->refusal = FAULT_QUEUE_FULL;
-            return false;
-        }
-    } while (
-        !atomic_compare_exchange_weak(&held_bytes, &before_bytes, before_bytes + lacking_bytes));
-    share->taken_bytes = wanted_bytes;
-    return true;
+    if (take(share, wanted_bytes) || (!share->leaving && take_in_turn(share, wanted_bytes)))
+        return true;
+    share->refusal = FAULT_QUEUE_FULL;
+    return false;
 }
 
 static void set_taken(struct account_share *share, size_t taken_bytes)
 {
     held_bytes += taken_bytes - share->taken_bytes;
+    if (share->leaving)
+        leaving_bytes += taken_bytes - share->taken_bytes;
+    if (taken_bytes < share->taken_bytes && waiting_count > 0) {
+        pthread_mutex_lock(&lock);
+        pthread_cond_broadcast(&changed);
+        pthread_mutex_unlock(&lock);
+    }
     share->taken_bytes = taken_bytes;
 }
 

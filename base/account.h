@@ -4,7 +4,10 @@
  * A request's thread enters the request's share. From then on every buf, arena and cJSON tree that
  * it grows is charged, as is what it takes through account_malloc. Past the ceiling such an
  * allocation fails like any other, and account_explain says why. On a thread with no share,
- * nothing is counted or refused. */
+ * nothing is counted or refused.
+ *
+ * So that a burst does not fail as a whole, an allocation may first wait a few seconds for other
+ * requests to be refused and give their room back. Make no large one under a shared lock. */
 #ifndef BASE_ACCOUNT_H
 #define BASE_ACCOUNT_H
 
@@ -22,6 +25,7 @@ struct account_share {
     size_t promised_bytes; /* its part of account_state.promised_bytes */
     enum fault_kind refusal;
     bool exempt;
+    bool leaving; /* it has been refused, so what it holds will soon come back */
 };
 
 /* Makes `share` this thread's, and returns the one that was. Enter NULL around work on something

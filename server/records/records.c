@@ -1,6 +1,7 @@
 #include "server/records/records.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/queue.h>
@@ -20,6 +21,7 @@ struct open_record {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static TAILQ_HEAD(, open_record) under_way = TAILQ_HEAD_INITIALIZER(under_way);
+static atomic_size_t under_way_count;
 static struct record ring[RECORDS_RECENT_MAX];
 static size_t ended_count;
 
@@ -43,6 +45,7 @@ void records_list(struct record *record)
     pthread_mutex_lock(&lock);
     entry->shown = *record;
     TAILQ_INSERT_TAIL(&under_way, entry, link);
+    under_way_count++;
     pthread_mutex_unlock(&lock);
 }
 
@@ -62,6 +65,7 @@ void records_close(struct record *record, bool keep)
     pthread_mutex_lock(&lock);
     if (entry->listed)
         TAILQ_REMOVE(&under_way, entry, link);
+    under_way_count -= entry->listed;
     if (keep)
         ring[ended_count++ % RECORDS_RECENT_MAX] = *record;
     pthread_mutex_unlock(&lock);
@@ -78,9 +82,16 @@ static const struct record *recent_at(size_t age)
 
 void records_copy(struct buf *running, struct buf *recent, size_t recent_count)
 {
+    /* Growing may wait for room, so it comes before the lock. */
+    size_t running_count = under_way_count;
+    buf_reserve(running, running_count * sizeof(struct record));
+    if (recent)
+        buf_reserve(recent, MIN(recent_count, (size_t)RECORDS_RECENT_MAX) * sizeof(struct record));
     const struct open_record *entry = NULL;
     pthread_mutex_lock(&lock);
     TAILQ_FOREACH (entry, &under_way, link) {
+        if (running_count-- == 0)
+            break;
         struct record copy = entry->shown;
         record_enter(&copy, copy.phase);
         buf_add(running, &copy, sizeof copy);

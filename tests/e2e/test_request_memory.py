@@ -110,6 +110,21 @@ def test_a_render_is_refused_for_memory_and_not_as_the_templates_fault(roomd, ti
     server.post(CHAT, growing).expect()
 
 
+def test_some_of_a_burst_that_overfills_the_account_get_through(
+    roomd, tiny_model, template_file, tmp_path
+):
+    machine = Machine(tmp_path / "root", available=0)
+    server = roomd(tiny_model, chat_template=template_file(tool_use.TEMPLATE), probe_root=machine)
+    wait_until(lambda: account(server)["ceiling_bytes"] == 64 * MIB, "the ceiling")
+    turns = [{"role": ("user", "assistant")[i % 2], "content": "x"} for i in range(16_001)]
+    body = json.dumps(chat(messages=turns)).encode()
+    server.post("/apply-template", body).expect()
+    for _ in range(5):
+        wait_until(lambda: account(server)["held_bytes"] < MIB, "the room to come back")
+        burst = [server.send("POST", "/apply-template", body) for _ in range(8)]
+        assert {answer.read().status for answer in burst} - {429} == {200}
+
+
 @pytest.mark.unsanitized
 def test_the_values_in_calls_arguments_count_with_the_body(start):
     server = start()

@@ -79,7 +79,9 @@ void exchange_list_query(const struct exchange *exchange, struct buf *out)
 
 bool exchange_wait(struct exchange *exchange, struct pollfd *fds, size_t count, int64_t deadline_ms)
 {
-    struct pollfd all[EXCHANGE_WAIT_MAX + 1] = {{.fd = exchange->client->fd, .events = POLLRDHUP}};
+    /* A surplus connection may be shut for reading while its client still waits. */
+    struct pollfd all[EXCHANGE_WAIT_MAX + 1] = {
+        {.fd = exchange->client->fd, .events = exchange->client->surplus ? 0 : POLLRDHUP}};
     memcpy(all + 1, fds, count * sizeof *fds);
     records_publish(exchange->record);
     if (poll(all, count + 1, clock_timeout_ms(deadline_ms)) < 0 && errno != EINTR)

@@ -14,7 +14,6 @@
 #include "server/records/records.h"
 
 enum {
-    SURPLUS_CONNECTIONS = 64, /* accepted past the limit, to be told so */
     SURPLUS_TIMEOUT_MS = 2000,
     LAST_ACCEPT_MS = 100, /* for a connection that was being accepted at the hand-over */
     THREAD_STACK_BYTES = 2 << 20,
@@ -51,10 +50,12 @@ static void on_connection(void *owner, struct MHD_Connection *connection, void *
     struct connection *client = connections_add(&http->connections, fd, http->max_connections,
                                                 now_ms + scope.config->client_timeout_ms);
     http->site.leave(scope.context);
-    if (!client)
+    if (!client) {
         shutdown(fd, SHUT_RDWR);
-    else if (client->surplus)
+    } else if (client->surplus) {
         client->deadline_ms = now_ms + SURPLUS_TIMEOUT_MS;
+        connections_make_room(&http->connections, client);
+    }
     *context = client;
 }
 
@@ -109,6 +110,7 @@ static void on_completed(void *owner, struct MHD_Connection *connection, void **
         exchange->client->deadline_ms = clock_now_ms() + SURPLUS_TIMEOUT_MS;
     if (exchange->unread_body && code == MHD_REQUEST_TERMINATED_COMPLETED_OK)
         connection_linger(exchange->client);
+    exchange->client->ending = exchange->client->surplus;
     exchange->client->deadline_ms = clock_now_ms() + exchange->scope.config->client_timeout_ms;
     exchange->client->idle_since_ms = clock_now_ms();
     http->site.leave(exchange->scope.context);
@@ -195,6 +197,7 @@ static bool is_exempt(const struct exchange *exchange)
 
 static bool dispatch(struct http *http, struct exchange *exchange)
 {
+    connection_end_request(exchange->client);
     if (exchange->refusal.fault.kind != FAULT_NONE) {
         exchange_fail(exchange, &exchange->refusal);
     } else if (!exchange->match.route) {
@@ -259,7 +262,7 @@ static struct MHD_Daemon *start_daemon(struct http *http, int fd)
     /* clang-format off */
     return MHD_start_daemon(flags, 0, NULL, NULL, on_request, http,
         MHD_OPTION_LISTEN_SOCKET, fd,
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)(http->max_connections + SURPLUS_CONNECTIONS),
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)(http->max_connections + CONNECTIONS_SURPLUS_MAX),
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_BUFFER_BYTES,
         MHD_OPTION_THREAD_STACK_SIZE, (size_t)THREAD_STACK_BYTES,
         MHD_OPTION_NOTIFY_CONNECTION, on_connection, http,

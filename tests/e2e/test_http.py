@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness import wait_until
-from harness.answers import COMPLETIONS, chat, completion, error_of
+from harness.answers import COMPLETIONS, chat, completion, error_of, frozen
 from harness.client import Stream
 from harness.machine import MIB
 
@@ -147,3 +147,21 @@ def test_a_lease_is_kept_and_released_past_the_connection_limit(roomd):
             fill()
             server.request("PUT", lease, {"held_host_bytes": 5}).expect()
         server.request("DELETE", lease).expect()
+
+
+@pytest.mark.parametrize("sent", [b"", head(9)[:-2], head(9)], ids=["nothing", "part", "head"])
+def test_a_crowd_past_the_limit_shuts_out_no_whole_request(roomd, sent):
+    server = roomd(max_connections=1)
+    with contextlib.ExitStack() as crowd:
+        first = http.client.HTTPConnection("127.0.0.1", server.port)
+        crowd.callback(first.close)
+        first.request("POST", "/leases", json.dumps({"name": "a", "host_bytes": MIB}))
+        lease = "/leases/" + json.load(first.getresponse())["id"]
+        answers = []
+        with frozen(server.pid):  # so that they all arrive at once
+            for _ in range(5):
+                for _ in range(80):
+                    crowd.enter_context(server.connect()).sendall(sent)
+                answers.append(server.send("PUT", lease, {}))
+                answers += [server.send("GET", path) for path in ("/health", "/budget")]
+        assert [answer.read().status for answer in answers] == [200, 200, 429] * 5

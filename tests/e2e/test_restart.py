@@ -57,6 +57,32 @@ def test_requests_during_the_drain_wait_for_the_next_daemon(listener, tiny_model
         renewal.read().expect()
 
 
+@pytest.mark.parametrize("reused", [False, True])
+def test_a_request_whose_head_has_begun_is_served(listener, tiny_model, tmp_path, reused):
+    request = b"GET /v1/models HTTP/1.1\r\nHost: localhost\r\n\r\n"
+
+    def finish(client, rest):
+        client.sendall(rest)
+        with http.client.HTTPResponse(client) as answer:
+            answer.begin()
+            assert answer.status == 200 and b"tiny" in answer.read()
+
+    server = Activated(tmp_path, listener, tiny_model, drain_timeout="10m")
+    with server, server.connect() as in_line, server.connect() as in_headers:
+        cuts = {in_line: 5, in_headers: 30}
+        for client, cut in cuts.items():
+            if reused:
+                finish(client, request)
+            client.sendall(request[:cut])
+        with server.connect() as idle:
+            finish(idle, request)
+            server.process.terminate()
+            assert idle.recv(1) == b""
+        for client, cut in cuts.items():
+            finish(client, request[cut:])
+        assert server.process.wait(DEADLINE_S) == 0
+
+
 def test_clients_that_send_throughout_lose_nothing(listener, tiny_model, tmp_path):
     done = threading.Event()
 

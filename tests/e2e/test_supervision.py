@@ -57,11 +57,9 @@ def test_status_line(supervised, roomd, tiny_model):
 
 def test_the_watchdog_starves_while_http_answers_nobody(supervised, roomd):
     env, notes = supervised
-    server = roomd(env=env, max_connections=1)
+    server = roomd(env=env)
     wait_until(lambda: "WATCHDOG=1" in notes)
-    with contextlib.ExitStack() as silent_clients:
-        for _ in range(100):
-            silent_clients.enter_context(server.connect())
+    with halted(server.pid, "MHD-listen"):
         server.wait_for_log("not feeding the watchdog")
         seen = len(notes)
     wait_until(lambda: "WATCHDOG=1" in notes[seen:])

@@ -24,6 +24,7 @@ class Manner(Enum):
     READS = auto()  # each answer whole, and begins again
     LEAVES_UNREAD = auto()  # waits for each status line, and reads no further
     GIVES_UP = auto()  # closes after a while, whether or not an answer has begun
+    COMES_BACK = auto()  # connects again as soon as it is answered or dropped
 
 
 @dataclass
@@ -51,6 +52,7 @@ class Disturbance:
     settings: dict = field(default_factory=dict)
     room_for: int | None = None  # so many small models, besides the bystander's
     log_is_read: bool = True
+    periods: int = 1  # of the usual length, for one that takes time to build up
 
 
 def run_with_test_packages(code):
@@ -233,10 +235,11 @@ OVERLOADS = [
     ),
     Disturbance(
         "16 batches of 1 MB for the same embedder",
-        lambda _: [Call("/v1/embeddings", {"model": "embed", "input": ["!" * 500] * 2000})] * 16,
+        lambda _: [Call("/v1/embeddings", {"model": "heavy", "input": ["!" * 500] * 2000})] * 16,
         manner=Manner.GIVES_UP,
-        loaded=("embed",),
-        small=(Call("/v1/embeddings", {"model": "embed", "input": "word"}), 200),
+        periods=4,
+        loaded=("heavy",),
+        small=(Call("/v1/embeddings", {"model": "heavy", "input": "word"}), 200),
     ),
     Disturbance(
         "8 large grammars on 16 slots",
@@ -251,9 +254,9 @@ OVERLOADS = [
     ),
     Disturbance(
         "full connections, beside a lease's renewal",
-        lambda _: [UNFINISHED_HEAD] * 520,
+        lambda _: [UNFINISHED_HEAD] * 700 + [chat()] * 150,
         (429,),
-        manner=Manner.GIVES_UP,
+        manner=Manner.COMES_BACK,
         small=(Call(LEASE, {}, "PUT"), 200),
     ),
 ]

@@ -1,12 +1,14 @@
 """A small request and a stream, beside each row of bench/disturbances.py. The target: the request
 takes at most twice its lone time and 0.5 s, and the stream keeps moving.
 
-The models have random weights and compute little, so that what is timed is roomd's own work."""
+The models have random weights and compute little, so that what is timed is roomd's own work.
+Only `heavy` computes enough to show how many of its passes a request waits for."""
 
 import contextlib
 import http.client
 import json
 import select
+import selectors
 import shlex
 import statistics
 import sys
@@ -34,6 +36,8 @@ PAUSE_S = 0.02
 TIMEOUT_S = 600
 STREAM = chat(stream=True, max_tokens=500, ignore_eos=True)
 SMALL = (chat(max_tokens=4), 200)
+# On one thread, a pass takes about a tenth of SLACK_MS.
+HEAVY = {"width": 256, "feed_forward": 1024, "layers": 1}
 SLOW_TEMPLATE = (
     "{% if messages | length > 999 %}{% for a in range(99999) %}{% for b in range(99999) %}"
     "{% endfor %}{% endfor %}{% endif %}{% for m in messages %}{{ m.content }}{% endfor %}"
@@ -88,6 +92,7 @@ def write_settings(setup):
         "thinker": {"path": plain, "chat_template": template("thinking", THINKING_TEMPLATE)},
         "tuned": {"path": plain, "lora": write_adapter(folder / "adapter.gguf")},
         "embed": {"path": tiny("embed"), "pooling": "mean", "context": 2048},
+        "heavy": {"path": tiny("heavy", **HEAVY), "pooling": "mean", "context": 2048},
         "rows": {"path": tiny("rows"), "pooling": "none", "context": 2048},
         "wide": {"path": tiny("wide", **WIDE), "pooling": "mean", "context": 2048},
         "rank": {"path": harness.RERANK_MODEL, "context": 512},
@@ -165,12 +170,32 @@ def exchange_ms(server, statuses, request):
     return 1000 * (time.perf_counter() - start_s)
 
 
+def keep_coming_back(server, statuses, requests, least_s):
+    with selectors.DefaultSelector() as crowd:
+        try:
+            for request in requests:
+                crowd.register(send(server, request), selectors.EVENT_READ, request)
+            end_s = time.monotonic() + least_s
+            while time.monotonic() < end_s:
+                for key, _ in crowd.select(PAUSE_S):
+                    with crowd.unregister(key.fileobj).fileobj as connection:
+                        if key.data.partition(b"\r\n\r\n")[1]:  # a whole head is owed an answer
+                            begin_answer(connection, statuses).close()
+                    crowd.register(send(server, key.data), selectors.EVENT_READ, key.data)
+        finally:
+            for key in crowd.get_map().values():
+                key.fileobj.close()
+
+
 def disturb(server, row, statuses, requests, least_s):
     end_s = time.monotonic() + least_s
     if row.manner is Manner.READS:
         with ThreadPoolExecutor(row.at_once) as pool:
             while time.monotonic() < end_s:
                 list(pool.map(partial(exchange_ms, server, statuses), requests))
+        return
+    if row.manner is Manner.COMES_BACK:
+        keep_coming_back(server, statuses, requests, least_s)
         return
     with contextlib.ExitStack() as stack:
         connections = [stack.enter_context(send(server, request)) for request in requests]
@@ -225,7 +250,7 @@ def measure(row, size, least_s, server):
         harness.wait_until(lambda: flowing.is_set() or stream.done(), "the stream")
         lone_ms = statistics.median(ask() for _ in range(LONE_TRIES))
         disturbed.set()
-        disturbance = pool.submit(disturb, server, row, statuses, requests, least_s)
+        disturbance = pool.submit(disturb, server, row, statuses, requests, least_s * row.periods)
         worst_ms = ask()
         while not disturbance.done():
             time.sleep(PAUSE_S)

@@ -15,6 +15,7 @@ enum {
     /* Closing a connection loses a request that is just on its way, so one in steady use is left
      * to end with an answer. */
     CLOSING_IDLE_MS = 1000,
+    CLOSING_HEAD_PAUSE_MS = 5000, /* within a head, which would else hold up the whole drain */
     SURPLUS_PLACES = CONNECTIONS_SURPLUS_MAX / 2,
     SURPLUS_CROWDED = CONNECTIONS_SURPLUS_MAX * 3 / 4,
     /* For a place to come free. The time in the listener's queue counts, so a crowd of any size
@@ -113,8 +114,11 @@ void connection_end_request(struct connection *client)
 /* libmicrohttpd tells of a request only once its head is whole, so the kernel is asked. */
 static bool has_been_idle(const struct connection *client, int64_t since_ms)
 {
-    return client->idle_since_ms <= since_ms &&
-           tcp_info_of(client->fd).tcpi_bytes_received == client->requests_bytes;
+    if (client->idle_since_ms > since_ms)
+        return false;
+    struct tcp_info info = tcp_info_of(client->fd);
+    return info.tcpi_bytes_received == client->requests_bytes ||
+           info.tcpi_last_data_recv >= CLOSING_HEAD_PAUSE_MS;
 }
 
 bool connection_is_closing(const struct connection *client)

@@ -83,6 +83,15 @@ def test_a_request_whose_head_has_begun_is_served(listener, tiny_model, tmp_path
         assert server.process.wait(DEADLINE_S) == 0
 
 
+def test_a_head_that_never_goes_on_does_not_hold_the_restart(listener, tiny_model, tmp_path):
+    server = Activated(tmp_path, listener, tiny_model, drain_timeout="10m")
+    with server, server.connect() as stalled:
+        stalled.sendall(b"GET /v")
+        server.get("/health").expect()
+        server.process.terminate()
+        assert server.process.wait(DEADLINE_S) == 0
+
+
 def test_clients_that_send_throughout_lose_nothing(listener, tiny_model, tmp_path):
     done = threading.Event()
 

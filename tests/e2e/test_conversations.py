@@ -247,6 +247,21 @@ def test_a_damaged_file_costs_a_prefill(start, plain):
     assert pair.server.log.count("it is damaged or outdated") == 8
 
 
+def test_the_slot_that_a_request_takes_after_a_damaged_file_is_saved(start):
+    server = start(parallel=2).server
+    opening = text(0, 100)
+    lost, displaced = opening + text(1, LENGTH), opening + text(2, LENGTH)
+    complete(server, "dense", lost, 1)
+    unload(server)
+    [path] = files(server)
+    complete(server, "dense", displaced, 1)
+    for _ in range(12):  # after which `displaced` is worth less than a copy of the opening
+        complete(server, "dense", opening + "0", 1)
+    path.write_bytes(flip(path.read_bytes(), 20))
+    assert cached(complete(server, "dense", lost + "0", 1)) < len(lost)
+    assert cached(complete(server, "dense", displaced + "0", 1)) == len(displaced)
+
+
 def as_version_1(data):
     """What e96bcc5 wrote for the same text: the same body, and a shorter footer."""
     footer = struct.Struct("=2Q8q10i2Q12sI")

@@ -57,14 +57,14 @@ def test_it_comes_back_between_steps_in_a_slot_among_streams(roomd, models, plai
     settings = SETTINGS | {"context": CONTEXT, "parallel": 3, "kv_layout": layout}
     server = roomd(*models, speculation="off", **settings)
     pair = Pair(kind, server, plain)
-    with endless_answer(server, kind) as before:
-        pair.ask(text(1, LENGTH))
-        with endless_answer(server, kind) as after:
-            pair.ask(text(2, 40))
-            assert cached(pair.ask(text(1, LENGTH) + "0")) >= LENGTH - TAIL
-            server.wait_for_log(r"restored \d+ tokens of a conversation .* between steps")
-            assert next(before)
-            assert next(after)
+    with endless_answer(server, kind):
+        complete(server, kind, text(1, LENGTH))
+        with endless_answer(server, kind):
+            complete(server, kind, text(2, 40), 1)
+            answer = complete(server, kind, text(1, LENGTH) + "0")
+    server.wait_for_log(r"restored \d+ tokens of a conversation .* between steps")
+    assert cached(answer) >= LENGTH - TAIL
+    pair.check(text(1, LENGTH) + "0", answer, 12)
 
 
 def test_a_conversation_is_saved_before_a_growing_answer_takes_its_cells(roomd, models, plain):
@@ -98,14 +98,15 @@ def test_a_long_idle_conversation_leaves_the_pool_that_others_use(roomd, models,
 
 def test_a_chat_goes_on_while_the_idle_conversation_is_written(roomd, models, plain):
     server = roomd(*models, **SETTINGS | {"context": CONTEXT, "speculation": "off"})
-    long = text(1, 8200)
+    long, prompts = text(1, 8200), [text(seed, 100) + "0" for seed in (2, 3)]
     complete(server, "dense", long, 1)
     with locked(saved_dir(server)):  # a disk that takes its time
         complete(server, "dense", text(2, 100), 300)
         wait_until(lambda: is_saving(server), "the save to begin")
-        for seed in (2, 3):
-            Pair("dense", server, plain).ask(text(seed, 100) + "0")
+        answers = [complete(server, "dense", prompt, 4) for prompt in prompts]
         assert is_saving(server)
+    for prompt, answer in zip(prompts, answers, strict=True):
+        Pair("dense", server, plain).check(prompt, answer, 4)
     server.wait_for_log("moved the conversations to disk, since 8200 idle tokens")
     assert cached(complete(server, "dense", long + "0", 1)) == len(long)
 

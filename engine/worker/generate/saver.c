@@ -26,6 +26,8 @@ enum {
     /* A save begins this many tokens of each answer before the pool is full, or this part of it. */
     AHEAD_TOKENS = 256,
     AHEAD_PART = 64,
+    /* A save that nobody waits for gets this part of a turn, which is about as long as a step. */
+    LEISURE_PART = 8,
     REST_TURN_MS = 50, /* after which an idle engine looks for new work */
 };
 
@@ -35,6 +37,7 @@ struct slot_note {
 };
 
 struct save {
+    const struct saver *saver;
     int32_t slot;
     int64_t size_bytes, start_us;
     int result;
@@ -78,14 +81,13 @@ static const char *explain(int error)
 
 static void write_save(void *data)
 {
-    struct saver *saver = data;
-    struct save *save = &saver->save;
+    struct save *save = data;
+    const struct saver *saver = save->saver;
     save->result = state_store_write(&saver->store, save->slot, save->size_bytes, saver->flush);
 }
 
-static void report_save(struct saver *saver, const char *how)
+static void report_save(struct saver *saver, const struct save *save, const char *how)
 {
-    const struct save *save = &saver->save;
     if (save->result < 0) {
         report_failure(saver, save->slot, save->size_bytes, explain(-save->result));
         saver->retry_at_ms = clock_now_ms() + RETRY_AFTER_MS;
@@ -112,7 +114,7 @@ void saver_finish(struct saver *saver)
     if (saver->restores)
         restore_end(&saver->restore, ", between steps");
     else
-        report_save(saver, ", between steps");
+        report_save(saver, &saver->save, ", between steps");
     saver->turns = NULL;
     saver->restores = saver->awaited = false;
 }
@@ -133,17 +135,17 @@ static bool is_saving(const struct saver *saver, int32_t slot)
     return saver->turns && !saver->restores && saver->save.slot == slot;
 }
 
-/* The engine does nothing else meanwhile. */
+/* The engine does nothing else meanwhile, and what is under way between steps stands still. */
 static void save_at_once(struct saver *saver, int32_t slot, int64_t size_bytes)
 {
-    saver->save = (struct save){slot, size_bytes, clock_now_us(), 0};
+    struct save save = {saver, slot, size_bytes, clock_now_us(), 0};
     enum time_use before = time_use_begin(TIME_USE_SAVES);
-    write_save(saver);
+    write_save(&save);
     time_use_resume(before);
-    if (saver->save.result == 0 && size_bytes >= TIMED_LEAST_BYTES)
+    if (save.result == 0 && size_bytes >= TIMED_LEAST_BYTES)
         saver->bytes_per_ms =
-            (saver->bytes_per_ms + (double)size_bytes / ms_since(saver->save.start_us)) / 2;
-    report_save(saver, "");
+            (saver->bytes_per_ms + (double)size_bytes / ms_since(save.start_us)) / 2;
+    report_save(saver, &save, "");
 }
 
 static bool is_streaming(const struct scheduler *scheduler)
@@ -227,7 +229,6 @@ static void save_before_loss(void *data, int32_t index, int32_t kept)
     if (!is_loss(slot, kept) || saver->notes[index].warned_at == slot->used_at ||
         !decide_on_file(saver, index))
         return;
-    saver_finish(saver);
     int64_t size_bytes = state_file_size_bytes(saver->cache, index);
     const char *why = objection(saver, size_bytes, is_streaming(saver->scheduler));
     if (why)
@@ -247,9 +248,9 @@ static void save_ahead(struct saver *saver, int32_t index, int32_t kept)
     if (!decide_on_file(saver, index))
         return;
     saver->save =
-        (struct save){index, state_file_size_bytes(saver->cache, index), clock_now_us(), 0};
+        (struct save){saver, index, state_file_size_bytes(saver->cache, index), clock_now_us(), 0};
     if (!objection(saver, saver->save.size_bytes, false))
-        saver->turns = turns_start("save", write_save, saver);
+        saver->turns = turns_start("save", write_save, &saver->save);
 }
 
 /* By how many cells the pool is too small, if the running sequences need `more_cells` than they
@@ -288,9 +289,11 @@ bool saver_step(struct saver *saver)
     if (!saver)
         return true;
     if (saver->scheduler->running_count) {
-        save_ahead_of_trims(saver, excess_cells(saver, 0), -1);
-        lend_turn(saver, prefill_size_pause_ms(saver->prefill));
-    } else if (saver->awaited) {
+        int64_t excess = excess_cells(saver, 0);
+        save_ahead_of_trims(saver, excess, -1);
+        lend_turn(saver, prefill_size_pause_ms(saver->prefill) /
+                             (saver->awaited || excess > 0 ? 1 : LEISURE_PART));
+    } else if (saver->awaited || !saver->cache->pool_cells) { /* see may_overtake */
         saver_finish(saver);
     }
     return !saver->awaited;
@@ -305,6 +308,14 @@ static int32_t kept_under(const struct slot *slot, const struct sequence *sequen
     bool displaces = !reuse_continues(slot->prompt_count, kept) &&
                      slot->run.count - kept >= slot->run.count / LOST_LEAST_PART;
     return displaces ? kept : INT32_MAX;
+}
+
+/* Whether a file may be written or read at once, beside the one that is under way. The plan has a
+ * buffer for one context's cells, so that takes a pool. */
+static bool may_overtake(const struct saver *saver, int64_t size_bytes)
+{
+    return saver->cache->pool_cells &&
+           (double)size_bytes / saver->bytes_per_ms <= prefill_size_pause_ms(saver->prefill);
 }
 
 bool saver_lets_start(struct saver *saver, const struct sequence *sequence,
@@ -324,8 +335,11 @@ bool saver_lets_start(struct saver *saver, const struct sequence *sequence,
     int32_t freed = reuse_own_cells(cache, slot, placement->source == slot ? held : 0);
     int64_t excess = excess_cells(saver, sequence->run.count - held - freed);
     if (saver->turns) {
-        saver->awaited = is_saving(saver, slot) || own.resumed || excess > 0 ||
-                         (is_loss(&cache->slots[slot], kept) && saver_lacks(saver, slot));
+        int64_t own_bytes = state_footer_offset(&own.file.footer, STATE_FILE_SECTION_COUNT);
+        saver->awaited = is_saving(saver, slot) || excess > 0 ||
+                         (own.resumed && !may_overtake(saver, own_bytes)) ||
+                         (is_loss(&cache->slots[slot], kept) && saver_lacks(saver, slot) &&
+                          !may_overtake(saver, state_file_size_bytes(cache, slot)));
     } else {
         save_ahead(saver, slot, kept);
         save_ahead_of_trims(saver, excess, slot);
@@ -344,6 +358,8 @@ static void restore_at_once(struct saver *saver, const struct sequence *sequence
     time_use_resume(before);
     if (!restore_end(&saver->restore, "")) {
         *placement = reuse_place(cache, &sequence->run, sequence_first_output(sequence));
+        save_before_loss(saver, placement->slot,
+                         kept_under(&cache->slots[placement->slot], sequence));
         return;
     }
     int32_t matched = token_run_common_prefix(&cache->slots[slot].run, &sequence->run,

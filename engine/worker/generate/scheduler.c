@@ -36,6 +36,9 @@ static bool skips_the_queue(const struct sequence *sequence)
 
 static bool goes_before(const struct sequence *one, const struct sequence *other)
 {
+    /* Its conversation is in a slot that any other could take. */
+    if (one->read_ahead != other->read_ahead)
+        return one->read_ahead;
     if (skips_the_queue(one) != skips_the_queue(other))
         return skips_the_queue(one);
     return one->order < other->order;
@@ -286,9 +289,13 @@ static int seat(struct scheduler *scheduler, struct sequence *sequence,
                  sequence->saved.cells);
     sequence->restore_by_ms = 0;
     int prepared = saver_prepare(scheduler->saver, sequence, may_restore, placement, fault);
-    if (prepared)
-        return prepared;
+    if (prepared < 0)
+        return -1;
     TAILQ_REMOVE(&scheduler->waiting, sequence, link);
+    if (prepared) {
+        enqueue(scheduler, sequence);
+        return 1;
+    }
     sequence->slot = placement->slot;
     scheduler->running[placement->slot] = sequence;
     scheduler->running_count++;

@@ -4,7 +4,7 @@ import pytest
 
 from harness import BUILD, room, run
 from harness.adapters import write_adapter
-from harness.media import TINY_WIDTH, ask, cached, peak_bytes, scores, send, user
+from harness.media import ask, cached, peak_bytes, scores, send, user
 
 QUESTION = user("Tell me about it. " * 30)
 

@@ -1,12 +1,13 @@
 /* An LD_PRELOAD library in which a disk hangs. While the file that STALL names exists, opening or
- * syncing a path that contains that file's text does not return. Each call that is held up leaves
- * a file called STALL.held. */
+ * syncing a path that contains that file's text does not return, and nor does pread on a thread
+ * whose name contains it. Each call that is held up leaves a file called STALL.held. */
 #include <fcntl.h>
 #include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -52,4 +53,13 @@ int fsync(int fd)
     if (readlink(link, path, sizeof path - 1) > 0)
         hold_up(path);
     return (int)syscall(SYS_fsync, fd);
+}
+
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): glibc's are reserved */
+ssize_t pread(int fd, void *out, size_t size_bytes, off_t offset)
+{
+    char thread[16] = "";
+    prctl(PR_GET_NAME, thread);
+    hold_up(thread);
+    return syscall(SYS_pread64, fd, out, size_bytes, offset);
 }

@@ -1,10 +1,13 @@
 """A busy engine saves and restores between its steps, and idle conversations leave the pool."""
 
+import contextlib
+import re
 from pathlib import Path
 
 import pytest
 
-from harness import wait_until
+from harness import BUILD, wait_until
+from harness.facts import with_infill
 from test_conversations import LENGTH, SETTINGS, TAIL, files, locked, saved_dir
 from test_serving_cache import Pair, cached, complete, text
 
@@ -65,6 +68,47 @@ def test_it_comes_back_between_steps_in_a_slot_among_streams(roomd, models, plai
     server.wait_for_log(r"restored \d+ tokens of a conversation .* between steps")
     assert cached(answer) >= LENGTH - TAIL
     pair.check(text(1, LENGTH) + "0", answer, 12)
+
+
+@pytest.mark.unsanitized
+def test_a_restored_slot_stays_with_its_request(roomd, models, tmp_path):
+    """An editor's completion, which passes the queue, arrives while the file is being read."""
+    control = tmp_path / "stall"
+    config = f"""
+[model coder]
+path = {with_infill(models[0], tmp_path / "coder.gguf")}
+environment = LD_PRELOAD={BUILD}/tests/doubles/stall.so
+environment = STALL={control}
+"""
+    settings = SETTINGS | {"context": CONTEXT, "parallel": 2, "speculation": "off"}
+    server = roomd(config=config, sandbox="off", **settings)
+    complete(server, "coder", text(1, LENGTH))
+    server.post("/models/coder/unload").expect()
+    with endless_answer(server, "coder") as stream:
+        control.write_text("restore")
+        body = {"model": "coder", "prompt": text(1, LENGTH) + "0", "max_tokens": 1}
+        returning = server.send("POST", "/v1/completions", body)
+        wait_until(control.with_suffix(".held").exists)
+        editor = server.send("POST", "/v1/completions", body | {"prompt": "A", "suffix": "B"})
+        for _ in range(300):  # steps, in which that reaches the engine's queue
+            next(stream)
+        control.unlink()
+        assert cached(returning.read().expect()) == LENGTH
+        editor.read().expect()
+    assert len(re.findall(r"restored \d+ tokens", server.log)) == 1
+
+
+@pytest.mark.parametrize("streams", [0, 1])
+def test_a_request_that_parts_from_its_restored_file_displaces_nothing_else(roomd, models, streams):
+    settings = SETTINGS | {"context": CONTEXT, "parallel": 2 + streams, "speculation": "off"}
+    server = roomd(*models, **settings)
+    complete(server, "dense", text(1, 300) + text(2, 3000), 1)
+    server.post("/models/dense/unload").expect()
+    with endless_answer(server, "dense") if streams else contextlib.nullcontext():
+        for seed in (3, 4):  # too short for a file
+            complete(server, "dense", text(seed, 100), 1)
+        assert cached(complete(server, "dense", text(1, 300) + "!", 1)) == 300
+        assert cached(complete(server, "dense", text(4, 100) + "!", 1)) == 100
 
 
 def test_a_conversation_is_saved_before_a_growing_answer_takes_its_cells(roomd, models, plain):

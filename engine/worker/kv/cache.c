@@ -215,6 +215,7 @@ int cache_take(struct cache *cache, const struct slot_choice *placement, int32_t
 {
     int32_t slot = placement->slot, reused = placement->reused;
     cache->slots[slot].busy = true;
+    cache->slots[slot].restored = false;
     cache->slots[slot].prompt_count = prompt_count;
     cache->clock++;
     bool copied = placement->source != slot;
@@ -298,5 +299,6 @@ void cache_adopt(struct cache *cache, int32_t slot, const struct token_run *run,
 {
     cache->slots[slot].prompt_count = prompt_count;
     cache->slots[slot].run = *run;
+    cache->slots[slot].restored = true;
     cache->used_cells = count_cells(cache, false);
 }

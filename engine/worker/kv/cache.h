@@ -14,6 +14,7 @@ struct slot {
     int32_t reserved_cells; /* 0 unless a state from outside is on its way in */
     bool busy;
     bool rolled_back; /* its recurrent state, since its last batch */
+    bool restored;    /* from a file, and not taken since */
     uint64_t used_at; /* in requests started */
 };
 

@@ -89,7 +89,8 @@ struct slot_choice reuse_place(struct cache *cache, const struct token_run *run,
             option.source = best.source;
             option.reused = best.reused;
         }
-        if (!reuse_continues(cache->slots[i].prompt_count, matched))
+        /* What a restored slot loses stays in its file. */
+        if (!cache->slots[i].restored && !reuse_continues(cache->slots[i].prompt_count, matched))
             cost += loss(cache, i, matched);
         if (cost < least_cost) {
             least_cost = cost;

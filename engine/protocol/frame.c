@@ -116,6 +116,7 @@ static void lay_job(struct codec *codec, void *message)
     codec_int(codec, &job->truncation.input_tokens, 0, INT32_MAX);
     codec_int(codec, &job->truncation.document_tokens, 0, INT32_MAX);
     CODEC_ENUM(codec, job->last_speaker, ENGINE_SPEAKER_COUNT);
+    codec_int(codec, &job->task_end_bytes, 0, INT32_MAX);
     codec_int(codec, &job->choices, 0, ENGINE_CHOICES_MAX);
     codec_int(codec, &job->max_tokens, -1, INT32_MAX);
     CODEC_PLAIN(codec, job->sampling);

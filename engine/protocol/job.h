@@ -111,6 +111,7 @@ struct engine_job {
 
     /* The rest is for ENGINE_TASK_GENERATE. Result index = prompt index x choices + choice. */
     enum engine_speaker last_speaker;
+    int32_t task_end_bytes; /* 0, or where the user's message ends that the rest of a chat serves */
     int32_t choices;
     int32_t max_tokens; /* -1: until the context is full */
     struct sampling sampling;

@@ -262,3 +262,21 @@ struct prompt_place prompt_map_find(const struct prompt_map *map, uint32_t offse
                                        message->content.start_bytes + message->trimmed_bytes);
     return place;
 }
+
+static bool is_instruction(const struct message_place *message)
+{
+    return strcmp(message->role, "system") == 0 || strcmp(message->role, "developer") == 0;
+}
+
+uint32_t prompt_map_task_end_bytes(const struct prompt_map *map)
+{
+    int32_t user = map->message_count - 1;
+    while (user >= 0 && strcmp(map->messages[user].role, "user") != 0)
+        user--;
+    if (user < 0 || user == map->message_count - 1)
+        return 0;
+    uint32_t end_bytes = map->messages[user].span.end_bytes;
+    for (int32_t i = user + 1; i < map->message_count && is_instruction(&map->messages[i]); i++)
+        end_bytes = MAX(end_bytes, map->messages[i].span.end_bytes);
+    return end_bytes;
+}

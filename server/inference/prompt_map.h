@@ -24,5 +24,8 @@ int prompt_map_make(const struct conversation *conversation, const struct engine
 void prompt_map_free(struct prompt_map *map);
 
 struct prompt_place prompt_map_find(const struct prompt_map *map, uint32_t offset_bytes);
+/* Where the user's last message ends, with the system's that follow it at once. 0 if no message
+ * follows it, or it was not found. */
+uint32_t prompt_map_task_end_bytes(const struct prompt_map *map);
 
 #endif

@@ -264,6 +264,7 @@ static int prepare_job(struct run *run, struct fault *fault)
     if (run->job.rendered.text && request->job.task == ENGINE_TASK_GENERATE &&
         prompt_map_make(&run->job.conversation, &run->job.rendered, &run->progress.map, fault) < 0)
         return -1;
+    run->job.work.task_end_bytes = (int32_t)prompt_map_task_end_bytes(&run->progress.map);
     run->hold.has_media = run->job.rendered.media_count > 0;
     run->hold.keep_alive_ms = request->keep_alive_ms;
     run->hold.media_may_go = true;

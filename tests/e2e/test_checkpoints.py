@@ -91,14 +91,18 @@ def test_an_edited_question_resumes_after_the_message_before_it(chat):
     assert chat.resumed([*history, said("user", 4, 100)]) >= 400
 
 
+def tool_turn(turn, result_length=8):
+    thought = {"role": "assistant", "content": "", "reasoning_content": text(turn, 4)}
+    function = {"name": "A", "arguments": "{}"}
+    thought["tool_calls"] = [{"id": f"c{turn}", "type": "function", "function": function}]
+    return [thought, said("tool", -turn, result_length) | {"tool_call_id": f"c{turn}"}]
+
+
 def call_tools(chat, messages, turns):
     """Returns the conversation, each turn of which must resume at the end of the last prompt."""
     length = chat.send(messages)["usage"]["prompt_tokens"]
     for turn in range(turns):
-        thought = {"role": "assistant", "content": "", "reasoning_content": text(turn, 4)}
-        function = {"name": "A", "arguments": "{}"}
-        thought["tool_calls"] = [{"id": f"c{turn}", "type": "function", "function": function}]
-        messages = [*messages, thought, said("tool", -turn, 8) | {"tool_call_id": f"c{turn}"}]
+        messages = [*messages, *tool_turn(turn)]
         answer = chat.send(messages)
         assert cached(answer) >= length - MARKERS
         length = answer["usage"]["prompt_tokens"]
@@ -118,6 +122,57 @@ def test_a_question_after_tool_calls_resumes_at_the_start_of_the_task(chat, turn
     if unloads:
         chat.unload()
     assert 700 <= chat.resumed([*messages, said("assistant", 5, 20), said("user", 6, 20)]) < 800
+
+
+def test_it_also_does_where_the_task_was_first_seen_half_done(chat):
+    """As after a lost cache. The file has room for four of the history's many checkpoints."""
+    messages = [said("system", 1, 600), said("user", 2, 200)]
+    for turn in range(4):
+        messages += tool_turn(turn, 700)
+    chat.send(messages)
+    chat.unload()
+    assert 800 <= chat.resumed([*messages, said("assistant", 5, 20), said("user", 6, 20)]) < 850
+
+
+@pytest.mark.parametrize("task", ["with a note", "half done"])
+def test_it_also_does_for_a_later_task_that_no_users_message_ends(chat, task):
+    messages = [said("system", 1, 200), said("user", 2, 100)]
+    chat.send(messages)
+    messages += [said("assistant", 3, 200), said("user", 4, 100)]
+    messages += [said("system", 7, 100)] if task == "with a note" else tool_turn(9)
+    messages = call_tools(chat, messages, 3)
+    chat.unload()
+    resumed = chat.resumed([*messages, said("assistant", 5, 20), said("user", 6, 20)])
+    assert resumed >= (700 if task == "with a note" else 600)
+
+
+def test_it_also_does_for_a_task_of_one_token(roomd, make_model, tmp_path):
+    """In a real vocabulary the role is one token too, so its two markers are as close as here."""
+    template = tmp_path / "short roles.jinja"
+    source = SETTINGS["chat_template"].read_text()
+    template.write_text(source.replace("+ message.role +", "+ message.role[0] +"))
+    model = make_model("hybrid", kind="hybrid", context=16384)
+    chat = Chat("hybrid", roomd(model, **SETTINGS | {"chat_template": template}), None)
+    messages = [said("user", 1, 600), said("assistant", 2, 300), said("user", 3, 1)]
+    messages += tool_turn(0, 100) + tool_turn(1, 100)
+    chat.send(messages)
+    assert cached(chat.send([*messages, said("assistant", 5, 20), said("user", 6, 20)])) >= 900
+
+
+@pytest.mark.parametrize("kind", ["hybrid", "swa"])
+def test_so_do_eight_agents_that_take_turns_in_four_slots(roomd, make_model, kind):
+    """Every other one is first seen after a tool call."""
+    settings = SETTINGS | {"save_conversations": None, "parallel": 4}
+    chat = Chat(kind, roomd(make_model(kind, kind=kind, context=16384), **settings), None)
+    agents = [
+        [said("system", 1, 600), said("user", 10 + agent, 400), *tool_turn(9) * (agent % 2)]
+        for agent in range(8)
+    ]
+    question = [said("assistant", 5, 20), said("user", 6, 20)]
+    for added in [], tool_turn(0, 100), tool_turn(1, 100), tool_turn(2, 100), question:
+        agents = [messages + added for messages in agents]
+        resumed = [cached(chat.send(messages)) for messages in agents]
+    assert min(resumed) >= 1000
 
 
 def test_the_debug_log_says_where_the_time_went(servers):

@@ -16,14 +16,15 @@ enum {
     ENDING_MOST = 512,     /* of such a question or line */
     /* A multiple of every usual micro-batch, so that points this far apart add none. */
     STRIDE = 2048,
-    KEPT_PLACES = 3, /* for the last message, its question and the tail */
+    KEPT_PLACES = 4, /* for the task, the last message, its question and the tail */
 };
 
 struct search {
     const struct token_run *run;
     const struct vocab *vocab;
     struct resume_start start;
-    int32_t latest; /* point or checkpoint */
+    int32_t latest;   /* point or checkpoint */
+    int32_t task_end; /* a control token, or 0 */
     struct resume_points points;
 };
 
@@ -53,12 +54,23 @@ static int32_t last_boundary(const struct search *search, int32_t first, int32_t
     return 0;
 }
 
+/* The first in [first, end), or 0. A task of one word ends too soon for a boundary. */
+static int32_t first_control(const struct search *search, int32_t first, int32_t end)
+{
+    for (int32_t i = first; i < end; i++)
+        if (is_control(search, i))
+            return i;
+    return 0;
+}
+
 static void add(struct search *search, int32_t count, bool anchor)
 {
     count = token_run_edge(search->run, count);
     if (count <= search->latest || count < search->start.held)
         return;
-    search->points.anchors[search->points.count] = anchor;
+    /* The user's next message returns to the task, past all of its turns. */
+    bool is_turn = search->task_end && count > search->task_end;
+    search->points.anchors[search->points.count] = anchor && !is_turn;
     search->latest = search->points.counts[search->points.count++] = count;
 }
 
@@ -83,18 +95,19 @@ static void add_within(struct search *search, int32_t first, int32_t end, bool i
         add(search, end - MIN(ENDING_MOST, length / 2), true);
 }
 
-/* The last message may be edited. Before it, points thin out from both ends: early messages are
- * shared between chats, and late ones are rewritten. */
+/* The last message may be edited, and the task's turns rewritten. Elsewhere, points thin out from
+ * both ends: early messages are shared between chats, and late ones are rewritten. */
 static void add_boundaries(struct search *search, int32_t tail)
 {
     int32_t held = search->start.held, last = last_boundary(search, held - MARKER_SPAN, tail);
     int32_t previous = 0;
     for (int32_t i = MAX(held - MARKER_SPAN, 1); i <= last; i++) {
-        if (!is_boundary(search, i))
+        if (!is_boundary(search, i) && i != search->task_end)
             continue;
         int32_t count = held && i < held + NEAR_HELD ? held : i;
-        int32_t gap = i < last ? MIN(search->latest, MAX(HISTORY_GAP, tail - i)) : 0;
-        if (count - search->latest >= MAX(gap, LEAST_GAP) && (i == last || has_room(search))) {
+        bool needed = i == last || i == search->task_end;
+        int32_t gap = needed ? 0 : MIN(search->latest, MAX(HISTORY_GAP, tail - i));
+        if (count - search->latest >= MAX(gap, LEAST_GAP) && (needed || has_room(search))) {
             if (has_room(search))
                 add_within(search, previous, count, false);
             add(search, count, true);
@@ -137,8 +150,10 @@ struct resume_points resume_points_find(const struct token_run *run, const struc
                                         struct resume_start start)
 {
     bool opens = start.kind == RESUME_OPENS;
-    struct search search = {run, vocab, start, start.checkpoint, {.count = 0}};
+    struct search search = {run, vocab, start, start.checkpoint, 0, {.count = 0}};
     int32_t tail = token_run_edge(run, find_tail(&search));
+    if (start.task_end)
+        search.task_end = first_control(&search, start.task_end, tail);
     if (opens)
         add_boundaries(&search, tail);
     if (tail - MAX(start.held, search.latest) >= TAIL_LEAST)

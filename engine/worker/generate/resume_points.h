@@ -22,6 +22,7 @@ struct resume_start {
     int32_t held;       /* the cells that need no prefill */
     int32_t checkpoint; /* the latest within those, or 0 */
     enum resume_kind kind;
+    int32_t task_end; /* 0, or the end of the user's last message, which tool calls follow */
 };
 
 struct resume_points {

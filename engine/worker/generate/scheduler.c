@@ -257,6 +257,7 @@ static enum resume_kind kind_of_start(const struct cache *cache, const struct se
 {
     int32_t earlier = cache->slots[placement->source].prompt_count;
     if (sequence->job->last_speaker == ENGINE_SPEAKER_USER || !placement->reused ||
+        sequence->job->task_end > placement->matched ||
         !reuse_continues(earlier, placement->matched))
         return RESUME_OPENS;
     /* Only a chat is known to go on as it did. */
@@ -270,9 +271,9 @@ static void plan_checkpoints(struct cache *cache, struct sequence *sequence, enu
     int32_t held = cache->slots[sequence->slot].run.count;
     const struct checkpoint *latest = checkpoints_find(&cache->checkpoints, &sequence->run, held);
     struct resume_points *points = &sequence->resume_points;
-    *points = resume_points_find(
-        &sequence->run, sequence->vocab,
-        (struct resume_start){sequence->prompt_count, held, latest ? latest->count : 0, kind});
+    struct resume_start start = {sequence->prompt_count, held, latest ? latest->count : 0, kind,
+                                 sequence->job->task_end};
+    *points = resume_points_find(&sequence->run, sequence->vocab, start);
     if (points->count && points->counts[0] == held && !cache->copy_pending)
         cache_anchor(cache, sequence->slot);
 }

@@ -167,6 +167,8 @@ int job_prepare(struct job *job, const struct engine_job *request, const struct 
         return -1;
     if (prompts_take(job, request, rules, fault))
         return -1;
+    if (request->task_end_bytes)
+        job->task_end = tokenizer_next_place(&job->places, (uint32_t)request->task_end_bytes);
     job_charge(job, held_bytes(job));
     return 0;
 }

@@ -57,6 +57,7 @@ struct job {
     struct dry_breakers breakers;
     uint64_t seed;
     enum engine_speaker last_speaker;
+    int32_t task_end; /* in tokens, as in struct resume_start */
     bool ignore_eos, show_control, echo, scores_draw;
     struct engine_bias *biases; /* with the bans that ignore_eos and the model imply */
     size_t bias_count;

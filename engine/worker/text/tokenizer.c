@@ -270,6 +270,15 @@ uint32_t tokenizer_offset_bytes(const struct vocab *vocab, const llama_token *to
     return (uint32_t)MIN(offset_bytes, next < count ? all[next].offset_bytes : UINT32_MAX);
 }
 
+int32_t tokenizer_next_place(const struct buf *places, uint32_t offset_bytes)
+{
+    const struct token_place *all = (const void *)places->data;
+    for (size_t i = 0; i < places->size_bytes / sizeof *all; i++)
+        if (all[i].offset_bytes >= offset_bytes)
+            return (int32_t)all[i].index;
+    return 0;
+}
+
 int tokenizer_add_framed(const struct vocab *vocab, const struct engine_prompt *prompt,
                          struct token_sink *sink, bool *out_opened, struct fault *fault)
 {

@@ -48,6 +48,8 @@ int tokenizer_add_text(const struct vocab *vocab, const struct engine_prompt *pr
  * it goes by the tokens' own bytes, which a vocabulary that normalizes makes a little inexact. */
 uint32_t tokenizer_offset_bytes(const struct vocab *vocab, const llama_token *tokens,
                                 const struct buf *places, int32_t index);
+/* The token of the first of `places` at or after that offset, or 0. */
+int32_t tokenizer_next_place(const struct buf *places, uint32_t offset_bytes);
 
 /* Adds the text between the model's opening and closing tokens, as its frame says and unless it has
  * them. *out_opened says whether the first token was added. */

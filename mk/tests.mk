@@ -97,6 +97,7 @@ $(addprefix $(BUILD)/tests/fuzz/fuzz_,chat_events import pull): $(CTL_LIB)
 $(BUILD)/tests/fuzz/fuzz_grammar: $(call objects,engine/worker/jobs/grammar_size.c)
 $(BUILD)/tests/fuzz/fuzz_reasoning: $(call objects,$(addprefix engine/worker/text/, \
 	line_limit reasoning stop_filter substring))
+$(BUILD)/tests/fuzz/fuzz_state_dir: $(call objects,engine/worker/kv/state_dir.c)
 $(BUILD)/tests/fuzz/fuzz_state_footer: $(call objects,engine/worker/kv/state_footer.c)
 $(BUILD)/tests/fuzz/fuzz_picture_file: $(call objects,engine/worker/media/picture_file.c)
 

@@ -15,17 +15,26 @@ enum {
     MAJOR_FAULTS_FIELD = 10,
 };
 
+int64_t patience_count_faults(const char *stat)
+{
+    int64_t faults = 0;
+    const char *at = strrchr(stat, ')');
+    for (int field = 1; at && (at = strchr(at + 1, ' ')); field++) {
+        if (field != MINOR_FAULTS_FIELD && field != MAJOR_FAULTS_FIELD)
+            continue;
+        int64_t count = strtoll(at, NULL, 10);
+        faults += MIN(MAX(count, 0), INT64_MAX - faults);
+    }
+    return faults;
+}
+
 static int64_t count_page_faults(pid_t pid)
 {
     char path[32];
     struct buf stat = {0};
-    int64_t faults = 0;
     (void)snprintf(path, sizeof path, "/proc/%d/stat", (int)pid);
-    const char *at = file_read(path, STAT_MAX_BYTES, &stat) ? NULL : strrchr(buf_text(&stat), ')');
-    for (int field = 1; at && (at = strchr(at + 1, ' ')); field++) {
-        if (field == MINOR_FAULTS_FIELD || field == MAJOR_FAULTS_FIELD)
-            faults += strtoll(at, NULL, 10);
-    }
+    int64_t faults =
+        file_read(path, STAT_MAX_BYTES, &stat) ? 0 : patience_count_faults(buf_text(&stat));
     buf_free(&stat);
     return faults;
 }

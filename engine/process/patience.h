@@ -10,4 +10,7 @@
 enum child_news child_wait_patiently(struct child *child, int64_t stall_ms,
                                      struct control_message *out);
 
+/* The minor and major page faults in the text of /proc/PID/stat. Never negative. */
+int64_t patience_count_faults(const char *stat);
+
 #endif

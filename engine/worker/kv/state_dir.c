@@ -42,7 +42,7 @@ struct census {
     int64_t file_bytes, temp_bytes;
     int count;
     char oldest[2 * STATE_DIR_NAME_BYTES]; /* from the shared folder */
-    int64_t oldest_ns;
+    struct timespec oldest_used;
 };
 
 static bool is_saved(const char *name)
@@ -76,16 +76,21 @@ static void count_temp(struct census *census, int dir_fd, const char *name)
     close(fd);
 }
 
+/* A file's date may lie beyond what 64 bits of nanoseconds hold. */
+static bool is_before(struct timespec one, struct timespec other)
+{
+    return one.tv_sec != other.tv_sec ? one.tv_sec < other.tv_sec : one.tv_nsec < other.tv_nsec;
+}
+
 static void count_file(struct census *census, int dir_fd, const char *folder, const char *name)
 {
     struct stat status;
     if (fstatat(dir_fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 || !S_ISREG(status.st_mode))
         return;
-    int64_t used_ns = status.st_mtim.tv_sec * INT64_C(1000000000) + status.st_mtim.tv_nsec;
-    if (!census->oldest[0] || used_ns < census->oldest_ns) {
+    if (!census->oldest[0] || is_before(status.st_mtim, census->oldest_used)) {
         (void)snprintf(census->oldest, sizeof census->oldest, "%.*s/%.*s", STATE_DIR_NAME_BYTES - 1,
                        folder, STATE_DIR_NAME_BYTES - 1, name);
-        census->oldest_ns = used_ns;
+        census->oldest_used = status.st_mtim;
     }
     census->file_bytes += status.st_size;
     census->count++;

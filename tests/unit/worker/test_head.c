@@ -11,7 +11,9 @@
 #include "engine/worker/llama/guard.h"
 
 #define FINE 1e-4F /* one wrong row among fifty moves a logit by more */
-#define ROUGH 0.1F /* for Gemma, whose activations come from a table of 16-bit numbers */
+/* For Gemma, whose activations come from a table of 16-bit numbers. With batches that differ from
+ * run to run, that moves a logit by up to about 0.1. Another token's differ by more than 2. */
+#define ROUGH 0.5F
 
 enum {
     SLOTS = 6,

@@ -130,9 +130,7 @@ bool ticket_add_slot_waits(struct ticket *ticket, const struct waiting_status *w
 
 cJSON *ticket_take_answer(struct ticket *ticket)
 {
-    enum request_kind kind = ticket->request.ask.kind;
-    if (kind == REQUEST_LEASE_CREATE || kind == REQUEST_LEASE_UPDATE ||
-        kind == REQUEST_LEASE_RELEASE)
+    if (ticket->request.stores)
         writer_flush(ticket->admission->store.writer);
     const struct admission_snapshot *snapshot = ticket_snapshot(ticket);
     return snapshot ? report_answer(&ticket->request, snapshot) : NULL;

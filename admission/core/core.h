@@ -148,6 +148,7 @@ struct request {
     struct model *model;
     struct holder *holder; /* the engine that it waits on or holds, or its lease when done */
     bool granted;
+    bool stores;  /* it changed what the lease file holds */
     bool follows; /* another request is making room for its model */
 };
 

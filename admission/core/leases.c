@@ -102,7 +102,8 @@ static bool update(struct core *core, struct request *request, struct holder *ho
     renew(core, holder, ask);
     if (shrinks)
         resize(core, holder, need);
-    if (shrinks || new_ttl)
+    request->stores = shrinks || new_ttl;
+    if (request->stores)
         core->hooks.leases_changed(core);
     if (!grows)
         answer(core, request, holder);
@@ -120,6 +121,7 @@ bool leases_submit(struct core *core, struct request *request)
         return update(core, request, holder);
     if (request->ask.kind == REQUEST_LEASE_RELEASE) {
         request->holder = holder->kind == HOLDER_LENDER ? holder : NULL;
+        request->stores = true;
         end(core, holder, EVENT_LEASE_RELEASED, "is released");
         if (!request->holder)
             request_finish(core, request);
@@ -156,6 +158,7 @@ static void grant(struct core *core, struct request *request, struct holder *hol
     note(core, EVENT_LEASE_GRANTED, holder->lease.name, "lease '%s' holds %s device and %s host",
          holder->lease.name, size_format(need.device_bytes).text,
          size_format(need.host_bytes).text);
+    request->stores = true;
     core->hooks.leases_changed(core);
     if (request->ask.lease.rpc)
         request->holder = holder;

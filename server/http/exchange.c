@@ -77,6 +77,11 @@ void exchange_list_query(const struct exchange *exchange, struct buf *out)
                               &(struct listing){.out = out, .separator = '?'});
 }
 
+bool exchange_is_surplus(const struct exchange *exchange)
+{
+    return exchange->client->surplus;
+}
+
 bool exchange_wait(struct exchange *exchange, struct pollfd *fds, size_t count, int64_t deadline_ms)
 {
     /* A surplus connection may be shut for reading while its client still waits. */

@@ -68,6 +68,9 @@ enum {
 /* poll() on up to EXCHANGE_WAIT_MAX descriptors. Returns false once the client has left. */
 bool exchange_wait(struct exchange *exchange, struct pollfd *fds, size_t count,
                    int64_t deadline_ms);
+/* Whether it came past the connection limit. It must then not wait long, and is not told if its
+ * client leaves. */
+bool exchange_is_surplus(const struct exchange *exchange);
 
 /* Each of these answers the request. */
 

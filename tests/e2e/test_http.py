@@ -165,3 +165,14 @@ def test_a_crowd_past_the_limit_shuts_out_no_whole_request(roomd, sent):
                 answers.append(server.send("PUT", lease, {}))
                 answers += [server.send("GET", path) for path in ("/health", "/budget")]
         assert [answer.read().status for answer in answers] == [200, 200, 429] * 5
+
+
+def test_a_resize_past_the_limit_keeps_no_place_by_waiting(roomd):
+    server = roomd(max_connections=1, memory_limit="1G")
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port)) as first:
+        for name in ("large", "small"):
+            size = 600 * MIB if name == "large" else MIB
+            first.request("POST", "/leases", json.dumps({"name": name, "host_bytes": size}))
+            lease = "/leases/" + json.load(first.getresponse())["id"]
+        resize = server.send("PUT", lease, {"host_bytes": 600 * MIB, "wait_seconds": 300})
+        assert resize.read().expect(503)["error"]["code"] == "no_room"

@@ -76,6 +76,9 @@ static void ask(struct exchange *exchange, enum request_kind kind,
         struct fields root = fields_root(body, &problem.fault);
         read(&root, &request.lease);
     }
+    /* The few places past the connection limit must keep coming free for renewals. */
+    if (exchange_is_surplus(exchange))
+        request.lease.wait_ms = 0;
     if (problem.fault.kind == FAULT_NONE)
         answer_ticket(exchange, &request, kind == REQUEST_LEASE_CREATE ? 201 : 200);
     else

@@ -23,7 +23,7 @@ struct catalog {
     struct engine_device device;
 
     /* Held for a whole scan, and to change anything below. */
-    pthread_mutex_t scan_lock;
+    struct disk_lock scan_lock;
     struct file_stamps folders;
     struct buf warnings; /* of the last scan */
 
@@ -73,10 +73,11 @@ static int rescan(struct catalog *catalog, struct fault *fault)
 
 static int refresh(struct catalog *catalog, struct fault *fault)
 {
-    pthread_mutex_lock(&catalog->scan_lock);
+    if (disk_lock_take(&catalog->scan_lock, catalog->config, fault) < 0)
+        return -1;
     int result = file_stamps_unchanged(&catalog->folders) ? 0 : rescan(catalog, fault);
     catalog->round++;
-    pthread_mutex_unlock(&catalog->scan_lock);
+    disk_lock_release(&catalog->scan_lock);
     return result;
 }
 
@@ -121,7 +122,7 @@ struct catalog *catalog_create(struct config *config, const struct engine_device
                                 .round = 1,
                                 .config = config_ref(config),
                                 .device = *device,
-                                .scan_lock = PTHREAD_MUTEX_INITIALIZER,
+                                .scan_lock.mutex = PTHREAD_MUTEX_INITIALIZER,
                                 .index_lock = PTHREAD_MUTEX_INITIALIZER};
     kept_ids_read(&catalog->index.kept, config->state_dir);
     if (refresh(catalog, fault) == 0)
@@ -222,6 +223,11 @@ static struct model_spec *look_up(struct catalog *catalog, const char *name, enu
         return NULL;
 
     struct model_spec *spec = validate(catalog, model, fault);
+    if (!spec && fault->kind == FAULT_QUEUE_FULL) {
+        *out_doubt = DOUBT_NONE;
+        catalog_model_unref(model);
+        return NULL;
+    }
     struct stat status;
     bool is_gone = !spec && (*model->settings->draft_model || !file_stamp(model->path, &status));
     bool is_revised =
@@ -277,8 +283,9 @@ static int list_all(struct catalog *catalog, struct catalog_entry **out, size_t 
     if (!models)
         return fault_no_memory(fault);
     struct catalog_entry *entries = calloc(count + 1, sizeof *entries);
+    int result = entries ? 0 : fault_no_memory(fault);
     for (size_t i = 0; i < count; i++) {
-        if (!entries) {
+        if (!entries || result < 0) {
             catalog_model_unref(models[i]);
             continue;
         }
@@ -289,10 +296,14 @@ static int list_all(struct catalog *catalog, struct catalog_entry **out, size_t 
                                             .is_ollamas = models[i]->is_ollamas,
                                             .owner = models[i]};
         COPY_TEXT(entries[i].id, models[i]->id);
+        if (!entries[i].spec && damage.kind == FAULT_QUEUE_FULL)
+            result = fault_set(fault, damage.kind, "%s", damage.message);
     }
     free((void *)models);
-    if (!entries)
-        return fault_no_memory(fault);
+    if (result < 0) {
+        catalog_list_free(entries, entries ? count : 0);
+        return -1;
+    }
     *out = entries;
     *out_count = count;
     return 0;

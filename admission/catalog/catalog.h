@@ -1,6 +1,7 @@
 /* The models on disk, by id. Thread-safe. Its calls read the disk, so the admission thread never
  * makes them, except for the reference counts. What they read is kept for all requests, so none
- * of it is charged to the caller's share of the account. */
+ * of it is charged to the caller's share of the account. Those that read fail with
+ * FAULT_QUEUE_FULL while too many wait for a disk. */
 #ifndef ADMISSION_CATALOG_CATALOG_H
 #define ADMISSION_CATALOG_CATALOG_H
 

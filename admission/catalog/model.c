@@ -39,7 +39,7 @@ struct catalog_model *catalog_model_create(const char *id, const struct found_fi
     *model = (struct catalog_model){.is_ollamas = file->is_ollamas,
                                     .settings = settings,
                                     .references = 1,
-                                    .lock = PTHREAD_MUTEX_INITIALIZER};
+                                    .lock.mutex = PTHREAD_MUTEX_INITIALIZER};
     model->id = (char *)(model + 1); /* the three texts follow the struct */
     model->path = stpcpy(model->id, id) + 1;
     model->revision_path = stpcpy(model->path, path) + 1;
@@ -360,7 +360,8 @@ struct model_spec *catalog_model_validate(struct catalog_model *model,
     for (size_t i = 0; i < list->count; i++)
         paths_hash =
             XXH3_64bits_withSeed(list->items[i].path, strlen(list->items[i].path), paths_hash);
-    pthread_mutex_lock(&model->lock);
+    if (disk_lock_take(&model->lock, config, fault) < 0)
+        return NULL;
     bool moved = paths_hash != model->paths_hash;
     model->paths_hash = paths_hash;
     if (moved) { /* the key may stay the same, but the spec holds the old paths */
@@ -372,6 +373,6 @@ struct model_spec *catalog_model_validate(struct catalog_model *model,
     else if (model->damage)
         fault_set(fault, FAULT_BAD_FILE, "%s", model->damage);
     struct model_spec *spec = model->spec ? model_spec_ref(model->spec) : NULL;
-    pthread_mutex_unlock(&model->lock);
+    disk_lock_release(&model->lock);
     return spec;
 }

@@ -2,10 +2,10 @@
 #ifndef ADMISSION_CATALOG_MODEL_H
 #define ADMISSION_CATALOG_MODEL_H
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "admission/catalog/catalog.h"
+#include "admission/catalog/disk_lock.h"
 #include "admission/catalog/scan.h"
 
 struct catalog_model {
@@ -17,7 +17,7 @@ struct catalog_model {
     const struct model_settings *settings;
 
     atomic_uint references;
-    pthread_mutex_t lock; /* over the rest, so that a slow file holds up only its own model */
+    struct disk_lock lock; /* over the rest, so that a slow file holds up only its own model */
     struct file_stamps files;
     uint64_t paths_hash; /* of the list that they were read from */
     struct model_spec *spec;
@@ -32,7 +32,8 @@ struct catalog_model *catalog_model_ref(struct catalog_model *model);
 /* Accepts NULL. */
 void catalog_model_unref(struct catalog_model *model);
 
-/* A new reference. Reads the headers only if the files have changed since the last call. */
+/* A new reference. Reads the headers only if the files have changed since the last call.
+ * FAULT_QUEUE_FULL says nothing of the model: see disk_lock.h. */
 struct model_spec *catalog_model_validate(struct catalog_model *model,
                                           const struct engine_files *list, struct config *config,
                                           const struct engine_device *device, struct fault *fault);

@@ -14,11 +14,13 @@ struct admission;
  * capacity_bytes, which a catalog needs. */
 struct admission *admission_start(struct config *config, struct engine_device *device,
                                   struct fault *fault);
-/* Tickets opened after this are decided under `config`. An engine whose model is not in `catalog`,
- * or would now start otherwise, ends once it is idle. Reads the disk. A failure changes nothing.
+/* Tickets opened after this are decided under `config`. An engine whose model is not in `entries`,
+ * or would now start otherwise, ends once it is idle. That list was begun at `listed_ms`. It is
+ * taken over even by a failure, which changes nothing else.
  * Call it once after the start too: it tells admission which names share an engine. */
 int admission_reconfigure(struct admission *admission, struct config *config,
-                          struct catalog *catalog, struct fault *fault);
+                          struct catalog_entry *entries, size_t entry_count, int64_t listed_ms,
+                          struct fault *fault);
 /* From now on /health says "stopping", and no lease expires, since its renewal may be waiting for
  * the next daemon. Requests are decided as before. */
 void admission_announce_stop(struct admission *admission);
@@ -29,6 +31,9 @@ void admission_revoke_all(struct admission *admission);
 /* Once every ticket is closed: does both of the above, waits for the engines up to a deadline,
  * and frees it. Accepts NULL. */
 void admission_stop(struct admission *admission);
+/* The same while tickets may still be open, just before the process ends: it frees nothing that
+ * they use. */
+void admission_halt(struct admission *admission);
 
 /* The body of /health, from the latest reading: it waits for nothing. The caller owns it.
  * *out_serving is false when stopping or stuck. */

@@ -16,6 +16,7 @@ struct reconfiguration {
     struct config *config;
     struct catalog_entry *entries;
     size_t entry_count;
+    int64_t listed_ms;
 };
 
 static void on_engine_report(void *holder, const struct engine_report *report)
@@ -109,7 +110,8 @@ static void take_sample(struct admission *admission, int64_t now_ms)
 
 static void reconfigure(struct admission *admission, struct reconfiguration *change)
 {
-    core_reconfigure(admission->core, change->config, change->entries, change->entry_count);
+    core_reconfigure(admission->core, change->config, change->entries, change->entry_count,
+                     change->listed_ms);
     config_unref(admission->reloaded);
     admission->reloaded = change->config;
     catalog_list_free(change->entries, change->entry_count);
@@ -229,16 +231,18 @@ struct admission *admission_start(struct config *config, struct engine_device *d
 }
 
 int admission_reconfigure(struct admission *admission, struct config *config,
-                          struct catalog *catalog, struct fault *fault)
+                          struct catalog_entry *entries, size_t entry_count, int64_t listed_ms,
+                          struct fault *fault)
 {
-    struct reconfiguration *change = calloc(1, sizeof *change);
-    if (!change)
+    struct reconfiguration *change = malloc(sizeof *change);
+    if (!change) {
+        catalog_list_free(entries, entry_count);
         return fault_no_memory(fault);
-    if (catalog_list(catalog, &change->entries, &change->entry_count, fault) < 0) {
-        free(change);
-        return -1;
     }
-    change->config = config_ref(config);
+    *change = (struct reconfiguration){.config = config_ref(config),
+                                       .entries = entries,
+                                       .entry_count = entry_count,
+                                       .listed_ms = listed_ms};
     admission->max_queue = config->max_queue;
     mailbox_send(&admission->mailbox, (struct message){MESSAGE_RECONFIGURE, .subject = change});
     return 0;
@@ -262,14 +266,20 @@ void admission_revoke_all(struct admission *admission)
     mailbox_send(&admission->mailbox, (struct message){.kind = MESSAGE_REVOKE});
 }
 
-void admission_stop(struct admission *admission)
+void admission_halt(struct admission *admission)
 {
-    if (!admission)
-        return;
     admission_revoke_all(admission);
     mailbox_send(&admission->mailbox, (struct message){.kind = MESSAGE_QUIT});
     pthread_join(admission->thread, NULL);
     store_put_leases(&admission->store, admission->core);
+    writer_flush(admission->store.writer);
+}
+
+void admission_stop(struct admission *admission)
+{
+    if (!admission)
+        return;
+    admission_halt(admission);
     store_close(&admission->store);
     bool in_use = false;
     for (size_t i = 0; i < admission->core->holder_count; i++)

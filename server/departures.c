@@ -5,7 +5,6 @@
 #include <time.h>
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/thread.h"
 
 enum {
@@ -27,7 +26,9 @@ static void *look_for_models(void *argument)
     for (const char *id = check->ids.data; id < end; id = strchr(id, '\0') + 1) {
         struct fault fault;
         struct model_spec *spec = catalog_find(check->setup->catalog, id, &fault);
-        check->any_is_gone |= spec ? strcmp(spec->id, id) != 0 : fault.kind != FAULT_NO_MEMORY;
+        check->any_is_gone |= spec
+                                  ? strcmp(spec->id, id) != 0
+                                  : fault.kind != FAULT_NO_MEMORY && fault.kind != FAULT_QUEUE_FULL;
         model_spec_unref(spec);
     }
     return NULL;
@@ -58,28 +59,24 @@ static struct departure_check *start_check(const struct admission_snapshot *snap
     return NULL;
 }
 
-static void finish_check(struct departures *departures, struct server *server)
+static bool finish_check(struct departures *departures)
 {
-    const struct setup *setup = server->setup;
-    struct fault fault;
     bool is_sure = departures->check->any_is_gone && departures->missed_one;
     departures->missed_one = departures->check->any_is_gone && !is_sure;
-    if (is_sure &&
-        admission_reconfigure(server->admission, setup->config, setup->catalog, &fault) < 0)
-        log_warn("cannot list the models: %s", fault.message);
     free_check(departures->check);
     departures->check = NULL;
+    return is_sure;
 }
 
-void departures_advance(struct departures *departures, struct server *server)
+bool departures_advance(struct departures *departures, struct server *server)
 {
     if (departures->check) {
         if (pthread_tryjoin_np(departures->check->thread, NULL) == 0)
-            finish_check(departures, server);
+            return finish_check(departures);
     } else if (departures->ticket) {
         enum ticket_state state = ticket_state(departures->ticket);
         if (state == TICKET_WAITING)
-            return;
+            return false;
         if (state == TICKET_DONE)
             departures->check = start_check(ticket_snapshot(departures->ticket), server);
         ticket_close(departures->ticket);
@@ -90,6 +87,7 @@ void departures_advance(struct departures *departures, struct server *server)
         departures->ticket = ticket_open(server->admission, &request, &fault);
         departures->due_ms = clock_now_ms() + CHECK_PERIOD_MS;
     }
+    return false;
 }
 
 void departures_stop(struct departures *departures)

@@ -13,8 +13,8 @@ struct departures {
     bool missed_one; /* the last check did, but the file may only have been on its way */
 };
 
-/* Reads the disk only once a check has read it, and found a model gone. */
-void departures_advance(struct departures *departures, struct server *server);
+/* Returns whether one is gone, so that admission needs a new list of the models. */
+bool departures_advance(struct departures *departures, struct server *server);
 /* Waits for a moment at most, and leaves a check that the disk holds up behind. */
 void departures_stop(struct departures *departures);
 

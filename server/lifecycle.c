@@ -10,14 +10,13 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "server/departures.h"
-#include "server/preload.h"
 #include "server/retrial.h"
 #include "server/watchdog.h"
 #include "systemd/service.h"
 
 enum {
     TICK_MS = 250,
-    DRAIN_TICK_MS = 10,
+    QUICK_TICK_MS = 10,
     STOP_SLACK_MS = 30000,
     FAREWELL_MS = 3000, /* for the errors of answers that were cut short to be written */
 };
@@ -26,8 +25,8 @@ struct lifecycle {
     struct server *server;
     struct http *http;
     int signal_fd;
-    struct preload preload;
-    bool wants_reload, wants_stop;
+    struct reload reload;
+    bool wants_stop;
 };
 
 int lifecycle_catch_signals(struct fault *fault)
@@ -46,15 +45,16 @@ int lifecycle_catch_signals(struct fault *fault)
 static bool tick(struct lifecycle *life, int timeout_ms)
 {
     struct pollfd fds[] = {{.fd = life->signal_fd, .events = POLLIN},
-                           {.fd = preload_fd(&life->preload), .events = POLLIN}};
+                           {.fd = preload_fd(&life->reload.preload), .events = POLLIN}};
     poll(fds, COUNT_OF(fds), timeout_ms);
     if (fds[1].revents)
-        preload_advance(&life->preload);
+        preload_advance(&life->reload.preload);
     http_expire(life->http);
     struct signalfd_siginfo caught;
     if (!fds[0].revents || read(life->signal_fd, &caught, sizeof caught) <= 0)
         return false;
-    life->wants_reload |= caught.ssi_signo == SIGHUP;
+    if (caught.ssi_signo == SIGHUP)
+        reload_ask(&life->reload, RELOAD_SETTINGS);
     life->wants_stop |= caught.ssi_signo != SIGHUP;
     return caught.ssi_signo != SIGHUP;
 }
@@ -64,7 +64,7 @@ static bool await_answers(struct lifecycle *life, int64_t timeout_ms)
 {
     int64_t deadline_ms = clock_now_ms() + timeout_ms;
     while (http_has_work(life->http)) {
-        if (clock_now_ms() >= deadline_ms || tick(life, DRAIN_TICK_MS))
+        if (clock_now_ms() >= deadline_ms || tick(life, QUICK_TICK_MS))
             return false;
     }
     return true;
@@ -91,20 +91,6 @@ static void drain(struct lifecycle *life, const struct listeners *listeners)
     await_answers(life, FAREWELL_MS);
 }
 
-static void reload(struct lifecycle *life, const struct origin *origin)
-{
-    life->wants_reload = false;
-    service_reloading();
-    struct fault fault;
-    if (reload_settings(life->server, origin, &fault) == 0) {
-        preload_stop(&life->preload);
-        preload_start(&life->preload, life->server);
-    } else {
-        log_error("not reloaded, so the old settings stay: %s", fault.message);
-    }
-    service_ready();
-}
-
 /* What was started on the wrong device is not drained. New clients wait in the sockets' queues. */
 static void leave_device(struct lifecycle *life)
 {
@@ -123,26 +109,22 @@ enum lifecycle_end lifecycle_run(struct server *server, struct origin *origin, s
     if (watchdog_start(&watchdog, server->admission, &origin->listeners.items[0], fault) < 0)
         return LIFECYCLE_FAILED;
     service_ready();
-    /* So that admission knows the names that share an engine before each has been asked for. */
-    struct fault missed;
-    if (admission_reconfigure(server->admission, server->setup->config, server->setup->catalog,
-                              &missed) < 0)
-        log_warn("cannot list the models: %s", missed.message);
-    preload_start(&life.preload, server);
+    reload_ask(&life.reload, RELOAD_PRELOADS);
+    reload_advance(&life.reload, server, origin);
     struct retrial retrial = {0};
     struct departures departures = {0};
     enum retrial_news news = RETRIAL_NOTHING;
-    while (news == RETRIAL_NOTHING && !tick(&life, TICK_MS)) {
-        if (life.wants_reload)
-            reload(&life, origin);
-        departures_advance(&departures, server);
+    while (news == RETRIAL_NOTHING && !tick(&life, life.reload.reading ? QUICK_TICK_MS : TICK_MS)) {
+        if (departures_advance(&departures, server))
+            reload_ask(&life.reload, RELOAD_MODELS);
+        reload_advance(&life.reload, server, origin);
         news = retrial_advance(&retrial, server, origin, fault);
     }
     departures_stop(&departures);
     reload_board_close(&server->reloads);
     retrial_stop(&retrial);
     watchdog_stop(&watchdog);
-    preload_stop(&life.preload);
+    reload_stop(&life.reload);
     if (news == RETRIAL_NOTHING)
         drain(&life, &origin->listeners);
     else

@@ -15,6 +15,10 @@
 #include "server/retrial.h"
 #include "systemd/service.h"
 
+enum {
+    HTTP_STOP_S = 5
+};
+
 static int fail(const struct fault *fault, int exit_code)
 {
     log_error("%s", fault->message);
@@ -27,6 +31,8 @@ static void tune_process(void)
      * to the system after the first one was freed. */
     mallopt(M_ARENA_MAX, 2);
     mallopt(M_MMAP_THRESHOLD, 128 << 10);
+    /* Under a sanitizer this call is what sets glibc's heap up, which two threads would race on. */
+    malloc_trim(0);
     /* A request takes several descriptors, and nothing here uses select(). */
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
@@ -60,6 +66,14 @@ static int find_device(const struct config *config, struct origin *origin, struc
     return result;
 }
 
+static _Noreturn void exit_past_requests(struct server *server)
+{
+    admission_halt(server->admission);
+    log_warn("stopped with a request still blocked, probably by a disk");
+    log_queue_flush();
+    _exit(EX_OK);
+}
+
 /* Leaves in *config the settings as they were last reloaded. */
 static enum lifecycle_end serve(struct origin *origin, struct config **config, struct fault *fault)
 {
@@ -86,7 +100,10 @@ static enum lifecycle_end serve(struct origin *origin, struct config **config, s
         config_unref(*config);
         *config = config_ref(server.setup->config);
     }
-    http_stop(http);
+    if (end != LIFECYCLE_STOPPED)
+        http_stop(http);
+    else if (!http_stop_within(http, HTTP_STOP_S))
+        exit_past_requests(&server);
     listeners_close(&listeners);
     if (end != LIFECYCLE_AGAIN)
         listeners_close(&origin->listeners);

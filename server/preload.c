@@ -36,13 +36,18 @@ static void check_sections(const struct setup *setup)
     }
 }
 
-void preload_start(struct preload *preload, const struct server *server)
+void preload_list(struct preload *preload, const struct setup *setup)
 {
-    *preload = (struct preload){.admission = server->admission};
-    check_sections(server->setup);
+    *preload = (struct preload){0};
+    check_sections(setup);
     struct fault fault;
-    if (catalog_list(server->setup->catalog, &preload->entries, &preload->count, &fault) < 0)
+    if (catalog_list(setup->catalog, &preload->entries, &preload->count, &fault) < 0)
         log_warn("cannot preload: %s", fault.message);
+}
+
+void preload_start(struct preload *preload, struct admission *admission)
+{
+    preload->admission = admission;
     open_next(preload);
 }
 

@@ -11,8 +11,10 @@ struct preload {
     struct ticket *ticket;
 };
 
-/* Failures are logged: a model that cannot be preloaded still loads on demand. */
-void preload_start(struct preload *preload, const struct server *server);
+/* Reads the disk, on any thread. Failures are logged, here and later: a model that cannot be
+ * preloaded still loads on demand. */
+void preload_list(struct preload *preload, const struct setup *setup);
+void preload_start(struct preload *preload, struct admission *admission);
 /* Readable when preload_advance has work; -1 once all is done. */
 int preload_fd(const struct preload *preload);
 void preload_advance(struct preload *preload);

@@ -44,10 +44,10 @@ struct core *core_create(const struct config *config, const struct engine_device
 }
 
 void core_reconfigure(struct core *core, const struct config *config,
-                      const struct catalog_entry *entries, size_t entry_count)
+                      const struct catalog_entry *entries, size_t entry_count, int64_t listed_ms)
 {
     take_config(core, config);
-    models_review(core, entries, entry_count);
+    models_review(core, entries, entry_count, listed_ms);
     core->wants_sample = true;
     invariants_check(core);
 }

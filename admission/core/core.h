@@ -31,6 +31,7 @@ struct model_name {
     TAILQ_ENTRY(model_name) link;
     /* For its id and settings. If the files change, it keeps the old key until it is asked for. */
     struct model_spec *spec;
+    int64_t asked_ms; /* 0 until a request has named it */
 };
 
 /* How long an engine stays: of each setting, the value among its names that keeps it longest. */
@@ -215,9 +216,10 @@ struct core *core_create(const struct config *config, const struct engine_device
                          const struct readings *first, const struct core_hooks *hooks,
                          int64_t now_ms);
 /* Borrows `config` in place of the last one. `entries` are all the models that it serves, from
- * which it also learns the names that share an engine. */
+ * which it also learns the names that share an engine. Their listing began at `listed_ms`, and a
+ * request since then knows better. */
 void core_reconfigure(struct core *core, const struct config *config,
-                      const struct catalog_entry *entries, size_t entry_count);
+                      const struct catalog_entry *entries, size_t entry_count, int64_t listed_ms);
 /* With no request listed, and every engine exited. */
 void core_free(struct core *core);
 

@@ -56,7 +56,8 @@ const char *model_id(const struct model *model);
 void model_put_first(struct model *model, const char *id);
 bool model_is_shared(const struct model *model);
 /* Supersedes each record whose key is not among `entries`, and gives the rest their names. */
-void models_review(struct core *core, const struct catalog_entry *entries, size_t entry_count);
+void models_review(struct core *core, const struct catalog_entry *entries, size_t entry_count,
+                   int64_t listed_ms);
 /* The steps of its plan that it may load with. */
 size_t model_step_count(const struct model *model);
 /* The basic shape without its projector: the largest step that a request for text may make others

@@ -71,7 +71,7 @@ static bool put_name(struct core *core, struct model *model, struct model_spec *
     name = malloc(sizeof *name);
     if (!name)
         return false;
-    name->spec = model_spec_ref(spec);
+    *name = (struct model_name){.spec = model_spec_ref(spec)};
     TAILQ_INSERT_TAIL(&model->names, name, link);
     if (model->plan.dry_run.step_count > 0)
         core->hooks.plan_changed(core, model); /* plans are stored by name */
@@ -151,16 +151,33 @@ static bool is_among(const struct model_spec *spec, const struct catalog_entry *
     return false;
 }
 
-/* Gives the record the names that `entries` have for its key. Without any it is superseded, and
- * keeps its last ones. May free the record. */
+/* The record that this name stands for, if a request has shown that since `listed_ms`. */
+static const struct model *asked_since(const struct core *core, const char *id, int64_t listed_ms)
+{
+    const struct model *model;
+    TAILQ_FOREACH (model, &core->models, link) {
+        const struct model_name *name = model->superseded ? NULL : model_find_name(model, id);
+        if (name && name->asked_ms && name->asked_ms >= listed_ms &&
+            name->spec->generation >= core->config->generation)
+            break;
+    }
+    return model;
+}
+
+/* Gives the record the names that `entries` or later requests have for its key. Without any it is
+ * superseded, and keeps its last ones. May free the record. */
 static void review(struct core *core, struct model *model, const struct catalog_entry *entries,
-                   size_t entry_count)
+                   size_t entry_count, int64_t listed_ms)
 {
     bool served = false;
     bool saving_off = false;
+    for (struct model_name *name = TAILQ_FIRST(&model->names); name; name = TAILQ_NEXT(name, link))
+        served |= asked_since(core, name->spec->id, listed_ms) == model;
     for (size_t i = 0; i < entry_count; i++) {
         struct model_spec *spec = entries[i].spec;
         if (spec && spec->key == model->spec->key) {
+            if (asked_since(core, spec->id, listed_ms))
+                continue;
             model->superseded = false;
             served |= put_name(core, model, spec);
         } else if (spec && model_find_name(model, spec->id)) {
@@ -171,7 +188,8 @@ static void review(struct core *core, struct model *model, const struct catalog_
     model->saving_off = !served && saving_off;
     for (struct model_name *name = TAILQ_FIRST(&model->names), *next; served && name; name = next) {
         next = TAILQ_NEXT(name, link);
-        if (name->spec->key != model->spec->key || !is_among(name->spec, entries, entry_count))
+        if ((name->spec->key != model->spec->key || !is_among(name->spec, entries, entry_count)) &&
+            asked_since(core, name->spec->id, listed_ms) != model)
             drop_name(model, name);
     }
     settle(model);
@@ -186,7 +204,8 @@ static bool has_twin_after(const struct catalog_entry *entry, const struct catal
     return false;
 }
 
-void models_review(struct core *core, const struct catalog_entry *entries, size_t entry_count)
+void models_review(struct core *core, const struct catalog_entry *entries, size_t entry_count,
+                   int64_t listed_ms)
 {
     /* A name bears on its engine before anyone asks for it: it may be the one that is pinned. */
     for (size_t i = 0; i < entry_count; i++)
@@ -195,7 +214,7 @@ void models_review(struct core *core, const struct catalog_entry *entries, size_
             create(core, entries[i].spec, true);
     for (struct model *model = TAILQ_FIRST(&core->models), *next; model; model = next) {
         next = TAILQ_NEXT(model, link);
-        review(core, model, entries, entry_count);
+        review(core, model, entries, entry_count, listed_ms);
     }
 }
 
@@ -237,6 +256,8 @@ static bool assign(struct core *core, struct model *model, struct model_spec *sp
         return false;
     for (struct model_name *name = TAILQ_FIRST(&model->names), *next; name; name = next) {
         next = TAILQ_NEXT(name, link);
+        if (name->spec == spec)
+            name->asked_ms = core->now_ms;
         if (model->superseded && name->spec != spec)
             drop_name(model, name);
     }

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "server/http/body.h"
 #include "server/http/connections.h"
 #include "server/http/recording.h"
@@ -336,4 +337,23 @@ void http_stop(struct http *http)
     }
     pthread_mutex_destroy(&http->connections.lock);
     free(http);
+}
+
+static void *stop_apart(void *http)
+{
+    http_stop(http);
+    return NULL;
+}
+
+bool http_stop_within(struct http *http, int timeout_s)
+{
+    pthread_t thread;
+    if (thread_start(&thread, "http-stop", 0, stop_apart, http) != 0) {
+        http_stop(http);
+        return true;
+    }
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += timeout_s;
+    return pthread_timedjoin_np(thread, NULL, &deadline) == 0;
 }

@@ -25,5 +25,8 @@ bool http_has_work(struct http *http);
 
 /* Closes every connection and waits for its thread. Accepts NULL. */
 void http_stop(struct http *http);
+/* The same, but false if a thread has not ended in that time. All that the site uses must then stay
+ * until the process ends. */
+bool http_stop_within(struct http *http, int timeout_s);
 
 #endif

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import shutil
 import signal
 import time
@@ -212,3 +213,132 @@ def test_a_hung_scan_holds_up_no_known_model(start, tiny_model, tmp_path, stalle
     held_up.read().expect()
     server.add_copy(tiny_model, "tiny:latest")
     wait_until(lambda: server.get("/v1/models/tiny:latest").expect()["id"] == "tiny:latest")
+
+
+def count_answered(requests):
+    return len(select.select([request.connection.sock for request in requests], [], [], 0)[0])
+
+
+@pytest.fixture
+def hang(tmp_path):
+    """The environment in which a disk can hang, and a context in which it does for these paths."""
+    control = tmp_path / "stall"
+
+    @contextlib.contextmanager
+    def hanging(part):
+        control.write_text(part)
+        try:
+            yield lambda: wait_until(control.with_suffix(".held").exists)
+        finally:
+            control.unlink()
+
+    hanging.env = {"LD_PRELOAD": str(BUILD / "tests/doubles/stall.so"), "STALL": str(control)}
+    return hanging
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("stalled", ["slow.gguf", "/manifests/"])
+def test_those_who_wait_for_a_hung_disk_take_few_connections(start, make_model, hang, stalled):
+    tiny, slow = make_model("tiny"), make_model("other")
+    server = start(tiny, env=hang.env, max_connections=16)
+    store = OllamaStore(server.models_dir / "store")
+    ask(server, "tiny").read().expect()
+    with hang(stalled) as await_hang:
+        server.add_copy(slow, "slow")
+        store.add("new:latest", model=slow)
+        polls = [server.send("GET", "/v1/models")]
+        await_hang()
+        polls += [server.send("GET", "/v1/models") for _ in range(8)]
+        wait_until(lambda: count_answered(polls) == 6)
+        for _ in range(20):
+            assert "disk" in server.get("/v1/models").expect(429)["error"]["message"]
+        ask(server, "tiny").read().expect()
+    assert sorted(poll.read().status for poll in polls) == [200] * 3 + [429] * 6
+    assert "slow" in [entry["id"] for entry in server.get("/v1/models").expect()["data"]]
+
+
+@pytest.mark.unsanitized
+def test_a_reload_that_hangs_holds_up_neither_timeouts_nor_the_stop(start, tiny_model, hang):
+    server = start(tiny_model, env=hang.env, client_timeout="1s")
+    with hang("tiny.gguf") as await_hang:
+        server.process.send_signal(signal.SIGHUP)
+        await_hang()
+        with server.connect() as idle:
+            assert idle.recv(1) == b""
+        server.stop()
+
+
+@pytest.mark.unsanitized
+def test_a_later_reload_takes_the_place_of_one_that_hangs(start, tiny_model, make_model, hang):
+    server = start(tiny_model, env=hang.env)
+    with hang("slow.gguf") as await_hang:
+        server.add_copy(make_model("other"), "slow")
+        first = server.send("POST", "/reload")
+        await_hang()
+        (server.models_dir / "slow.gguf").unlink()
+        server.post("/reload").expect()
+        first.read().expect()
+    ask(server, "tiny").read().expect()
+
+
+@pytest.mark.unsanitized
+def test_a_request_that_hangs_does_not_hold_up_the_stop(start, tiny_model, hang):
+    server = start(env=hang.env, drain_timeout="100ms")
+    mine = "/leases/" + lease(server, host=MIB).expect(201)["id"]
+    server.send("PUT", mine, {"held_host_bytes": 7}).read().expect()
+    with hang("slow.gguf") as await_hang:
+        server.add_copy(tiny_model, "slow")
+        with contextlib.closing(ask(server, "slow").connection):
+            await_hang()
+            server.stop()
+    server.start()
+    assert server.get(mine).expect()["held_host_bytes"] == 7
+
+
+PRELOAD = "[model slow]\npreload = true\n"
+
+
+@pytest.mark.unsanitized
+def test_a_failed_reload_leaves_the_late_start_its_preloads(start, make_model, hang):
+    with hang("slow.gguf") as await_hang:
+        server = start(make_model("slow"), env=hang.env, config=PRELOAD)
+        await_hang()
+        server.config_path.write_text("no such setting = 1\n")
+        server.process.send_signal(signal.SIGHUP)
+        server.wait_for_log("not reloaded")
+    server.wait_for_log("'slow' is ready")
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("reloads", [False, True])
+def test_a_late_list_of_the_models_unloads_none_that_came_since(start, make_model, hang, reloads):
+    slow = make_model("slow")
+    if reloads:
+        server = start(env=hang.env, config="\n")
+        server.post("/reload").expect()  # the start's own list is then done
+    with hang("slow.gguf") as await_hang:
+        if reloads:
+            server.add_copy(slow, "slow")
+            server.config_path.write_text(PRELOAD)
+            server.process.send_signal(signal.SIGHUP)
+        else:
+            server = start(slow, env=hang.env, config=PRELOAD)
+        await_hang()
+        server.add_copy(make_model("other"), "new")
+        load(server, "new").expect()
+    server.wait_for_log("'slow' is ready")
+    assert model(server, "new")["state"] == "ready"
+
+
+@pytest.mark.unsanitized
+def test_a_renewal_waits_for_nobody_elses_write(start, hang):
+    server = start(env=hang.env)
+    mine = "/leases/" + lease(server, host=MIB).expect(201)["id"]
+    with hang("leases.json") as await_hang:
+        other = server.send("POST", "/leases", {"name": "other", "host_bytes": MIB})
+        await_hang()
+        resize = server.send("PUT", mine, {"host_bytes": 2 * MIB})
+        wait_until(lambda: server.get(mine).expect()["host_bytes"] == 2 * MIB)
+        server.send("PUT", mine, {"host_bytes": 2 * MIB, "held_host_bytes": 1}).read().expect()
+        assert count_answered([other, resize]) == 0
+    assert [other.read().status, resize.read().status] == [201, 200]

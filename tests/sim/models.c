@@ -65,7 +65,7 @@ void sim_reload(void)
         entries[count++] = (struct catalog_entry){.spec = &model->spec};
     }
     world.tally.reloads++;
-    core_reconfigure(host->core, &host->config, entries, count);
+    core_reconfigure(host->core, &host->config, entries, count, CLOCK_NEVER);
 }
 
 /* As new files would, so that dry runs also happen on a full host. */

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <time.h>
 
 enum {
     NAME_BYTES = 16
@@ -55,4 +56,15 @@ int thread_start_without_signals(const char *name, void *(*run)(void *data))
     int error = thread_start(NULL, name, 0, run, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return error;
+}
+
+bool thread_join_within(pthread_t thread, int timeout_s)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    deadline.tv_sec += timeout_s;
+    if (pthread_timedjoin_np(thread, NULL, &deadline) == 0)
+        return true;
+    pthread_detach(thread);
+    return false;
 }

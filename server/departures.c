@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "base/clock.h"
 #include "base/thread.h"
@@ -93,12 +92,7 @@ bool departures_advance(struct departures *departures, struct server *server)
 void departures_stop(struct departures *departures)
 {
     ticket_close(departures->ticket);
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += STOP_WAIT_S;
-    if (departures->check && pthread_timedjoin_np(departures->check->thread, NULL, &deadline) == 0)
+    if (departures->check && thread_join_within(departures->check->thread, STOP_WAIT_S))
         free_check(departures->check);
-    else if (departures->check)
-        pthread_detach(departures->check->thread);
     *departures = (struct departures){0};
 }

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <time.h>
 
 #include "admission/catalog/spelling.h"
 #include "base/account.h"
@@ -101,13 +100,8 @@ static void refresh_unless_late(struct catalog *catalog)
         catalog->references--;
         return;
     }
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += SCAN_LATE_AFTER_S;
-    if (pthread_timedjoin_np(thread, NULL, &deadline) == 0)
-        return;
-    pthread_detach(thread);
-    catalog->late_round = round;
+    if (!thread_join_within(thread, SCAN_LATE_AFTER_S))
+        catalog->late_round = round;
 }
 
 struct catalog *catalog_create(struct config *config, const struct engine_device *device,

@@ -352,8 +352,5 @@ bool http_stop_within(struct http *http, int timeout_s)
         http_stop(http);
         return true;
     }
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += timeout_s;
-    return pthread_timedjoin_np(thread, NULL, &deadline) == 0;
+    return thread_join_within(thread, timeout_s);
 }

@@ -32,7 +32,9 @@ def test_random_weights_that_begin_a_call_end_a_valid_one(server):
         assert json.loads(call["function"]["arguments"]) == {}
 
 
-def test_drafts_are_still_accepted_inside_a_call(server):
+def test_drafts_are_still_accepted_inside_a_call(roomd, tiny_model, template_file):
+    """On a new engine: one that has timed a few slow steps may have given drafts up."""
+    server = roomd(tiny_model, chat_template=template_file(TEMPLATE))
     bias = {str(CALL_START): 70, str(ord('"')): 50}
     request = chat(tools=[function("time", "")], logit_bias=bias, max_tokens=200, seed=1)
     answer = server.post(CHAT, request).expect()

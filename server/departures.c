@@ -22,12 +22,11 @@ static void *look_for_models(void *argument)
 {
     struct departure_check *check = argument;
     const char *end = check->ids.data + check->ids.size_bytes;
+    catalog_always_wait();
     for (const char *id = check->ids.data; id < end; id = strchr(id, '\0') + 1) {
         struct fault fault;
         struct model_spec *spec = catalog_find(check->setup->catalog, id, &fault);
-        check->any_is_gone |= spec
-                                  ? strcmp(spec->id, id) != 0
-                                  : fault.kind != FAULT_NO_MEMORY && fault.kind != FAULT_QUEUE_FULL;
+        check->any_is_gone |= spec ? strcmp(spec->id, id) != 0 : fault.kind != FAULT_NO_MEMORY;
         model_spec_unref(spec);
     }
     return NULL;

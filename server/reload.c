@@ -76,6 +76,7 @@ static void *read_apart(void *data)
 {
     struct reload_reading *reading = data;
     struct fault fault;
+    catalog_always_wait();
     if ((reading->scope == RELOAD_SETTINGS && read_settings(reading, &fault) < 0) ||
         catalog_list(reading->setup->catalog, &reading->entries, &reading->entry_count, &fault) < 0)
         reading->outcome.fault = fault;

@@ -104,6 +104,11 @@ static void refresh_unless_late(struct catalog *catalog)
         catalog->late_round = round;
 }
 
+void catalog_always_wait(void)
+{
+    disk_lock_exempt_thread();
+}
+
 struct catalog *catalog_create(struct config *config, const struct engine_device *device,
                                struct fault *fault)
 {

@@ -88,6 +88,9 @@ struct catalog *catalog_create(struct config *config, const struct engine_device
                                struct fault *fault);
 void catalog_free(struct catalog *catalog);
 
+/* For a thread that keeps no connection: none of its later calls fails with FAULT_QUEUE_FULL. */
+void catalog_always_wait(void);
+
 /* Finds a model by id or alias, in any letter case, or by another spelling (spelling.h). Unless it
  * knows the very name, it rescans if a folder has changed, but another spelling of a known model
  * waits only a second for that. The caller owns a reference to the

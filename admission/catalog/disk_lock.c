@@ -4,10 +4,16 @@
 
 enum {
     LATE_AFTER_S = 1,
-    CONNECTIONS_PER_WAITER = 8,
+    CONNECTIONS_PER_WAITER = 2,
 };
 
 static atomic_int late_waiters;
+static _Thread_local bool is_exempt;
+
+void disk_lock_exempt_thread(void)
+{
+    is_exempt = true;
+}
 
 static bool take_soon(struct disk_lock *lock)
 {
@@ -19,6 +25,10 @@ static bool take_soon(struct disk_lock *lock)
 
 int disk_lock_take(struct disk_lock *lock, const struct config *config, struct fault *fault)
 {
+    if (is_exempt) {
+        pthread_mutex_lock(&lock->mutex);
+        return 0;
+    }
     if (take_soon(lock))
         return 0;
     lock->late = true;

@@ -14,6 +14,9 @@ struct disk_lock {
     atomic_bool late; /* its holder has kept another waiting for long */
 };
 
+/* From now on the calling thread always waits, and is not counted. */
+void disk_lock_exempt_thread(void);
+
 /* Fails with FAULT_QUEUE_FULL. */
 int disk_lock_take(struct disk_lock *lock, const struct config *config, struct fault *fault);
 void disk_lock_release(struct disk_lock *lock);

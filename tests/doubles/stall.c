@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,20 +17,26 @@ static int plain_open(const char *path, int flags, mode_t mode)
     return (int)syscall(SYS_openat, AT_FDCWD, path, flags, mode);
 }
 
+static bool is_stalled(const char *control, const char *path)
+{
+    char part[PATH_MAX] = "";
+    int fd = plain_open(control, O_RDONLY | O_CLOEXEC, 0);
+    if (fd < 0)
+        return false;
+    ssize_t size_bytes = read(fd, part, sizeof part - 1);
+    close(fd);
+    return size_bytes > 0 && strstr(path, part);
+}
+
 static void hold_up(const char *path)
 {
     const char *control = getenv("STALL");
-    char part[PATH_MAX] = "";
-    int fd = control ? plain_open(control, O_RDONLY | O_CLOEXEC, 0) : -1;
-    if (fd < 0)
+    if (!control || !is_stalled(control, path))
         return;
-    ssize_t size_bytes = read(fd, part, sizeof part - 1);
-    close(fd);
-    if (size_bytes <= 0 || !strstr(path, part))
-        return;
-    (void)snprintf(part, sizeof part, "%s.held", control);
-    close(plain_open(part, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
-    while (access(control, F_OK) == 0)
+    char held[PATH_MAX];
+    (void)snprintf(held, sizeof held, "%s.held", control);
+    close(plain_open(held, O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+    while (is_stalled(control, path))
         usleep(10000);
 }
 

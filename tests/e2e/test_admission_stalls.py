@@ -238,7 +238,7 @@ def hang(tmp_path):
 
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("stalled", ["slow.gguf", "/manifests/"])
-def test_those_who_wait_for_a_hung_disk_take_few_connections(start, make_model, hang, stalled):
+def test_those_who_wait_for_a_hung_disk_leave_connections_free(start, make_model, hang, stalled):
     tiny, slow = make_model("tiny"), make_model("other")
     server = start(tiny, env=hang.env, max_connections=16)
     store = OllamaStore(server.models_dir / "store")
@@ -248,12 +248,12 @@ def test_those_who_wait_for_a_hung_disk_take_few_connections(start, make_model, 
         store.add("new:latest", model=slow)
         polls = [server.send("GET", "/v1/models")]
         await_hang()
-        polls += [server.send("GET", "/v1/models") for _ in range(8)]
-        wait_until(lambda: count_answered(polls) == 6)
+        polls += [server.send("GET", "/v1/models") for _ in range(11)]
+        wait_until(lambda: count_answered(polls) == 3)
         for _ in range(20):
             assert "disk" in server.get("/v1/models").expect(429)["error"]["message"]
         ask(server, "tiny").read().expect()
-    assert sorted(poll.read().status for poll in polls) == [200] * 3 + [429] * 6
+    assert sorted(poll.read().status for poll in polls) == [200] * 9 + [429] * 3
     assert "slow" in [entry["id"] for entry in server.get("/v1/models").expect()["data"]]
 
 
@@ -306,6 +306,21 @@ def test_a_failed_reload_leaves_the_late_start_its_preloads(start, make_model, h
         server.config_path.write_text("no such setting = 1\n")
         server.process.send_signal(signal.SIGHUP)
         server.wait_for_log("not reloaded")
+    server.wait_for_log("'slow' is ready")
+
+
+@pytest.mark.unsanitized
+def test_a_crowd_at_a_slow_start_waits_and_costs_no_preload(start, make_model, hang):
+    """The start's list reaches the second model when the requests for it are at their limit."""
+    with hang("/slow") as await_hang:
+        server = start(make_model("slow"), make_model("slower"), env=hang.env, config=PRELOAD)
+        await_hang()
+        crowd = [server.send("GET", "/v1/models/slower") for _ in range(1 + 256 + 1)]
+        wait_until(lambda: count_answered(crowd))
+        with open(hang.env["STALL"], "a") as control:
+            control.write("er")
+        server.get("/v1/models/slow").expect()
+    assert sorted(each.read().status for each in crowd) == [200] * 257 + [429]
     server.wait_for_log("'slow' is ready")
 
 

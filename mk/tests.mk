@@ -93,7 +93,7 @@ FUZZ_SECONDS ?= 10
 
 $(FUZZERS): $(BUILD)/%: $(BUILD)/obj/%.o $(SUPPORT_LIB) $(DAEMON_LIB)
 	$(call link,-fsanitize=fuzzer -lcmocka $(DAEMON_LIB))
-$(addprefix $(BUILD)/tests/fuzz/fuzz_,chat_events import pull): $(CTL_LIB)
+$(addprefix $(BUILD)/tests/fuzz/fuzz_,chat_events doctor import pull): $(CTL_LIB)
 $(BUILD)/tests/fuzz/fuzz_grammar: $(call objects,engine/worker/jobs/grammar_size.c)
 $(BUILD)/tests/fuzz/fuzz_reasoning: $(call objects,$(addprefix engine/worker/text/, \
 	line_limit reasoning stop_filter substring))
